@@ -1,0 +1,1 @@
+//! One file a command. They only wire the parts together.

@@ -1,0 +1,3 @@
+//! Talks to a server or to another agent.
+
+pub mod tls;

@@ -1,0 +1,4 @@
+//! The server's config file: parse, quote, merge and render.
+
+pub mod credentials;
+pub mod sentinel;

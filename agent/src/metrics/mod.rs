@@ -1,0 +1,1 @@
+//! Prometheus families from a snapshot.

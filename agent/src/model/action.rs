@@ -1,0 +1,156 @@
+//! What can be asked of an agent, and how it turned out.
+
+use serde::{Deserialize, Serialize};
+
+use super::problem::Problem;
+use super::time::Timestamp;
+
+/// The name is the last segment of `POST /v1/actions/{name}`, and the fields are its JSON body.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Request {
+    Reload {},
+    Join {
+        member: Option<String>,
+        /// Replaces `peers` for this action, for a caller that knows a newer list.
+        peers: Option<String>,
+    },
+    Leave {
+        member: Option<String>,
+        shard: Option<String>,
+        peers: Option<String>,
+    },
+    Switchover {
+        to: Option<String>,
+        /// The member that the caller believes to be primary.
+        expect_primary: Option<String>,
+        peers: Option<String>,
+    },
+    Drain {
+        #[serde(default)]
+        stop: bool,
+    },
+    Rebalance {
+        #[serde(default)]
+        dry_run: bool,
+    },
+    Cancel {},
+    Pause {
+        seconds: Option<u64>,
+    },
+    Resume {},
+    Promote {
+        #[serde(default)]
+        accept_data_loss: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Done, or there was nothing to do; says which.
+    Done(String),
+    /// A precondition does not hold, and nothing was changed.
+    Refused(Problem),
+    Failed(Problem),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ActionState {
+    Running,
+    Done,
+    Refused,
+    Failed,
+    /// Not started, because another action runs.
+    Busy,
+}
+
+/// One action, as its caller and `status` see it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ActionRecord {
+    pub id: String,
+    pub action: String,
+    pub state: ActionState,
+    pub started_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    /// The latest step while it runs, then the result.
+    pub message: String,
+    pub progress: Option<Amount>,
+    pub problem: Option<Problem>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Amount {
+    pub done: u64,
+    pub total: u64,
+}
+
+/// Leave for one start, given to a waiting gate by `promote`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Permit {
+    pub accept_data_loss: bool,
+}
+
+impl Request {
+    pub const NAMES: [&str; 10] = [
+        "reload",
+        "join",
+        "leave",
+        "switchover",
+        "drain",
+        "rebalance",
+        "cancel",
+        "pause",
+        "resume",
+        "promote",
+    ];
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Reload {} => "reload",
+            Self::Join { .. } => "join",
+            Self::Leave { .. } => "leave",
+            Self::Switchover { .. } => "switchover",
+            Self::Drain { .. } => "drain",
+            Self::Rebalance { .. } => "rebalance",
+            Self::Cancel {} => "cancel",
+            Self::Pause { .. } => "pause",
+            Self::Resume {} => "resume",
+            Self::Promote { .. } => "promote",
+        }
+    }
+
+    /// The caller's own list of peers, if it gave one.
+    pub fn peers(&self) -> Option<&str> {
+        match self {
+            Self::Join { peers, .. }
+            | Self::Leave { peers, .. }
+            | Self::Switchover { peers, .. } => peers.as_deref(),
+            _ => None,
+        }
+    }
+}
+
+impl Outcome {
+    /// The answer of a topology to an action that has no meaning for it.
+    pub fn not_for(request: &Request, topology: &str) -> Self {
+        Self::Refused(Problem::new(
+            "wrong_topology",
+            format!("`{}` has no meaning for the {topology} topology", request.name()),
+            "check the `topology` setting, and that this is the right pod",
+        ))
+    }
+}
+
+impl ActionState {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::Refused => "refused",
+            Self::Failed => "failed",
+            Self::Busy => "busy",
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The `name:value` replies of `INFO` and `CLUSTER INFO`.
+
+use std::ops::Range;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::address::Endpoint;
+use super::version::{Flavour, ServerVersion};
+
+/// Keeps the reply whole and indexes it: a probe reads a dozen of some two hundred fields.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Info {
+    text: String,
+    fields: Vec<(Range<usize>, Range<usize>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Primary,
+    Replica,
+    Sentinel,
+}
+
+/// A replica as its primary lists it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AttachedReplica {
+    pub endpoint: Endpoint,
+    pub online: bool,
+    pub offset: u64,
+    pub lag_seconds: u64,
+}
+
+impl Role {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Primary => "primary",
+            Self::Replica => "replica",
+            Self::Sentinel => "sentinel",
+        }
+    }
+}
+
+impl Info {
+    pub fn parse(text: impl Into<String>) -> Self {
+        let text = text.into();
+        let mut fields = Vec::with_capacity(text.len() / 24);
+        let mut start = 0;
+        for line in text.split('\n') {
+            let content = line.strip_suffix('\r').unwrap_or(line);
+            if let Some(colon) = content.find(':').filter(|_| !content.starts_with('#')) {
+                fields.push((start..start + colon, start + colon + 1..start + content.len()));
+            }
+            start += line.len() + 1;
+        }
+        Self { text, fields }
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.fields
+            .iter()
+            .map(|(name, value)| (&self.text[name.clone()], &self.text[value.clone()]))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        let bytes = self.text.as_bytes();
+        let is_named = |range: &Range<usize>| {
+            range.len() == name.len() && &bytes[range.clone()] == name.as_bytes()
+        };
+        let (_, value) = self.fields.iter().find(|(range, _)| is_named(range))?;
+        Some(&self.text[value.clone()])
+    }
+
+    pub fn number<T: FromStr>(&self, name: &str) -> Option<T> {
+        self.get(name)?.parse().ok()
+    }
+
+    pub fn is(&self, name: &str, value: &str) -> bool {
+        self.get(name) == Some(value)
+    }
+
+    /// Valkey also reports a frozen `redis_version`, so its own field comes first.
+    pub fn version(&self) -> Option<ServerVersion> {
+        let (flavour, release) = match self.get("valkey_version") {
+            Some(release) => (Flavour::Valkey, release),
+            None => (Flavour::Redis, self.get("redis_version")?),
+        };
+        Some(ServerVersion { flavour, release: release.parse().ok()? })
+    }
+
+    /// `standalone`, `cluster` or `sentinel`.
+    pub fn mode(&self) -> Option<&str> {
+        self.get("redis_mode").or_else(|| self.get("server_mode"))
+    }
+
+    /// Differs at every start of the server.
+    pub fn run_id(&self) -> &str {
+        self.get("run_id").unwrap_or_default()
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        match self.get("role") {
+            Some("master") => Some(Role::Primary),
+            Some("slave") => Some(Role::Replica),
+            _ => (self.mode() == Some("sentinel")).then_some(Role::Sentinel),
+        }
+    }
+
+    pub fn loading(&self) -> bool {
+        self.is("loading", "1")
+    }
+
+    /// The primary that a replica is told to follow.
+    pub fn primary(&self) -> Option<Endpoint> {
+        Some(Endpoint::new(self.get("master_host")?.parse().ok()?, self.number("master_port")?))
+    }
+
+    pub fn link_up(&self) -> bool {
+        self.is("master_link_status", "up")
+    }
+
+    /// How much of the replication stream this server has applied.
+    pub fn offset(&self) -> u64 {
+        self.number("slave_repl_offset").or_else(|| self.number("master_repl_offset")).unwrap_or(0)
+    }
+
+    pub fn replicas(&self) -> Vec<AttachedReplica> {
+        let attached = |value| {
+            Some(AttachedReplica {
+                endpoint: Endpoint::new(
+                    part(value, "ip")?.parse().ok()?,
+                    part(value, "port")?.parse().ok()?,
+                ),
+                online: part(value, "state")? == "online",
+                offset: part(value, "offset")?.parse().ok()?,
+                lag_seconds: part(value, "lag")?.parse().ok()?,
+            })
+        };
+        self.numbered("slave").filter_map(attached).collect()
+    }
+
+    /// Keys in all databases.
+    pub fn keys(&self) -> u64 {
+        let counts = self.numbered("db").filter_map(|value| part(value, "keys")?.parse().ok());
+        counts.fold(0, u64::saturating_add)
+    }
+
+    /// The values of `prefix0`, `prefix1` and so on.
+    fn numbered(&self, prefix: &'static str) -> impl Iterator<Item = &str> {
+        self.fields().filter_map(move |(name, value)| {
+            name.strip_prefix(prefix)?.parse::<u32>().ok().map(|_| value)
+        })
+    }
+}
+
+/// One part of a value such as `keys=3,expires=0`.
+pub fn part<'a>(value: &'a str, name: &str) -> Option<&'a str> {
+    value.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+}

@@ -1,0 +1,24 @@
+//! Plain data and its parsers.
+
+pub mod action;
+pub mod address;
+pub mod cluster;
+pub mod config_report;
+pub mod data_files;
+pub mod directive;
+pub mod info;
+pub mod launch;
+pub mod password;
+pub mod problem;
+pub mod reload;
+pub mod replication;
+pub mod secrets;
+pub mod sentinel;
+pub mod slot_moves;
+pub mod snapshot;
+pub mod standing;
+pub mod state;
+pub mod status;
+pub mod time;
+pub mod version;
+pub mod wanted;

@@ -1,0 +1,95 @@
+//! The body of `GET /v1/status`. People read it, and so do the agents of peers.
+//!
+//! Every field has a default, so that old and new agents can read each other.
+
+use serde::{Deserialize, Serialize};
+
+use super::action::ActionRecord;
+use super::address::Endpoint;
+use super::cluster::ClusterReport;
+use super::config_report::ConfigReport;
+use super::info::{Info, Role};
+use super::launch::LaunchRecord;
+use super::problem::Problem;
+use super::replication::ReplicationReport;
+use super::secrets::SecretsReport;
+use super::sentinel::SentinelReport;
+use super::state::{Pause, State};
+use super::time::Timestamp;
+use super::version::ServerVersion;
+use super::wanted::{Member, Topology};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub agent_version: String,
+    /// False when `status` had to look for itself.
+    pub sidecar_running: bool,
+    pub at: Timestamp,
+    pub topology: Option<Topology>,
+    pub group: Option<String>,
+    pub member: Option<Member>,
+    pub announce: Option<Endpoint>,
+    /// A digest of `peers`, which shows whether two agents have the same list.
+    pub peers_digest: String,
+    pub live: bool,
+    pub ready: bool,
+    pub not_ready: Option<Problem>,
+    pub role: Option<Role>,
+    pub paused: Option<Pause>,
+    pub draining: bool,
+    /// Everything else that is wrong.
+    pub troubles: Vec<Problem>,
+    /// Absent unless the server answers.
+    pub server: Option<ServerSummary>,
+    /// Absent beside a server that `launch` did not start.
+    pub launch: Option<LaunchRecord>,
+    /// Whether the process that wrote `launch` still exists, at its gate or as the server.
+    pub launch_running: bool,
+    /// Absent if the state file cannot be read.
+    pub state: Option<State>,
+    pub secrets: SecretsReport,
+    pub config: ConfigReport,
+    pub cluster: Option<ClusterReport>,
+    pub replication: Option<ReplicationReport>,
+    pub sentinel: Option<SentinelReport>,
+    /// The running action, else the latest.
+    pub action: Option<ActionRecord>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServerSummary {
+    pub version: Option<ServerVersion>,
+    pub run_id: String,
+    pub uptime_seconds: u64,
+    /// The server's own view, which its group may not share.
+    pub role: Option<Role>,
+    pub loading: bool,
+    pub keys: u64,
+    pub used_memory: u64,
+    pub maxmemory: u64,
+    pub offset: u64,
+    pub primary: Option<Endpoint>,
+    pub link_up: bool,
+    pub synced: bool,
+}
+
+impl ServerSummary {
+    pub fn new(info: &Info, synced: bool) -> Self {
+        Self {
+            version: info.version(),
+            run_id: info.run_id().to_owned(),
+            uptime_seconds: info.number("uptime_in_seconds").unwrap_or(0),
+            role: info.role(),
+            loading: info.loading(),
+            keys: info.keys(),
+            used_memory: info.number("used_memory").unwrap_or(0),
+            maxmemory: info.number("maxmemory").unwrap_or(0),
+            offset: info.offset(),
+            primary: info.primary(),
+            link_up: info.link_up(),
+            synced,
+        }
+    }
+}

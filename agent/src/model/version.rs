@@ -1,0 +1,131 @@
+//! Which server this is, and the one table of what each can do.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::address::stored_as_text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Flavour {
+    Redis,
+    Valkey,
+}
+
+/// Major, minor and patch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Release(pub u16, pub u16, pub u16);
+
+/// Written as `redis-7.2.4` or `valkey-9.1.0`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct ServerVersion {
+    pub flavour: Flavour,
+    pub release: Release,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Capability {
+    /// `cluster-announce-hostname`, `cluster-preferred-endpoint-type` and `cluster-port`.
+    ClusterHostnames,
+    /// Several parameters in one `CONFIG SET`, all or nothing.
+    MultiConfigSet,
+    /// The AOF is a directory with a manifest.
+    MultiPartAof,
+    /// `SHUTDOWN NOW FORCE`, and a shutdown that waits for lagging replicas.
+    ShutdownWaitsForReplicas,
+    /// A primary demoted by `CLUSTER FAILOVER` lifts its write pause by itself.
+    UnpausesAfterClusterFailover,
+    /// A replica may stand for election again at once, without reusing old votes.
+    FreshElections,
+    /// `CLUSTER MIGRATION IMPORT`, sent to the destination.
+    AtomicImport,
+    /// `CLUSTER MIGRATESLOTS`, sent to the source.
+    AtomicExport,
+    /// `tls-auto-reload-interval`.
+    ReloadsCertificates,
+    /// `cluster-announce-client-*`.
+    ClientOnlyAnnounce,
+}
+
+impl Capability {
+    /// The first Redis and the first Valkey release that have it.
+    fn since(self) -> (Option<Release>, Option<Release>) {
+        let from = |major, minor| Some(Release(major, minor, 0));
+        match self {
+            Self::ClusterHostnames
+            | Self::MultiConfigSet
+            | Self::MultiPartAof
+            | Self::ShutdownWaitsForReplicas
+            | Self::UnpausesAfterClusterFailover => (from(7, 0), from(7, 2)),
+            Self::AtomicImport => (from(8, 4), None),
+            Self::FreshElections | Self::AtomicExport | Self::ClientOnlyAnnounce => {
+                (None, from(9, 0))
+            }
+            Self::ReloadsCertificates => (None, from(9, 1)),
+        }
+    }
+}
+
+impl ServerVersion {
+    pub fn has(self, capability: Capability) -> bool {
+        let (redis, valkey) = capability.since();
+        let first = match self.flavour {
+            Flavour::Redis => redis,
+            Flavour::Valkey => valkey,
+        };
+        first.is_some_and(|first| self.release >= first)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not a server version; write it like redis-7.2.4 or valkey-9.1")]
+pub struct BadVersion(pub String);
+
+impl FromStr for Release {
+    type Err = BadVersion;
+
+    fn from_str(text: &str) -> Result<Self, BadVersion> {
+        let numbers = text.split_once('-').map_or(text, |(numbers, _pre_release)| numbers);
+        let parts: Result<Vec<u16>, _> = numbers.split('.').map(str::parse).collect();
+        match parts.as_deref() {
+            Ok(&[major]) => Ok(Self(major, 0, 0)),
+            Ok(&[major, minor]) => Ok(Self(major, minor, 0)),
+            Ok(&[major, minor, patch]) => Ok(Self(major, minor, patch)),
+            _ => Err(BadVersion(text.to_owned())),
+        }
+    }
+}
+
+impl FromStr for ServerVersion {
+    type Err = BadVersion;
+
+    fn from_str(text: &str) -> Result<Self, BadVersion> {
+        let bad = || BadVersion(text.to_owned());
+        let lower = text.trim().to_ascii_lowercase();
+        let (flavour, release) = match lower.split_once('-') {
+            Some(("redis", release)) => (Flavour::Redis, release),
+            Some(("valkey", release)) => (Flavour::Valkey, release),
+            _ => return Err(bad()),
+        };
+        Ok(Self { flavour, release: release.parse().map_err(|_| bad())? })
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.0, self.1, self.2)
+    }
+}
+
+impl fmt::Display for ServerVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.flavour {
+            Flavour::Redis => write!(f, "redis-{}", self.release),
+            Flavour::Valkey => write!(f, "valkey-{}", self.release),
+        }
+    }
+}
+
+stored_as_text!(ServerVersion);

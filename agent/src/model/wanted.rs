@@ -1,0 +1,260 @@
+//! What the settings ask for, checked and complete. It holds no secret, only where to find them.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::address::{Endpoint, Host};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wanted {
+    pub topology: Topology,
+    pub data_dir: PathBuf,
+    pub run_dir: PathBuf,
+    pub server: ServerSettings,
+    pub network: Network,
+    pub tls: Option<TlsSettings>,
+    pub auth: AuthSettings,
+    pub group: Group,
+    pub sentinel: SentinelSettings,
+    pub agent: AgentSettings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Topology {
+    Standalone,
+    Replication,
+    Cluster,
+    Sentinel,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServerSettings {
+    /// `None` looks for `redis-server`, then `valkey-server`, on PATH.
+    pub binary: Option<PathBuf>,
+    pub redis_config: Option<PathBuf>,
+    /// The share of the container's memory limit that `maxmemory` defaults to; 0 sets none.
+    pub maxmemory_percent: u8,
+    pub modules_dirs: Vec<PathBuf>,
+    /// Always absolute.
+    pub cluster_config_file: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Network {
+    pub bind: Option<IpAddr>,
+    pub port: u16,
+    pub bus_port: u16,
+    pub http_port: u16,
+    /// Where clients are sent.
+    pub announce: Endpoint,
+    /// The address that goes with `announce`, for the places that take no name.
+    pub announce_ip: Option<IpAddr>,
+    pub announce_bus_port: u16,
+    pub endpoint_type: EndpointType,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EndpointType {
+    Auto,
+    Ip,
+    Hostname,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TlsSettings {
+    pub identity: KeyPairFiles,
+    /// Presented to peers in place of `identity`.
+    pub client_identity: Option<KeyPairFiles>,
+    pub ca_file: PathBuf,
+    pub key_passphrase_file: Option<PathBuf>,
+    pub auth_clients: AuthClients,
+    /// Whether a peer's certificate must name the host that was dialled.
+    pub verify_names: bool,
+    /// How long a replaced CA may stay trusted.
+    pub ca_overlap: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyPairFiles {
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AuthClients {
+    No,
+    Optional,
+    Yes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AuthSettings {
+    /// The default user's password on the data servers, also when this server is a Sentinel.
+    pub password: Option<SecretSource>,
+    /// The default user's password on the Sentinels.
+    pub sentinel_password: Option<SecretSource>,
+    pub token: Option<SecretSource>,
+    /// How long a replaced password is still accepted.
+    pub password_grace: Duration,
+    /// The mounted file that is the one source of users.
+    pub acl_file: Option<PathBuf>,
+    /// A writable ACL file on the volume, where users made at run time are kept.
+    pub acl_store: Option<PathBuf>,
+    /// Who a replica logs in as; `None` is a name derived from the group.
+    pub replication_user: Option<String>,
+    /// Who a Sentinel logs in to a data server as; `None` is a name derived from the group.
+    pub sentinel_user: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SecretSource {
+    File(PathBuf),
+    /// The name of an environment variable.
+    Variable(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    pub name: Option<String>,
+    pub peers: Vec<Member>,
+    pub sentinels: Vec<Member>,
+    /// This server. It stays set when a changed list no longer holds it.
+    pub me: Option<Member>,
+    pub auto_join: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Member {
+    pub shard: Option<String>,
+    pub endpoint: Endpoint,
+    /// Where its agent listens.
+    pub http_port: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SentinelSettings {
+    /// `None` is a majority of the Sentinels.
+    pub quorum: Option<u16>,
+    pub down_after: Duration,
+    pub failover_timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AgentSettings {
+    /// How long a started server may stay silent before it counts as dead.
+    pub live_timeout: Duration,
+    pub drain_timeout: Duration,
+    /// The key of the label that is kept true on this pod.
+    pub role_label: Option<String>,
+    /// The word for a replica that `role` prints.
+    pub replica_word: String,
+    pub log_json: bool,
+    pub log_debug: bool,
+}
+
+impl Network {
+    /// Where this pod reaches its own client port.
+    pub fn local_endpoint(&self) -> Endpoint {
+        let ip = match self.bind {
+            Some(ip) if !ip.is_unspecified() => ip,
+            Some(IpAddr::V6(_)) => std::net::Ipv6Addr::LOCALHOST.into(),
+            _ => std::net::Ipv4Addr::LOCALHOST.into(),
+        };
+        Endpoint::new(Host::Ip(ip), self.port)
+    }
+}
+
+impl Group {
+    /// The data members other than this one.
+    pub fn other_peers(&self) -> impl Iterator<Item = &Member> {
+        self.peers.iter().filter(|member| !self.is_me(member))
+    }
+
+    pub fn is_me(&self, member: &Member) -> bool {
+        self.me.as_ref().is_some_and(|me| me.endpoint == member.endpoint)
+    }
+}
+
+impl Member {
+    pub fn agent(&self) -> Endpoint {
+        Endpoint::new(self.endpoint.host.clone(), self.http_port)
+    }
+
+    /// Whether a user who types `text` means this member: its pod name, host or `host:port`.
+    pub fn answers_to(&self, text: &str) -> bool {
+        self.endpoint.host.answers_to(text) || text.parse().as_ref() == Ok(&self.endpoint)
+    }
+}
+
+impl Topology {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Standalone => "standalone",
+            Self::Replication => "replication",
+            Self::Cluster => "cluster",
+            Self::Sentinel => "sentinel",
+        }
+    }
+}
+
+impl Wanted {
+    /// The defaults for `topology`, on loopback.
+    pub fn defaults(topology: Topology) -> Self {
+        let port = if topology == Topology::Sentinel { 26379 } else { 6379 };
+        let loopback = IpAddr::from([127, 0, 0, 1]);
+        Self {
+            topology,
+            data_dir: "/data".into(),
+            run_dir: "/run/redis-agent".into(),
+            server: ServerSettings {
+                binary: None,
+                redis_config: None,
+                maxmemory_percent: 70,
+                modules_dirs: vec!["/usr/local/lib/redis/modules".into()],
+                cluster_config_file: "/data/nodes.conf".into(),
+            },
+            network: Network {
+                bind: None,
+                port,
+                bus_port: port + 10000,
+                http_port: 9121,
+                announce: Endpoint::new(Host::Ip(loopback), port),
+                announce_ip: Some(loopback),
+                announce_bus_port: port + 10000,
+                endpoint_type: EndpointType::Auto,
+            },
+            tls: None,
+            auth: AuthSettings {
+                password: None,
+                sentinel_password: None,
+                token: None,
+                password_grace: Duration::from_secs(600),
+                acl_file: None,
+                acl_store: None,
+                replication_user: None,
+                sentinel_user: None,
+            },
+            group: Group { auto_join: true, ..Group::default() },
+            sentinel: SentinelSettings {
+                quorum: None,
+                down_after: Duration::from_secs(5),
+                failover_timeout: Duration::from_secs(30),
+            },
+            agent: AgentSettings {
+                live_timeout: Duration::from_secs(30),
+                drain_timeout: Duration::from_secs(90),
+                role_label: None,
+                replica_word: "replica".into(),
+                log_json: false,
+                log_debug: false,
+            },
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Decisions: from what is wanted and what was observed, to a step, a wait or done.
+
+pub mod cluster;
+pub mod data_files;
+pub mod doctor;
+pub mod health;
+pub mod live_config;
+pub mod replication;
+pub mod rotation;
+pub mod sentinel;
+pub mod slots;

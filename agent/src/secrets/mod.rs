@@ -1,0 +1,1 @@
+//! Loads, validates and stages certificates, passwords and users.

@@ -1,0 +1,1 @@
+//! The server's binary and its process.

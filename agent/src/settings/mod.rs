@@ -1,0 +1,1 @@
+//! Flags, variables, profiles and the settings file, turned into what is wanted.

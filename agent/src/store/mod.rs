@@ -1,0 +1,7 @@
+//! What the agent keeps on disk.
+
+pub mod clock;
+pub mod data_files;
+pub mod files;
+pub mod run_dir;
+pub mod state_file;

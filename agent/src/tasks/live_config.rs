@@ -1,0 +1,1 @@
+//! live_config

@@ -1,0 +1,1 @@
+//! The harness that the scenarios, the demo and the benchmarks share.
