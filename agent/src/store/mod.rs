@@ -3,5 +3,6 @@
 pub mod clock;
 pub mod data_files;
 pub mod files;
+pub mod lock;
 pub mod run_dir;
 pub mod state_file;

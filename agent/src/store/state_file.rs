@@ -1,1 +1,117 @@
-//! state_file
+//! The one file in `data_dir` that holds what cannot be observed again.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::files;
+use super::lock::Lock;
+use crate::model::problem::Problem;
+use crate::model::state::{FORMAT, State};
+
+pub const FILE_NAME: &str = "redis-agent.json";
+const MAX_BYTES: u64 = 4 << 20;
+const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub struct StateFile(Arc<Path>);
+
+impl StateFile {
+    pub fn new(data_dir: &Path) -> Self {
+        Self(data_dir.join(FILE_NAME).into())
+    }
+
+    /// An absent file is a volume with no history. A damaged one is never taken for that.
+    pub fn read(&self) -> Result<State, Problem> {
+        let Some(bytes) = files::read_if_present(&self.0, MAX_BYTES).map_err(unusable)? else {
+            return Ok(State { format: FORMAT, ..State::default() });
+        };
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let state: State = serde_json::from_slice(json).map_err(|error| {
+            Problem::new(
+                "state_file",
+                format!("{} is damaged: {error}", self.0.display()),
+                "restore it, or move it away so that this member counts as having no history",
+            )
+        })?;
+        if state.format > FORMAT {
+            return Err(Problem::new(
+                "state_file",
+                format!(
+                    "{} has format {}, and this agent reads up to {FORMAT}",
+                    self.0.display(),
+                    state.format
+                ),
+                "run the newer redis-agent that wrote it",
+            ));
+        }
+        Ok(state)
+    }
+
+    /// Reads, changes and writes under a lock. Nothing is written if nothing changed.
+    pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> Result<T, Problem> {
+        let lock_path = self.0.with_extension("lock");
+        let _lock =
+            Lock::take_within(&lock_path, LOCK_PATIENCE).map_err(unusable)?.ok_or_else(|| {
+                Problem::new(
+                    "state_file",
+                    format!("{} has been locked for {LOCK_PATIENCE:?}", lock_path.display()),
+                    "look for a stopped redis-agent process, or a stalled volume",
+                )
+            })?;
+        let before = self.read()?;
+        let mut state = before.clone();
+        let result = change(&mut state);
+        if state != before {
+            state.format = FORMAT;
+            let json = serde_json::to_vec_pretty(&state).map_err(|error| unusable(error.into()))?;
+            files::write_durable(&self.0, &json).map_err(unusable)?;
+        }
+        Ok(result)
+    }
+}
+
+fn unusable(error: io::Error) -> Problem {
+    Problem::new(
+        "state_file",
+        format!("cannot use the state file: {error}"),
+        "make `data_dir` an existing directory that this user can write, with free space",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::state::Pause;
+
+    fn holding(content: &str) -> (tempfile::TempDir, StateFile) {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join(FILE_NAME), content).unwrap();
+        let file = StateFile::new(dir.path());
+        (dir, file)
+    }
+
+    #[test]
+    fn fields_of_a_newer_release_survive_an_update() {
+        let (dir, file) = holding(r#"{"format":1,"later":[1],"cluster":{"also_later":true}}"#);
+        file.update(|state| state.pause = Some(Pause::default())).unwrap();
+        let bytes = std::fs::read(dir.path().join(FILE_NAME)).unwrap();
+        let json: serde_json::Value = serde_json::from_slice(&bytes).unwrap();
+        assert_eq!(json["later"][0], 1);
+        assert_eq!(json["cluster"]["also_later"], true);
+        assert!(json["pause"].is_object());
+    }
+
+    #[test]
+    fn a_damaged_or_newer_file_is_refused_and_left_alone() {
+        for (content, expected) in
+            [("", "is damaged"), ("{\"for", "is damaged"), ("{\"format\":99}", "format 99")]
+        {
+            let (dir, file) = holding(content);
+            let problem = file.update(|state| state.pause = Some(Pause::default())).unwrap_err();
+            assert!(problem.detail.contains(expected), "{problem}");
+            assert_eq!(std::fs::read_to_string(dir.path().join(FILE_NAME)).unwrap(), content);
+        }
+    }
+}
