@@ -1,0 +1,101 @@
+//! What a volume holds before the server starts.
+
+mod format;
+mod layout;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::format::{RdbFormat, can_sync_from};
+pub use self::layout::Layout;
+use super::problem::Problem;
+use super::state::UnknownFields;
+use super::time::Timestamp;
+use super::version::ServerVersion;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DataFiles {
+    /// What the server will load. The other fields describe that.
+    pub source: Source,
+    pub format: Option<RdbFormat>,
+    /// False only when it is certain that there are none. Damaged files may hold keys.
+    pub has_keys: bool,
+    pub position: Option<Position>,
+    /// Why this server cannot load it. Such a member must not start as a primary.
+    pub damage: Option<Problem>,
+    /// The volume was last used by another installation, whose addresses must not be contacted.
+    pub cloned: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Rdb,
+    Aof,
+    #[default]
+    #[serde(other)]
+    Nothing,
+}
+
+/// A place in a replication history.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Position {
+    pub replication_id: String,
+    pub offset: u64,
+    /// False when an AOF holds later writes, so that `offset` is only a lower bound.
+    pub exact: bool,
+}
+
+/// An RDB file, or an AOF in either layout, as its first and last bytes describe it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stored {
+    /// Relative to `data_dir`. For an AOF in several parts, the manifest.
+    pub name: String,
+    pub bytes: u64,
+    /// An AOF of commands alone has none.
+    pub format: Option<RdbFormat>,
+    pub written_by: Option<ServerVersion>,
+    pub has_keys: bool,
+    pub position: Option<Position>,
+    /// It holds the writes up to this second.
+    pub as_of: u64,
+    pub damage: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Volume {
+    pub rdb: Option<Stored>,
+    pub aof: Option<Stored>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DataMemory {
+    /// The server was keeping the AOF up to date, so no snapshot beside it is newer.
+    pub aof_current: bool,
+    /// Set at a start and cleared once the data has loaded. Found set, it calls for a full check.
+    pub loading_since: Option<Timestamp>,
+    /// Who used the volume last.
+    pub owner: Option<Owner>,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+/// An installation, as far as its settings identify it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Owner {
+    pub group: Option<String>,
+    /// The members' DNS names. IP addresses come and go, so they identify nothing.
+    pub names: Vec<String>,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+impl DataFiles {
+    /// Whether it holds keys that this server can load.
+    pub fn has_usable_keys(&self) -> bool {
+        self.has_keys && self.damage.is_none()
+    }
+}
