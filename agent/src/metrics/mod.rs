@@ -1,1 +1,26 @@
-//! Prometheus families from a snapshot.
+//! One observation as Prometheus text.
+
+use std::collections::BTreeMap;
+
+use crate::model::action::ActionState;
+use crate::model::info::Info;
+use crate::model::reload::ReloadKind;
+use crate::model::status::Status;
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+pub struct Scrape<'a> {
+    /// The reply to `INFO ALL`; absent when the server did not give one.
+    pub info: Option<&'a Info>,
+    pub cluster_info: Option<&'a Info>,
+    pub maxclients: Option<u64>,
+    pub status: &'a Status,
+    /// Counts by kind and outcome.
+    pub reloads: &'a BTreeMap<(ReloadKind, &'static str), u64>,
+    /// Counts by action and outcome.
+    pub actions: &'a BTreeMap<(&'static str, ActionState), u64>,
+}
+
+pub fn render(scrape: &Scrape) -> String {
+    format!("redis_up {}\n", u8::from(scrape.info.is_some()))
+}

@@ -1,0 +1,15 @@
+//! The real binary against real servers. One test binary, so that it is linked once.
+
+mod agent;
+mod cluster;
+mod config;
+mod data_files;
+mod doctor;
+mod metrics;
+mod monitoring;
+mod operators;
+mod probes;
+mod replication;
+mod secrets;
+mod sentinel;
+mod slots;
