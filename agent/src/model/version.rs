@@ -29,6 +29,8 @@ pub struct ServerVersion {
 pub enum Capability {
     /// `cluster-announce-hostname`, `cluster-preferred-endpoint-type` and `cluster-port`.
     ClusterHostnames,
+    /// `bind-source-addr`; before it, a server dials from its first bound address.
+    BindSourceAddress,
     /// Several parameters in one `CONFIG SET`, all or nothing.
     MultiConfigSet,
     /// The AOF is a directory with a manifest.
@@ -55,6 +57,7 @@ impl Capability {
         let from = |major, minor| Some(Release(major, minor, 0));
         match self {
             Self::ClusterHostnames
+            | Self::BindSourceAddress
             | Self::MultiConfigSet
             | Self::MultiPartAof
             | Self::ShutdownWaitsForReplicas

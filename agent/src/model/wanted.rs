@@ -1,5 +1,6 @@
 //! What the settings ask for, checked and complete. It holds no secret, only where to find them.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -41,6 +42,24 @@ pub struct ServerSettings {
     pub modules_dirs: Vec<PathBuf>,
     /// Always absolute.
     pub cluster_config_file: PathBuf,
+    /// redis.conf lines that go above the agent's defaults and below `redis_config`.
+    pub defaults: Vec<String>,
+    /// The arguments of an image's module, by its file name without `.so`.
+    pub module_args: BTreeMap<String, String>,
+    pub run_as: RunAs,
+}
+
+/// Who the server runs as when `launch` starts as root.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunAs {
+    /// The image's `redis` or `valkey` user, if it has one.
+    Auto,
+    Name(String),
+    Ids {
+        user: u32,
+        group: u32,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -219,6 +238,9 @@ impl Wanted {
                 maxmemory_percent: 70,
                 modules_dirs: vec!["/usr/local/lib/redis/modules".into()],
                 cluster_config_file: "/data/nodes.conf".into(),
+                defaults: Vec::new(),
+                module_args: BTreeMap::new(),
+                run_as: RunAs::Auto,
             },
             network: Network {
                 bind: None,

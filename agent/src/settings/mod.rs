@@ -1,1 +1,126 @@
-//! Flags, variables, profiles and the settings file, turned into what is wanted.
+//! Flags, variables, profiles and the file, turned into what is wanted.
+//!
+//! A flag beats a variable, which beats a profile, which beats the file.
+
+mod build;
+mod file;
+mod flags;
+mod given;
+mod group;
+pub mod keys;
+mod machine;
+mod members;
+mod mistake;
+mod network;
+mod security;
+mod variables;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use self::flags::Flags;
+use self::given::Given;
+use self::machine::Machine;
+pub use self::mistake::{Mistake, Mistakes, Source};
+use crate::model::wanted::Wanted;
+use crate::store::files;
+use crate::store::run_dir::RunDir;
+
+const DEFAULT_FILE: &str = "/etc/redis-agent/agent.toml";
+const LAST_GOOD: &str = "settings.json";
+
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    pub wanted: Wanted,
+    pub warnings: Vec<String>,
+    /// The settings file, to watch.
+    pub file: Option<PathBuf>,
+    /// Set when `wanted` is the last good copy: what is wrong with the settings as they are now.
+    pub mistakes: Option<Mistakes>,
+}
+
+/// Reads the variables and the file afresh.
+pub fn load(flags: &Flags) -> Result<Loaded, Mistakes> {
+    let loaded = read(flags, &Machine::this());
+    match loaded.mistakes {
+        Some(mistakes) => Err(mistakes),
+        None => Ok(loaded),
+    }
+}
+
+/// As `load`, but bad settings give way to the copy that `remember` left in `run_dir`.
+pub fn load_or_last_good(flags: &Flags) -> Result<Loaded, Mistakes> {
+    let loaded = read(flags, &Machine::this());
+    let Some(mistakes) = &loaded.mistakes else { return Ok(loaded) };
+    let wanted = last_good(&loaded.wanted.run_dir).ok_or_else(|| mistakes.clone())?;
+    Ok(Loaded { wanted, warnings: Vec::new(), ..loaded })
+}
+
+/// Whatever can be read, with defaults for the rest. Good for finding `run_dir` and a port to
+/// report on, and never for starting or changing a server.
+pub fn best_effort(flags: &Flags) -> Wanted {
+    read(flags, &Machine::this()).wanted
+}
+
+/// The settings file, whether or not it can be read.
+pub fn file_path(flags: &Flags) -> Option<PathBuf> {
+    locate(flags, &Machine::this())
+}
+
+/// Keeps `wanted` in `run_dir` as the last good settings.
+pub fn remember(wanted: &Wanted) -> io::Result<()> {
+    let run_dir = RunDir::new(&wanted.run_dir);
+    run_dir.create()?;
+    run_dir.write_json(LAST_GOOD, wanted)
+}
+
+/// `wanted` with the list that an action's caller gave. This pod keeps its identity.
+pub fn with_peers(wanted: &Wanted, peers: &str) -> Result<Wanted, Mistakes> {
+    let mut given = Given::default();
+    given.set("peers", peers, Source::Action);
+    let others = wanted.group.other_peers().next();
+    let http_port = others.map_or(wanted.network.http_port, |peer| peer.http_port);
+    let mut changed = wanted.clone();
+    changed.group.peers = members::read(&mut given, "peers", group::peers_form(wanted, http_port));
+    if changed.group.peers.is_empty() && given.mistakes.is_empty() {
+        given.fault_at("peers", Source::Action, "is empty; list every member");
+    }
+    if given.mistakes.is_empty() { Ok(changed) } else { Err(Mistakes(given.mistakes)) }
+}
+
+fn last_good(run_dir: &Path) -> Option<Wanted> {
+    RunDir::new(run_dir).read_json(LAST_GOOD)
+}
+
+fn locate(flags: &Flags, machine: &Machine) -> Option<PathBuf> {
+    let flag = flags.get(flags::CONFIG).filter(|path| !path.is_empty());
+    match flag.or_else(|| machine.variable(&keys::variable(flags::CONFIG))) {
+        Some(path) => Some(std::path::absolute(path).unwrap_or_else(|_| path.into())),
+        None => Some(PathBuf::from(DEFAULT_FILE)).filter(|path| (machine.exists)(path)),
+    }
+}
+
+fn read(flags: &Flags, machine: &Machine) -> Loaded {
+    let path = locate(flags, machine);
+    let mut given = path.as_deref().map(read_file).unwrap_or_default();
+    let mut upper = variables::read(machine);
+    for (key, value) in flags.iter() {
+        upper.set(key, value, Source::Flag);
+    }
+    given.overlay(upper);
+    let wanted = build::wanted(&mut given, machine, last_good);
+    let mistakes = Some(Mistakes(given.mistakes)).filter(|mistakes| !mistakes.0.is_empty());
+    Loaded { wanted, warnings: given.warnings, file: path, mistakes }
+}
+
+fn read_file(path: &Path) -> Given {
+    match files::read(path, file::MAX_BYTES) {
+        Ok(bytes) => file::read(path, &bytes),
+        Err(error) => {
+            let mut given = Given::default();
+            let message = format!("cannot read {error}; check the path and its mount");
+            given.fault_at(flags::CONFIG, Source::File(path.to_owned()), message);
+            given
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The words and quotes of a server's config file.
+
+use crate::model::directive::Directive;
+
+/// The largest config file that is read.
+pub const MAX_FILE_BYTES: u64 = 1 << 20;
+
+const MASK: &[u8] = b"***";
+
+/// Directives whose arguments are secret. Valkey says `primary` where Redis says `master`.
+const SECRET: [&str; 6] = [
+    "requirepass",
+    "masterauth",
+    "primaryauth",
+    "tls-key-file-pass",
+    "tls-client-key-file-pass",
+    "hash-seed",
+];
+
+/// Never quotes the line, which may hold a password.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadLine {
+    #[error("a quote is opened and never closed")]
+    OpenQuote,
+    #[error("a closing quote must be followed by a space")]
+    TextAfterQuote,
+    #[error("the line holds a NUL byte; save the file as UTF-8")]
+    Nul,
+    #[error("the line does not start with a directive's name")]
+    Name,
+}
+
+/// Directives or faults, each with its line number.
+pub type Numbered<T> = Vec<(usize, T)>;
+
+/// Reads a whole file. A BOM, CRLF, blank lines and comments are passed over.
+pub fn parse(file: &[u8]) -> Result<Numbered<Directive>, Numbered<BadLine>> {
+    let file = file.strip_prefix(b"\xef\xbb\xbf").unwrap_or(file);
+    let (mut directives, mut faults) = (Vec::new(), Vec::new());
+    for (number, text) in (1..).zip(file.split(|byte| *byte == b'\n')) {
+        match directive(text) {
+            Ok(found) => directives.extend(found.map(|directive| (number, directive))),
+            Err(fault) => faults.push((number, fault)),
+        }
+    }
+    if faults.is_empty() { Ok(directives) } else { Err(faults) }
+}
+
+/// Reads one line; `None` for a blank line or a comment.
+pub fn directive(text: &[u8]) -> Result<Option<Directive>, BadLine> {
+    if text.trim_ascii_start().starts_with(b"#") {
+        return Ok(None);
+    }
+    let words = split(text)?;
+    let Some((name, args)) = words.split_first() else { return Ok(None) };
+    let name = str::from_utf8(name).ok().filter(|name| is_name(name)).ok_or(BadLine::Name)?;
+    Ok(Some(Directive::new(name, args)))
+}
+
+pub fn is_name(text: &str) -> bool {
+    text.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+}
+
+/// Splits a line into words as the server does.
+pub fn split(text: &[u8]) -> Result<Vec<Vec<u8>>, BadLine> {
+    if text.contains(&0) {
+        return Err(BadLine::Nul);
+    }
+    let mut words = Vec::new();
+    let mut rest = text.trim_ascii_start();
+    while !rest.is_empty() {
+        let ends = |byte: &u8| byte.is_ascii_whitespace() || b"\"'".contains(byte);
+        let (bare, tail) = rest.split_at(rest.iter().position(ends).unwrap_or(rest.len()));
+        let mut word = bare.to_vec();
+        rest = match tail {
+            [mark @ (b'"' | b'\''), inside @ ..] => unquote(*mark, inside, &mut word)?,
+            _ => tail,
+        };
+        words.push(word);
+        rest = rest.trim_ascii_start();
+    }
+    Ok(words)
+}
+
+/// Appends the quoted text to `word`, and returns what follows the closing quote.
+fn unquote<'a>(mark: u8, mut rest: &'a [u8], word: &mut Vec<u8>) -> Result<&'a [u8], BadLine> {
+    let digit = |byte: &u8| char::from(*byte).to_digit(16).unwrap_or(0) as u8;
+    loop {
+        let byte;
+        (byte, rest) = match (mark, rest) {
+            (b'"', [b'\\', b'x', high, low, tail @ ..])
+                if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() =>
+            {
+                (digit(high) << 4 | digit(low), tail)
+            }
+            (b'"', [b'\\', letter, tail @ ..]) => (unescape(*letter), tail),
+            (b'\'', [b'\\', b'\'', tail @ ..]) => (b'\'', tail),
+            (_, [close, tail @ ..]) if *close == mark => {
+                let apart = tail.first().is_none_or(u8::is_ascii_whitespace);
+                return if apart { Ok(tail) } else { Err(BadLine::TextAfterQuote) };
+            }
+            (_, [byte, tail @ ..]) => (*byte, tail),
+            (_, []) => return Err(BadLine::OpenQuote),
+        };
+        word.push(byte);
+    }
+}
+
+fn unescape(letter: u8) -> u8 {
+    match letter {
+        b'n' => b'\n',
+        b'r' => b'\r',
+        b't' => b'\t',
+        b'b' => 8,
+        b'a' => 7,
+        other => other,
+    }
+}
+
+/// Writes any bytes as one word, in printable ASCII. Only plain words go without quotes.
+pub fn quote(word: &[u8]) -> String {
+    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_./:@*+~&|=,%".contains(byte);
+    if !word.is_empty() && word.iter().all(plain) {
+        return word.iter().copied().map(char::from).collect();
+    }
+    let mut quoted = String::from('"');
+    for byte in word {
+        match byte {
+            b' '..=b'~' if !b"\"\\".contains(byte) => quoted.push(char::from(*byte)),
+            _ => quoted.push_str(&format!("\\x{byte:02x}")),
+        }
+    }
+    quoted + "\""
+}
+
+/// One line, without its newline.
+pub fn line(directive: &Directive) -> String {
+    directive.args.iter().fold(directive.name.clone(), |line, arg| line + " " + &quote(arg))
+}
+
+/// A whole file.
+pub fn text(directives: &[Directive]) -> String {
+    directives.iter().map(|directive| line(directive) + "\n").collect()
+}
+
+/// The directive with `***` for each password and password hash.
+pub fn masked(directive: &Directive) -> Directive {
+    let mut masked = directive.clone();
+    let is = |word: &str| {
+        directive.args.first().is_some_and(|first| first.eq_ignore_ascii_case(word.as_bytes()))
+    };
+    let first_secret = match directive.name.as_str() {
+        name if SECRET.contains(&name) => 0,
+        "rename-command" => 1,
+        "sentinel" if is("sentinel-pass") => 1,
+        "sentinel" if is("auth-pass") => 2,
+        "user" => {
+            for rule in masked.args.iter_mut().skip(1) {
+                if let Some(mark @ (b'>' | b'<' | b'#' | b'!')) = rule.first() {
+                    *rule = [&[*mark], MASK].concat();
+                }
+            }
+            return masked;
+        }
+        _ => return masked,
+    };
+    for arg in masked.args.iter_mut().skip(first_secret).filter(|arg| !arg.is_empty()) {
+        *arg = MASK.to_vec();
+    }
+    masked
+}

@@ -1,0 +1,106 @@
+//! The settings file: TOML, as people save it.
+
+use std::path::Path;
+
+use super::given::{Given, Value};
+use super::keys;
+use super::mistake::Source;
+
+pub const MAX_BYTES: u64 = 1 << 20;
+
+pub fn read(path: &Path, bytes: &[u8]) -> Given {
+    let mut given = Given::default();
+    let source = Source::File(path.to_owned());
+    let table = match decode(bytes).and_then(|text| parse(&text)) {
+        Ok(table) => table,
+        Err(message) => {
+            given.fault_at("config", source, message);
+            return given;
+        }
+    };
+    if table.is_empty() {
+        // A file that is being rewritten in place is empty for a moment.
+        given.warnings.push(format!("{} holds no settings", path.display()));
+    }
+    for (name, value) in table {
+        let Some(key) = keys::find(&name) else {
+            let message = match keys::nearest(&name) {
+                _ if value.is_table() => "the file has no sections; remove this heading".to_owned(),
+                Some(nearest) => format!("no such key; did you mean `{nearest}`?"),
+                None => "no such key; `redis-agent --help` lists them".to_owned(),
+            };
+            given.fault_at(&name.escape_debug().to_string(), source.clone(), message);
+            continue;
+        };
+        match convert(value) {
+            _ if given.has(key) => given.fault_at(key, source.clone(), "is set twice"),
+            Some(value) => given.set(key, value, source.clone()),
+            None => given.fault_at(key, source.clone(), "takes text, a number or a flat list"),
+        }
+    }
+    given
+}
+
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).ok()
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    };
+    text.ok_or_else(|| "the file is not text; save it as UTF-8".to_owned())
+}
+
+/// The parser's own report quotes the line, which may hold a password put there by mistake.
+fn parse(text: &str) -> Result<toml::Table, String> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let lenient = || text.lines().map(quote_bare_word).collect::<Vec<_>>().join("\n");
+    text.parse().or_else(|_| {
+        let text = lenient();
+        text.parse().map_err(|error: toml::de::Error| {
+            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+            let line = 1 + before.filter(|byte| *byte == b'\n').count();
+            format!("line {line} is not valid TOML: {}", error.message().trim())
+        })
+    })
+}
+
+/// Lets `auto_join = True`, `topology = cluster` and `ca_overlap = 1h` mean what they say.
+fn quote_bare_word(line: &str) -> String {
+    let is_word = |text: &str| {
+        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c))
+    };
+    let uncommented = line.split_once(" #").map_or(line, |(before, _)| before);
+    match uncommented.split_once('=').map(|(key, value)| (key.trim(), value.trim())) {
+        Some((key, value)) if keys::find(key).is_some() && is_word(value) => {
+            format!("{key} = \"{value}\"")
+        }
+        _ => line.to_owned(),
+    }
+}
+
+fn convert(value: toml::Value) -> Option<Value> {
+    match value {
+        toml::Value::Array(items) => {
+            items.iter().map(scalar).collect::<Option<_>>().map(Value::List)
+        }
+        toml::Value::Table(entries) => {
+            let entry = |(name, value)| Some(format!("{name}={}", scalar(value)?));
+            entries.iter().map(entry).collect::<Option<_>>().map(Value::List)
+        }
+        other => scalar(&other).map(|text| text.as_str().into()),
+    }
+}
+
+fn scalar(value: &toml::Value) -> Option<String> {
+    match value {
+        toml::Value::String(text) => Some(text.clone()),
+        toml::Value::Integer(number) => Some(number.to_string()),
+        toml::Value::Float(number) => Some(number.to_string()),
+        toml::Value::Boolean(switch) => Some(switch.to_string()),
+        _ => None,
+    }
+}

@@ -1,0 +1,80 @@
+//! Every setting as a global command-line flag.
+
+use std::collections::BTreeMap;
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+
+use super::keys;
+
+/// The flag that names the settings file. It is no key of that file.
+pub const CONFIG: &str = "config";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Flags(BTreeMap<&'static str, String>);
+
+impl Flags {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    /// The same flags, for a child process.
+    pub fn to_args(&self) -> Vec<String> {
+        self.iter().map(|(key, value)| format!("--{}={value}", keys::flag(key))).collect()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        self.0.iter().map(|(key, value)| (*key, value.as_str()))
+    }
+}
+
+impl<V: Into<String>> FromIterator<(&'static str, V)> for Flags {
+    fn from_iter<I: IntoIterator<Item = (&'static str, V)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().map(|(key, value)| (key, value.into())).collect())
+    }
+}
+
+/// Apart from the IDs of a command's own arguments.
+fn id(key: &str) -> String {
+    format!("setting:{key}")
+}
+
+fn arg(key: &str) -> Arg {
+    let arg = Arg::new(id(key)).long(keys::flag(key)).global(true);
+    arg.action(ArgAction::Set).overrides_with(id(key)).help_heading("Settings")
+}
+
+impl clap::Args for Flags {
+    fn augment_args(command: Command) -> Command {
+        let config = arg(CONFIG).value_name("FILE").help(
+            "The settings file [default: /etc/redis-agent/agent.toml, if it exists]. \
+             Each of its keys is also a flag, listed by --help",
+        );
+        let settings = keys::all().map(|key| {
+            let help = format!("{} [default: {}]", key.help, key.default).replace('`', "");
+            let arg = arg(key.name).value_name("VALUE").help(help).hide_short_help(true);
+            match key.name {
+                "auto_join" | "tls_verify_names" => {
+                    arg.num_args(0..=1).default_missing_value("true")
+                }
+                _ => arg,
+            }
+        });
+        command.arg(config).args(settings)
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Flags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let names = keys::all().map(|key| key.name).chain([CONFIG]);
+        Ok(names.filter_map(|key| Some((key, matches.get_one::<String>(&id(key))?))).collect())
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.0.extend(Self::from_arg_matches(matches)?.0);
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+//! Every setting. The flags, the variables, the file's keys and docs/settings.md follow this table.
+
+pub struct Key {
+    pub name: &'static str,
+    /// In words, for people; the values are in `Wanted::defaults`.
+    pub default: &'static str,
+    pub help: &'static str,
+}
+
+pub struct Section {
+    pub title: &'static str,
+    pub keys: &'static [Key],
+}
+
+pub const VARIABLE_PREFIX: &str = "REDIS_AGENT_";
+
+const fn key(name: &'static str, default: &'static str, help: &'static str) -> Key {
+    Key { name, default, help }
+}
+
+#[rustfmt::skip]
+pub const SECTIONS: &[Section] = &[
+    Section { title: "Server", keys: &[
+        key("topology", "`standalone`", "`standalone`, `replication`, `cluster`, or `sentinel` when this server is a Sentinel"),
+        key("profile", "none", "`kubeblocks` or `opstree`: derive the settings from that operator's variables"),
+        key("server", "`redis-server`, else `valkey-server`, on PATH", "The server's binary"),
+        key("data_dir", "`/data`", "The volume: the server's data and the agent's state file"),
+        key("run_dir", "`/run/redis-agent`", "A memory-backed directory that the pod's containers share"),
+        key("redis_config", "none", "Your own redis.conf, merged under the lines that the agent owns"),
+        key("redis_defaults", "none", "A list of redis.conf lines that `redis_config` can override"),
+        key("maxmemory_percent", "`70`", "The share of the container's memory limit that `maxmemory` defaults to; 0 sets none"),
+        key("modules_dirs", "`/usr/local/lib/redis/modules`", "Directories whose `.so` files are loaded as modules; `none` loads none"),
+        key("module_args", "none", "A list of `module=arguments` for those modules, by file name without `.so`"),
+        key("cluster_config_file", "`nodes.conf` in `data_dir`", "Where a cluster node keeps its identity"),
+        key("run_as", "`auto`", "Who the server runs as when started as root: a name, `uid:gid`, or `auto` for the image's `redis` or `valkey` user"),
+    ]},
+    Section { title: "Network", keys: &[
+        key("bind", "all addresses", "One address for the server and the agent's HTTP; also the default address announced"),
+        key("port", "`6379`; Sentinel `26379`", "The client port"),
+        key("bus_port", "`port` + 10000", "The cluster bus port"),
+        key("http_port", "`9121`", "The agent's port"),
+        key("announce", "the pod's own name and address", "The `host[:port]` that clients are sent to"),
+        key("announce_ip", "the announced address, else the pod's", "The address announced where a name does not fit"),
+        key("announce_port", "`port`", "The port announced when `announce` has none"),
+        key("announce_bus_port", "`bus_port`", "The bus port announced"),
+        key("announce_map", "none", "A list of `pod=[host][:port][@bus_port]`; this pod's entry overrides the announce settings"),
+        key("endpoint_type", "`auto`", "What cluster redirects hold: `ip`, `hostname`, or `auto` for the name when the server and the certificate allow it"),
+    ]},
+    Section { title: "Group", keys: &[
+        key("peers", "none", "Every data member, this one included, as `[shard=]host[:port][/http_port]`; the first (of each shard) is the first primary"),
+        key("sentinels", "none", "Every Sentinel, as `host[:port][/http_port]`"),
+        key("group", "none", "The installation's name, which Sentinel monitors it by"),
+        key("pod_name", "`$POD_NAME`, else the hostname", "The name by which this pod finds itself in the lists"),
+        key("peer_http_port", "`http_port`", "The port of the other members' agents"),
+        key("auto_join", "`true`", "Form, join and heal unasked; false where an operator owns the topology"),
+        key("sentinel_quorum", "a majority", "How many Sentinels must see the primary down"),
+        key("sentinel_down_after", "`5s`", "How long a silent primary has before Sentinel calls it down"),
+        key("sentinel_failover_timeout", "`30s`", "Sentinel's `failover-timeout`"),
+    ]},
+    Section { title: "TLS", keys: &[
+        key("tls_dir", "none", "Holds `tls.crt`, `tls.key` and `ca.crt`; makes `port`, replication and the bus TLS-only"),
+        key("tls_cert_file", "`tls.crt` in `tls_dir`", "The certificate, followed by its chain"),
+        key("tls_key_file", "`tls.key` in `tls_dir`", "Its private key"),
+        key("tls_ca_file", "`ca.crt` in `tls_dir`", "The authorities that peers and clients are checked against"),
+        key("tls_client_cert_file", "none", "A separate certificate to present to peers"),
+        key("tls_client_key_file", "none", "Its private key"),
+        key("tls_key_passphrase_file", "none", "The passphrase of encrypted keys"),
+        key("tls_auth_clients", "`no`", "Whether clients need a certificate: `yes`, `optional` or `no`"),
+        key("tls_verify_names", "`false`", "Whether a peer's certificate must name the host that was dialled"),
+        key("ca_overlap", "`1h`", "How long a replaced CA may stay trusted; 0 drops it at once"),
+    ]},
+    Section { title: "Credentials", keys: &[
+        key("password_file", "none", "The default user's password on the data servers"),
+        key("password_variable", "none", "The name of a variable that holds it, in place of the file"),
+        key("sentinel_password_file", "the data servers' password", "The default user's password on the Sentinels"),
+        key("sentinel_password_variable", "none", "The name of a variable that holds it, in place of the file"),
+        key("token_file", "none", "The bearer token for actions over TCP"),
+        key("password_grace", "`10m`", "How long a replaced password is still accepted"),
+        key("acl_file", "none", "A mounted ACL file that is the one source of users"),
+        key("acl_store", "none", "A writable ACL file on the volume that keeps the users made at run time"),
+        key("replication_user", "derived from `group`", "Who a replica logs in to its primary as"),
+        key("sentinel_user", "derived from `group`", "Who a Sentinel logs in to a data server as"),
+    ]},
+    Section { title: "Agent", keys: &[
+        key("live_timeout", "`30s`", "How long a started server may stay silent before it counts as dead"),
+        key("drain_timeout", "`90s`", "How long `drain` may take; keep it under the pod's grace period"),
+        key("role_label", "none", "The key of a label that is kept true on this pod"),
+        key("replica_word", "`replica`", "The word that `role` prints for a replica"),
+        key("log_format", "`text`", "`text` or `json`"),
+        key("log_level", "`info`", "`info` or `debug`"),
+    ]},
+];
+
+pub fn all() -> impl Iterator<Item = &'static Key> {
+    SECTIONS.iter().flat_map(|section| section.keys)
+}
+
+/// The key that `text` spells, in any letter case and with dashes or underscores.
+pub fn find(text: &str) -> Option<&'static str> {
+    let text = normal(text);
+    all().map(|key| key.name).find(|name| *name == text)
+}
+
+/// The key that `text` was most likely meant to be.
+pub fn nearest(text: &str) -> Option<&'static str> {
+    let text = normal(text);
+    let scored = all().map(|key| (strsim::jaro_winkler(&text, key.name), key.name));
+    // Of equals, `max_by` takes the last; the table lists the commoner key first.
+    let best = scored.reduce(|best, next| if next.0 > best.0 { next } else { best });
+    best.filter(|(score, _)| *score > 0.82).map(|(_, name)| name)
+}
+
+fn normal(text: &str) -> String {
+    text.trim().to_ascii_lowercase().replace('-', "_")
+}
+
+pub fn flag(name: &str) -> String {
+    name.replace('_', "-")
+}
+
+pub fn variable(name: &str) -> String {
+    format!("{VARIABLE_PREFIX}{}", name.to_ascii_uppercase())
+}

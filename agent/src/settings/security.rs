@@ -1,0 +1,101 @@
+//! Where the certificates, passwords and users are.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::given::Given;
+use super::mistake::Source;
+use crate::model::wanted::{AuthClients, AuthSettings, KeyPairFiles, SecretSource, TlsSettings};
+
+const CA_OVERLAP: Duration = Duration::from_secs(3600);
+
+pub fn read_tls(given: &mut Given) -> Option<TlsSettings> {
+    let modes =
+        [("no", AuthClients::No), ("optional", AuthClients::Optional), ("yes", AuthClients::Yes)];
+    let auth_clients = given.choice("tls_auth_clients", &modes).unwrap_or(AuthClients::No);
+    let verify_names = given.switch("tls_verify_names").unwrap_or(false);
+    let ca_overlap = given.duration("ca_overlap", Duration::ZERO).unwrap_or(CA_OVERLAP);
+    if !given.has("tls_dir") && !given.has("tls_cert_file") {
+        let files = ["tls_key_file", "tls_ca_file", "tls_client_cert_file", "tls_client_key_file"];
+        let mut asked: Vec<&str> = files.into_iter().filter(|key| given.has(key)).collect();
+        asked.extend((auth_clients != AuthClients::No).then_some("tls_auth_clients"));
+        for key in asked {
+            given.fault(key, "TLS is off, so the server would speak plaintext; set `tls_dir`");
+        }
+        return None;
+    }
+    let dir = given.path("tls_dir");
+    let named = |given: &mut Given, key: &str| match &dir {
+        Some(dir) => given.text(key).map(|name| dir.join(name)),
+        None => given.path(key),
+    };
+    let mut needed = |key: &str, usual: &str| {
+        let file = named(given, key).or_else(|| Some(dir.as_ref()?.join(usual)));
+        if file.is_none() && !given.is_faulty(key) && !given.is_faulty("tls_dir") {
+            given.fault(key, "TLS needs it; set it, or set `tls_dir`");
+        }
+        file.unwrap_or_default()
+    };
+    let identity = KeyPairFiles {
+        cert_file: needed("tls_cert_file", "tls.crt"),
+        key_file: needed("tls_key_file", "tls.key"),
+    };
+    let ca_file = needed("tls_ca_file", "ca.crt");
+    let (cert, key) = ("tls_client_cert_file", "tls_client_key_file");
+    for (one, other) in [(cert, key), (key, cert)] {
+        if given.has(one) && !given.has(other) {
+            given.fault(other, format!("`{one}` needs it"));
+        }
+    }
+    let client_identity = (named(given, cert).zip(named(given, key)))
+        .map(|(cert_file, key_file)| KeyPairFiles { cert_file, key_file });
+    Some(TlsSettings {
+        identity,
+        client_identity,
+        ca_file,
+        key_passphrase_file: named(given, "tls_key_passphrase_file"),
+        auth_clients,
+        verify_names,
+        ca_overlap,
+    })
+}
+
+pub fn read_auth(given: &mut Given, defaults: &AuthSettings) -> AuthSettings {
+    let acl_file = given.path("acl_file");
+    let acl_store = given.path("acl_store");
+    let acl_store = either(given, ("acl_file", &acl_file), ("acl_store", acl_store));
+    let password = secret(given, "password_file", "password_variable");
+    let sentinel_password = secret(given, "sentinel_password_file", "sentinel_password_variable");
+    AuthSettings {
+        sentinel_password: sentinel_password.or_else(|| password.clone()),
+        password,
+        token: given.path("token_file").map(SecretSource::File),
+        password_grace: (given.duration("password_grace", Duration::ZERO))
+            .unwrap_or(defaults.password_grace),
+        acl_file,
+        acl_store,
+        replication_user: given.word("replication_user", "-_.:@"),
+        sentinel_user: given.word("sentinel_user", "-_.:@"),
+    }
+}
+
+fn secret(given: &mut Given, file_key: &str, variable_key: &str) -> Option<SecretSource> {
+    let (file, variable) = (given.path(file_key), given.word(variable_key, "_"));
+    let variable = either(given, (file_key, &file), (variable_key, variable));
+    file.map(SecretSource::File).or(variable.map(SecretSource::Variable))
+}
+
+/// The second value, unless the first is set. Only a profile's choice is overruled in silence.
+fn either<T>(
+    given: &mut Given,
+    (first_key, first): (&str, &Option<PathBuf>),
+    (second_key, second): (&str, Option<T>),
+) -> Option<T> {
+    if first.is_some()
+        && second.is_some()
+        && !matches!(given.source(second_key), Source::Profile(_))
+    {
+        given.fault(second_key, format!("`{first_key}` is set too; keep one of them"));
+    }
+    second.filter(|_| first.is_none())
+}

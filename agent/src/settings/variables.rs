@@ -1,0 +1,35 @@
+//! The `REDIS_AGENT_*` variables.
+
+use super::given::Given;
+use super::keys;
+use super::machine::Machine;
+use super::mistake::Source;
+
+pub fn read(machine: &Machine) -> Given {
+    let mut given = Given::default();
+    for (name, value) in &machine.variables {
+        let Some(suffix) = name.strip_prefix(keys::VARIABLE_PREFIX) else { continue };
+        if suffix == "CONFIG" || is_service_link(suffix, value) {
+            continue;
+        }
+        let source = Source::Variable(name.clone());
+        match (keys::find(suffix), keys::nearest(suffix)) {
+            (Some(key), _) => given.set(key, value.as_str(), source),
+            // Passing over a misspelt `tls_dir` would serve plaintext.
+            (None, Some(nearest)) => {
+                let message = format!("no such key; did you mean {}?", keys::variable(nearest));
+                given.fault_at(&suffix.to_ascii_lowercase(), source, message);
+            }
+            (None, None) => given.warnings.push(format!("{name} is no setting, and is ignored")),
+        }
+    }
+    given
+}
+
+/// Whether Kubernetes made the variable, for a Service whose name starts with `redis-agent`.
+fn is_service_link(suffix: &str, value: &str) -> bool {
+    let words: Vec<&str> = suffix.split('_').collect();
+    ["tcp://", "udp://", "sctp://"].iter().any(|scheme| value.starts_with(scheme))
+        || words.windows(2).any(|pair| matches!(pair, ["SERVICE", "HOST" | "PORT"]))
+        || words.windows(3).any(|triple| matches!(triple, ["PORT", _, "TCP" | "UDP" | "SCTP"]))
+}
