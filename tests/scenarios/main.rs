@@ -5,6 +5,7 @@ mod cluster;
 mod config;
 mod data_files;
 mod doctor;
+mod harness;
 mod metrics;
 mod monitoring;
 mod operators;

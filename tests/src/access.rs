@@ -120,15 +120,15 @@ impl Access {
     }
 
     fn tls_config(&self) -> Result<ClientConfig> {
+        let builder = ClientConfig::builder_with_provider(provider().into())
+            .with_safe_default_protocol_versions()?;
         let builder = match &self.trusted {
             Some(pem) => {
                 let mut roots = RootCertStore::empty();
                 roots.add_parsable_certificates(certificates(pem)?);
-                ClientConfig::builder().with_root_certificates(roots)
+                builder.with_root_certificates(roots)
             }
-            None => {
-                ClientConfig::builder().dangerous().with_custom_certificate_verifier(Arc::new(Any))
-            }
+            None => builder.dangerous().with_custom_certificate_verifier(Arc::new(Any)),
         };
         let Some(leaf) = &self.identity else { return Ok(builder.with_no_client_auth()) };
         let key = PrivateKeyDer::from_pem_slice(leaf.key.as_bytes())?;
@@ -141,6 +141,11 @@ pub fn served_certificate(address: &str) -> Result<Vec<u8>> {
     let stream = Access::default().unverified().handshake(address)?;
     let leaf = stream.conn.peer_certificates().and_then(<[_]>::first);
     Ok(leaf.context("no certificate was presented")?.to_vec())
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, which no test needs")]
+fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
@@ -182,7 +187,6 @@ impl ServerCertVerifier for Any {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        let provider = rustls::crypto::ring::default_provider();
-        provider.signature_verification_algorithms.supported_schemes()
+        provider().signature_verification_algorithms.supported_schemes()
     }
 }

@@ -1,7 +1,13 @@
 //! One observation as Prometheus text.
 
+mod agent;
+mod families;
+mod fields;
+mod server;
+
 use std::collections::BTreeMap;
 
+use self::families::Families;
 use crate::model::action::ActionState;
 use crate::model::info::Info;
 use crate::model::reload::ReloadKind;
@@ -22,5 +28,8 @@ pub struct Scrape<'a> {
 }
 
 pub fn render(scrape: &Scrape) -> String {
-    format!("redis_up {}\n", u8::from(scrape.info.is_some()))
+    let mut families = Families::default();
+    server::write(&mut families, scrape);
+    agent::write(&mut families, scrape);
+    families.into_text()
 }

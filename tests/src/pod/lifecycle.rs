@@ -105,11 +105,47 @@ impl Pod {
 
     /// The server's own process, under `launch` or `run`.
     pub fn server_pid(&self) -> Option<u32> {
-        let binary = self.server().binary().canonicalize().ok()?;
-        let runs_server =
-            |pid: &u32| fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|exe| exe == binary);
-        let launched = self.pid(Part::Launch).filter(runs_server);
-        launched.or_else(|| self.members(Part::Run).into_iter().find(runs_server))
+        let is_server =
+            |pid: &u32| read(format!("/proc/{pid}/comm").as_ref()).ends_with("-server\n");
+        // Not a grandchild of `run`: that is a fork, or `launch` checking a config.
+        let is_child_of_run = |pid: &u32| {
+            let parent = format!("\nPPid:\t{}\n", self.pid(Part::Run).unwrap_or(0));
+            read(format!("/proc/{pid}/status").as_ref()).contains(&parent)
+        };
+        let under_run =
+            || self.members(Part::Run).into_iter().filter(is_child_of_run).find(is_server);
+        self.pid(Part::Launch)
+            .filter(|_| self.is_running(Part::Launch))
+            .filter(is_server)
+            .or_else(under_run)
+    }
+
+    /// Starts the server by itself, as an image without `launch` does, on the pod's address.
+    pub fn start_bare_server(&self, args: &[&str]) -> &Self {
+        let mut server = self.command(self.server().binary());
+        server.args(["--bind", &self.ip().to_string(), "--protected-mode", "no", "--save", ""]);
+        server.arg("--dir").arg(self.data_dir()).args(args);
+        self.start_as(Part::Launch, &server)
+    }
+
+    /// As `start_bare_server`, with the pod's certificate on its port and its password.
+    pub fn start_bare_tls_server(&self, args: &[&str]) -> &Self {
+        let (port, password) = (self.port().to_string(), self.secrets().read("password"));
+        let [cert, key, ca] = ["tls.crt", "tls.key", "ca.crt"]
+            .map(|name| self.tls().path(name).display().to_string());
+        let own = [
+            ["--port", "0"],
+            ["--tls-port", &port],
+            ["--tls-cert-file", &cert],
+            ["--tls-key-file", &key],
+            ["--tls-ca-cert-file", &ca],
+            ["--tls-auth-clients", "no"],
+            ["--tls-replication", "yes"],
+            ["--tls-cluster", "yes"],
+            ["--requirepass", &password],
+            ["--masterauth", &password],
+        ];
+        self.start_bare_server(&[own.as_flattened(), args].concat())
     }
 
     /// Every live process of that container.

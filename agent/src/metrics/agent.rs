@@ -1,0 +1,70 @@
+//! The `redis_agent_*` families: what only the agent knows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Scrape;
+use super::families::Families;
+use crate::model::action::{ActionState, Request};
+use crate::model::info::Role;
+use crate::model::reload::{ReloadKind, ReloadOutcome};
+use crate::model::sentinel::SentinelReport;
+use crate::model::status::Status;
+
+pub fn write(out: &mut Families, scrape: &Scrape) {
+    let version = [("version", scrape.status.agent_version.as_str())];
+    out.add("redis_agent_build_info", "Always 1; the label is the release.", [(version, 1.0)]);
+    health(out, scrape.status);
+    inputs(out, scrape.status);
+    counts(out, scrape);
+    if let Some(report) = &scrape.status.sentinel {
+        sentinel(out, report);
+    }
+}
+
+fn health(out: &mut Families, status: &Status) {
+    out.flag("redis_agent_ready", "1 if the pod is fit to serve.", status.ready);
+    let cause = status.not_ready.iter().map(|problem| ([("cause", &*problem.cause)], 1.0));
+    out.add("redis_agent_not_ready", "1 for the reason that the pod is not ready.", cause);
+    let troubles: BTreeSet<_> = status.troubles.iter().map(|problem| &*problem.cause).collect();
+    let troubles = troubles.into_iter().map(|cause| ([("cause", cause)], 1.0));
+    out.add("redis_agent_trouble", "1 for each other thing that is wrong.", troubles);
+    let roles = [Role::Primary, Role::Replica, Role::Sentinel]
+        .map(|role| ([("role", role.as_str())], f64::from(status.role == Some(role))));
+    out.add("redis_agent_role", "1 for the confirmed role; all 0 while it is unknown.", roles);
+    out.flag("redis_agent_paused", "1 while the agent is paused.", status.paused.is_some());
+    out.flag("redis_agent_draining", "1 once the pod has been told to drain.", status.draining);
+}
+
+fn inputs(out: &mut Families, status: &Status) {
+    let dropped = status.launch.as_ref().map(|launch| launch.dropped.len() as f64);
+    let help = "Directives of the user's that this server lacks.";
+    out.number("redis_agent_config_dropped_directives", help, dropped);
+}
+
+/// Series that alerts watch start at 0, because `increase` misses one that is born at 1.
+fn counts(out: &mut Families, scrape: &Scrape) {
+    let reloads = ReloadKind::ALL.into_iter().flat_map(|kind| {
+        ReloadOutcome::NAMES.map(|outcome| {
+            let count = scrape.reloads.get(&(kind, outcome)).copied().unwrap_or(0);
+            ([("kind", kind.as_str()), ("outcome", outcome)], count as f64)
+        })
+    });
+    out.add("redis_agent_reloads_total", "Changed files, by what came of them.", reloads);
+
+    let mut actions = BTreeMap::from(Request::NAMES.map(|name| ((name, ActionState::Failed), 0)));
+    actions.extend(scrape.actions);
+    let actions = actions.into_iter().map(|((action, outcome), count)| {
+        ([("action", action), ("outcome", outcome.as_str())], count as f64)
+    });
+    out.add("redis_agent_actions_total", "Actions asked for, by what came of them.", actions);
+}
+
+fn sentinel(out: &mut Families, report: &SentinelReport) {
+    let help = "1 if this Sentinel reaches enough others for a failover.";
+    out.flag("redis_agent_sentinel_quorum_ok", help, report.quorum_ok);
+    out.flag("redis_agent_sentinel_tilt", "1 while this Sentinel is in TILT.", report.tilt);
+    let help = "Sentinels that this one counts in an election, itself included.";
+    out.number("redis_agent_sentinel_known_peers", help, Some(report.known_peers as f64));
+    let expected = Some(report.expected_peers as f64).filter(|count| *count > 0.0);
+    out.number("redis_agent_sentinel_expected_peers", "Sentinels in the settings.", expected);
+}
