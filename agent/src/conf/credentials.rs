@@ -1,1 +1,331 @@
-//! credentials
+//! The lines about TLS files, users and logins.
+//!
+//! `requirepass` is never written: an ACL file silently cancels it, and it holds one password only.
+
+use crate::model::directive::Directive;
+use crate::model::password::Password;
+use crate::model::secrets::{Access, Start, TlsFile, User};
+use crate::model::version::{Capability, ServerVersion};
+use crate::model::wanted::{AuthClients, Topology, Wanted};
+
+pub const DEFAULT_USER: &str = "default";
+/// Exists for a moment, switched off, to have the server check rules.
+pub const TRIAL_USER: &str = "redis-agent-trial";
+const REPLICATION_USER: &str = "redis-agent-replica";
+const SENTINEL_USER: &str = "redis-agent-sentinel";
+
+const DEFAULT_RIGHTS: &str = "~* &* +@all";
+const REPLICATION_RIGHTS: &str = "resetchannels -@all +psync +sync +replconf +ping";
+/// Valkey's source of an atomic migration writes to the destination as its replication user.
+const EXPORT_RIGHTS: &str = "+cluster|syncslots +select +@write ~*";
+const SENTINEL_RIGHTS: &str = "resetchannels &__sentinel__:hello -@all +ping +info +role +subscribe \
+    +publish +multi +exec +slaveof +replicaof +failover +config|rewrite +client|setname \
+    +client|kill +client|pause +client|unpause +script|kill";
+
+/// How often a Sentinel that reloads its own TLS files looks at them.
+pub const SELF_RELOAD_SECONDS: u64 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Login {
+    pub user: String,
+    pub password: Password,
+}
+
+pub fn directives(wanted: &Wanted, version: ServerVersion, start: &Start) -> Vec<Directive> {
+    let mut lines = tls_directives(wanted, version, &start.access);
+    if let Some(store) = &wanted.auth.acl_store {
+        lines.push(Directive::new("aclfile", [store.as_os_str().as_encoded_bytes()]));
+    } else {
+        let managed = managed_users(wanted, &start.access);
+        let users = managed.iter().chain(&start.users);
+        lines.extend(
+            users.map(|user| Directive::new("user", [&user.name].into_iter().chain(&user.rules))),
+        );
+    }
+    if wanted.topology == Topology::Sentinel {
+        let password = start.access.sentinel_passwords.first();
+        lines
+            .extend(password.map(|it| Directive::new("sentinel", [b"sentinel-pass", it.expose()])));
+    } else if let Some(login) = replication_login(wanted, &start.access) {
+        if login.user != DEFAULT_USER {
+            lines.push(Directive::set("masteruser", &login.user));
+        }
+        lines.push(Directive::new("masterauth", [login.password.expose()]));
+    }
+    lines
+}
+
+fn tls_directives(wanted: &Wanted, version: ServerVersion, access: &Access) -> Vec<Directive> {
+    let Some(settings) = &wanted.tls else { return Vec::new() };
+    let file = |name: &str, file: TlsFile| {
+        Directive::new(name, [file.path(&wanted.run_dir).as_os_str().as_encoded_bytes()])
+    };
+    let mut lines =
+        vec![file("tls-cert-file", TlsFile::Server), file("tls-key-file", TlsFile::Server)];
+    if settings.client_identity.is_some() {
+        lines.push(file("tls-client-cert-file", TlsFile::Client));
+        lines.push(file("tls-client-key-file", TlsFile::Client));
+    }
+    let auth_clients = match settings.auth_clients {
+        AuthClients::No => "no",
+        AuthClients::Optional => "optional",
+        AuthClients::Yes => "yes",
+    };
+    lines.push(Directive::set("tls-auth-clients", auth_clients));
+    // The server refuses `tls-replication` without a CA.
+    if !access.tls.as_ref().is_some_and(|tls| tls.authorities.is_empty()) {
+        lines.push(file("tls-ca-cert-file", TlsFile::Authorities));
+        lines.push(Directive::set("tls-replication", "yes"));
+    }
+    match wanted.topology {
+        Topology::Cluster => lines.push(Directive::set("tls-cluster", "yes")),
+        Topology::Sentinel if version.has(Capability::ReloadsCertificates) => {
+            lines.push(Directive::set("tls-auto-reload-interval", SELF_RELOAD_SECONDS));
+        }
+        _ => {}
+    }
+    lines
+}
+
+/// Whether a line from elsewhere would compete with `directives`.
+pub fn owns(wanted: &Wanted, line: &Directive) -> bool {
+    let first = line.args.first().map(|arg| String::from_utf8_lossy(arg)).unwrap_or_default();
+    match line.name.as_str() {
+        "user" => {
+            let auth = &wanted.auth;
+            auth.acl_file.is_some() || auth.acl_store.is_some() || is_managed(wanted, &first)
+        }
+        "sentinel" => ["sentinel-user", "sentinel-pass"].contains(&&*first.to_ascii_lowercase()),
+        "requirepass"
+        | "aclfile"
+        | "masteruser"
+        | "masterauth"
+        | "primaryuser"
+        | "primaryauth"
+        | "tls-cert-file"
+        | "tls-key-file"
+        | "tls-key-file-pass"
+        | "tls-client-cert-file"
+        | "tls-client-key-file"
+        | "tls-client-key-file-pass"
+        | "tls-ca-cert-file"
+        | "tls-ca-cert-dir"
+        | "tls-auth-clients"
+        | "tls-replication"
+        | "tls-cluster"
+        | "tls-auto-reload-interval" => true,
+        _ => false,
+    }
+}
+
+/// The line with `***` for each password and password hash.
+pub fn masked(line: &Directive) -> Directive {
+    let first = line.args.first().map(|arg| arg.to_ascii_lowercase()).unwrap_or_default();
+    let secret_from = match (line.name.as_str(), first.as_slice()) {
+        ("requirepass" | "masterauth" | "primaryauth", _) => 0,
+        ("tls-key-file-pass" | "tls-client-key-file-pass", _) => 0,
+        ("sentinel", b"sentinel-pass") => 1,
+        ("sentinel", b"auth-pass") => 2,
+        _ => usize::MAX,
+    };
+    let args = line.args.iter().enumerate().map(|(place, arg)| match arg.first() {
+        _ if place >= secret_from => b"***".to_vec(),
+        Some(&sign @ (b'>' | b'<' | b'#' | b'!')) if line.name == "user" => {
+            [&[sign][..], b"***"].concat()
+        }
+        _ => arg.clone(),
+    });
+    Directive::new(&line.name, args)
+}
+
+/// The users that the agent defines on this server.
+///
+/// The derived users exist even while the settings name others, so that a rolling restart can
+/// move to them.
+pub fn managed_users(wanted: &Wanted, access: &Access) -> Vec<User> {
+    let passwords = match wanted.topology {
+        Topology::Sentinel => &access.sentinel_passwords,
+        _ => &access.passwords,
+    };
+    let mut users = vec![user(DEFAULT_USER, passwords, DEFAULT_RIGHTS)];
+    let mut add = |name: &str, rights: &str| match users.iter_mut().find(|user| user.name == name) {
+        None => users.push(user(name, passwords, rights)),
+        Some(_) if name == DEFAULT_USER => {}
+        // One name for both jobs.
+        Some(same) => same.rules.extend(words(rights).filter(|rule| rule.starts_with(['+', '&']))),
+    };
+    if matches!(wanted.topology, Topology::Replication | Topology::Cluster) {
+        add(&derived_name(REPLICATION_USER, wanted, own_shard(wanted)), REPLICATION_RIGHTS);
+    }
+    if wanted.topology == Topology::Replication {
+        add(&derived_name(SENTINEL_USER, wanted, None), SENTINEL_RIGHTS);
+    }
+    if wanted.topology != Topology::Sentinel {
+        wanted.auth.replication_user.iter().for_each(|name| add(name, REPLICATION_RIGHTS));
+        wanted.auth.sentinel_user.iter().for_each(|name| add(name, SENTINEL_RIGHTS));
+    }
+    users
+}
+
+/// Whether `name` is the agent's to define: one of `managed_users`, or such a user of another
+/// shard or group.
+pub fn is_managed(wanted: &Wanted, name: &str) -> bool {
+    let stem = name.split_once(':').map_or(name, |(stem, _)| stem);
+    let named = [&wanted.auth.replication_user, &wanted.auth.sentinel_user];
+    [REPLICATION_USER, SENTINEL_USER].contains(&stem)
+        || [DEFAULT_USER, TRIAL_USER].contains(&name)
+        || named.into_iter().flatten().any(|user| user == name)
+}
+
+/// Who the members of `shard` replicate as.
+pub fn replication_user(wanted: &Wanted, shard: Option<&str>) -> String {
+    match (&wanted.auth.replication_user, wanted.topology) {
+        (Some(name), _) => name.clone(),
+        (None, Topology::Standalone) => DEFAULT_USER.to_owned(),
+        (None, _) => derived_name(REPLICATION_USER, wanted, shard),
+    }
+}
+
+/// How this server logs in to its primary. `None` needs no login.
+pub fn replication_login(wanted: &Wanted, access: &Access) -> Option<Login> {
+    login(replication_user(wanted, own_shard(wanted)), access)
+}
+
+/// How a Sentinel logs in to the data servers. `None` needs no login.
+pub fn monitor_login(wanted: &Wanted, access: &Access) -> Option<Login> {
+    let named = wanted.auth.sentinel_user.clone();
+    login(named.unwrap_or_else(|| derived_name(SENTINEL_USER, wanted, None)), access)
+}
+
+/// The user that the other side of an atomic slot migration needs for as long as a member of
+/// `shard` logs in there. `None` if its permanent users will do.
+///
+/// Afterwards delete it, unless it is one of `managed_users`: then set that again.
+pub fn migration_user(
+    wanted: &Wanted,
+    access: &Access,
+    version: ServerVersion,
+    shard: Option<&str>,
+) -> Option<User> {
+    let name = replication_user(wanted, shard);
+    let mut user = user(&name, &access.passwords, REPLICATION_RIGHTS);
+    if version.has(Capability::AtomicExport) {
+        user.rules.extend(words(EXPORT_RIGHTS));
+    }
+    (name != DEFAULT_USER).then_some(user)
+}
+
+/// Without a password the name alone still keeps strangers apart, and a server sends the name
+/// only with some password.
+fn login(user: String, access: &Access) -> Option<Login> {
+    let stand_in = (user != DEFAULT_USER).then(|| Password::new("none"));
+    Some(Login { password: access.passwords.first().cloned().or(stand_in)?, user })
+}
+
+fn user(name: &str, passwords: &[Password], rights: &str) -> User {
+    let mut logins: Vec<_> = passwords.iter().map(|it| format!("#{}", it.acl_hash())).collect();
+    if logins.is_empty() {
+        logins.push("nopass".to_owned());
+    }
+    User { name: name.to_owned(), rules: words("on").chain(logins).chain(words(rights)).collect() }
+}
+
+fn words(rules: &str) -> impl Iterator<Item = String> {
+    rules.split_whitespace().map(str::to_owned)
+}
+
+fn own_shard(wanted: &Wanted) -> Option<&str> {
+    wanted.group.me.as_ref()?.shard.as_deref()
+}
+
+/// A server of another group or shard that takes over a primary's address lacks this user, so no
+/// replica copies its data.
+fn derived_name(stem: &str, wanted: &Wanted, shard: Option<&str>) -> String {
+    let mut name = stem.to_owned();
+    for part in wanted.group.name.as_deref().into_iter().chain(shard) {
+        name.push(':');
+        for byte in part.bytes() {
+            if byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
+                name.push(char::from(byte));
+            } else {
+                name.push_str(&format!("%{byte:02x}"));
+            }
+        }
+    }
+    name
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::wanted::Member;
+
+    fn wanted(topology: Topology) -> Wanted {
+        let mut wanted = Wanted::defaults(topology);
+        wanted.group.name = Some("my shop".into());
+        let shard = (topology == Topology::Cluster).then(|| "a".to_owned());
+        wanted.group.me =
+            Some(Member { shard, endpoint: "r-0:6379".parse().unwrap(), http_port: 1 });
+        wanted
+    }
+
+    fn start(passwords: &[&str]) -> Start {
+        let passwords: Vec<_> = passwords.iter().map(|text| Password::new(*text)).collect();
+        let access =
+            Access { sentinel_passwords: passwords.clone(), passwords, ..Access::default() };
+        Start { access, ..Start::default() }
+    }
+
+    /// Each masked line, cut after its first four words.
+    fn outline(wanted: &Wanted, start: &Start) -> Vec<String> {
+        let lines = directives(wanted, "redis-7.2.4".parse().unwrap(), start);
+        assert!(lines.iter().all(|line| owns(wanted, line)));
+        let text = |line: Directive| {
+            let args = line.args.iter().take(3).map(|arg| String::from_utf8_lossy(arg));
+            format!("{} {}", line.name, args.collect::<Vec<_>>().join(" "))
+        };
+        lines.iter().map(masked).map(text).collect()
+    }
+
+    #[test]
+    fn each_topology_gets_only_the_users_that_it_needs() {
+        let check = |topology, expected: &[&str]| {
+            assert_eq!(outline(&wanted(topology), &start(&["secret"])), expected);
+        };
+        check(Topology::Standalone, &["user default on #***", "masterauth ***"]);
+        check(Topology::Sentinel, &["user default on #***", "sentinel sentinel-pass ***"]);
+        check(
+            Topology::Cluster,
+            &[
+                "user default on #***",
+                "user redis-agent-replica:my%20shop:a on #***",
+                "masteruser redis-agent-replica:my%20shop:a",
+                "masterauth ***",
+            ],
+        );
+    }
+
+    #[test]
+    fn logging_in_as_default_keeps_the_derived_users_ready() {
+        let mut wanted = wanted(Topology::Replication);
+        wanted.auth.replication_user = Some("default".into());
+        wanted.auth.sentinel_user = Some("default".into());
+        let expected = [
+            "user default on nopass",
+            "user redis-agent-replica:my%20shop on nopass",
+            "user redis-agent-sentinel:my%20shop on nopass",
+        ];
+        assert_eq!(outline(&wanted, &start(&[])), expected);
+        assert_eq!(monitor_login(&wanted, &Access::default()), None);
+        assert!(managed_users(&wanted, &Access::default())[0].line().ends_with("~* &* +@all"));
+    }
+
+    #[test]
+    fn every_password_is_accepted_and_the_first_logs_in() {
+        let (wanted, start) = (wanted(Topology::Replication), start(&["old", "new"]));
+        for user in managed_users(&wanted, &start.access) {
+            assert_eq!(user.rules.iter().filter(|rule| rule.starts_with('#')).count(), 2);
+        }
+        assert_eq!(replication_login(&wanted, &start.access).unwrap().password.expose(), b"old");
+    }
+}

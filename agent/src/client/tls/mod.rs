@@ -1,1 +1,117 @@
-//! tls
+//! TLS towards servers and agents, and for the agent's own HTTP port.
+
+mod explain;
+mod verify;
+
+use std::io;
+use std::sync::Arc;
+
+use rustls::client::Resumption;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::server::NoServerSessionStorage;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, ServerConfig};
+use tokio::net::TcpStream;
+use tokio_rustls::client::TlsStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+pub use self::explain::explain;
+use self::verify::{Expect, Verifier};
+use crate::model::address::Host;
+use crate::model::problem::Problem;
+use crate::model::secrets::{KeyPair, TlsMaterial, Usage, chain};
+use crate::store::clock;
+
+/// Sessions are never resumed, so every handshake shows the certificate that is served now.
+/// The caller sets the deadline for a handshake.
+#[derive(Clone)]
+pub struct Tls {
+    peers: Arc<ClientConfig>,
+    own: Arc<ClientConfig>,
+    server: Arc<ServerConfig>,
+}
+
+impl Tls {
+    pub fn new(material: &TlsMaterial, verify_names: bool) -> Result<Self, Problem> {
+        #[expect(deprecated, reason = "post-quantum key exchange needs the far larger aws-lc-rs")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let identities = &material.identities;
+        let served = resolver(&identities.server)?;
+        let outgoing = match &identities.client {
+            Some(pair) => resolver(pair)?,
+            None => served.clone(),
+        };
+        // A server that makes client certificates optional still refuses a bad one.
+        let (sent, trusted) = (&identities.outgoing().chain, &material.authorities);
+        let acceptable = chain::verify(sent, trusted, Usage::Client, clock::now()).is_ok();
+
+        let client = |expect| {
+            let verifier = Verifier::new(expect, provider.signature_verification_algorithms);
+            let builder = ClientConfig::builder_with_provider(provider.clone())
+                .with_safe_default_protocol_versions()
+                .map_err(unusable)?
+                .dangerous()
+                .with_custom_certificate_verifier(Arc::new(verifier));
+            let mut config = if acceptable {
+                builder.with_client_cert_resolver(outgoing.clone())
+            } else {
+                builder.with_no_client_auth()
+            };
+            config.resumption = Resumption::disabled();
+            Ok::<_, Problem>(Arc::new(config))
+        };
+        let peers = client(Expect::SignedBy { authorities: trusted.clone(), verify_names })?;
+        let own = client(Expect::CallerCompares)?;
+
+        let mut server = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(unusable)?
+            .with_no_client_auth()
+            .with_cert_resolver(served);
+        server.session_storage = Arc::new(NoServerSessionStorage {});
+        server.send_tls13_tickets = 0;
+        Ok(Self { peers, own, server: Arc::new(server) })
+    }
+
+    /// Verifies the peer against the CA, and against `host` if names are checked.
+    pub async fn connect_peer(
+        &self,
+        host: &Host,
+        tcp: TcpStream,
+    ) -> io::Result<TlsStream<TcpStream>> {
+        let name = match host {
+            Host::Ip(ip) => ServerName::from(*ip),
+            Host::Name(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
+        };
+        TlsConnector::from(self.peers.clone()).connect(name, tcp).await
+    }
+
+    /// For this pod's own port only. It proves that the server holds the key of the leaf that it
+    /// presents, and leaves it to the caller to compare that leaf with the expected one.
+    pub async fn connect_own(&self, tcp: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        let name = ServerName::from(tcp.peer_addr()?.ip());
+        TlsConnector::from(self.own.clone()).connect(name, tcp).await
+    }
+
+    pub fn acceptor(&self) -> TlsAcceptor {
+        TlsAcceptor::from(self.server.clone())
+    }
+}
+
+/// The DER of the leaf that the other side presented.
+pub fn presented_leaf(stream: &TlsStream<TcpStream>) -> Option<Vec<u8>> {
+    Some(stream.get_ref().1.peer_certificates()?.first()?.to_vec())
+}
+
+/// The usual constructors parse the leaf, and so refuse version 1.
+fn resolver(pair: &KeyPair) -> Result<Arc<SingleCertAndKey>, Problem> {
+    let key =
+        pair.signing_key().ok_or_else(|| unusable("the private key is of an unknown kind"))?;
+    let chain = pair.chain.iter().map(|step| CertificateDer::from(step.der().to_vec())).collect();
+    Ok(Arc::new(CertifiedKey::new(chain, key).into()))
+}
+
+fn unusable(error: impl std::fmt::Display) -> Problem {
+    let cure = "use an RSA key of 2048 to 4096 bits, P-256, P-384 or Ed25519";
+    Problem::new("tls_unusable", format!("the agent cannot set up TLS: {error}"), cure)
+}

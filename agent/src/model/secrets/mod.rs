@@ -1,7 +1,25 @@
 //! Certificates, passwords and users.
 
-use serde::{Deserialize, Serialize};
+pub mod acl;
+mod base64;
+mod certificate;
+pub mod chain;
+mod material;
+pub mod pem;
+mod report;
+mod staged;
+#[cfg(test)]
+pub mod testing;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct SecretsReport {}
+pub use acl::User;
+pub use certificate::{BadCertificate, Certificate, Usage};
+pub use material::{Access, Identities, KeyPair, Start, TlsMaterial};
+pub use report::{CertificateSummary, Phase, Rotating, SecretsReport, Trust};
+pub use staged::{
+    HeldBack, Replaced, Secret, Staged, StagedAcl, StagedPassword, StagedTls, TlsFile,
+};
+
+/// Drops the mark that some editors put at the start of a file.
+pub fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)
+}

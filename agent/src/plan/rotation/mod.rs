@@ -1,1 +1,5 @@
-//! rotation
+//! Replacing a CA, a password or the users while members disagree about them.
+
+pub mod authority;
+pub mod password;
+pub mod users;

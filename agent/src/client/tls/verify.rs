@@ -1,0 +1,101 @@
+//! The check of a server's certificate. The stock one refuses kinds that Redis users have.
+
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{CertificateError, DigitallySignedStruct, Error, OtherError, SignatureScheme};
+
+use crate::model::secrets::{Certificate, Usage, chain};
+use crate::model::time::Timestamp;
+
+#[derive(Debug)]
+pub enum Expect {
+    SignedBy { authorities: Vec<Certificate>, verify_names: bool },
+    CallerCompares,
+}
+
+/// Whatever it expects, it verifies the handshake's signature against the leaf's key.
+#[derive(Debug)]
+pub struct Verifier {
+    expect: Expect,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{certificate} is for {names}, and not for {host}")]
+pub struct WrongName {
+    certificate: String,
+    names: String,
+    host: String,
+}
+
+impl Verifier {
+    pub fn new(expect: Expect, algorithms: WebPkiSupportedAlgorithms) -> Self {
+        Self { expect, algorithms }
+    }
+}
+
+fn refusal(reason: impl std::error::Error + Send + Sync + 'static) -> Error {
+    CertificateError::Other(OtherError(Arc::new(reason))).into()
+}
+
+fn parse(der: &CertificateDer<'_>) -> Result<Certificate, Error> {
+    Certificate::parse(der).map_err(refusal)
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp_response: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let Expect::SignedBy { authorities, verify_names } = &self.expect else {
+            return Ok(ServerCertVerified::assertion());
+        };
+        let leaf = parse(leaf)?;
+        let mut sent = vec![leaf.clone()];
+        sent.extend(intermediates.iter().flat_map(parse));
+        let now = Timestamp::from_seconds(now.as_secs());
+        chain::verify(&sent, authorities, Usage::Server, now).map_err(refusal)?;
+        let host = name.to_str().into_owned();
+        if *verify_names && !host.parse().is_ok_and(|host| leaf.covers(&host)) {
+            let (certificate, names) = (leaf.to_string(), leaf.names.join(", "));
+            return Err(refusal(WrongName { certificate, names, host }));
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let schemes = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+        let ways = schemes.flat_map(|(_, ways)| *ways);
+        if chain::signature_holds(ways, &parse(leaf)?.public_key, message, signed.signature()) {
+            Ok(HandshakeSignatureValid::assertion())
+        } else {
+            Err(CertificateError::BadSignature.into())
+        }
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let key = parse(leaf)?.public_key.into();
+        verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

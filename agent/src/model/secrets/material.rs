@@ -1,0 +1,116 @@
+//! The keys and passwords that are in force.
+
+use std::sync::Arc;
+
+use rustls::pki_types::PrivateKeyDer;
+use rustls::sign::SigningKey;
+use serde::{Deserialize, Serialize};
+
+use super::acl::User;
+use super::certificate::{Certificate, Usage};
+use super::chain;
+use super::report::Trust;
+use super::staged::Secret;
+use crate::model::password::{Password, sha256_hex};
+use crate::model::problem::Problem;
+use crate::model::time::Timestamp;
+
+/// What it takes to reach this pod's server and its peers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Access {
+    /// Of the default user on the data servers, in the order to try. The server accepts them all,
+    /// and replicates with the first.
+    pub passwords: Vec<Password>,
+    /// The same for the Sentinels.
+    pub sentinel_passwords: Vec<Password>,
+    pub token: Option<Password>,
+    pub tls: Option<Arc<TlsMaterial>>,
+}
+
+/// What a server starts with.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Start {
+    pub access: Access,
+    /// Those of `acl_file`.
+    pub users: Vec<User>,
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TlsMaterial {
+    pub identities: Identities,
+    /// Empty only for a lone server that verifies nobody.
+    pub authorities: Vec<Certificate>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identities {
+    pub server: KeyPair,
+    /// Presented on outgoing connections in place of `server`.
+    pub client: Option<KeyPair>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyPair {
+    /// Leaf first.
+    pub chain: Vec<Certificate>,
+    /// Unencrypted DER: PKCS#8, PKCS#1 or SEC1.
+    pub key: Secret,
+}
+
+impl KeyPair {
+    pub fn private_key(&self) -> Option<PrivateKeyDer<'_>> {
+        PrivateKeyDer::try_from(self.key.0.expose()).ok()
+    }
+
+    /// `None` for a kind or size of key that ring does not have.
+    pub fn signing_key(&self) -> Option<Arc<dyn SigningKey>> {
+        rustls::crypto::ring::sign::any_supported_type(&self.private_key()?).ok()
+    }
+}
+
+impl Identities {
+    pub fn outgoing(&self) -> &KeyPair {
+        self.client.as_ref().unwrap_or(&self.server)
+    }
+
+    /// The IDs of those of `authorities` that a peer must trust to accept these identities.
+    pub fn rest_on(&self, authorities: &[Certificate], now: Timestamp) -> Vec<String> {
+        let pairs = [(&self.server, Usage::Server), (self.outgoing(), Usage::Client)];
+        let proofs = pairs.map(|(pair, usage)| chain::verify(&pair.chain, authorities, usage, now));
+        sorted_ids(proofs.into_iter().flatten().flatten())
+    }
+
+    /// When the first of the certificates runs out.
+    pub fn expiry(&self) -> Option<Timestamp> {
+        self.server.chain.iter().chain(&self.outgoing().chain).map(|step| step.not_after).min()
+    }
+}
+
+impl TlsMaterial {
+    /// The certificate that the server presents.
+    pub fn leaf(&self) -> Option<&Certificate> {
+        self.identities.server.chain.first()
+    }
+
+    pub fn trust(&self, now: Timestamp) -> Trust {
+        Trust {
+            trusts: sorted_ids(&self.authorities),
+            rests_on: self.identities.rest_on(&self.authorities, now),
+        }
+    }
+
+    /// Covers the certificates alone: a key cannot change without its certificate.
+    pub fn digest(&self) -> String {
+        let parts = [&self.identities.server.chain, &self.identities.outgoing().chain];
+        let all = parts.into_iter().chain([&self.authorities]).flatten();
+        sha256_hex(&all.map(Certificate::der).collect::<Vec<_>>().concat())
+    }
+}
+
+fn sorted_ids<'a>(authorities: impl IntoIterator<Item = &'a Certificate>) -> Vec<String> {
+    let mut ids: Vec<_> = authorities.into_iter().map(Certificate::authority_id).collect();
+    ids.sort();
+    ids.dedup();
+    ids
+}

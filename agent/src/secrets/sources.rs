@@ -1,0 +1,134 @@
+//! Reads what is mounted.
+
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use zeroize::Zeroizing;
+
+pub use super::tls_files::TlsFiles;
+use crate::model::password::Password;
+use crate::model::problem::Problem;
+use crate::model::secrets::{User, acl, without_bom};
+use crate::model::wanted::{SecretSource, Topology, Wanted};
+use crate::plan::rotation::users;
+use crate::store::files;
+
+/// For each certificate, key, CA and ACL file.
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_PASSWORD_BYTES: usize = 4096;
+
+/// `what` names the file's job, as in "the TLS key".
+pub(super) fn read_file(what: &str, path: &Path) -> Result<Zeroizing<Vec<u8>>, Problem> {
+    files::read(path, MAX_FILE_BYTES).map(Zeroizing::new).map_err(|error| {
+        let (cause, cure) = match error.kind() {
+            ErrorKind::NotFound => {
+                ("file_missing", "mount it in both containers, or correct the path")
+            }
+            ErrorKind::PermissionDenied => (
+                "file_unreadable",
+                "let this user read it, with the volume's defaultMode or fsGroup",
+            ),
+            _ => ("file_unreadable", "point the setting at the right file"),
+        };
+        Problem::new(cause, format!("cannot read {what} {error}"), cure)
+    })
+}
+
+/// Drops a byte order mark and one final LF or CRLF. Every other byte counts, spaces too.
+pub fn password(what: &str, source: &SecretSource) -> Result<Password, Problem> {
+    let (bytes, place) = match source {
+        SecretSource::File(path) => (read_file(what, path)?, path.display().to_string()),
+        SecretSource::Variable(name) => {
+            let value = std::env::var_os(name).unwrap_or_default();
+            (Zeroizing::new(value.into_vec()), format!("the variable {name}"))
+        }
+    };
+    let bytes = without_bom(&bytes);
+    let bytes = bytes.strip_suffix(b"\r\n").or(bytes.strip_suffix(b"\n")).unwrap_or(bytes);
+    if bytes.trim_ascii().is_empty() {
+        let cure = "put the value there; to do without one, remove the setting";
+        Err(Problem::new("secret_empty", format!("{what} in {place} is empty"), cure))
+    } else if bytes.len() > MAX_PASSWORD_BYTES {
+        let detail = format!("{what} in {place} is longer than {MAX_PASSWORD_BYTES} bytes");
+        Err(Problem::new("secret_too_long", detail, "point the setting at the right file"))
+    } else {
+        Ok(Password::new(bytes))
+    }
+}
+
+/// An HTTP header cannot carry spaces at its ends.
+pub fn token(source: &SecretSource) -> Result<Password, Problem> {
+    password("the token", source).map(|token| Password::new(token.expose().trim_ascii()))
+}
+
+/// A Sentinel lacks the commands that the data servers' users are given.
+pub fn acl_path(wanted: &Wanted) -> Option<&Path> {
+    wanted.auth.acl_file.as_deref().filter(|_| wanted.topology != Topology::Sentinel)
+}
+
+pub fn acl_text(path: &Path) -> Result<Zeroizing<Vec<u8>>, Problem> {
+    read_file("the ACL file", path)
+}
+
+/// The users of `acl_file`, and warnings. `before` are those in force.
+pub fn acl_users(
+    wanted: &Wanted,
+    path: &Path,
+    text: &[u8],
+    before: &[User],
+) -> Result<(Vec<User>, Vec<Problem>), Problem> {
+    if without_bom(text).trim_ascii().is_empty() && !before.is_empty() {
+        let cure = "restore it; to remove every user, leave a # comment in it";
+        return Err(Problem::new("acl_empty", format!("{} is empty", path.display()), cure));
+    }
+    let parsed = acl::parse(text).map_err(|error| {
+        let cure = "write one `user NAME RULES` a line, with no spaces or quotes in a password";
+        Problem::new("acl_invalid", format!("{}: {error}", path.display()), cure)
+    })?;
+    users::admit(wanted, parsed)
+}
+
+/// Every file that a secret comes from.
+pub fn paths(wanted: &Wanted) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    if let Some(tls) = &wanted.tls {
+        for pair in [&tls.identity].into_iter().chain(&tls.client_identity) {
+            paths.extend([pair.cert_file.clone(), pair.key_file.clone()]);
+        }
+        paths.push(tls.ca_file.clone());
+        paths.extend(tls.key_passphrase_file.clone());
+    }
+    let auth = &wanted.auth;
+    for source in [&auth.password, &auth.sentinel_password, &auth.token] {
+        if let Some(SecretSource::File(path)) = source {
+            paths.push(path.clone());
+        }
+    }
+    paths.extend(acl_path(wanted).map(Path::to_owned));
+    paths
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(content: &[u8]) -> Result<Vec<u8>, String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, content).unwrap();
+        let read = password("the password", &SecretSource::File(file.path().into()));
+        read.map(|it| it.expose().to_vec()).map_err(|problem| problem.cause.into_owned())
+    }
+
+    #[test]
+    fn a_password_loses_only_a_mark_and_one_line_end() {
+        for clean in [&b"pw"[..], b"pw\n", b"pw\r\n", b"\xef\xbb\xbfpw\r\n"] {
+            assert_eq!(read(clean).unwrap(), b"pw");
+        }
+        assert_eq!(read(b" p\xff\"w \n\n").unwrap(), b" p\xff\"w \n");
+        for empty in [&b""[..], b"\n", b"\xef\xbb\xbf\r\n", b" \n\n"] {
+            assert_eq!(read(empty).unwrap_err(), "secret_empty");
+        }
+        assert_eq!(read(&[b'x'; 4097]).unwrap_err(), "secret_too_long");
+    }
+}

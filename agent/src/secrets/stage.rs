@@ -1,0 +1,219 @@
+//! Where the last good secrets are kept: in `run_dir`, and during a rotation also on the volume.
+
+use std::io;
+use std::time::Duration;
+
+use rustls::pki_types::PrivateKeyDer;
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use crate::model::password::Password;
+use crate::model::problem::Problem;
+use crate::model::secrets::{
+    Certificate, HeldBack, KeyPair, Replaced, Secret, Staged, StagedPassword, StagedTls, TlsFile,
+    TlsMaterial, Trust, pem,
+};
+use crate::model::state::UnknownFields;
+use crate::model::time::Timestamp;
+use crate::model::wanted::{SecretSource, Topology, Wanted};
+use crate::plan::rotation::password;
+use crate::store::files;
+use crate::store::lock::Lock;
+use crate::store::run_dir::RunDir;
+
+const STAGED: &str = "secrets.json";
+const LOADED: &str = "tls-loaded.json";
+const CARRIED: &str = "redis-agent-rotation.json";
+const MAX_CARRIED_BYTES: u64 = 4 << 20;
+
+/// The TLS files that the running server has read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Loaded {
+    pub digest: String,
+    pub trust: Trust,
+}
+
+/// What a pod that replaces this one needs and will not find in its Secrets.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Carried {
+    identities: Option<HeldBack>,
+    authorities: Vec<Replaced<Certificate>>,
+    password: CarriedPassword,
+    sentinel_password: CarriedPassword,
+    #[serde(flatten)]
+    unknown: UnknownFields,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct CarriedPassword {
+    /// Kept at all times for a password from a variable. That changes only as pods are replaced,
+    /// so the first new pod would wait for ever for the others to catch up.
+    in_force: Option<Secret>,
+    retiring: Vec<Replaced<Secret>>,
+    held_back: Option<Secret>,
+}
+
+/// Held from reading the staged secrets to writing them. `None` if `patience` runs out.
+pub fn lock(run_dir: &RunDir, patience: Duration) -> Result<Option<Lock>, Problem> {
+    run_dir.create().map_err(unwritable)?;
+    Lock::take_within(&run_dir.join("secrets.lock"), patience).map_err(unwritable)
+}
+
+/// Leaves out the parts that the settings do not ask for.
+pub fn read(wanted: &Wanted, run_dir: &RunDir) -> Staged {
+    let mut staged: Staged = run_dir.read_json(STAGED).unwrap_or_default();
+    let client = wanted.tls.as_ref().map(|tls| tls.client_identity.is_some());
+    staged.tls.take_if(|tls| client != Some(tls.mounted.identities.client.is_some()));
+    staged.password.take_if(|_| wanted.auth.password.is_none());
+    staged.sentinel_password.take_if(|_| wanted.auth.sentinel_password.is_none());
+    staged.token.take_if(|_| wanted.auth.token.is_none());
+    staged.acl.take_if(|_| super::sources::acl_path(wanted).is_none());
+    staged
+}
+
+/// Changes whenever the staged secrets or `Loaded` are written, by any process.
+pub fn version(run_dir: &RunDir) -> [Option<(u64, i64, i64)>; 2] {
+    use std::os::unix::fs::MetadataExt;
+    [STAGED, LOADED].map(|name| {
+        run_dir.join(name).metadata().ok().map(|it| (it.ino(), it.mtime(), it.mtime_nsec()))
+    })
+}
+
+pub fn write(run_dir: &RunDir, staged: &Staged) -> Result<(), Problem> {
+    run_dir.write_json(STAGED, staged).map_err(unwritable)
+}
+
+/// Writes those that differ, the CAs first: they cover the old leaf as well as the new one.
+pub fn write_tls_files(run_dir: &RunDir, material: &TlsMaterial) -> Result<(), Problem> {
+    let write = |file: TlsFile, text: &[u8]| {
+        let path = file.path(run_dir.path());
+        let present = files::read(&path, text.len() as u64).map(Zeroizing::new);
+        if present.is_ok_and(|present| *present == text) {
+            return Ok(());
+        }
+        files::write_private(&path, text).map_err(unwritable)
+    };
+    write(TlsFile::Authorities, &certificates_pem(&material.authorities))?;
+    if let Some(client) = &material.identities.client {
+        write(TlsFile::Client, &pair_pem(client))?;
+    }
+    write(TlsFile::Server, &pair_pem(&material.identities.server))
+}
+
+fn certificates_pem(certificates: &[Certificate]) -> Vec<u8> {
+    let mut text = Vec::new();
+    certificates.iter().for_each(|it| pem::append(&mut text, "CERTIFICATE", it.der()));
+    text
+}
+
+fn pair_pem(pair: &KeyPair) -> Zeroizing<Vec<u8>> {
+    let label = match pair.private_key() {
+        Some(PrivateKeyDer::Pkcs1(_)) => "RSA PRIVATE KEY",
+        Some(PrivateKeyDer::Sec1(_)) => "EC PRIVATE KEY",
+        _ => "PRIVATE KEY",
+    };
+    let mut text = Zeroizing::new(certificates_pem(&pair.chain));
+    pem::append(&mut text, label, pair.key.0.expose());
+    text
+}
+
+impl Loaded {
+    pub fn of(material: &TlsMaterial, now: Timestamp) -> Self {
+        Self { digest: material.digest(), trust: material.trust(now) }
+    }
+
+    pub fn read(run_dir: &RunDir) -> Option<Self> {
+        run_dir.read_json(LOADED)
+    }
+
+    pub fn write(&self, run_dir: &RunDir) -> Result<(), Problem> {
+        if Self::read(run_dir).as_ref() == Some(self) {
+            return Ok(());
+        }
+        run_dir.write_json(LOADED, self).map_err(unwritable)
+    }
+}
+
+impl Carried {
+    /// Nothing, if the file is absent or damaged: the pod then waits for its peers to catch up.
+    pub fn read(wanted: &Wanted) -> Self {
+        let bytes = files::read(&wanted.data_dir.join(CARRIED), MAX_CARRIED_BYTES);
+        bytes.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+    }
+
+    /// Brings the volume in line with `staged`. Outside a rotation there is no file.
+    pub fn keep(wanted: &Wanted, staged: &Staged) -> Result<(), Problem> {
+        let present = Self::read(wanted);
+        let password =
+            |staged: &Option<StagedPassword>, source: &Option<SecretSource>| CarriedPassword {
+                in_force: staged.as_ref().map(|it| it.mounted.clone()).filter(|_| {
+                    wanted.topology != Topology::Standalone
+                        && matches!(source, Some(SecretSource::Variable(_)))
+                }),
+                retiring: staged.iter().flat_map(|it| it.retiring.clone()).collect(),
+                held_back: staged.as_ref().and_then(|it| it.held_back.clone()),
+            };
+        // A key that is mounted encrypted is not written to disk in the clear.
+        let encrypted = wanted.tls.as_ref().is_some_and(|tls| tls.key_passphrase_file.is_some());
+        let mut carried = Self {
+            identities: staged
+                .tls
+                .as_ref()
+                .and_then(|tls| tls.held_back.clone())
+                .filter(|_| !encrypted),
+            authorities: staged.tls.iter().flat_map(|tls| tls.retiring.clone()).collect(),
+            password: password(&staged.password, &wanted.auth.password),
+            sentinel_password: password(&staged.sentinel_password, &wanted.auth.sentinel_password),
+            unknown: UnknownFields::new(),
+        };
+        let path = wanted.data_dir.join(CARRIED);
+        let mut write = || {
+            if carried == Self::default() {
+                return if path.exists() { files::remove_if_present(&path) } else { Ok(()) };
+            }
+            carried.unknown.clone_from(&present.unknown);
+            if carried == present {
+                return Ok(());
+            }
+            files::write_durable(&path, &Zeroizing::new(serde_json::to_vec(&carried)?))
+        };
+        write().map_err(|error: io::Error| {
+            let detail = format!("cannot record the rotation on the volume: {error}");
+            let cure = "make data_dir writable; until then a replaced pod waits for its peers";
+            Problem::new("rotation_not_recorded", detail, cure)
+        })
+    }
+
+    pub fn resume_tls(&self, mounted: TlsMaterial) -> StagedTls {
+        let has_client = mounted.identities.client.is_some();
+        let held_back = self.identities.clone().filter(|held| {
+            held.old != mounted.identities && held.old.client.is_some() == has_client
+        });
+        let mut retiring = self.authorities.clone();
+        retiring.retain(|authority| !mounted.authorities.contains(&authority.old));
+        StagedTls { mounted, held_back, retiring }
+    }
+
+    pub fn resume_password(
+        &self,
+        mounted: Password,
+        of_sentinels: bool,
+        now: Timestamp,
+    ) -> StagedPassword {
+        let carried = if of_sentinels { &self.sentinel_password } else { &self.password };
+        let mut staged =
+            StagedPassword::settled(carried.in_force.clone().map_or(mounted.clone(), |it| it.0));
+        staged.retiring = carried.retiring.clone();
+        staged.retiring.retain(|password| password.old != staged.mounted);
+        staged.held_back = carried.held_back.clone().filter(|login| *login != staged.mounted);
+        password::take(&staged, mounted, now)
+    }
+}
+
+fn unwritable(error: io::Error) -> Problem {
+    let cure = "mount a writable, memory-backed volume at run_dir in both containers";
+    Problem::new("run_dir_unwritable", format!("cannot stage secrets: {error}"), cure)
+}

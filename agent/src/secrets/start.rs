@@ -1,0 +1,206 @@
+//! The secrets that a process begins with.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::sources::{self, TlsFiles};
+use super::stage::{self, Carried, Loaded};
+use crate::conf::credentials;
+use crate::model::password::Password;
+use crate::model::problem::Problem;
+use crate::model::secrets::{Access, Secret, Staged, StagedAcl, Start, User};
+use crate::model::time::Timestamp;
+use crate::model::version::Capability;
+use crate::model::wanted::{Topology, Wanted};
+use crate::plan::rotation::{authority, password, users};
+use crate::store::run_dir::RunDir;
+use crate::store::{clock, files};
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+const MAX_STORE_BYTES: u64 = 16 << 20;
+
+/// Stages what is mounted for a server that is about to start. Bad input is a warning if a last
+/// good copy can stand in. It is safe to repeat.
+pub fn stage_for_start(wanted: &Wanted, run_dir: &RunDir) -> Result<Start, Vec<Problem>> {
+    let one = |problem| vec![problem];
+    // The lock only orders two writers of whole files, so a stuck sidecar is not waited for.
+    let _lock = stage::lock(run_dir, LOCK_PATIENCE).map_err(one)?;
+    let now = clock::now();
+    let before = stage::read(wanted, run_dir);
+    let Reading { staged, missing, mut warnings } = Reading::over(before.clone(), wanted, now);
+    if !missing.is_empty() {
+        return Err(missing);
+    }
+    let access = staged.access();
+    if let Some(material) = &access.tls {
+        stage::write_tls_files(run_dir, material).map_err(one)?;
+        Loaded::of(material, now).write(run_dir).map_err(one)?;
+    }
+    if staged != before {
+        stage::write(run_dir, &staged).map_err(one)?;
+    }
+    warnings.extend(Carried::keep(wanted, &staged).err());
+    let users = staged.acl.unwrap_or_default().users;
+    if let Some(store) = &wanted.auth.acl_store {
+        let all = [credentials::managed_users(wanted, &access), users.clone()].concat();
+        write_store(wanted, store, &all, &before.acl.unwrap_or_default().users).map_err(one)?;
+    }
+    Ok(Start { access, users, warnings })
+}
+
+/// What a first start would use, without writing anything. A password that cannot be read is a
+/// problem, and gets a stand-in so that the config keeps its shape.
+pub fn preview(wanted: &Wanted) -> (Start, Vec<Problem>) {
+    let Reading { staged, missing, warnings } =
+        Reading::over(Staged::default(), wanted, clock::now());
+    let mut access = staged.access();
+    for (source, passwords) in [
+        (&wanted.auth.password, &mut access.passwords),
+        (&wanted.auth.sentinel_password, &mut access.sentinel_passwords),
+    ] {
+        if source.is_some() && passwords.is_empty() {
+            passwords.push(Password::new("unreadable"));
+        }
+    }
+    (Start { access, users: staged.acl.unwrap_or_default().users, warnings }, missing)
+}
+
+/// The staged secrets, and the sources for what is not staged. It writes nothing.
+///
+/// The problems are about the parts that are missing or unfit. A certificate that is only expired
+/// or untrusted is filled in all the same, as the server may be running with it.
+pub fn current(wanted: &Wanted, run_dir: &RunDir) -> (Access, Vec<Problem>) {
+    let mut reading = Reading::from(stage::read(wanted, run_dir));
+    reading.take_access(wanted, false, clock::now());
+    let mut access = reading.staged.access();
+    if let (None, Some(settings)) = (&access.tls, &wanted.tls) {
+        let parsed = TlsFiles::read_steady(settings).and_then(|files| files.parse(settings));
+        access.tls = parsed.ok().map(Arc::new);
+    }
+    let mut problems = reading.missing;
+    problems.append(&mut reading.warnings);
+    (access, problems)
+}
+
+/// Whether this is a Sentinel that runs on older TLS files than the staged ones and cannot reload.
+pub fn restart_needed(wanted: &Wanted, run_dir: &RunDir) -> bool {
+    if wanted.topology != Topology::Sentinel {
+        return false;
+    }
+    let version = run_dir.launch_record().and_then(|record| record.version);
+    let files = Loaded::read(run_dir).zip(stage::read(wanted, run_dir).tls);
+    version.is_some_and(|version| !version.has(Capability::ReloadsCertificates))
+        && files.is_some_and(|(loaded, staged)| loaded.digest != staged.in_force().digest())
+}
+
+struct Reading {
+    staged: Staged,
+    /// About parts with no good copy at all.
+    missing: Vec<Problem>,
+    warnings: Vec<Problem>,
+}
+
+impl From<Staged> for Reading {
+    fn from(staged: Staged) -> Self {
+        Self { staged, missing: Vec::new(), warnings: Vec::new() }
+    }
+}
+
+impl Reading {
+    fn over(staged: Staged, wanted: &Wanted, now: Timestamp) -> Self {
+        let mut reading = Self::from(staged);
+        reading.take_access(wanted, true, now);
+        reading.take_users(wanted);
+        reading
+    }
+
+    /// Reads the sources of the parts that are not staged, and with `refresh` those of all.
+    fn take_access(&mut self, wanted: &Wanted, refresh: bool, now: Timestamp) {
+        let carried = Carried::read(wanted);
+        if let Some(settings) = wanted.tls.as_ref().filter(|_| refresh || self.staged.tls.is_none())
+        {
+            let before = self.staged.tls.take();
+            let replaces = before.as_ref().map(|tls| &tls.mounted);
+            let loaded = TlsFiles::read_steady(settings)
+                .and_then(|files| files.load(settings, wanted.topology, replaces, now));
+            let taken = loaded.map(|mounted| match &before {
+                Some(before) => authority::take(before, mounted, now),
+                None => carried.resume_tls(mounted),
+            });
+            // A lone server has no peer to wait for.
+            let lone = wanted.topology == Topology::Standalone;
+            let overlap = if lone { Duration::ZERO } else { settings.ca_overlap };
+            self.staged.tls =
+                self.or_last_good(taken, before).map(|it| authority::expire(it, overlap, now));
+        }
+        let auth = &wanted.auth;
+        for (of_sentinels, what, source) in [
+            (false, "the password", &auth.password),
+            (true, "the Sentinels' password", &auth.sentinel_password),
+        ] {
+            let before = self.staged.password_mut(of_sentinels).clone();
+            let Some(source) = source.as_ref().filter(|_| refresh || before.is_none()) else {
+                continue;
+            };
+            let taken = sources::password(what, source).map(|mounted| match &before {
+                Some(before) => password::take(before, mounted, now),
+                None => carried.resume_password(mounted, of_sentinels, now),
+            });
+            let kept = self.or_last_good(taken, before);
+            *self.staged.password_mut(of_sentinels) =
+                kept.map(|it| password::expire(it, auth.password_grace, now));
+        }
+        // The server starts without a token: only actions over TCP need one.
+        if let Some(source) = auth.token.as_ref().filter(|_| refresh || self.staged.token.is_none())
+        {
+            match sources::token(source) {
+                Ok(token) => self.staged.token = Some(Secret(token)),
+                Err(problem) => self.warnings.push(problem),
+            }
+        }
+    }
+
+    fn take_users(&mut self, wanted: &Wanted) {
+        let Some(path) = sources::acl_path(wanted) else { return };
+        let proven = self.staged.acl.take().filter(|acl| acl.proven);
+        let before = proven.as_ref().map_or(&[][..], |acl| &acl.users);
+        let read = sources::acl_text(path)
+            .and_then(|text| sources::acl_users(wanted, path, &text, before));
+        // A rule that the server refuses would stop it from starting. So it starts with the
+        // users that it has taken before, and the sidecar tries the new ones on it.
+        let taken = read.map(|(users, warnings)| {
+            self.warnings.extend(warnings);
+            proven.clone().unwrap_or(StagedAcl { users, proven: false })
+        });
+        self.staged.acl = self.or_last_good(taken, proven);
+    }
+
+    fn or_last_good<T>(&mut self, new: Result<T, Problem>, last_good: Option<T>) -> Option<T> {
+        match new {
+            Ok(new) => return Some(new),
+            Err(mut problem) if last_good.is_some() => {
+                problem.detail.push_str(", so the last good copy is used");
+                self.warnings.push(problem);
+            }
+            Err(problem) => self.missing.push(problem),
+        }
+        last_good
+    }
+}
+
+fn write_store(wanted: &Wanted, path: &Path, users: &[User], gone: &[User]) -> Result<(), Problem> {
+    let write = || {
+        let stored = files::read_if_present(path, MAX_STORE_BYTES)?.unwrap_or_default();
+        let merged = users::merge_store(wanted, &stored, users, gone);
+        if merged == stored {
+            return Ok(());
+        }
+        path.parent().map_or(Ok(()), files::create_private_dir)?;
+        files::write_durable(path, &merged)
+    };
+    write().map_err(|error| {
+        let cure = "put acl_store on a writable volume; a mounted Secret goes in acl_file";
+        Problem::new("acl_store_unwritable", format!("cannot update acl_store {error}"), cure)
+    })
+}

@@ -1,0 +1,89 @@
+//! Whether certificates will work. The server takes expired and untrusted ones without a word,
+//! and its links then fail at their next reconnect.
+
+use crate::model::problem::Problem;
+use crate::model::secrets::chain::{self, Distrust};
+use crate::model::secrets::{KeyPair, TlsMaterial, Usage};
+use crate::model::time::Timestamp;
+use crate::model::wanted::{AuthClients, KeyPairFiles, TlsSettings, Topology};
+
+/// A lone server that asks clients for no certificate verifies nobody.
+pub fn needs_authority(
+    settings: &TlsSettings,
+    topology: Topology,
+    before: Option<&TlsMaterial>,
+) -> bool {
+    topology != Topology::Standalone
+        || settings.auth_clients != AuthClients::No
+        || before.is_some_and(|before| !before.authorities.is_empty())
+}
+
+pub fn check(
+    material: &TlsMaterial,
+    settings: &TlsSettings,
+    topology: Topology,
+    before: Option<&TlsMaterial>,
+    now: Timestamp,
+) -> Result<(), Problem> {
+    let lone = topology == Topology::Standalone;
+    let verify =
+        |pair: &KeyPair, files: &KeyPairFiles, usage, unknown_issuer_is_fine| match chain::verify(
+            &pair.chain,
+            &material.authorities,
+            usage,
+            now,
+        ) {
+            Err(Distrust::UnknownIssuer { .. }) if unknown_issuer_is_fine => Ok(()),
+            verdict => verdict.map(drop).map_err(|fault| problem(&fault, files, settings)),
+        };
+
+    // A lone server's CA file may be for its clients only, unless it covered the server so far.
+    let covered_so_far = before.is_some_and(|before| {
+        let served = &before.identities.server.chain;
+        let verdict = chain::verify(served, &before.authorities, Usage::Server, now);
+        !matches!(verdict, Err(Distrust::UnknownIssuer { .. }))
+    });
+    let for_clients_only = lone && settings.auth_clients != AuthClients::No && !covered_so_far;
+    let unverifiable = for_clients_only || material.authorities.is_empty();
+    verify(&material.identities.server, &settings.identity, Usage::Server, unverifiable)?;
+
+    // The bus always demands a client certificate, and `optional` refuses a replica's bad one.
+    let is_a_client = match settings.auth_clients {
+        AuthClients::Yes => true,
+        AuthClients::Optional => !lone,
+        AuthClients::No => topology == Topology::Cluster,
+    };
+    let files = settings.client_identity.as_ref().unwrap_or(&settings.identity);
+    if is_a_client {
+        verify(material.identities.outgoing(), files, Usage::Client, false)?;
+    }
+    Ok(())
+}
+
+fn problem(fault: &Distrust, files: &KeyPairFiles, settings: &TlsSettings) -> Problem {
+    let trust = format!(
+        "put the root CA in {}, and any intermediate after the leaf",
+        settings.ca_file.display()
+    );
+    let (cause, cure) = match fault {
+        Distrust::Expired { .. } => ("certificate_expired", "renew it"),
+        Distrust::NotYetValid { .. } => {
+            ("certificate_not_yet_valid", "wait until then, or check this node's clock")
+        }
+        Distrust::NotForServers(_) => ("certificate_usage", "issue it with the usage server auth"),
+        Distrust::NotForClients(_) => (
+            "certificate_usage",
+            "members present it to each other, so issue it with the usage client auth too, or \
+             set tls_client_cert_file and tls_client_key_file",
+        ),
+        Distrust::Algorithm(_) => (
+            "certificate_algorithm",
+            "have it signed with RSA and SHA-2, ECDSA and SHA-256 or SHA-384, or Ed25519",
+        ),
+        Distrust::UnknownIssuer { .. } => ("certificate_untrusted", trust.as_str()),
+        Distrust::Empty | Distrust::NotAnAuthority(_) | Distrust::Refused { .. } => {
+            ("certificate_untrusted", "issue it again, from a CA that may sign it")
+        }
+    };
+    Problem::new(cause, format!("{}: {fault}", files.cert_file.display()), cure)
+}
