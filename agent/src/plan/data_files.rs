@@ -1,1 +1,181 @@
-//! data_files
+//! Which of a volume's files holds the data, and what makes the server load that one.
+//!
+//! The server reads only the kind of file that `appendonly` names, whichever is newer.
+
+use crate::model::data_files::{
+    DataFiles, DataMemory, Layout, Position, RdbFormat, Source, Stored, Volume, can_sync_from,
+};
+use crate::model::problem::Problem;
+use crate::model::version::{Capability, ServerVersion};
+
+pub const CORRUPT: &str = "data_corrupt";
+pub const TOO_NEW: &str = "data_too_new";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Preparation {
+    None,
+    StartAofFromSnapshot,
+    /// Start with the AOF on, and turn it off once it has loaded.
+    LoadAofOnce,
+    SetAofAside,
+}
+
+pub fn source(volume: &Volume, layout: &Layout, memory: &DataMemory) -> Source {
+    let (rdb, aof) = match (&volume.rdb, &volume.aof) {
+        (None, None) => return Source::Nothing,
+        (Some(_), None) => return Source::Rdb,
+        (None, Some(_)) => return Source::Aof,
+        (Some(rdb), Some(aof)) => (rdb, &aof.stored),
+    };
+    let snapshot_is_later = rdb.as_of > aof.as_of;
+    let snapshot_wins = if !aof.has_keys && rdb.has_keys {
+        // Only an AOF that was in use after the snapshot proves that the keys were deleted.
+        !memory.aof_current || rdb.as_of >= aof.as_of
+    } else if layout.append_only {
+        // A clean stop leaves a later snapshot of the same data, which is not worth a copy.
+        snapshot_is_later && !memory.aof_current && rdb.has_keys && rdb.damage.is_none()
+    } else {
+        snapshot_is_later
+    };
+    if snapshot_wins { Source::Rdb } else { Source::Aof }
+}
+
+pub fn preparation(source: Source, volume: &Volume, layout: &Layout) -> Preparation {
+    match (source, layout.append_only) {
+        (Source::Rdb, true) => Preparation::StartAofFromSnapshot,
+        (Source::Rdb, false) if volume.aof.is_some() => Preparation::SetAofAside,
+        (Source::Aof, false) => Preparation::LoadAofOnce,
+        _ => Preparation::None,
+    }
+}
+
+pub fn describe(
+    volume: &Volume,
+    layout: &Layout,
+    memory: &DataMemory,
+    server: ServerVersion,
+) -> DataFiles {
+    let source = source(volume, layout, memory);
+    let (stored, in_parts) = match (source, &volume.rdb, &volume.aof) {
+        (Source::Rdb, Some(rdb), _) => (rdb, false),
+        (Source::Aof, _, Some(aof)) => (&aof.stored, aof.in_parts),
+        _ => return DataFiles::default(),
+    };
+    let position = volume.rdb.as_ref().filter(|rdb| rdb.damage.is_none()).and_then(|rdb| {
+        Some(Position { exact: rdb.as_of >= stored.as_of, ..rdb.position.clone()? })
+    });
+    let damage = too_new(stored, in_parts, layout, server).or_else(|| corrupt(stored, source));
+    DataFiles {
+        source,
+        format: stored.format,
+        has_keys: stored.has_keys,
+        position: position.filter(|_| damage.is_none()),
+        fingerprint: stored.fingerprint.clone(),
+        damage,
+        cloned: false,
+    }
+}
+
+/// A replica empties itself before it finds that it cannot read what its primary sends.
+pub fn sync_obstacle(replica: ServerVersion, primary: ServerVersion) -> Option<Problem> {
+    (!can_sync_from(replica, primary)).then(|| {
+        let format = RdbFormat::sent_by(primary);
+        Problem::new(
+            "primary_too_new",
+            format!("the primary runs {primary} and sends {format}, which {replica} cannot read"),
+            format!("run {} in this pod, or switch over to an older member", format.readers()),
+        )
+    })
+}
+
+fn too_new(
+    stored: &Stored,
+    in_parts: bool,
+    layout: &Layout,
+    server: ServerVersion,
+) -> Option<Problem> {
+    let unreadable = |format: &RdbFormat| {
+        !layout.tries_any_format && !format.is_readable_by(server, stored.written_by)
+    };
+    let (what, readers) = match stored.format.filter(unreadable) {
+        Some(format) => (format.to_string(), format.readers()),
+        None if in_parts && !server.has(Capability::MultiPartAof) => {
+            ("an AOF in several parts".into(), "Redis 7.0 or later, or Valkey".into())
+        }
+        None => return None,
+    };
+    let writer = stored.written_by.map(|writer| format!(" from {writer}")).unwrap_or_default();
+    Some(Problem::new(
+        TOO_NEW,
+        format!("{} is {what}{writer}, which {server} cannot read", stored.name),
+        format!("run {readers}, or restore a backup that {server} can read; no file was changed"),
+    ))
+}
+
+fn corrupt(stored: &Stored, source: Source) -> Option<Problem> {
+    let repair = match source {
+        Source::Aof => "copy the AOF and repair it with `redis-check-aof --fix`, restore a backup",
+        _ => "restore a backup",
+    };
+    Some(Problem::new(
+        CORRUPT,
+        stored.damage.clone()?,
+        format!("{repair}, or start empty with `redis-agent promote --accept-data-loss`"),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::data_files::Aof;
+
+    const KEYS: bool = true;
+    const EMPTY: bool = false;
+
+    fn volume(rdb: Option<(u64, bool)>, aof: Option<(u64, bool)>) -> Volume {
+        let stored = |(as_of, has_keys)| Stored { as_of, has_keys, ..Stored::default() };
+        Volume {
+            rdb: rdb.map(stored),
+            aof: aof.map(|aof| Aof { stored: stored(aof), ..Aof::default() }),
+        }
+    }
+
+    fn layout(append_only: bool) -> Layout {
+        Layout { append_only, ..Layout::from_config(|_| None) }
+    }
+
+    #[test]
+    fn the_newer_file_is_loaded_whatever_the_config_names() {
+        use Preparation::{LoadAofOnce, SetAofAside, StartAofFromSnapshot};
+        for (case, rdb, aof, append_only, aof_current, expected) in [
+            ("new volume", None, None, true, false, Preparation::None),
+            ("restored backup", Some((1, KEYS)), None, true, true, StartAofFromSnapshot),
+            ("clean stop", Some((9, KEYS)), Some((5, KEYS)), true, true, Preparation::None),
+            ("crash", Some((1, KEYS)), Some((5, KEYS)), true, false, Preparation::None),
+            ("stale AOF", Some((9, KEYS)), Some((5, KEYS)), true, false, StartAofFromSnapshot),
+            ("hidden", Some((1, KEYS)), Some((5, EMPTY)), true, false, StartAofFromSnapshot),
+            ("first sync", Some((9, KEYS)), Some((5, EMPTY)), true, true, StartAofFromSnapshot),
+            ("all deleted", Some((1, KEYS)), Some((5, EMPTY)), true, true, Preparation::None),
+            ("empty save", Some((9, EMPTY)), Some((5, KEYS)), true, false, Preparation::None),
+            ("off, AOF only", None, Some((5, KEYS)), false, true, LoadAofOnce),
+            ("off, same second", Some((5, KEYS)), Some((5, KEYS)), false, true, LoadAofOnce),
+            ("off, saved since", Some((9, KEYS)), Some((5, KEYS)), false, true, SetAofAside),
+        ] {
+            let (volume, layout) = (volume(rdb, aof), layout(append_only));
+            let source =
+                source(&volume, &layout, &DataMemory { aof_current, ..Default::default() });
+            assert_eq!(preparation(source, &volume, &layout), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_snapshot_behind_the_aof_gives_only_a_lower_bound() {
+        for (saved_at, exact) in [(4, false), (6, true)] {
+            let mut volume = volume(Some((saved_at, KEYS)), Some((5, KEYS)));
+            volume.rdb.as_mut().unwrap().position = Some(Position::default());
+            let memory = DataMemory { aof_current: true, ..DataMemory::default() };
+            let data = describe(&volume, &layout(true), &memory, "redis-7.2".parse().unwrap());
+            assert_eq!((data.source, data.position.unwrap().exact), (Source::Aof, exact));
+        }
+    }
+}

@@ -32,6 +32,15 @@ impl RdbFormat {
         Self(row.map_or(0, |(_, format)| *format))
     }
 
+    /// The oldest format in which `primary` can send a full sync.
+    pub fn sent_by(primary: ServerVersion) -> Self {
+        match primary.flavour {
+            Flavour::Redis => Self::written_by(primary),
+            // Valkey falls back to the last shared format for a replica that needs it.
+            Flavour::Valkey => Self(LAST_SHARED),
+        }
+    }
+
     /// `writer` is the server that made the file, which settles formats newer than the table.
     pub fn is_readable_by(self, server: ServerVersion, writer: Option<ServerVersion>) -> bool {
         if self.owner().is_some_and(|flavour| flavour != server.flavour) {
@@ -75,12 +84,7 @@ impl RdbFormat {
 
 /// Whether `replica` can load what `primary` sends in a full sync.
 pub fn can_sync_from(replica: ServerVersion, primary: ServerVersion) -> bool {
-    let sent = match primary.flavour {
-        Flavour::Redis => RdbFormat::written_by(primary),
-        // Valkey falls back to the last shared format for a replica that needs it.
-        Flavour::Valkey => RdbFormat(LAST_SHARED),
-    };
-    sent.is_readable_by(replica, Some(primary))
+    RdbFormat::sent_by(primary).is_readable_by(replica, Some(primary))
 }
 
 fn table(server: ServerVersion) -> &'static [(Release, u16)] {

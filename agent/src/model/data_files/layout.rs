@@ -1,7 +1,5 @@
 //! Where the server's config says that its data files are.
 
-use crate::model::directive::Directive;
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {
     pub append_only: bool,
@@ -12,38 +10,20 @@ pub struct Layout {
     pub tries_any_format: bool,
 }
 
-impl Default for Layout {
-    fn default() -> Self {
-        Self {
-            append_only: false,
-            rdb_name: "dump.rdb".into(),
-            aof_name: "appendonly.aof".into(),
-            aof_dir: "appendonlydir".into(),
-            tries_any_format: false,
-        }
-    }
-}
-
 impl Layout {
-    /// As the server reads them: the last line of each name wins.
-    pub fn from_directives<'a>(directives: impl IntoIterator<Item = &'a Directive>) -> Self {
-        let mut layout = Self::default();
-        for directive in directives {
-            let [value] = directive.args.as_slice() else { continue };
-            let value = String::from_utf8_lossy(value).into_owned();
-            // The server refuses a path here, and the agent must not follow one out of `data_dir`.
-            let is_file_name = !value.contains('/') && !matches!(value.as_str(), "" | "." | "..");
-            match directive.name.as_str() {
-                "appendonly" => layout.append_only = value.eq_ignore_ascii_case("yes"),
-                "dbfilename" if is_file_name => layout.rdb_name = value,
-                "appendfilename" if is_file_name => layout.aof_name = value,
-                "appenddirname" if is_file_name => layout.aof_dir = value,
-                "rdb-version-check" => {
-                    layout.tries_any_format = value.eq_ignore_ascii_case("relaxed");
-                }
-                _ => {}
-            }
+    /// `value` gives a directive's value, or `None` where the server's default applies.
+    pub fn from_config(value: impl Fn(&str) -> Option<String>) -> Self {
+        let is = |name, word| value(name).is_some_and(|found| found.eq_ignore_ascii_case(word));
+        // The server refuses a path here, and the agent must not follow one out of `data_dir`.
+        let is_file_name =
+            |name: &String| !name.contains('/') && !["", ".", ".."].contains(&&**name);
+        let name = |key, default: &str| value(key).filter(is_file_name).unwrap_or(default.into());
+        Self {
+            append_only: is("appendonly", "yes"),
+            rdb_name: name("dbfilename", "dump.rdb"),
+            aof_name: name("appendfilename", "appendonly.aof"),
+            aof_dir: name("appenddirname", "appendonlydir"),
+            tries_any_format: is("rdb-version-check", "relaxed"),
         }
-        layout
     }
 }

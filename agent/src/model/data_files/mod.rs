@@ -11,6 +11,7 @@ use super::problem::Problem;
 use super::state::UnknownFields;
 use super::time::Timestamp;
 use super::version::ServerVersion;
+use super::wanted::Group;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,6 +22,8 @@ pub struct DataFiles {
     /// False only when it is certain that there are none. Damaged files may hold keys.
     pub has_keys: bool,
     pub position: Option<Position>,
+    /// Equal for copies of one file, and empty if there is no file. It covers size and both ends.
+    pub fingerprint: String,
     /// Why this server cannot load it. Such a member must not start as a primary.
     pub damage: Option<Problem>,
     /// The volume was last used by another installation, whose addresses must not be contacted.
@@ -53,6 +56,7 @@ pub struct Stored {
     /// Relative to `data_dir`. For an AOF in several parts, the manifest.
     pub name: String,
     pub bytes: u64,
+    pub fingerprint: String,
     /// An AOF of commands alone has none.
     pub format: Option<RdbFormat>,
     pub written_by: Option<ServerVersion>,
@@ -66,7 +70,16 @@ pub struct Stored {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Volume {
     pub rdb: Option<Stored>,
-    pub aof: Option<Stored>,
+    pub aof: Option<Aof>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Aof {
+    pub stored: Stored,
+    /// The `appendfilename` that finds it, which may differ from the config's in letter case.
+    pub file_name: String,
+    /// A directory with a manifest, and not a single file.
+    pub in_parts: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -74,10 +87,14 @@ pub struct Volume {
 pub struct DataMemory {
     /// The server was keeping the AOF up to date, so no snapshot beside it is newer.
     pub aof_current: bool,
+    /// The server was started with the AOF on only so that it would load it.
+    pub aof_on_for_loading: bool,
     /// Set at a start and cleared once the data has loaded. Found set, it calls for a full check.
     pub loading_since: Option<Timestamp>,
     /// Who used the volume last.
     pub owner: Option<Owner>,
+    /// The volume was found to be a clone, and the state file no longer speaks of its source.
+    pub history_dropped: bool,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
@@ -91,6 +108,30 @@ pub struct Owner {
     pub names: Vec<String>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
+}
+
+impl DataMemory {
+    /// Marks the volume as this installation's, once nothing on it leads elsewhere.
+    pub fn claim(&mut self, group: &Group) {
+        let unknown = self.owner.take().map(|owner| owner.unknown).unwrap_or_default();
+        self.owner = Some(Owner { unknown, ..Owner::of(group) });
+        self.history_dropped = false;
+    }
+}
+
+impl Owner {
+    pub fn of(group: &Group) -> Self {
+        let hosts = group.peers.iter().chain(&group.sentinels).map(|member| &member.endpoint.host);
+        let names = hosts.filter(|host| host.ip().is_none()).map(ToString::to_string).collect();
+        Self { group: group.name.clone(), names, unknown: UnknownFields::new() }
+    }
+
+    /// What either side does not state is no evidence.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        let renamed = self.group.as_ref().zip(other.group.as_ref()).is_some_and(|(a, b)| a != b);
+        let both_named = !self.names.is_empty() && !other.names.is_empty();
+        renamed || (both_named && !self.names.iter().any(|name| other.names.contains(name)))
+    }
 }
 
 impl DataFiles {

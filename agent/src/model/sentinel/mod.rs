@@ -1,30 +1,41 @@
 //! What Sentinels say.
 
 mod report;
+mod survey;
 mod views;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::report::SentinelReport;
+pub use self::survey::{AgentSays, DataMember, Fellow, Survey};
 pub use self::views::{Answer, Consensus, Fields, Instance, Monitor, SentinelView, SentinelViews};
-use super::password::Password;
 use super::state::UnknownFields;
 use super::wanted::Wanted;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SentinelMemory {
-    /// Set by `leave`. Until `join`, this Sentinel does not monitor the group again.
-    pub left: bool,
+    /// The run ids of Sentinels that this agent made leave. Their agents, which may still find
+    /// themselves in `sentinels`, do not join again while that run lasts.
+    pub departed: Vec<String>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
 
-/// How a Sentinel logs in to the data servers.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DataLogin {
-    pub user: Option<String>,
-    pub password: Password,
+/// The group whose monitor the agent keeps in line with the settings. Under an operator there is
+/// none: whoever registered the monitor chose its timings.
+pub fn managed_group(wanted: &Wanted) -> Option<&str> {
+    let group = &wanted.group;
+    group.name.as_deref().filter(|_| group.auto_join && !group.peers.is_empty())
+}
+
+/// The quorum and the timings, by the names that `SENTINEL SET` takes.
+pub fn tuning(wanted: &Wanted) -> [(&'static str, u128); 3] {
+    [
+        ("quorum", wanted_quorum(wanted).into()),
+        ("down-after-milliseconds", wanted.sentinel.down_after.as_millis()),
+        ("failover-timeout", wanted.sentinel.failover_timeout.as_millis()),
+    ]
 }
 
 /// The setting, else a majority of the listed Sentinels, else a majority of the usual three.

@@ -5,7 +5,6 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::model::address::Endpoint;
-use crate::model::time::Timestamp;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,7 +25,7 @@ pub struct SentinelReport {
     /// The length of `sentinels`.
     pub expected_peers: usize,
     /// It is about to restart or reset, which Sentinels do one at a time.
-    pub wants_turn_since: Option<Timestamp>,
+    pub wants_turn: bool,
 }
 
 impl fmt::Display for SentinelReport {

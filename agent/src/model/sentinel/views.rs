@@ -133,12 +133,18 @@ impl Monitor {
     }
 }
 
-impl SentinelView {
+impl Answer {
     pub fn monitor(&self) -> Option<&Monitor> {
-        match &self.answer {
-            Answer::Monitoring(monitor) => Some(monitor),
+        match self {
+            Self::Monitoring(monitor) => Some(monitor),
             _ => None,
         }
+    }
+}
+
+impl SentinelView {
+    pub fn monitor(&self) -> Option<&Monitor> {
+        self.answer.monitor()
     }
 }
 

@@ -1,1 +1,102 @@
-//! sentinel
+//! What a Sentinel's agent does next. Sentinel detects failures and elects; the agent only tells
+//! it what to monitor, and when to forget or restart.
+
+mod leave;
+mod monitor;
+#[cfg(test)]
+mod tests;
+mod troubles;
+mod turns;
+
+use std::time::Duration;
+
+pub use self::leave::{BELOW_QUORUM, leave_obstacle, staying};
+pub use self::monitor::primary_to_monitor;
+pub use self::troubles::troubles;
+pub use self::turns::{Turn, attached_replicas, is_whole, turn};
+use crate::model::address::Endpoint;
+use crate::model::problem::Problem;
+use crate::model::sentinel::{Monitor, Survey, managed_group, tuning};
+use crate::model::wanted::Wanted;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Monitor(Endpoint),
+    /// Stop monitoring an address from which no failover can lead to the real primary.
+    Remove,
+    Tune,
+    /// Forget members that are gone.
+    Reset,
+    /// Load the staged certificate.
+    Restart,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Plan {
+    Done,
+    Wait(Problem),
+    /// Take the step once it has been the plan for this long without a break.
+    Do(Step, Duration),
+}
+
+/// What only this pod knows about its Sentinel.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Local {
+    pub run_id: String,
+    pub quorum_ok: bool,
+    pub restart_needed: bool,
+    pub supervised: bool,
+}
+
+impl Step {
+    /// Whether it takes this Sentinel out of service for a moment.
+    pub fn needs_turn(&self) -> bool {
+        matches!(self, Self::Reset | Self::Restart)
+    }
+}
+
+pub fn next(wanted: &Wanted, survey: &Survey, local: &Local) -> Plan {
+    let departed = survey.own().is_none() && survey.has_departed(&local.run_id);
+    if departed {
+        let detail = "this Sentinel was made to leave its group";
+        return Plan::Wait(Problem::new("left", detail, "stop its pod, or run `redis-agent join`"));
+    }
+    let repair = match survey.own() {
+        _ if !wanted.group.auto_join || wanted.group.name.is_none() => Plan::Done,
+        None => match primary_to_monitor(survey) {
+            Ok(primary) => Plan::Do(Step::Monitor(primary), Duration::ZERO),
+            Err(problem) => Plan::Wait(problem),
+        },
+        Some(own) if monitor::is_misled(survey, own) => {
+            Plan::Do(Step::Remove, own.down_after.saturating_mul(2))
+        }
+        Some(own) if is_untuned(wanted, own) => Plan::Do(Step::Tune, Duration::ZERO),
+        Some(own) => turns::prune(survey, own, !wanted.group.sentinels.is_empty()),
+    };
+    // An old certificate can be the reason why no repair is possible, so a wait does not hold it up.
+    match repair {
+        Plan::Done | Plan::Wait(_) if local.restart_needed => turns::restart(survey, local),
+        repair => repair,
+    }
+}
+
+/// Whether this Sentinel's own view shows that `next` has nothing to do, which saves asking the
+/// rest of the group.
+pub fn is_at_rest(wanted: &Wanted, own: Option<&Monitor>, local: &Local) -> bool {
+    let group = &wanted.group;
+    let is_whole = |own: &Monitor| {
+        own.watched.is_up()
+            && own.watched.says_primary
+            && own.replicas.iter().all(|replica| !turns::has_strayed(own, replica))
+            && own.sentinels.iter().all(|sentinel| !sentinel.down)
+            && (group.sentinels.is_empty() || own.voters() == group.sentinels.len())
+            && own.addressless_sentinels == 0
+            && !is_untuned(wanted, own)
+    };
+    !local.restart_needed && (!group.auto_join || group.name.is_none() || own.is_some_and(is_whole))
+}
+
+fn is_untuned(wanted: &Wanted, own: &Monitor) -> bool {
+    let found = [own.quorum.into(), own.down_after.as_millis(), own.failover_timeout.as_millis()];
+    managed_group(wanted).is_some() && found != tuning(wanted).map(|(_, value)| value)
+}

@@ -1,0 +1,101 @@
+//! A Sentinel's look at its whole group.
+
+use super::views::{Monitor, SentinelView, SentinelViews};
+use crate::model::address::Endpoint;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Survey {
+    pub me: Fellow,
+    /// The other listed Sentinels.
+    pub others: Vec<Fellow>,
+    /// The listed data members.
+    pub members: Vec<DataMember>,
+    /// Whether the server that the Sentinels name answers this agent. `None` if it refuses the
+    /// login, which shows only that something runs there.
+    pub named_primary_answers: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fellow {
+    pub view: SentinelView,
+    /// `None` if its agent may exist and did not answer.
+    pub agent: Option<AgentSays>,
+    /// Listed before this Sentinel, so its turn comes first.
+    pub goes_first: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DataMember {
+    pub listed: Endpoint,
+    pub agent: Option<AgentSays>,
+    /// Its server says so, and its agent does not place it in another group.
+    pub is_primary: bool,
+}
+
+/// The default describes a pod that has no agent.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AgentSays {
+    pub announce: Option<Endpoint>,
+    /// It drains, runs an action, or wants its turn.
+    pub busy: bool,
+    pub departed: Vec<String>,
+}
+
+impl Survey {
+    pub fn own(&self) -> Option<&Monitor> {
+        self.me.view.monitor()
+    }
+
+    pub fn everyone(&self) -> impl Iterator<Item = &Fellow> {
+        self.others.iter().chain([&self.me])
+    }
+
+    pub fn views(&self) -> SentinelViews {
+        SentinelViews(self.everyone().map(|fellow| fellow.view.clone()).collect())
+    }
+
+    pub fn member_at(&self, endpoint: &Endpoint) -> Option<&DataMember> {
+        self.members.iter().find(|member| member.is_at(endpoint))
+    }
+
+    /// Only when every member's address is known can an address be said to be none of theirs.
+    pub fn is_no_member(&self, endpoint: &Endpoint) -> bool {
+        !self.members.is_empty()
+            && self.members.iter().all(|member| member.agent.is_some() && !member.is_at(endpoint))
+    }
+
+    /// A Sentinel can be listed at one address and announce another.
+    pub fn is_same_sentinel(&self, one: &Endpoint, other: &Endpoint) -> bool {
+        one == other || self.everyone().any(|fellow| fellow.is_at(one) && fellow.is_at(other))
+    }
+
+    pub fn has_departed(&self, run_id: &str) -> bool {
+        let agents = self.everyone().filter_map(|fellow| fellow.agent.as_ref());
+        agents.flat_map(|agent| &agent.departed).any(|departed| departed == run_id)
+    }
+}
+
+impl Fellow {
+    pub fn is_at(&self, endpoint: &Endpoint) -> bool {
+        self.view.sentinel == *endpoint || announced(&self.agent) == Some(endpoint)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.agent.as_ref().is_some_and(|agent| agent.busy)
+    }
+}
+
+impl DataMember {
+    /// Where Sentinels and clients should reach it.
+    pub fn address(&self) -> &Endpoint {
+        announced(&self.agent).unwrap_or(&self.listed)
+    }
+
+    pub fn is_at(&self, endpoint: &Endpoint) -> bool {
+        self.listed == *endpoint || self.address() == endpoint
+    }
+}
+
+fn announced(agent: &Option<AgentSays>) -> Option<&Endpoint> {
+    agent.as_ref()?.announce.as_ref()
+}

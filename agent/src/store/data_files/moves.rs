@@ -1,0 +1,105 @@
+//! The few changes that the agent makes to data files. None loses a byte that could be loaded.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{MetadataExt, chown};
+use std::path::{Path, PathBuf};
+
+use super::names_in;
+use crate::conf::syntax;
+use crate::model::data_files::Layout;
+use crate::store::clock;
+use crate::store::files::{self, naming};
+
+const SET_ASIDE_DIR: &str = "set-aside";
+/// Where an AOF is put together, so that it appears whole or not at all.
+const STAGING_DIR: &str = "temp-redis-agent-aof";
+
+/// Moves every AOF, and the snapshot too if asked, into a new directory, which it returns.
+pub fn set_aside(dir: &Path, layout: &Layout, with_snapshot: bool) -> io::Result<PathBuf> {
+    let now = clock::now();
+    let stamp = format!("{}-{:03}", now.to_string().replace(':', ""), now.0 % 1000);
+    let target = dir.join(SET_ASIDE_DIR).join(stamp);
+    let mut names = names_in(dir)?;
+    names.retain(|name| {
+        name.eq_ignore_ascii_case(&layout.aof_name)
+            || *name == layout.aof_dir
+            || (with_snapshot && *name == layout.rdb_name)
+    });
+    for name in names {
+        let path = dir.join(&name);
+        files::create_private_dir(&dir.join(SET_ASIDE_DIR))?;
+        files::create_private_dir(&target)?;
+        fs::rename(&path, target.join(name)).map_err(naming(&path))?;
+    }
+    sync(dir).map(|()| target)
+}
+
+/// Makes a copy of the snapshot the start of a new AOF. A link would do, until someone copies a
+/// backup over the snapshot.
+pub fn start_aof_from_snapshot(dir: &Path, layout: &Layout, in_parts: bool) -> io::Result<()> {
+    let staging = dir.join(STAGING_DIR);
+    remove_staging(dir)?;
+    files::create_private_dir(&staging)?;
+    let base_name = format!("{}.1.base.rdb", layout.aof_name);
+    let base = staging.join(&base_name);
+    let finish = || {
+        fs::copy(dir.join(&layout.rdb_name), &base).map_err(naming(&base))?;
+        // The copy has the backup's mode and this process's owner, and the server must write it.
+        fs::set_permissions(&base, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+        if rustix::process::geteuid().is_root() {
+            let owner = dir.metadata()?;
+            chown(&base, Some(owner.uid()), Some(owner.gid())).map_err(naming(&base))?;
+        }
+        sync(&base)?;
+        set_aside(dir, layout, false)?;
+        if in_parts {
+            let line = format!("file {} seq 1 type b\n", syntax::quote(base_name.as_bytes()));
+            let manifest = staging.join(format!("{}.manifest", layout.aof_name));
+            files::write_durable(&manifest, line.as_bytes())?;
+            fs::rename(&staging, dir.join(&layout.aof_dir)).map_err(naming(&staging))?;
+        } else {
+            fs::rename(&base, dir.join(&layout.aof_name)).map_err(naming(&base))?;
+        }
+        sync(dir)
+    };
+    let result = finish();
+    remove_staging(dir).and(result)
+}
+
+/// Removes what a server that was killed while saving or syncing left half written.
+pub fn remove_unfinished(dir: &Path) -> io::Result<()> {
+    let unfinished = names_in(dir)?.into_iter().filter(|name| is_unfinished(name));
+    unfinished.into_iter().try_for_each(|name| files::remove_if_present(&dir.join(name)))
+}
+
+fn is_unfinished(name: &str) -> bool {
+    [("temp-", ".rdb"), ("temp-rewriteaof-", ".aof"), ("temp-rewriteaof-bg-", ".aof")]
+        .iter()
+        .filter_map(|(start, end)| name.strip_prefix(start)?.strip_suffix(end))
+        .any(|ids| ids.split('.').all(|id| id.parse::<u64>().is_ok()))
+}
+
+fn remove_staging(dir: &Path) -> io::Result<()> {
+    let staging = dir.join(STAGING_DIR);
+    if staging.exists() { fs::remove_dir_all(&staging).map_err(naming(&staging)) } else { Ok(()) }
+}
+
+fn sync(path: &Path) -> io::Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).map_err(naming(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_servers_own_temporary_names_count_as_unfinished() {
+        for name in ["temp-12.rdb", "temp-1700000000.7.rdb", "temp-rewriteaof-bg-31.aof"] {
+            assert!(is_unfinished(name), "{name}");
+        }
+        for name in ["dump.rdb", "temp-backup.rdb", "temp-.rdb", "temp-12.rdb.keep", "temp-1.aof"] {
+            assert!(!is_unfinished(name), "{name}");
+        }
+    }
+}

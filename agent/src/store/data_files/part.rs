@@ -1,0 +1,105 @@
+//! One data file: an RDB, AOF commands, or the one followed by the other.
+
+use std::fs::File;
+use std::io::{self, BufReader, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+
+use super::commands::{self, Ending};
+use super::rdb::{self, End};
+use crate::model::data_files::Stored;
+use crate::model::password::sha256_hex;
+use crate::store::files::naming;
+
+/// A file up to this size is always read whole, which takes a few milliseconds.
+const SMALL_FILE: u64 = 1 << 20;
+const SAMPLE: u64 = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Snapshot,
+    /// A part of an AOF that is followed by another.
+    ClosedAof,
+    /// The server drops an unfinished command at the end of this one.
+    LastAof,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// The first bytes only.
+    Head,
+    /// Also the whole of a file that is small, or whose last bytes look wrong.
+    Quick,
+    Whole,
+}
+
+pub fn read(dir: &Path, name: &str, kind: Kind, depth: Depth) -> io::Result<Stored> {
+    let path = dir.join(name);
+    describe(&path, name, kind, depth).map_err(naming(&path))
+}
+
+fn describe(path: &Path, name: &str, kind: Kind, depth: Depth) -> io::Result<Stored> {
+    let metadata = path.metadata()?;
+    let mut stored = Stored {
+        name: name.to_owned(),
+        bytes: metadata.len(),
+        has_keys: kind == Kind::Snapshot || metadata.len() > 0,
+        as_of: metadata.mtime().try_into().unwrap_or(0),
+        ..Stored::default()
+    };
+    if !metadata.is_file() {
+        return Ok(Stored { damage: Some(format!("{name} is not a regular file")), ..stored });
+    }
+    let file = File::open(path)?;
+    let head = rdb::head(BufReader::new(&file));
+    let tail = sample(&file, stored.bytes.saturating_sub(SAMPLE), stored.bytes)?;
+    if stored.bytes > 0 {
+        let start = sample(&file, 0, stored.bytes.min(SAMPLE))?;
+        stored.fingerprint = sha256_hex(&[&stored.bytes.to_le_bytes()[..], &start, &tail].concat());
+        stored.fingerprint.truncate(16);
+    }
+    let ends_as_rdb = head.is_some() && rdb::is_trailer(&tail);
+    let ends_in_command = kind != Kind::Snapshot && tail.ends_with(b"\r\n");
+    if let Some(head) = head {
+        stored.format = Some(head.format);
+        stored.written_by = head.written_by;
+        stored.has_keys = head.has_keys || !ends_as_rdb || ends_in_command;
+        if kind == Kind::Snapshot {
+            stored.as_of = head.taken_at.unwrap_or(stored.as_of);
+            stored.position = head.position;
+        }
+    }
+    let looks_whole = stored.bytes > SMALL_FILE && (ends_as_rdb || ends_in_command);
+    if depth == Depth::Whole || (depth == Depth::Quick && !looks_whole) {
+        stored.damage = find_damage(&file, &stored, kind)?.map(|what| format!("{name} {what}"));
+        stored.has_keys |= stored.damage.is_some();
+    }
+    Ok(stored)
+}
+
+fn sample(file: &File, start: u64, end: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; (end - start) as usize];
+    file.read_exact_at(&mut bytes, start).map(|()| bytes)
+}
+
+fn find_damage(file: &File, stored: &Stored, kind: Kind) -> io::Result<Option<String>> {
+    let mut reader = BufReader::with_capacity(64 << 10, file);
+    reader.rewind()?;
+    let commands_start = match stored.format {
+        None if kind == Kind::Snapshot => return Ok(Some("is not an RDB file".into())),
+        None => 0,
+        Some(format) => match rdb::find_end(&mut reader, format)? {
+            End::Missing => return Ok(Some("is cut short or fails its checksum".into())),
+            End::At(end) if kind != Kind::Snapshot => end,
+            End::At(_) | End::Unchecked => return Ok(None),
+        },
+    };
+    reader.seek(SeekFrom::Start(commands_start))?;
+    Ok(match commands::check(reader)? {
+        Ending::BadAt(at) => {
+            Some(format!("has a malformed command at byte {}", commands_start + at))
+        }
+        Ending::Cut if kind == Kind::ClosedAof => Some("is cut short".into()),
+        Ending::Cut | Ending::Whole => None,
+    })
+}

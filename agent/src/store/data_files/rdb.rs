@@ -1,0 +1,259 @@
+//! The head of an RDB file, and its checksum.
+
+use std::io::{self, BufRead, Read};
+
+use crate::model::data_files::{Position, RdbFormat};
+use crate::model::version::ServerVersion;
+
+const AUX: u8 = 250;
+const MODULE_AUX: u8 = 247;
+const FUNCTION: u8 = 245;
+const END: u8 = 255;
+/// Strings longer than this are skipped: none that matters is.
+const MAX_STRING: u64 = 256;
+/// Functions and module data come before the first key. Past this much, keys are assumed.
+const MAX_HEAD: u64 = 1 << 20;
+const FIRST_WITH_CHECKSUM: RdbFormat = RdbFormat(5);
+
+#[derive(Debug, PartialEq)]
+pub struct Head {
+    pub format: RdbFormat,
+    pub written_by: Option<ServerVersion>,
+    /// In seconds.
+    pub taken_at: Option<u64>,
+    pub position: Option<Position>,
+    pub has_keys: bool,
+}
+
+/// Where the checksum says that the RDB content stops.
+#[derive(Debug, PartialEq, Eq)]
+pub enum End {
+    At(u64),
+    /// It was written with `rdbchecksum no`.
+    Unchecked,
+    Missing,
+}
+
+/// `None` if it does not start as an RDB. What cannot be understood after that is left out.
+pub fn head(input: impl Read) -> Option<Head> {
+    let mut reader = Reader(input.take(MAX_HEAD));
+    let magic: [u8; 9] = reader.array().ok()?;
+    let digits = magic.strip_prefix(b"REDIS").or_else(|| magic.strip_prefix(b"VALKEY"))?;
+    let format = RdbFormat(str::from_utf8(digits).ok()?.parse().ok()?);
+    let mut fields = Vec::new();
+    let has_keys = reader.reaches_keys(&mut fields).unwrap_or(true);
+    let field = |name| fields.iter().find(|(found, _)| found == name).map(|(_, value)| value);
+    let version = |flavour, name| format!("{flavour}-{}", field(name)?).parse().ok();
+    let position = field("repl-id").zip(field("repl-offset")).and_then(|(id, offset)| {
+        Some(Position { replication_id: id.clone(), offset: offset.parse().ok()?, exact: true })
+    });
+    Some(Head {
+        format,
+        written_by: version("valkey", "valkey-ver").or_else(|| version("redis", "redis-ver")),
+        taken_at: field("ctime").and_then(|seconds| seconds.parse().ok()),
+        position,
+        has_keys,
+    })
+}
+
+/// Whether these last bytes of a file are those of a complete RDB.
+pub fn is_trailer(tail: &[u8]) -> bool {
+    tail.len() >= 9 && tail[tail.len() - 9] == END
+}
+
+/// Finds the end mark that is followed by the checksum of everything before it. That needs no
+/// knowledge of value types, which differ by release and by module.
+pub fn find_end(mut input: impl BufRead, format: RdbFormat) -> io::Result<End> {
+    if format < FIRST_WITH_CHECKSUM {
+        return Ok(End::Unchecked);
+    }
+    // The checksum runs eight bytes behind, and `ahead` holds those eight.
+    let (mut crc, mut ahead, mut read, mut unchecked) = (0_u64, 0_u64, 0_u64, false);
+    loop {
+        let chunk = input.fill_buf()?;
+        if chunk.is_empty() {
+            return Ok(if unchecked { End::Unchecked } else { End::Missing });
+        }
+        for &byte in chunk {
+            let behind = ahead as u8;
+            ahead = ahead >> 8 | u64::from(byte) << 56;
+            crc = CRC_TABLE[usize::from(crc as u8 ^ behind)] ^ crc >> 8;
+            read += 1;
+            if behind == END && ahead == crc {
+                return Ok(End::At(read));
+            }
+            // A value can hold these bytes too, so they count only before the end or a command.
+            unchecked = (behind == END && ahead == 0)
+                || (unchecked && (ahead & (u64::MAX >> 8) != 0 || matches!(byte, b'*' | b'#')));
+        }
+        let length = chunk.len();
+        input.consume(length);
+    }
+}
+
+/// CRC-64/Jones, reflected, as Redis uses it.
+static CRC_TABLE: [u64; 256] = {
+    let mut table = [0; 256];
+    let mut index = 0;
+    while index < 256 {
+        let (mut crc, mut bit) = (index as u64, 0);
+        while bit < 8 {
+            crc = crc >> 1 ^ if crc & 1 == 1 { 0x95ac_9329_ac4b_c9b5 } else { 0 };
+            bit += 1;
+        }
+        table[index] = crc;
+        index += 1;
+    }
+    table
+};
+
+struct Reader<R>(R);
+
+enum Length {
+    Plain(u64),
+    Encoded(u8),
+}
+
+impl<R: Read> Reader<R> {
+    fn reaches_keys(&mut self, fields: &mut Vec<(String, String)>) -> io::Result<bool> {
+        loop {
+            match self.array()? {
+                [AUX] => fields.push((self.string()?, self.string()?)),
+                [FUNCTION] => drop(self.string()?),
+                [MODULE_AUX] => self.skip_module_data()?,
+                [opcode] => return Ok(opcode != END),
+            }
+        }
+    }
+
+    /// The module's id, then typed values up to a zero.
+    fn skip_module_data(&mut self) -> io::Result<()> {
+        self.number()?;
+        loop {
+            match self.number()? {
+                0 => return Ok(()),
+                1 | 2 => drop(self.number()?),
+                3 => drop(self.array::<4>()?),
+                4 => drop(self.array::<8>()?),
+                5 => drop(self.string()?),
+                _ => return Err(io::ErrorKind::InvalidData.into()),
+            }
+        }
+    }
+
+    fn string(&mut self) -> io::Result<String> {
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+        Ok(match self.length()? {
+            Length::Plain(length) => text(self.short_bytes(length)?),
+            Length::Encoded(0) => i8::from_le_bytes(self.array()?).to_string(),
+            Length::Encoded(1) => i16::from_le_bytes(self.array()?).to_string(),
+            Length::Encoded(2) => i32::from_le_bytes(self.array()?).to_string(),
+            Length::Encoded(3) => {
+                let (packed, _unpacked) = (self.number()?, self.number()?);
+                text(unpack_lzf(&self.short_bytes(packed)?).unwrap_or_default())
+            }
+            Length::Encoded(_) => return Err(io::ErrorKind::InvalidData.into()),
+        })
+    }
+
+    fn short_bytes(&mut self, length: u64) -> io::Result<Vec<u8>> {
+        let (mut part, mut bytes) = ((&mut self.0).take(length), Vec::new());
+        if length > MAX_STRING {
+            io::copy(&mut part, &mut io::sink())?;
+        } else {
+            part.read_to_end(&mut bytes)?;
+        }
+        if part.limit() == 0 { Ok(bytes) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+
+    fn number(&mut self) -> io::Result<u64> {
+        match self.length()? {
+            Length::Plain(number) => Ok(number),
+            Length::Encoded(_) => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+
+    fn length(&mut self) -> io::Result<Length> {
+        let [first] = self.array()?;
+        Ok(Length::Plain(match first {
+            ..0x40 => first.into(),
+            0x40..0x80 => u16::from_be_bytes([first & 0x3f, self.array::<1>()?[0]]).into(),
+            0x80 => u32::from_be_bytes(self.array()?).into(),
+            0x81 => u64::from_be_bytes(self.array()?),
+            0xc0.. => return Ok(Length::Encoded(first & 0x3f)),
+            _ => return Err(io::ErrorKind::InvalidData.into()),
+        }))
+    }
+
+    fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.0.read_exact(&mut bytes).map(|()| bytes)
+    }
+}
+
+/// A replication id that happens to repeat itself is stored compressed.
+fn unpack_lzf(packed: &[u8]) -> Option<Vec<u8>> {
+    let (mut input, mut output) = (packed.iter().copied(), Vec::new());
+    while let Some(control) = input.next().map(usize::from) {
+        let run = match control >> 5 {
+            0 => {
+                output.extend(input.by_ref().take(control + 1));
+                continue;
+            }
+            7 => 9 + usize::from(input.next()?),
+            short => 2 + short,
+        };
+        let distance = ((control & 0x1f) << 8 | usize::from(input.next()?)) + 1;
+        for _ in 0..run {
+            output.push(output[output.len().checked_sub(distance)?]);
+        }
+    }
+    Some(output)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_checksum_is_the_one_that_redis_documents() {
+        let step = |crc: u64, byte: &u8| CRC_TABLE[usize::from(crc as u8 ^ byte)] ^ crc >> 8;
+        assert_eq!(b"123456789".iter().fold(0, step), 0xe9c6_d914_c4b8_d9ca);
+    }
+
+    #[test]
+    fn a_compressed_id_and_a_long_offset_are_read() {
+        let file = b"REDIS0011\xfa\x07repl-id\xc3\x06\x28\x01ab\xe0\x1d\x01\
+                     \xfa\x0brepl-offset\x0a5000000000\xfe\x00";
+        let position = head(&file[..]).unwrap().position.unwrap();
+        assert_eq!((position.replication_id, position.offset), ("ab".repeat(20), 5_000_000_000));
+    }
+
+    #[test]
+    fn functions_and_module_data_are_not_keys() {
+        let start = b"REDIS0012\xf5\x03lib\xf7\x81moduleid\x02\x01\x05\x02hi\x04eightby.\x00";
+        for (next, has_keys) in [(&b"\xff"[..], false), (b"\xfe", true), (b"", true)] {
+            assert_eq!(head(&[start, next].concat()[..]).unwrap().has_keys, has_keys);
+        }
+    }
+
+    #[test]
+    fn zeros_inside_a_value_do_not_pass_for_a_missing_checksum() {
+        let end = |rest: &[u8]| {
+            find_end(&[b"REDIS0009\xff\0\0\0\0\0\0\0\0", rest].concat()[..], RdbFormat(9)).unwrap()
+        };
+        assert_eq!(end(b""), End::Unchecked);
+        assert_eq!(end(b"*1\r\n$4\r\nPING\r\n"), End::Unchecked);
+        assert_eq!(end(b"more of the value"), End::Missing);
+    }
+
+    proptest! {
+        #[test]
+        fn any_bytes_after_the_magic_give_the_format(rest in any::<Vec<u8>>(), opcode in 245_u8..) {
+            let file = [b"VALKEY080", &[opcode][..], &rest].concat();
+            prop_assert_eq!(head(&file[..]).unwrap().format, RdbFormat(80));
+        }
+    }
+}
