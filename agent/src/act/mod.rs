@@ -5,3 +5,7 @@ pub mod replication;
 pub mod rotation;
 pub mod sentinel;
 pub mod slots;
+
+mod progress;
+
+pub use progress::Progress;

@@ -4,3 +4,7 @@ pub mod cluster;
 pub mod doctor;
 pub mod replication;
 pub mod sentinel;
+
+mod pod;
+
+pub use pod::Pod;

@@ -8,3 +8,7 @@ pub mod role_label;
 pub mod rotate;
 pub mod sentinel;
 pub mod slots;
+
+mod pass;
+
+pub use pass::Pass;

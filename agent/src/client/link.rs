@@ -1,0 +1,119 @@
+//! A logged-in connection to a server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, RedisResult, Value};
+use tokio::task::AbortHandle;
+
+use super::stream::{Stream, within};
+use super::{Fault, FaultKind};
+use crate::model::info::Info;
+
+const REPLY_DEADLINE: Duration = Duration::from_secs(3);
+
+/// Clones share the connection. After a timeout it is closed for all of them: the outcome of the
+/// command is unknown, and later ones would queue behind it.
+#[derive(Clone)]
+pub struct Link {
+    connection: MultiplexedConnection,
+    shared: Arc<Shared>,
+    deadline: Duration,
+}
+
+struct Shared {
+    target: String,
+    driver: AbortHandle,
+    closed: std::sync::atomic::AtomicBool,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.driver.abort();
+    }
+}
+
+impl Link {
+    pub(super) async fn over(stream: Stream, target: String) -> Result<Self, FaultKind> {
+        // Old servers and tight ACLs would count CLIENT SETINFO as an error.
+        let info = RedisConnectionInfo::default().set_skip_set_lib_name();
+        let config = AsyncConnectionConfig::new().set_response_timeout(None);
+        let (connection, driver) = MultiplexedConnection::new_with_config(&info, stream, config).await?;
+        let driver = tokio::spawn(driver).abort_handle();
+        let shared = Arc::new(Shared { target, driver, closed: false.into() });
+        Ok(Self { connection, shared, deadline: REPLY_DEADLINE })
+    }
+
+    /// The same connection, with another deadline for each reply.
+    pub fn with_deadline(&self, deadline: Duration) -> Self {
+        Self { deadline, ..self.clone() }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.shared.closed.load(std::sync::atomic::Ordering::Relaxed) && !self.shared.driver.is_finished()
+    }
+
+    pub async fn call<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Fault> {
+        let mut connection = self.connection.clone();
+        let value = self.await_reply(connection.send_packed_command(command)).await?;
+        self.convert(value)
+    }
+
+    /// Sends a command whose reply matters only if it is an error.
+    pub async fn run(&self, command: &Cmd) -> Result<(), Fault> {
+        self.call::<Value>(command).await.map(drop)
+    }
+
+    /// Sends all commands at once, with no MULTI, and gives the result of each.
+    pub async fn pipeline<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<Vec<Result<T, Fault>>, Fault> {
+        if commands.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut connection = self.connection.clone();
+        let values = self.await_reply(connection.req_packed_commands(commands, 0, commands.len())).await?;
+        Ok(values.into_iter().map(|value| self.convert(value)).collect())
+    }
+
+    /// `section` is one of INFO's, `default` or `all`.
+    pub async fn info(&self, section: &str) -> Result<Info, Fault> {
+        self.text(redis::cmd("INFO").arg(section)).await.map(Info::parse)
+    }
+
+    /// A reply that is text, but may hold any bytes, such as a file name.
+    pub async fn text(&self, command: &Cmd) -> Result<String, Fault> {
+        let bytes: Vec<u8> = self.call(command).await?;
+        Ok(String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into()))
+    }
+
+    /// `None` if this server has no such parameter.
+    pub async fn config_get(&self, name: &str) -> Result<Option<String>, Fault> {
+        let pair: Vec<Vec<u8>> = self.call(redis::cmd("CONFIG").arg("GET").arg(name)).await?;
+        Ok(pair.get(1).map(|value| String::from_utf8_lossy(value).into()))
+    }
+
+    pub async fn config_set(&self, name: &str, value: impl AsRef<[u8]>) -> Result<(), Fault> {
+        self.run(redis::cmd("CONFIG").arg("SET").arg(name).arg(value.as_ref())).await
+    }
+
+    async fn await_reply<T>(&self, reply: impl Future<Output = RedisResult<T>>) -> Result<T, Fault> {
+        within(self.deadline, async { Ok(reply.await?) }).await.map_err(|kind| {
+            if !matches!(kind, FaultKind::Reply { .. }) {
+                self.shared.closed.store(true, std::sync::atomic::Ordering::Relaxed);
+                self.shared.driver.abort();
+            }
+            self.fault(kind)
+        })
+    }
+
+    fn convert<T: FromRedisValue>(&self, value: Value) -> Result<T, Fault> {
+        let value = value.extract_error().map_err(|error| self.fault(error.into()))?;
+        // The crate's message would print the value, which may hold a secret.
+        let expected = || FaultKind::Malformed(format!("expected {}", std::any::type_name::<T>()));
+        T::from_redis_value(value).map_err(|_| self.fault(expected()))
+    }
+
+    fn fault(&self, kind: FaultKind) -> Fault {
+        Fault::new(&self.shared.target, kind)
+    }
+}

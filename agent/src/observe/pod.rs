@@ -1,0 +1,44 @@
+//! The ways to reach this pod's server, its files and its peers.
+
+use std::sync::Arc;
+
+use crate::client::{Dialer, Fault, Link};
+use crate::model::wanted::Wanted;
+use crate::secrets::{self, Access};
+use crate::store::run_dir::RunDir;
+use crate::store::state_file::StateFile;
+
+/// Cheap to clone, and immutable: changed settings or secrets make a new one.
+#[derive(Clone)]
+pub struct Pod {
+    pub wanted: Arc<Wanted>,
+    pub run_dir: RunDir,
+    pub state: StateFile,
+    pub dialer: Dialer,
+}
+
+impl Pod {
+    pub fn new(wanted: Wanted, access: Access) -> Self {
+        Self {
+            run_dir: RunDir::new(&wanted.run_dir),
+            state: StateFile::new(&wanted.data_dir),
+            dialer: Dialer::new(&wanted, access),
+            wanted: Arc::new(wanted),
+        }
+    }
+
+    /// With the secrets that are in force now, as far as they can be read.
+    pub fn open(wanted: Wanted) -> Self {
+        let (access, _reported_by_serve) = secrets::current(&wanted, &RunDir::new(&wanted.run_dir));
+        Self::new(wanted, access)
+    }
+
+    /// This pod's server: by its socket, or by its client port if `launch` did not start it.
+    pub async fn local(&self) -> Result<Link, Fault> {
+        if self.run_dir.managed() {
+            self.dialer.own_socket(&self.run_dir.server_socket()).await
+        } else {
+            self.dialer.own_port(&self.wanted.network.local_endpoint()).await
+        }
+    }
+}
