@@ -8,33 +8,39 @@ use super::FaultKind;
 use super::stream::Stream;
 use crate::model::password::Password;
 
-const MAX_LINE_BYTES: usize = 1024;
+const MAX_REPLY_BYTES: usize = 2048;
 
-/// Succeeds on a `+` reply. The caller supplies the deadline.
-pub async fn knock(stream: &mut Stream, command: &Cmd) -> Result<(), FaultKind> {
-    // A full server writes its error and closes, so a failed write may still have a reply.
-    let sent = stream.write_all(&command.get_packed_command()).await.and(stream.flush().await);
-    let mut line = [0; MAX_LINE_BYTES];
+/// Sends the commands in one write, and succeeds if every reply is a `+` line. The caller
+/// supplies the deadline.
+pub async fn knock(stream: &mut Stream, commands: &[&Cmd]) -> Result<(), FaultKind> {
+    let request: Vec<u8> = commands.iter().flat_map(|command| command.get_packed_command()).collect();
+    // A full server writes its error and closes, so even a failed write may have a reply.
+    let _ = stream.write_all(&request).await.and(stream.flush().await);
+    let mut buffer = [0; MAX_REPLY_BYTES];
     let mut length = 0;
-    while length < line.len() && !line[..length].ends_with(b"\n") {
-        match stream.read(&mut line[length..]).await? {
-            0 => return Err(sent.map_or_else(Into::into, |()| FaultKind::Dropped("connection closed".into()))),
-            read => length += read,
+    let mut ended = None;
+    while buffer[..length].iter().filter(|&&byte| byte == b'\n').count() < commands.len() {
+        match stream.read(&mut buffer[length..]).await {
+            Ok(0) => ended = Some(FaultKind::Dropped("connection closed".into())),
+            Ok(_) if !matches!(buffer[0], b'+' | b'-') => {
+                return Err(FaultKind::Malformed("not a Redis reply".into()));
+            }
+            Ok(read) => length += read,
+            Err(error) => ended = Some(error.into()),
         }
-        if !matches!(line[0], b'+' | b'-') {
-            return Err(FaultKind::Malformed("not a Redis reply".into()));
+        if ended.is_some() {
+            break;
         }
     }
-    match line[0] {
-        b'+' => Ok(()),
-        _ => Err(FaultKind::reply(String::from_utf8_lossy(&line[1..length]).trim_end())),
-    }
+    let replies = String::from_utf8_lossy(&buffer[..length]);
+    let refusal = replies.lines().find_map(|line| line.strip_prefix('-')).map(FaultKind::reply);
+    refusal.or(ended).map_or(Ok(()), Err)
 }
 
 /// Tries each password in turn; with none it sends nothing.
 pub async fn log_in(stream: &mut Stream, user: &str, passwords: &[Password]) -> Result<(), FaultKind> {
     for password in passwords {
-        match knock(stream, redis::cmd("AUTH").arg(user).arg(password.expose())).await {
+        match knock(stream, &[redis::cmd("AUTH").arg(user).arg(password.expose())]).await {
             Err(FaultKind::Reply { code, .. }) if code == "WRONGPASS" => {}
             result => return result,
         }
@@ -45,7 +51,7 @@ pub async fn log_in(stream: &mut Stream, user: &str, passwords: &[Password]) -> 
 /// Succeeds if the server's event loop runs. It needs no login, and a server under
 /// `CLIENT PAUSE ALL` answers it too, because arguments are counted before the pause applies.
 pub async fn any_reply(stream: &mut Stream) -> Result<(), FaultKind> {
-    match knock(stream, &redis::cmd("ECHO")).await {
+    match knock(stream, &[&redis::cmd("ECHO")]).await {
         Err(FaultKind::Reply { .. }) => Ok(()),
         result => result,
     }

@@ -5,6 +5,9 @@ use std::time::Duration;
 use super::info::Info;
 use super::time::Timestamp;
 
+/// The code of `ServerState::Refusing` under `CLIENT PAUSE ALL`, which has no error of its own.
+pub const PAUSED: &str = "PAUSED";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snapshot {
     pub at: Timestamp,

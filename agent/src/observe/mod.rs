@@ -8,3 +8,5 @@ pub mod sentinel;
 mod pod;
 
 pub use pod::Pod;
+pub mod local;
+mod port;

@@ -1,0 +1,148 @@
+//! Liveness, readiness and role, from one look at the server.
+
+mod cause;
+#[cfg(test)]
+mod tests;
+
+use self::cause::Cause;
+use crate::model::info::{Info, Role};
+use crate::model::launch::{LaunchRecord, Phase};
+use crate::model::problem::Problem;
+use crate::model::snapshot::{PAUSED, PortState, ServerState, Snapshot};
+use crate::model::standing::Standing;
+use crate::model::wanted::{Topology, Wanted};
+
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub wanted: &'a Wanted,
+    pub snapshot: &'a Snapshot,
+    pub standing: &'a Standing,
+    /// Needed only while the server is down.
+    pub launch: Option<&'a LaunchRecord>,
+    pub draining: bool,
+    /// Why the agent has no settings or no password to judge the server by.
+    pub unconfigured: Option<&'a Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Health {
+    pub dead: Option<Problem>,
+    pub not_started: Option<Problem>,
+    pub not_ready: Option<Problem>,
+    pub role: Option<Role>,
+}
+
+pub fn judge(facts: Facts) -> Health {
+    let dead = match facts.snapshot.server {
+        ServerState::Silent(length) if length >= facts.wanted.agent.live_timeout => {
+            Some(Cause::Silent(length).into())
+        }
+        _ => None,
+    };
+    let not_started = facts.unconfigured.cloned().or_else(|| port_fault(facts));
+    let not_ready = not_started.clone().or_else(|| unfit(facts));
+    Health { dead, not_started, not_ready, role: role(facts) }
+}
+
+/// Whether a replica holds a whole copy in this run. One that restarted has yet to catch up.
+pub fn has_synced(info: &Info, had_synced: bool) -> bool {
+    let link_was_up = info.number::<i64>("master_link_down_since_seconds").is_some_and(|s| s >= 0);
+    info.role() == Some(Role::Replica)
+        && (info.link_up() || ((had_synced || link_was_up) && !info.is("master_sync_in_progress", "1")))
+}
+
+/// What limits writes on a server that should still get traffic.
+pub fn troubles(info: &Info) -> Vec<Problem> {
+    let number = |name| info.number::<u64>(name).unwrap_or(0);
+    let full = number("maxmemory") > 0
+        && number("used_memory").saturating_sub(number("mem_not_counted_for_evict")) > number("maxmemory");
+    let causes = [
+        (full && info.role() == Some(Role::Primary), Cause::OutOfMemory),
+        (info.is("min_slaves_good_slaves", "0") && info.role() == Some(Role::Primary), Cause::TooFewReplicas),
+        (info.role() == Some(Role::Replica) && !info.link_up(), Cause::LinkDown(primary_of(info))),
+    ];
+    causes.into_iter().filter(|(holds, _)| *holds).map(|(_, cause)| cause.into()).collect()
+}
+
+/// Why the client port does not answer as configured.
+fn port_fault(facts: Facts) -> Option<Problem> {
+    let port = facts.wanted.network.port;
+    let cause = match (&facts.snapshot.server, &facts.snapshot.port) {
+        (ServerState::Down, _) => return Some(why_down(facts.launch)),
+        (ServerState::Silent(length), _) => Cause::Silent(*length),
+        (ServerState::Refusing { code, .. }, _) if code == PAUSED => Cause::ClientsPaused,
+        (ServerState::Answering(info), _) if is_full(info) => Cause::TooManyClients,
+        (ServerState::Refusing { message, .. }, _) | (_, PortState::Refusing { message, .. })
+            if message.starts_with("max number of clients") => Cause::TooManyClients,
+        (_, PortState::Serving | PortState::Refusing { .. }) => return None,
+        (_, PortState::Closed) => Cause::PortClosed(port),
+        (_, PortState::Silent) => Cause::PortSilent(port),
+        (_, PortState::PlaintextNotTls) => Cause::PlaintextNotTls(port),
+        (_, PortState::TlsNotPlaintext) => Cause::TlsNotPlaintext(port),
+        (_, PortState::TlsFailed(why)) => Cause::TlsFailed(port, why.clone()),
+        (_, PortState::WrongPassword) => Cause::WrongPassword,
+        (_, PortState::OpenToAnyone) => Cause::OpenToAnyone,
+    };
+    Some(cause.into())
+}
+
+fn why_down(launch: Option<&LaunchRecord>) -> Problem {
+    match launch {
+        Some(LaunchRecord { phase: Phase::Gated | Phase::Failed, problem: Some(problem), .. }) => problem.clone(),
+        Some(LaunchRecord { phase: Phase::Preparing | Phase::Gated, .. }) => Cause::Starting.into(),
+        _ => Cause::Down.into(),
+    }
+}
+
+fn is_full(info: &Info) -> bool {
+    let number = |name| info.number::<u64>(name).unwrap_or(0);
+    let open = number("connected_clients").saturating_add(number("connected_slaves"));
+    number("maxclients") > 0 && open.saturating_add(number("cluster_connections")) >= number("maxclients")
+}
+
+/// Why a server that answers should get no traffic.
+fn unfit(facts: Facts) -> Option<Problem> {
+    let Facts { wanted, snapshot, .. } = facts;
+    let info = match &snapshot.server {
+        ServerState::Answering(info) => info,
+        ServerState::Refusing { code, message } => return Some(Cause::from_reply(code, message).into()),
+        ServerState::Unusable(why) => return Some(Cause::Unobservable(why.clone()).into()),
+        ServerState::Down | ServerState::Silent(_) => return port_fault(facts),
+    };
+    let mode = match wanted.topology {
+        Topology::Standalone | Topology::Replication => "standalone",
+        other => other.as_str(),
+    };
+    let cause = match &snapshot.port {
+        _ if facts.draining => Cause::Draining,
+        _ if info.mode() != Some(mode) => Cause::WrongMode(info.mode().unwrap_or("unknown").into(), wanted.topology),
+        _ if info.loading() => Cause::Loading,
+        _ if info.role() == Some(Role::Replica) && !snapshot.synced => {
+            // The group's reason, such as a dead primary, says more than "not synced".
+            let reason = standing(facts, info).and_then(|standing| standing.unfit.clone());
+            return Some(reason.unwrap_or_else(|| Cause::NotSynced(primary_of(info)).into()));
+        }
+        PortState::Refusing { code, message } => Cause::from_reply(code, message),
+        _ if wanted.topology == Topology::Standalone => return None,
+        _ => match standing(facts, info) {
+            Some(standing) => return standing.unfit.clone(),
+            None => Cause::Unassessed,
+        },
+    };
+    Some(cause.into())
+}
+
+fn role(facts: Facts) -> Option<Role> {
+    let info = facts.snapshot.info().filter(|_| facts.unconfigured.is_none())?;
+    let confirmed = facts.wanted.topology == Topology::Standalone
+        || standing(facts, info).is_some_and(|standing| standing.confirmed_role == Some(Role::Primary));
+    info.role().filter(|role| *role != Role::Primary || (confirmed && !info.loading()))
+}
+
+fn standing<'a>(facts: Facts<'a>, info: &Info) -> Option<&'a Standing> {
+    Some(facts.standing).filter(|standing| standing.run_id == info.run_id())
+}
+
+fn primary_of(info: &Info) -> String {
+    info.primary().map_or_else(|| "its primary".into(), |primary| primary.to_string())
+}

@@ -1,0 +1,72 @@
+use std::time::Duration;
+
+use super::*;
+use crate::model::time::Timestamp;
+
+const PRIMARY: &str = "redis_mode:standalone\nrun_id:a\nrole:master\n";
+const REPLICA: &str = "redis_mode:standalone\nrun_id:a\nrole:slave\nmaster_host:p\nmaster_port:1\n";
+
+fn answering(base: &str, more: &str) -> ServerState {
+    ServerState::Answering(Info::parse(format!("{base}{more}")))
+}
+
+fn refusing(code: &str) -> PortState {
+    PortState::Refusing { code: code.into(), message: String::new() }
+}
+
+fn health(topology: Topology, standing: &Standing, server: ServerState, port: PortState) -> Health {
+    let synced = matches!(&server, ServerState::Answering(info) if has_synced(info, false));
+    let snapshot = Snapshot { at: Timestamp(0), server, port, served_certificate: None, synced };
+    let wanted = Wanted::defaults(topology);
+    judge(Facts { wanted: &wanted, snapshot: &snapshot, standing, launch: None, draining: false, unconfigured: None })
+}
+
+#[test]
+fn every_state_has_its_verdict() {
+    use PortState::*;
+    let seconds = |n| ServerState::Silent(Duration::from_secs(n));
+    let busy = ServerState::Refusing { code: "BUSY".into(), message: String::new() };
+    let paused = ServerState::Refusing { code: PAUSED.into(), message: String::new() };
+    let down_since = |s| format!("master_link_status:down\nmaster_link_down_since_seconds:{s}\n");
+    // The server, its port; then live, started, and the cause of not being ready.
+    let table = [
+        (answering(PRIMARY, ""), Serving, true, true, None),
+        (answering(PRIMARY, "loading:1"), refusing("LOADING"), true, true, Some("loading")),
+        (answering(PRIMARY, ""), refusing("MISCONF"), true, true, Some("cannot_persist")),
+        (answering(PRIMARY, ""), PlaintextNotTls, true, false, Some("plaintext_not_tls")),
+        (answering(PRIMARY, ""), OpenToAnyone, true, false, Some("no_password")),
+        (answering(PRIMARY, ""), WrongPassword, true, false, Some("wrong_password")),
+        (answering(PRIMARY, "maxclients:4\nconnected_clients:4"), Serving, true, false, Some("too_many_clients")),
+        (answering("redis_mode:cluster\nrole:master", ""), Serving, true, true, Some("wrong_topology")),
+        (answering(REPLICA, "master_link_status:up"), Serving, true, true, None),
+        (answering(REPLICA, &down_since(3)), Serving, true, true, None),
+        (answering(REPLICA, &down_since(3)), refusing("MASTERDOWN"), true, true, Some("primary_down")),
+        (answering(REPLICA, &down_since(-1)), Serving, true, true, Some("not_synced")),
+        (answering(REPLICA, &(down_since(3) + "master_sync_in_progress:1")), Serving, true, true, Some("not_synced")),
+        (busy, refusing("BUSY"), true, true, Some("busy")),
+        (paused, Silent, true, false, Some("clients_paused")),
+        (seconds(29), Silent, true, false, Some("silent")),
+        (seconds(30), Silent, false, false, Some("silent")),
+        (ServerState::Down, Closed, true, false, Some("server_down")),
+    ];
+    for (server, port, live, started, cause) in table {
+        let case = format!("{server:?} {port:?}");
+        let health = health(Topology::Standalone, &Standing::default(), server, port);
+        let not_ready = health.not_ready.as_ref().map(|problem| &*problem.cause);
+        assert_eq!((health.dead.is_none(), health.not_started.is_none(), not_ready), (live, started, cause), "{case}");
+    }
+}
+
+#[test]
+fn a_group_member_is_primary_only_on_a_verdict_about_this_run() {
+    for (run_id, confirmed_role, role, ready) in [
+        ("a", Some(Role::Primary), Some(Role::Primary), true),
+        ("a", Some(Role::Replica), None, true),
+        ("a", None, None, true),
+        ("earlier", Some(Role::Primary), None, false),
+    ] {
+        let standing = Standing { run_id: run_id.into(), confirmed_role, ..Standing::default() };
+        let health = health(Topology::Replication, &standing, answering(PRIMARY, ""), PortState::Serving);
+        assert_eq!((health.role, health.not_ready.is_none()), (role, ready), "{run_id} {confirmed_role:?}");
+    }
+}
