@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::cluster::ClusterMemory;
+use super::data_files::DataMemory;
 use super::replication::ReplicationMemory;
 use super::sentinel::SentinelMemory;
 use super::slot_moves::SlotMemory;
@@ -19,6 +20,7 @@ pub type UnknownFields = serde_json::Map<String, serde_json::Value>;
 pub struct State {
     pub format: u32,
     pub pause: Option<Pause>,
+    pub data: DataMemory,
     pub replication: ReplicationMemory,
     pub sentinel: SentinelMemory,
     pub cluster: ClusterMemory,

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -66,6 +66,7 @@ fn replace(path: &Path, bytes: &[u8], mode: u32, durable: bool) -> io::Result<()
             OpenOptions::new().write(true).create_new(true).mode(0o600).open(temporary)?;
         file.write_all(bytes)?;
         rustix::fs::fchmod(&file, rustix::fs::Mode::from_raw_mode(mode))?;
+        match_parent_owner(temporary);
         if durable {
             file.sync_all()?;
         }
@@ -80,7 +81,21 @@ fn replace(path: &Path, bytes: &[u8], mode: u32, durable: bool) -> io::Result<()
 }
 
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(naming(path))
+    if !path.is_dir() {
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(naming(path))?;
+        match_parent_owner(path);
+    }
+    Ok(())
+}
+
+/// An agent that runs as root writes for a server that has dropped root and owns the directory.
+pub fn match_parent_owner(path: &Path) {
+    if rustix::process::geteuid().is_root()
+        && let Some(Ok(parent)) = path.parent().map(fs::metadata)
+    {
+        // Without CAP_CHOWN the server cannot have dropped root either.
+        let _ = std::os::unix::fs::lchown(path, Some(parent.uid()), None);
+    }
 }
 
 pub fn remove_if_present(path: &Path) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::files::naming;
+use super::files::{match_parent_owner, naming};
 
 /// Held until it is dropped.
 #[derive(Debug)]
@@ -18,7 +18,10 @@ impl Lock {
         let mut options = OpenOptions::new();
         let file = options.write(true).create(true).mode(0o600).open(path).map_err(naming(path))?;
         match file.try_lock() {
-            Ok(()) => Ok(Some(Self(file))),
+            Ok(()) => {
+ match_parent_owner(path);
+ Ok(Some(Self(file)))
+ }
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(naming(path)(error)),
         }
