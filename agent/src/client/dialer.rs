@@ -51,7 +51,9 @@ impl Dialer {
     pub fn new(wanted: &Wanted, access: Access) -> Self {
         let transport = match (&wanted.tls, &access.tls) {
             (None, _) => Transport::Plaintext,
-            (Some(_), None) => Transport::Unavailable("this agent has no usable certificate".into()),
+            (Some(_), None) => {
+                Transport::Unavailable("this agent has no usable certificate".into())
+            }
             (Some(settings), Some(material)) => Tls::new(material, settings.verify_names)
                 .map_or_else(|problem| Transport::Unavailable(problem.to_string()), Transport::Tls),
         };
@@ -118,7 +120,12 @@ impl Dialer {
     }
 
     /// A new connection to any server as `user`. With no password it stays anonymous.
-    pub async fn log_in(&self, endpoint: &Endpoint, user: &str, passwords: &[Password]) -> Result<Link, Fault> {
+    pub async fn log_in(
+        &self,
+        endpoint: &Endpoint,
+        user: &str,
+        passwords: &[Password],
+    ) -> Result<Link, Fault> {
         open(endpoint.to_string(), self.peer_stream(endpoint), user, passwords).await
     }
 
@@ -136,7 +143,8 @@ impl Dialer {
             {
                 return Ok(status);
             }
-            ask(http::Connection::over(self.peer_stream(&agent).await?, agent.to_string()).await?).await
+            ask(http::Connection::over(self.peer_stream(&agent).await?, agent.to_string()).await?)
+                .await
         });
         status.await.map_err(|kind| Fault::new(format_args!("the agent at {agent}"), kind))
     }
@@ -146,16 +154,22 @@ impl Dialer {
         let tcp = stream::tcp(endpoint).await?;
         match self.tls_if_on()? {
             None => Ok(Box::new(tcp)),
-            Some(tls) => Ok(Box::new(tls.connect_peer(&endpoint.host, tcp).await.map_err(handshake_failed)?)),
+            Some(tls) => {
+                Ok(Box::new(tls.connect_peer(&endpoint.host, tcp).await.map_err(handshake_failed)?))
+            }
         }
     }
 
     /// This pod's own client port, and the leaf that it presents. The caller supplies the deadline.
-    pub async fn own_stream(&self, endpoint: &Endpoint) -> Result<(Stream, Option<Vec<u8>>), FaultKind> {
+    pub async fn own_stream(
+        &self,
+        endpoint: &Endpoint,
+    ) -> Result<(Stream, Option<Vec<u8>>), FaultKind> {
         let tcp = stream::tcp(endpoint).await?;
         let Some(tls) = self.tls_if_on()? else { return Ok((Box::new(tcp), None)) };
         let stream = tls.connect_own(tcp).await.map_err(handshake_failed)?;
-        let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|leaf| leaf.to_vec());
+        let leaf =
+            stream.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|leaf| leaf.to_vec());
         Ok((Box::new(stream), leaf))
     }
 
@@ -178,13 +192,17 @@ impl Dialer {
     async fn dial(&self, target: &Target) -> Result<Link, Fault> {
         let (access, own) = (&self.0.access, self.own_passwords());
         match target {
-            Target::Socket(path) => open("the server".into(), stream::unix(path), "default", own).await,
+            Target::Socket(path) => {
+                open("the server".into(), stream::unix(path), "default", own).await
+            }
             Target::OwnPort(endpoint) => {
                 let stream = async { Ok(self.own_stream(endpoint).await?.0) };
                 open(format!("the server at {endpoint}"), stream, "default", own).await
             }
             Target::Peer(endpoint) => self.log_in(endpoint, "default", &access.passwords).await,
-            Target::Sentinel(endpoint) => self.log_in(endpoint, "default", &access.sentinel_passwords).await,
+            Target::Sentinel(endpoint) => {
+                self.log_in(endpoint, "default", &access.sentinel_passwords).await
+            }
         }
     }
 }

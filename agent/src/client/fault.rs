@@ -55,7 +55,10 @@ impl FaultKind {
     pub fn reply(line: &str) -> Self {
         let (code, message) = line.split_once(' ').unwrap_or((line, ""));
         // These two replies go on to echo the command's arguments, passwords included.
-        let echo = [", with args beginning with", " modifier '"].iter().filter_map(|s| message.find(s)).min();
+        let echo = [", with args beginning with", " modifier '"]
+            .iter()
+            .filter_map(|s| message.find(s))
+            .min();
         let message = echo.map_or(message, |start| &message[..start]);
         Self::Reply { code: code.to_owned(), message: message.to_owned() }
     }

@@ -27,7 +27,10 @@ pub struct Reply {
 
 impl Connection {
     /// `host` is the value of the Host header.
-    pub async fn over(stream: impl Duplex + 'static, host: impl Into<String>) -> Result<Self, FaultKind> {
+    pub async fn over(
+        stream: impl Duplex + 'static,
+        host: impl Into<String>,
+    ) -> Result<Self, FaultKind> {
         let (sender, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(dropped)?;
         Ok(Self { sender, driver: tokio::spawn(driver).abort_handle(), host: host.into() })
     }
@@ -47,7 +50,9 @@ impl Connection {
         for (name, value) in headers {
             request = request.header(*name, *value);
         }
-        let request = request.body(Full::from(body)).map_err(|error| FaultKind::Malformed(error.to_string()))?;
+        let request = request
+            .body(Full::from(body))
+            .map_err(|error| FaultKind::Malformed(error.to_string()))?;
         self.sender.ready().await.map_err(dropped)?;
         let (head, body) = self.sender.send_request(request).await.map_err(dropped)?.into_parts();
         let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
@@ -64,8 +69,9 @@ impl Drop for Connection {
 
 impl Reply {
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, FaultKind> {
-        serde_json::from_slice(&self.body)
-            .map_err(|error| FaultKind::Malformed(format!("HTTP {}: {error}", self.status.as_u16())))
+        serde_json::from_slice(&self.body).map_err(|error| {
+            FaultKind::Malformed(format!("HTTP {}: {error}", self.status.as_u16()))
+        })
     }
 
     pub fn text(&self) -> String {

@@ -13,7 +13,8 @@ const MAX_REPLY_BYTES: usize = 2048;
 /// Sends the commands in one write, and succeeds if every reply is a `+` line. The caller
 /// supplies the deadline.
 pub async fn knock(stream: &mut Stream, commands: &[&Cmd]) -> Result<(), FaultKind> {
-    let request: Vec<u8> = commands.iter().flat_map(|command| command.get_packed_command()).collect();
+    let request: Vec<u8> =
+        commands.iter().flat_map(|command| command.get_packed_command()).collect();
     // A full server writes its error and closes, so even a failed write may have a reply.
     let _ = stream.write_all(&request).await.and(stream.flush().await);
     let mut buffer = [0; MAX_REPLY_BYTES];
@@ -38,7 +39,11 @@ pub async fn knock(stream: &mut Stream, commands: &[&Cmd]) -> Result<(), FaultKi
 }
 
 /// Tries each password in turn; with none it sends nothing.
-pub async fn log_in(stream: &mut Stream, user: &str, passwords: &[Password]) -> Result<(), FaultKind> {
+pub async fn log_in(
+    stream: &mut Stream,
+    user: &str,
+    passwords: &[Password],
+) -> Result<(), FaultKind> {
     for password in passwords {
         match knock(stream, &[redis::cmd("AUTH").arg(user).arg(password.expose())]).await {
             Err(FaultKind::Reply { code, .. }) if code == "WRONGPASS" => {}

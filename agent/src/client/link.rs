@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use redis::aio::{ConnectionLike, MultiplexedConnection};
-use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, RedisResult, Value};
+use redis::{
+    AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, RedisResult, Value,
+};
 use tokio::task::AbortHandle;
 
 use super::stream::{Stream, within};
@@ -39,7 +41,8 @@ impl Link {
         // Old servers and tight ACLs would count CLIENT SETINFO as an error.
         let info = RedisConnectionInfo::default().set_skip_set_lib_name();
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
-        let (connection, driver) = MultiplexedConnection::new_with_config(&info, stream, config).await?;
+        let (connection, driver) =
+            MultiplexedConnection::new_with_config(&info, stream, config).await?;
         let driver = tokio::spawn(driver).abort_handle();
         let shared = Arc::new(Shared { target, driver, closed: false.into() });
         Ok(Self { connection, shared, deadline: REPLY_DEADLINE })
@@ -51,7 +54,8 @@ impl Link {
     }
 
     pub fn is_open(&self) -> bool {
-        !self.shared.closed.load(std::sync::atomic::Ordering::Relaxed) && !self.shared.driver.is_finished()
+        !self.shared.closed.load(std::sync::atomic::Ordering::Relaxed)
+            && !self.shared.driver.is_finished()
     }
 
     pub async fn call<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Fault> {
@@ -66,12 +70,16 @@ impl Link {
     }
 
     /// Sends all commands at once, with no MULTI, and gives the result of each.
-    pub async fn pipeline<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<Vec<Result<T, Fault>>, Fault> {
+    pub async fn pipeline<T: FromRedisValue>(
+        &self,
+        commands: &Pipeline,
+    ) -> Result<Vec<Result<T, Fault>>, Fault> {
         if commands.is_empty() {
             return Ok(Vec::new());
         }
         let mut connection = self.connection.clone();
-        let values = self.await_reply(connection.req_packed_commands(commands, 0, commands.len())).await?;
+        let values =
+            self.await_reply(connection.req_packed_commands(commands, 0, commands.len())).await?;
         Ok(values.into_iter().map(|value| self.convert(value)).collect())
     }
 
@@ -83,7 +91,8 @@ impl Link {
     /// A reply that is text, but may hold any bytes, such as a file name.
     pub async fn text(&self, command: &Cmd) -> Result<String, Fault> {
         let bytes: Vec<u8> = self.call(command).await?;
-        Ok(String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into()))
+        Ok(String::from_utf8(bytes)
+            .unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into()))
     }
 
     /// `None` if this server has no such parameter.
@@ -96,7 +105,10 @@ impl Link {
         self.run(redis::cmd("CONFIG").arg("SET").arg(name).arg(value.as_ref())).await
     }
 
-    async fn await_reply<T>(&self, reply: impl Future<Output = RedisResult<T>>) -> Result<T, Fault> {
+    async fn await_reply<T>(
+        &self,
+        reply: impl Future<Output = RedisResult<T>>,
+    ) -> Result<T, Fault> {
         within(self.deadline, async { Ok(reply.await?) }).await.map_err(|kind| {
             if !matches!(kind, FaultKind::Reply { .. }) {
                 self.shared.closed.store(true, std::sync::atomic::Ordering::Relaxed);

@@ -66,7 +66,8 @@ impl Observer {
             synced = has_synced(info, self.synced_run.as_deref() == Some(info.run_id()));
             self.synced_run = synced.then(|| info.run_id().to_owned());
         }
-        let served_certificate = self.port.served_certificate.clone().filter(|_| server != ServerState::Down);
+        let served_certificate =
+            self.port.served_certificate.clone().filter(|_| server != ServerState::Down);
         Snapshot { at: clock::now(), server, port, served_certificate, synced }
     }
 
@@ -97,8 +98,11 @@ impl Observer {
             _ => self.port.check(&self.pod).await,
         };
         match (&server, port) {
-            (ServerState::Answering(info), PortState::Serving) if self.withholds_stale_data(info).await => {
-                let message = "Link with MASTER is down and replica-serve-stale-data is set to 'no'.".into();
+            (ServerState::Answering(info), PortState::Serving)
+                if self.withholds_stale_data(info).await =>
+            {
+                let message =
+                    "Link with MASTER is down and replica-serve-stale-data is set to 'no'.".into();
                 (server, PortState::Refusing { code: "MASTERDOWN".into(), message })
             }
             (_, port) => (server, port),
@@ -121,7 +125,10 @@ impl Observer {
                 result => result,
             }
         };
-        let refusing = |code: &str, message: &str| ServerState::Refusing { code: code.into(), message: message.into() };
+        let refusing = |code: &str, message: &str| ServerState::Refusing {
+            code: code.into(),
+            message: message.into(),
+        };
         let result = tokio::select! {
             biased;
             result = info_on_a_live_link => result,
@@ -139,7 +146,8 @@ impl Observer {
 
     /// Redis 6.2 answers PING in this state, though it refuses every read.
     async fn withholds_stale_data(&self, info: &Info) -> bool {
-        let setting = async { self.pod.local().await?.config_get("replica-serve-stale-data").await };
+        let setting =
+            async { self.pod.local().await?.config_get("replica-serve-stale-data").await };
         info.role() == Some(Role::Replica)
             && !info.link_up()
             && setting.await.is_ok_and(|value| value.as_deref() == Some("no"))

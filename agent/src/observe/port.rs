@@ -62,7 +62,8 @@ impl PortCheck {
 async fn open(pod: &Pod) -> Result<(Stream, Option<Vec<u8>>), PortState> {
     let endpoint = pod.wanted.network.local_endpoint();
     let answers_plaintext = async || {
-        let ask = async { any_reply(&mut (Box::new(stream::tcp(&endpoint).await?) as Stream)).await };
+        let ask =
+            async { any_reply(&mut (Box::new(stream::tcp(&endpoint).await?) as Stream)).await };
         pod.wanted.tls.is_some() && within(DEADLINE, ask).await.is_ok()
     };
     let proven_plaintext = async {
@@ -107,7 +108,9 @@ fn classify(pod: &Pod, result: Result<(), FaultKind>) -> PortState {
         }
         FaultKind::Reply { code, message } => PortState::Refusing { code, message },
         FaultKind::Tls(why) => PortState::TlsFailed(why),
-        FaultKind::Dropped(why) | FaultKind::Malformed(why) if pod.wanted.tls.is_some() => PortState::TlsFailed(why),
+        FaultKind::Dropped(why) | FaultKind::Malformed(why) if pod.wanted.tls.is_some() => {
+            PortState::TlsFailed(why)
+        }
         FaultKind::Dropped(_) | FaultKind::Malformed(_) => PortState::TlsNotPlaintext,
     }
 }

@@ -19,9 +19,9 @@ impl Lock {
         let file = options.write(true).create(true).mode(0o600).open(path).map_err(naming(path))?;
         match file.try_lock() {
             Ok(()) => {
- match_parent_owner(path);
- Ok(Some(Self(file)))
- }
+                match_parent_owner(path);
+                Ok(Some(Self(file)))
+            }
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(naming(path)(error)),
         }

@@ -49,7 +49,9 @@ impl Cause {
 impl From<Cause> for Problem {
     fn from(cause: Cause) -> Self {
         match cause {
-            Cause::Starting => Self::new("starting", "`launch` has not started the server yet", "wait"),
+            Cause::Starting => {
+                Self::new("starting", "`launch` has not started the server yet", "wait")
+            }
             Cause::Down => Self::new(
                 "server_down",
                 "the server is not running",
@@ -83,7 +85,9 @@ impl From<Cause> for Problem {
             Cause::PlaintextNotTls(port) => Self::new(
                 "plaintext_not_tls",
                 format!("TLS is asked for, but port {port} serves plaintext"),
-                format!("start the server with `redis-agent launch`, or give it `port 0` and `tls-port {port}`"),
+                format!(
+                    "start the server with `redis-agent launch`, or give it `port 0` and `tls-port {port}`"
+                ),
             ),
             Cause::TlsNotPlaintext(port) => Self::new(
                 "tls_not_plaintext",
@@ -115,7 +119,11 @@ impl From<Cause> for Problem {
                 format!("`topology` is {}, but the server runs in {mode} mode", topology.as_str()),
                 "correct the setting, or restart the server with it",
             ),
-            Cause::Draining => Self::new("draining", "the pod is draining", "restart it, or run `redis-agent resume`"),
+            Cause::Draining => Self::new(
+                "draining",
+                "the pod is draining",
+                "restart it, or run `redis-agent resume`",
+            ),
             Cause::Loading => Self::new("loading", "the server is loading its data", "wait"),
             Cause::Busy => Self::new(
                 "busy",
@@ -124,7 +132,10 @@ impl From<Cause> for Problem {
             ),
             Cause::CannotPersist(message) => Self::new(
                 "cannot_persist",
-                format!("the server cannot write its data and refuses writes: {}", message.split(". ").next().unwrap_or_default()),
+                format!(
+                    "the server cannot write its data and refuses writes: {}",
+                    message.split(". ").next().unwrap_or_default()
+                ),
                 "free space on the volume or fix its permissions, then run BGSAVE",
             ),
             Cause::WithholdsStaleData => Self::new(
@@ -142,7 +153,11 @@ impl From<Cause> for Problem {
                 format!("this replica has not completed a sync from {primary}"),
                 "wait; if it lasts, run `redis-agent doctor`",
             ),
-            Cause::Unassessed => Self::new("unassessed", "the agent has yet to check this server's place in its group", "wait"),
+            Cause::Unassessed => Self::new(
+                "unassessed",
+                "the agent has yet to check this server's place in its group",
+                "wait",
+            ),
             Cause::OutOfMemory => Self::new(
                 "out_of_memory",
                 "the server is over `maxmemory` and refuses writes that need memory",

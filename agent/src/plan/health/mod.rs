@@ -48,17 +48,22 @@ pub fn judge(facts: Facts) -> Health {
 pub fn has_synced(info: &Info, had_synced: bool) -> bool {
     let link_was_up = info.number::<i64>("master_link_down_since_seconds").is_some_and(|s| s >= 0);
     info.role() == Some(Role::Replica)
-        && (info.link_up() || ((had_synced || link_was_up) && !info.is("master_sync_in_progress", "1")))
+        && (info.link_up()
+            || ((had_synced || link_was_up) && !info.is("master_sync_in_progress", "1")))
 }
 
 /// What limits writes on a server that should still get traffic.
 pub fn troubles(info: &Info) -> Vec<Problem> {
     let number = |name| info.number::<u64>(name).unwrap_or(0);
     let full = number("maxmemory") > 0
-        && number("used_memory").saturating_sub(number("mem_not_counted_for_evict")) > number("maxmemory");
+        && number("used_memory").saturating_sub(number("mem_not_counted_for_evict"))
+            > number("maxmemory");
     let causes = [
         (full && info.role() == Some(Role::Primary), Cause::OutOfMemory),
-        (info.is("min_slaves_good_slaves", "0") && info.role() == Some(Role::Primary), Cause::TooFewReplicas),
+        (
+            info.is("min_slaves_good_slaves", "0") && info.role() == Some(Role::Primary),
+            Cause::TooFewReplicas,
+        ),
         (info.role() == Some(Role::Replica) && !info.link_up(), Cause::LinkDown(primary_of(info))),
     ];
     causes.into_iter().filter(|(holds, _)| *holds).map(|(_, cause)| cause.into()).collect()
@@ -73,7 +78,10 @@ fn port_fault(facts: Facts) -> Option<Problem> {
         (ServerState::Refusing { code, .. }, _) if code == PAUSED => Cause::ClientsPaused,
         (ServerState::Answering(info), _) if is_full(info) => Cause::TooManyClients,
         (ServerState::Refusing { message, .. }, _) | (_, PortState::Refusing { message, .. })
-            if message.starts_with("max number of clients") => Cause::TooManyClients,
+            if message.starts_with("max number of clients") =>
+        {
+            Cause::TooManyClients
+        }
         (_, PortState::Serving | PortState::Refusing { .. }) => return None,
         (_, PortState::Closed) => Cause::PortClosed(port),
         (_, PortState::Silent) => Cause::PortSilent(port),
@@ -88,7 +96,9 @@ fn port_fault(facts: Facts) -> Option<Problem> {
 
 fn why_down(launch: Option<&LaunchRecord>) -> Problem {
     match launch {
-        Some(LaunchRecord { phase: Phase::Gated | Phase::Failed, problem: Some(problem), .. }) => problem.clone(),
+        Some(LaunchRecord {
+            phase: Phase::Gated | Phase::Failed, problem: Some(problem), ..
+        }) => problem.clone(),
         Some(LaunchRecord { phase: Phase::Preparing | Phase::Gated, .. }) => Cause::Starting.into(),
         _ => Cause::Down.into(),
     }
@@ -97,7 +107,8 @@ fn why_down(launch: Option<&LaunchRecord>) -> Problem {
 fn is_full(info: &Info) -> bool {
     let number = |name| info.number::<u64>(name).unwrap_or(0);
     let open = number("connected_clients").saturating_add(number("connected_slaves"));
-    number("maxclients") > 0 && open.saturating_add(number("cluster_connections")) >= number("maxclients")
+    number("maxclients") > 0
+        && open.saturating_add(number("cluster_connections")) >= number("maxclients")
 }
 
 /// Why a server that answers should get no traffic.
@@ -105,7 +116,9 @@ fn unfit(facts: Facts) -> Option<Problem> {
     let Facts { wanted, snapshot, .. } = facts;
     let info = match &snapshot.server {
         ServerState::Answering(info) => info,
-        ServerState::Refusing { code, message } => return Some(Cause::from_reply(code, message).into()),
+        ServerState::Refusing { code, message } => {
+            return Some(Cause::from_reply(code, message).into());
+        }
         ServerState::Unusable(why) => return Some(Cause::Unobservable(why.clone()).into()),
         ServerState::Down | ServerState::Silent(_) => return port_fault(facts),
     };
@@ -115,7 +128,9 @@ fn unfit(facts: Facts) -> Option<Problem> {
     };
     let cause = match &snapshot.port {
         _ if facts.draining => Cause::Draining,
-        _ if info.mode() != Some(mode) => Cause::WrongMode(info.mode().unwrap_or("unknown").into(), wanted.topology),
+        _ if info.mode() != Some(mode) => {
+            Cause::WrongMode(info.mode().unwrap_or("unknown").into(), wanted.topology)
+        }
         _ if info.loading() => Cause::Loading,
         _ if info.role() == Some(Role::Replica) && !snapshot.synced => {
             // The group's reason, such as a dead primary, says more than "not synced".
@@ -135,7 +150,8 @@ fn unfit(facts: Facts) -> Option<Problem> {
 fn role(facts: Facts) -> Option<Role> {
     let info = facts.snapshot.info().filter(|_| facts.unconfigured.is_none())?;
     let confirmed = facts.wanted.topology == Topology::Standalone
-        || standing(facts, info).is_some_and(|standing| standing.confirmed_role == Some(Role::Primary));
+        || standing(facts, info)
+            .is_some_and(|standing| standing.confirmed_role == Some(Role::Primary));
     info.role().filter(|role| *role != Role::Primary || (confirmed && !info.loading()))
 }
 

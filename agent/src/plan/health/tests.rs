@@ -18,7 +18,14 @@ fn health(topology: Topology, standing: &Standing, server: ServerState, port: Po
     let synced = matches!(&server, ServerState::Answering(info) if has_synced(info, false));
     let snapshot = Snapshot { at: Timestamp(0), server, port, served_certificate: None, synced };
     let wanted = Wanted::defaults(topology);
-    judge(Facts { wanted: &wanted, snapshot: &snapshot, standing, launch: None, draining: false, unconfigured: None })
+    judge(Facts {
+        wanted: &wanted,
+        snapshot: &snapshot,
+        standing,
+        launch: None,
+        draining: false,
+        unconfigured: None,
+    })
 }
 
 #[test]
@@ -36,13 +43,37 @@ fn every_state_has_its_verdict() {
         (answering(PRIMARY, ""), PlaintextNotTls, true, false, Some("plaintext_not_tls")),
         (answering(PRIMARY, ""), OpenToAnyone, true, false, Some("no_password")),
         (answering(PRIMARY, ""), WrongPassword, true, false, Some("wrong_password")),
-        (answering(PRIMARY, "maxclients:4\nconnected_clients:4"), Serving, true, false, Some("too_many_clients")),
-        (answering("redis_mode:cluster\nrole:master", ""), Serving, true, true, Some("wrong_topology")),
+        (
+            answering(PRIMARY, "maxclients:4\nconnected_clients:4"),
+            Serving,
+            true,
+            false,
+            Some("too_many_clients"),
+        ),
+        (
+            answering("redis_mode:cluster\nrole:master", ""),
+            Serving,
+            true,
+            true,
+            Some("wrong_topology"),
+        ),
         (answering(REPLICA, "master_link_status:up"), Serving, true, true, None),
         (answering(REPLICA, &down_since(3)), Serving, true, true, None),
-        (answering(REPLICA, &down_since(3)), refusing("MASTERDOWN"), true, true, Some("primary_down")),
+        (
+            answering(REPLICA, &down_since(3)),
+            refusing("MASTERDOWN"),
+            true,
+            true,
+            Some("primary_down"),
+        ),
         (answering(REPLICA, &down_since(-1)), Serving, true, true, Some("not_synced")),
-        (answering(REPLICA, &(down_since(3) + "master_sync_in_progress:1")), Serving, true, true, Some("not_synced")),
+        (
+            answering(REPLICA, &(down_since(3) + "master_sync_in_progress:1")),
+            Serving,
+            true,
+            true,
+            Some("not_synced"),
+        ),
         (busy, refusing("BUSY"), true, true, Some("busy")),
         (paused, Silent, true, false, Some("clients_paused")),
         (seconds(29), Silent, true, false, Some("silent")),
@@ -53,7 +84,11 @@ fn every_state_has_its_verdict() {
         let case = format!("{server:?} {port:?}");
         let health = health(Topology::Standalone, &Standing::default(), server, port);
         let not_ready = health.not_ready.as_ref().map(|problem| &*problem.cause);
-        assert_eq!((health.dead.is_none(), health.not_started.is_none(), not_ready), (live, started, cause), "{case}");
+        assert_eq!(
+            (health.dead.is_none(), health.not_started.is_none(), not_ready),
+            (live, started, cause),
+            "{case}"
+        );
     }
 }
 
@@ -66,7 +101,12 @@ fn a_group_member_is_primary_only_on_a_verdict_about_this_run() {
         ("earlier", Some(Role::Primary), None, false),
     ] {
         let standing = Standing { run_id: run_id.into(), confirmed_role, ..Standing::default() };
-        let health = health(Topology::Replication, &standing, answering(PRIMARY, ""), PortState::Serving);
-        assert_eq!((health.role, health.not_ready.is_none()), (role, ready), "{run_id} {confirmed_role:?}");
+        let health =
+            health(Topology::Replication, &standing, answering(PRIMARY, ""), PortState::Serving);
+        assert_eq!(
+            (health.role, health.not_ready.is_none()),
+            (role, ready),
+            "{run_id} {confirmed_role:?}"
+        );
     }
 }
