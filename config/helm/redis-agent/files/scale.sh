@@ -1,0 +1,72 @@
+#!/bin/sh
+# Brings the group's members in line with the chart's. Both steps are safe to repeat.
+#
+#   leave   before pods go: removes the members that are in CURRENT but not in WANTED
+#   join    after pods came: brings back the WANTED members that once left
+#
+# Both variables hold entries of `peers`, such as "shard-0=a.example shard-0=b.example".
+set -eu
+
+scheme=http
+[ -z "${REDIS_AGENT_TLS_DIR:-}" ] || scheme=https
+
+# ask MEMBER COMMAND...
+ask() {
+  url=$scheme://${1#*=}:9121
+  shift
+  /agent/redis-agent "$@" --url "$url"
+}
+
+is_wanted() { case " $WANTED " in *" $1 "*) ;; *) return 1 ;; esac }
+shard_is_wanted() { case $1 in *=*) case " $WANTED" in *" ${1%%=*}="*) ;; *) return 1 ;; esac ;; esac }
+
+# `status` also fails when the member is unwell, so its output is the sign that an agent answered.
+status_of() { ask "$1" status --json 2>/dev/null || true; }
+answers() { [ -n "$(status_of "$1")" ]; }
+has_left() { case $(status_of "$1") in *'"cause": "left"'*) ;; *) return 1 ;; esac }
+
+# Prints a member that stays and whose agent answers.
+survivor() {
+  for candidate in $CURRENT; do
+    if is_wanted "$candidate" && answers "$candidate"; then echo "$candidate" && return; fi
+  done
+  echo "no member that stays answers, so none can leave: start the pods first" >&2
+  return 1
+}
+
+leave() {
+  # An upgrade that failed halfway may have removed members that this one wants.
+  for member in $CURRENT; do
+    if is_wanted "$member" && has_left "$member"; then ask "$member" join; fi
+  done
+  last_shard=
+  for member in $CURRENT; do
+    if is_wanted "$member"; then continue; fi
+    through=$(survivor)
+    if shard_is_wanted "$member"; then
+      echo "${member#*=} leaves"
+      ask "$through" leave --member "${member#*=}"
+    elif [ "${member%%=*}" != "$last_shard" ]; then
+      last_shard=${member%%=*}
+      echo "$last_shard leaves"
+      ask "$through" leave --shard "$last_shard"
+    fi
+  done
+}
+
+# The Job's deadline bounds the waits.
+join() {
+  for member in $WANTED; do
+    until answers "$member"; do sleep 2; done
+    if has_left "$member"; then
+      echo "${member#*=} joins again"
+      until ask "$member" join; do sleep 2; done
+    fi
+  done
+}
+
+CURRENT=${CURRENT:-}
+case $1 in
+  leave) leave ;;
+  join) join ;;
+esac

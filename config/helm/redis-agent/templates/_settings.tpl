@@ -1,0 +1,69 @@
+{{/* The agent's settings, apart from the lists of members: those apply without a restart. */}}
+{{- define "redis-agent.fixedSettings" -}}
+{{- $values := .root.Values }}
+{{- $auth := $values.auth }}
+{{- $settings := dict "group" (printf "%s.%s" (include "redis-agent.name" .root) .root.Release.Namespace) }}
+{{- $_ := set $settings "drain_timeout" (printf "%ds" (sub $values.terminationGracePeriodSeconds 10)) }}
+{{- if $values.tls.enabled }}
+  {{- $_ = set $settings "tls_dir" "/secrets/tls" }}
+  {{- $_ = set $settings "tls_auth_clients" (include "redis-agent.authClients" .root) }}
+{{- end }}
+{{- if $auth.enabled }}
+  {{- $_ = set $settings "password_file" (printf "/secrets/auth/%s" $auth.passwordKey) }}
+  {{- if include "redis-agent.hasSentinels" .root }}
+    {{- $_ = set $settings "sentinel_password_file" (printf "/secrets/auth/%s" $auth.sentinelPasswordKey) }}
+  {{- end }}
+{{- end }}
+{{- if eq .component "sentinel" }}
+  {{- $_ = set $settings "topology" "sentinel" }}
+{{- else }}
+  {{- $_ = set $settings "topology" $values.mode }}
+  {{- $_ = set $settings "redis_config" "/etc/redis-agent/redis.conf" }}
+  {{- if ne $values.mode "standalone" }}{{ $_ = set $settings "token_file" (printf "/secrets/auth/%s" $auth.tokenKey) }}{{ end }}
+  {{- if $auth.aclSecret }}{{ $_ = set $settings "acl_file" "/secrets/acl/users.acl" }}{{ end }}
+  {{- if include "redis-agent.hasRoleLabel" .root }}{{ $_ = set $settings "role_label" "redis-agent/role" }}{{ end }}
+{{- end }}
+{{- /* JSON's strings, numbers and lists are TOML too, and toToml would write 70 as 70.0. */}}
+{{- range $key, $value := mergeOverwrite $settings $values.agent.settings }}
+{{ $key }} = {{ toRawJson $value }}
+{{- end }}
+{{- end }}
+
+{{- define "redis-agent.settings" -}}
+{{- include "redis-agent.fixedSettings" . | trim }}
+{{- if ne .root.Values.mode "standalone" }}
+peers = {{ include "redis-agent.peers" .root | fromJsonArray | toPrettyJson }}
+{{- end }}
+{{- if include "redis-agent.hasSentinels" .root }}
+sentinels = [
+  {{- range until (int .root.Values.replication.sentinels) }}
+  "{{ include "redis-agent.name" $.root }}-sentinel-{{ . }}.{{ include "redis-agent.podDomain" $.root }}",
+  {{- end }}
+]
+{{- end }}
+{{- if include "redis-agent.hasPodServices" .root }}
+announce_map = {{ include "redis-agent.announcements" .root | fromJsonArray | toPrettyJson }}
+{{- end }}
+{{- end }}
+
+{{/* What each pod announces behind its own Service. A host that is left out comes by variable. */}}
+{{- define "redis-agent.announcements" -}}
+{{- $external := .Values.external }}
+{{- $entries := list }}
+{{- range include "redis-agent.members" . | fromJsonArray }}
+  {{- $address := get $external.addresses .pod }}
+  {{- if eq $external.type "NodePort" }}
+    {{- $entries = append $entries (printf "%s=:%d@%d" .pod (int .nodePort) (add1 .nodePort)) }}
+  {{- else if $address }}
+    {{- $entries = append $entries (printf (contains ":" $address | ternary "%s=[%s]" "%s=%s") .pod $address) }}
+  {{- else if not $external.domain }}
+    {{- fail (printf "external.addresses has no entry for %s: add its balancer's address, or set external.domain" .pod) }}
+  {{- end }}
+{{- end }}
+{{- toJson $entries }}
+{{- end }}
+
+{{/* YAML reads a bare yes or no as a boolean. */}}
+{{- define "redis-agent.authClients" -}}
+{{ toString .Values.tls.authClients | replace "true" "yes" | replace "false" "no" }}
+{{- end }}

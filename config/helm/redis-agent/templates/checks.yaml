@@ -1,0 +1,34 @@
+{{- /* What the schema cannot say. This file renders nothing. */}}
+{{- $name := include "redis-agent.name" . }}
+{{- if not (regexMatch "^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$" $name) }}
+  {{- fail (printf "%q cannot start the names of pods and Services: set `name` to at most 40 lower-case letters, digits and dashes, beginning with a letter" $name) }}
+{{- end }}
+{{- if and .Values.tls.existingSecret .Values.tls.issuerRef }}
+  {{- fail "set tls.existingSecret or tls.issuerRef, not both" }}
+{{- end }}
+{{- if and (ne .Values.external.type "none") (ne .Values.mode "cluster") }}
+  {{- fail "`external` is for cluster mode, whose clients follow redirects: in this mode set service.type" }}
+{{- end }}
+{{- if and (eq .Values.mode "replication") (gt (int .Values.replication.minReplicasToWrite) (int .Values.replication.replicas)) }}
+  {{- fail "replication.minReplicasToWrite is above replication.replicas, so no write would be accepted" }}
+{{- end }}
+{{- range list "topology" "peers" "sentinels" "port" "bus_port" "http_port" "data_dir" "run_dir" "tls_dir" }}
+  {{- if hasKey $.Values.agent.settings . }}
+    {{- fail (printf "agent.settings.%s is the chart's to set: the pods and Services are built on it" .) }}
+  {{- end }}
+{{- end }}
+
+{{- $deployed := lookup "v1" "ConfigMap" .Release.Namespace $name }}
+{{- with dig "metadata" "annotations" dict $deployed }}
+  {{- $mode := get . "redis-agent/mode" }}
+  {{- if and $mode (ne (eq $mode "cluster") (eq $.Values.mode "cluster")) }}
+    {{- fail (printf "this release holds data in %s mode, which cannot become %s mode: install another release and copy the data" $mode $.Values.mode) }}
+  {{- end }}
+  {{- if and (eq $.Values.mode "standalone") (contains " " (dig "data" "members" "" $deployed)) }}
+    {{- fail "the member that would stay may not be the primary: upgrade with replication.replicas=0 first, then change the mode" }}
+  {{- end }}
+  {{- $tlsChanges := and $mode (ne (get . "redis-agent/tls") (toString $.Values.tls.enabled)) }}
+  {{- if and $tlsChanges (ne $mode "standalone") (ne (get . "redis-agent/stopped") "true") }}
+    {{- fail "members with and without TLS cannot talk to each other: upgrade with stopped=true, wait for the pods to go, then change tls.enabled with stopped=false" }}
+  {{- end }}
+{{- end }}

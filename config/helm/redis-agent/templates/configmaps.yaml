@@ -1,0 +1,30 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "redis-agent.name" . }}
+  labels: {{- include "redis-agent.labels" . | nindent 4 }}
+  annotations:
+    redis-agent/mode: {{ .Values.mode }}
+    redis-agent/tls: {{ quote .Values.tls.enabled }}
+    redis-agent/stopped: {{ quote .Values.stopped }}
+data:
+  agent.toml: |
+    {{- include "redis-agent.settings" (dict "root" . "component" "server") | nindent 4 }}
+  {{- $lines := list .Values.redis.config }}
+  {{- if and (eq .Values.mode "replication") .Values.replication.minReplicasToWrite }}
+    {{- $lines = append $lines (printf "min-replicas-to-write %d\n" (int .Values.replication.minReplicasToWrite)) }}
+  {{- end }}
+  redis.conf: {{ compact $lines | join "\n" | toJson }}
+  {{- /* The next upgrade's hook compares this with what it wants. */}}
+  members: {{ include "redis-agent.peers" . | fromJsonArray | join " " | quote }}
+{{- if include "redis-agent.hasSentinels" . }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "redis-agent.name" . }}-sentinel
+  labels: {{- include "redis-agent.labels" . | nindent 4 }}
+data:
+  agent.toml: |
+    {{- include "redis-agent.settings" (dict "root" . "component" "sentinel") | nindent 4 }}
+{{- end }}
