@@ -1,0 +1,107 @@
+# Prometheus rules. They expect the labels that podmonitor.yaml gives.
+groups:
+  - name: redis-agent
+    rules:
+      - alert: RedisNoPrimary
+        expr: |
+          count by (namespace, installation, shard) (up{installation!="", component="server"})
+          unless count by (namespace, installation, shard) (redis_agent_role{role="primary"} == 1)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.installation }}{{ with $labels.shard }} {{ . }}{{ end }} has no primary. Run `redis-agent status` in one of its pods."
+      - alert: RedisManyPrimaries
+        expr: count by (namespace, installation, shard) (redis_agent_role{role="primary"} == 1) > 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.installation }}{{ with $labels.shard }} {{ . }}{{ end }} has {{ $value }} primaries, and writes to all but one will be lost."
+      - alert: RedisClusterDown
+        expr: max by (namespace, installation) (redis_cluster_state) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No node of {{ $labels.namespace }}/{{ $labels.installation }} finds the cluster ok. Run `redis-agent doctor` in one of its pods."
+      - alert: RedisNotReady
+        expr: redis_agent_not_ready == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} is not ready: {{ $labels.cause }}. `redis-agent status` gives the cure."
+      - alert: RedisTrouble
+        expr: redis_agent_trouble == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} reports {{ $labels.cause }}. `redis-agent status` gives the cure."
+      - alert: RedisAgentDown
+        expr: up{installation!="", component=~"server|sentinel"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent of {{ $labels.namespace }}/{{ $labels.pod }} does not answer, so the pod is not ready."
+      - alert: RedisAgentPaused
+        expr: redis_agent_paused == 1
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} is paused, and does not heal. Run `redis-agent resume`."
+      - alert: RedisCertificateExpiring
+        expr: redis_agent_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate that {{ $labels.namespace }}/{{ $labels.pod }} serves expires within 7 days."
+      - alert: RedisCertificateAboutToExpire
+        expr: redis_agent_certificate_expiry_timestamp_seconds - time() < 6 * 3600
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The certificate that {{ $labels.namespace }}/{{ $labels.pod }} serves expires within 6 hours, or has expired."
+      - alert: RedisRotationFailed
+        expr: redis_agent_reload_failing == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} cannot apply its changed {{ $labels.kind }}, and keeps the last good one."
+      - alert: RedisReplicaLagging
+        expr: |
+          redis_connected_slave_lag_seconds{slave_state="online"} > 10
+          or redis_master_repl_offset - on (namespace, pod) group_right
+            redis_connected_slave_offset_bytes{slave_state="online"} > 64 * 2^20
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.slave_ip }} is over 10 s or 64 MiB behind {{ $labels.namespace }}/{{ $labels.pod }}."
+      - alert: RedisReplicaLinkDown
+        expr: redis_master_link_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} is not following its primary, {{ $labels.master_host }}."
+      - alert: RedisOpenSlots
+        expr: redis_agent_cluster_open_slots > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} has had slots half moved for 30 minutes, which holds off every switchover."
+      - alert: RedisSentinelNoQuorum
+        expr: redis_agent_sentinel_quorum_ok == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} reaches too few Sentinels for a failover."
+      - alert: RedisPersistenceFailing
+        expr: redis_aof_last_write_status == 0 or redis_rdb_last_bgsave_status == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} cannot write its data to disk. Check the volume's free space."
+      - alert: RedisMemoryNearlyFull
+        expr: |
+          redis_memory_used_bytes / (redis_memory_max_bytes > 0) > 0.9
+          and on (namespace, pod) redis_instance_info{maxmemory_policy="noeviction"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} uses over 90% of maxmemory, at which it refuses writes."
