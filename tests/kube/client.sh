@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# The application: a pod beside the servers, with redis-cli, openssl and kube-writer.
+
+# start_client [KUBECTL-ARGUMENT...]: the arguments make the Secret that it sees in /client.
+start_client() {
+  (($#)) || set -- --from-file=first --from-literal=passwords=first-password
+  secret client "$@"
+  tool_pod client client 'mount("client"; {secret: {secretName: "client"}}) | mount("ledger"; {emptyDir: {}})' sleep 3600
+  k wait --for condition=Ready pod/client --timeout "${PATIENCE}s"
+}
+
+# A client for the certificate and the password that the chart made for a release.
+start_client_of_generated() {
+  local file
+  mkdir -p generated
+  for file in ca.crt tls.crt tls.key; do secret_value "$1-tls" $file >generated/$file; done
+  secret_value "$1-auth" password >generated/passwords
+  start_client --from-file=generated
+}
+
+secret_value() { k get secret "$1" -o json | jq -j --arg key "$2" '.data[$key] | @base64d'; }
+in_client() { k exec client -- "$@"; }
+
+# cli HOST REDIS-CLI-ARGUMENT...: with the client's certificate and its first password.
+cli() {
+  # shellcheck disable=SC2016
+  in_client sh -c 'REDISCLI_AUTH=$(head -n 1 /client/passwords) exec timeout 60 redis-cli --tls \
+    --cacert /client/ca.crt --cert /client/tls.crt --key /client/tls.key -h "$@"' sh "$@"
+}
+
+# serves NAME HOST:PORT: whether the certificate there has that common name.
+serves() {
+  prints "subject=CN ?= ?$1"$'\n' in_client timeout 10 openssl s_client -connect "$2" \
+    -cert /client/tls.crt -key /client/tls.key
+}
+
+# start_writer single|cluster HOST:PORT
+start_writer() {
+  WRITER=("$@")
+  in_client sh -c 'kube-writer write "$@" >/ledger/errors 2>&1 </dev/null &' sh "$@"
+  eventually in_client sh -c 'test -s /ledger/acknowledged || ! tail -n 1 /ledger/errors'
+}
+
+# nothing_lost WHAT-HAPPENED: the writer is moving, and every write it was promised is there.
+nothing_lost() {
+  local counts
+  if counts=$(in_client kube-writer verify "${WRITER[@]}"); then
+    result "          $1: $counts"
+  else
+    in_client tail /ledger/errors
+    fail "$1: $counts"
+  fi
+}
+
+# cluster_has SHARDS MEMBERS: as the first pod sees it, with no ghost, failure or open slot.
+cluster_has() {
+  cli "$(host r-shard-0-0)" cluster nodes | awk -v want="$1 $2" '
+    { print } /fail[ ,?]|noaddr|handshake|disconnected|\[/ { bad = 1 } /master/ && NF > 8 { shards++ }
+    END { exit bad || shards " " NR != want }'
+}
+
+# Every replica's link is up.
+all_linked() {
+  local pod
+  for pod in $(pods "$SERVERS"); do
+    prints 'role:master|master_link_status:up' cli "$(host "$pod")" info replication || return
+  done
+}

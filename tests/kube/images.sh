@@ -1,0 +1,128 @@
+# shellcheck shell=bash
+# Builds every image that the scenarios use, as archives in $WORK/images. No registry is needed:
+# the base images are assembled from this machine's files.
+
+# The overlay driver is not allowed everywhere, and the default isolation wants a cgroup of its own.
+builder() { BUILDAH_ISOLATION=chroot buildah --root "$WORK/buildah" --storage-driver vfs "$@"; }
+
+# add_programs ROOT PROGRAM...: copies programs to /usr/local/bin, with the libraries they load.
+add_programs() {
+  local root=$1 program library
+  shift
+  mkdir -p "$root"/usr/local/{bin,lib}
+  for program; do
+    cp -L "$program" "$root/usr/local/bin/"
+    for library in $(ldd "$program" | grep -o '/[^ ]*'); do
+      case $library in
+        */bin/../lib/*) cp -L "$library" "$root/usr/local/lib/" ;;
+        *) cp -L --parents "$library" "$root" ;;
+      esac
+    done
+  done
+}
+
+add_busybox() {
+  local applet
+  mkdir -p "$1"/{bin,etc,tmp}
+  cp "$WORK/debian/bin/busybox" "$1/bin/"
+  for applet in $("$1/bin/busybox" --list); do [[ -e $1/bin/$applet ]] || ln -s busybox "$1/bin/$applet"; done
+}
+
+# commit_image NAME ROOT TRANSPORT: with no transport, the image stays in buildah's store.
+commit_image() {
+  local container
+  container=$(builder from scratch)
+  cp -a "$2/." "$(builder mount "$container")"
+  builder config --env PATH=/usr/local/bin:/usr/bin:/bin "$container"
+  builder commit -q --rm "$container" "$3localhost/$1:test" >/dev/null
+  rm -rf "$2"
+}
+
+# image NAME FILL...: runs FILL with an empty root as its last argument, and archives the result.
+image() {
+  local root=$WORK/root
+  rm -rf "$root" "$WORK/images/$1.tar" && mkdir -p "$root"
+  "${@:2}" "$root"
+  commit_image "$1" "$root" "docker-archive:$WORK/images/$1.tar:"
+}
+
+image_once() { [[ -f $WORK/images/$1.tar ]] || image "$@"; }
+
+# As in a stock image, there is nothing of the agent's here.
+fill_server() {
+  add_busybox "$2"
+  add_programs "$2" "$SERVER_PREFIXES/$1"/bin/redis-{server,cli}
+}
+
+fill_client() {
+  fill_server redis-8.8.0 "$1"
+  add_programs "$1" "$WORK/../debug/examples/kube-writer" /usr/bin/openssl
+}
+
+fill_prometheus() { add_busybox "$1" && add_programs "$1" "$(command -v prometheus)"; }
+fill_musl() { add_busybox "$1" && cp -a "$WORK/debian/lib" "$1/"; }
+
+# A static program still reads nsswitch.conf, and loads the modules that it names.
+fill_debian() {
+  add_busybox "$1"
+  add_programs "$1" /bin/bash
+  cp -L --parents "/lib/$(gcc -print-multiarch)/libnss_compat.so.2" "$1"
+  echo 'hosts: compat myhostname files dns' >"$1/etc/nsswitch.conf"
+}
+
+# Stands in for the rust image: this machine's toolchain, gcc, and the locked crates.
+make_builder_image() {
+  local root=$WORK/root sysroot directory
+  sysroot=$(rustc --print sysroot)
+  rm -rf "$root" && mkdir -p "$root"/{.cargo,usr/bin}
+  add_busybox "$root"
+  for directory in /usr/include "$(dirname "$(gcc -print-libgcc-file-name)")"; do
+    cp -aL --parents "$directory" "$root"
+  done
+  find "$root/usr/lib/gcc" \( -name cc1plus -o -name lto1 -o -name '*san.*' \) -delete
+  dpkg -L libc6-dev | grep '^/usr/lib/.*\.\(a\|o\|so\)$' | xargs cp -L --parents -t "$root"
+  cp -L --parents "/lib/$(gcc -print-multiarch)/libmvec.so.1" "$root"
+  add_programs "$root" /usr/bin/{cc,as,ld,ar} "$(gcc -print-prog-name=cc1)" "$sysroot"/bin/{rustc,cargo}
+  # gcc looks for its parts relative to itself.
+  mv "$root/usr/local/bin/cc" "$root/usr/bin/"
+  mkdir "$root/usr/local/lib/rustlib"
+  cp -a "$sysroot/lib/rustlib/$(rustc --print host-tuple)" "$root/usr/local/lib/rustlib/"
+  cargo vendor -q --locked "$root/vendor" >/dev/null
+  printf '[source.crates-io]\nreplace-with = "local"\n[source.local]\ndirectory = "/vendor"\n' >"$root/.cargo/config.toml"
+  commit_image builder "$root" ""
+}
+
+build_agent_image() {
+  local archive=$WORK/images/redis-agent.tar context=.
+  if [[ -n ${KUBE_TEST_BINARY:-} ]]; then
+    # The real last stage, around the binary that was given.
+    context=$WORK/context
+    mkdir -p "$context" && cp "$KUBE_TEST_BINARY" "$context/redis-agent"
+    # shellcheck disable=SC2016
+    sed -n '/^FROM ${BASE}/,$ {s/${BASE}/scratch/; s/--from=build //; p}' Dockerfile >"$context/Dockerfile"
+  else
+    make_builder_image
+  fi
+  rm -f "$archive"
+  builder bud --pull-never --build-arg BUILDER=localhost/builder:test \
+    -t "docker-archive:$archive:localhost/redis-agent:test" "$context"
+}
+
+build_images() {
+  local server
+  SERVER_PREFIXES=$(realpath "$(scripts/get-servers)")
+  mkdir -p "$WORK"/{images,debian}
+  if [[ ! -x $WORK/debian/bin/busybox ]]; then
+    (cd "$WORK/debian" && apt-get download -qq -o APT::Sandbox::User=root musl busybox-static &&
+      for package in *.deb; do dpkg -x "$package" .; done)
+  fi
+  for server in redis-6.2.6 redis-7.0.12 redis-8.8.0; do image_once $server fill_server $server; done
+  image_once busybox add_busybox
+  image_once musl fill_musl
+  image_once debian fill_debian
+  image_once prometheus fill_prometheus
+  cargo build -q --workspace --example kube-writer
+  image client fill_client
+  build_agent_image
+  rm -rf "$WORK/buildah"
+}
