@@ -72,15 +72,12 @@ fill_debian() {
 
 # Stands in for the rust image: this machine's toolchain, gcc, and the locked crates.
 make_builder_image() {
-  local root=$WORK/root sysroot directory
-  sysroot=$(rustc --print sysroot)
+  local root=$WORK/root sysroot gcc
+  sysroot=$(rustc --print sysroot) gcc=$(gcc -dumpversion)
   rm -rf "$root" && mkdir -p "$root"/{.cargo,usr/bin}
   add_busybox "$root"
-  for directory in /usr/include "$(dirname "$(gcc -print-libgcc-file-name)")"; do
-    cp -aL --parents "$directory" "$root"
-  done
-  find "$root/usr/lib/gcc" \( -name cc1plus -o -name lto1 -o -name '*san.*' \) -delete
-  dpkg -L libc6-dev | grep '^/usr/lib/.*\.\(a\|o\|so\)$' | xargs cp -L --parents -t "$root"
+  dpkg -L libc6-dev linux-libc-dev {cpp,gcc}-"$gcc" "libgcc-$gcc-dev" | grep -E '^/usr/(include|lib)/' |
+    grep -vE 'san\.|/lto1$' | xargs sh -c 'find -L "$@" -maxdepth 0 -type f' sh | xargs cp -L --parents -t "$root"
   cp -L --parents "/lib/$(gcc -print-multiarch)/libmvec.so.1" "$root"
   add_programs "$root" /usr/bin/{cc,as,ld,ar} "$(gcc -print-prog-name=cc1)" "$sysroot"/bin/{rustc,cargo}
   # gcc looks for its parts relative to itself.
