@@ -1,13 +1,18 @@
 //! Redis Cluster as its nodes describe it.
 
+mod memory;
 mod node;
 mod nodes;
+mod report;
 mod slot_set;
+mod survey;
 
-pub use node::{BadField, Direction, Flags, Node, NodeAddress, NodeId, OpenSlot};
+pub use memory::{Borrowed, ClusterMemory, Departures, Roster, Term};
+pub use node::{BadField, Direction, Flags, Node, NodeAddress, NodeId, OpenSlot, Place};
 pub use nodes::{BadNodes, Nodes};
-use serde::{Deserialize, Serialize};
+pub use report::{ClusterReport, NodeHealth, NodeReport, ShardReport};
 pub use slot_set::{BadSlots, SLOT_COUNT, Slot, SlotSet};
+pub use survey::{Absence, Peer, Server, Survey};
 
 /// Property tests that try the same cases on every run.
 #[cfg(test)]
@@ -19,15 +24,4 @@ pub(crate) fn seeded(cases: u32) -> proptest::test_runner::Config {
         failure_persistence: None,
         ..Default::default()
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ClusterReport {}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ClusterMemory {
-    #[serde(flatten)]
-    pub unknown: crate::model::state::UnknownFields,
 }

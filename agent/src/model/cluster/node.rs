@@ -39,6 +39,14 @@ pub struct NodeAddress {
     pub hostname: Option<Host>,
 }
 
+/// What `CLUSTER MEET` takes: a node's announced IP and ports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    pub ip: IpAddr,
+    pub port: u16,
+    pub bus_port: u16,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Flags {
     pub myself: bool,
@@ -110,9 +118,20 @@ impl NodeAddress {
         self.host.as_ref()?.ip()
     }
 
+    /// Leaves out the client port, which a TLS cluster shows as 0 on its unix socket.
+    pub fn is_at(&self, place: Place) -> bool {
+        self.ip() == Some(place.ip) && self.bus_port == place.bus_port
+    }
+
     /// Where other nodes reach its client port, as `MIGRATE` and replicas do.
     pub fn endpoint(&self) -> Option<Endpoint> {
         self.host.clone().filter(|_| self.port != 0).map(|host| Endpoint::new(host, self.port))
+    }
+}
+
+impl Place {
+    pub fn endpoint(self) -> Endpoint {
+        Endpoint::new(Host::Ip(self.ip), self.port)
     }
 }
 
