@@ -1,6 +1,14 @@
 //! The server's config file: parse, quote, merge and render.
 
+pub mod arguments;
+pub mod complaint;
 pub mod credentials;
+pub mod defaults;
+pub mod line;
+pub mod merge;
 pub mod owned;
+pub mod render;
 pub mod sentinel;
 pub mod syntax;
+pub mod table;
+pub mod values;

@@ -2,6 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::problem::Problem;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct ConfigReport {}
+pub struct ConfigReport {
+    /// Why the file as it is now is not in force.
+    pub failing: Option<Problem>,
+    /// The directives whose new value takes effect at the next start.
+    pub pending_restart: Vec<String>,
+    /// The directives that this version lacks.
+    pub dropped: Vec<String>,
+}

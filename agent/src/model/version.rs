@@ -31,6 +31,8 @@ pub enum Capability {
     ClusterHostnames,
     /// `bind-source-addr`; before it, a server dials from its first bound address.
     BindSourceAddress,
+    /// A Sentinel starts although a name in its file does not resolve.
+    SentinelToleratesUnresolved,
     /// Several parameters in one `CONFIG SET`, all or nothing.
     MultiConfigSet,
     /// The AOF is a directory with a manifest.
@@ -58,6 +60,7 @@ impl Capability {
         match self {
             Self::ClusterHostnames
             | Self::BindSourceAddress
+            | Self::SentinelToleratesUnresolved
             | Self::MultiConfigSet
             | Self::MultiPartAof
             | Self::ShutdownWaitsForReplicas
@@ -72,6 +75,35 @@ impl Capability {
 }
 
 impl ServerVersion {
+    /// Reads the output of `--version`. Valkey says so also when it is run as `redis-server`.
+    pub fn from_banner(banner: &str) -> Option<Self> {
+        let (name, rest) = banner.lines().find_map(|line| line.split_once(" v="))?;
+        let flavour = match name.trim() {
+            "Redis server" => Flavour::Redis,
+            // Valkey 7.2 prints no name.
+            "Valkey server" | "Server" => Flavour::Valkey,
+            _ => return None,
+        };
+        Some(Self { flavour, release: rest.split_whitespace().next()?.parse().ok()? })
+    }
+
+    /// The oldest supported release of this flavour.
+    pub fn oldest(self) -> Self {
+        let release = match self.flavour {
+            Flavour::Redis => Release(6, 2, 0),
+            Flavour::Valkey => Release(7, 2, 0),
+        };
+        Self { release, ..self }
+    }
+
+    /// Whether it is of a later major release than any known. It is treated as the newest known.
+    pub fn is_newer_than_known(self) -> bool {
+        match self.flavour {
+            Flavour::Redis => self.release.0 > 8,
+            Flavour::Valkey => self.release.0 > 9,
+        }
+    }
+
     pub fn has(self, capability: Capability) -> bool {
         let (redis, valkey) = capability.since();
         let first = match self.flavour {

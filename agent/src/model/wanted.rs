@@ -206,6 +206,12 @@ impl Member {
         Endpoint::new(self.endpoint.host.clone(), self.http_port)
     }
 
+    /// As `peers` lists it.
+    pub fn entry(&self) -> String {
+        let shard = self.shard.as_ref().map(|shard| format!("{shard}=")).unwrap_or_default();
+        format!("{shard}{}/{}", self.endpoint, self.http_port)
+    }
+
     /// Whether a user who types `text` means this member: its pod name, host or `host:port`.
     pub fn answers_to(&self, text: &str) -> bool {
         self.endpoint.host.answers_to(text) || text.parse().as_ref() == Ok(&self.endpoint)
@@ -224,6 +230,14 @@ impl Topology {
 }
 
 impl Wanted {
+    /// The default user's password on this server.
+    pub fn own_password(&self) -> Option<&SecretSource> {
+        match self.topology {
+            Topology::Sentinel => self.auth.sentinel_password.as_ref(),
+            _ => self.auth.password.as_ref(),
+        }
+    }
+
     /// The defaults for `topology`, on loopback.
     pub fn defaults(topology: Topology) -> Self {
         let port = if topology == Topology::Sentinel { 26379 } else { 6379 };

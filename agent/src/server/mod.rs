@@ -1,1 +1,10 @@
-//! The server's binary and its process.
+//! The server's binary, its container, and the user's config for it.
+
+pub mod binary;
+pub mod memory;
+pub mod modules;
+pub mod start_record;
+mod trial;
+pub mod user;
+pub mod user_config;
+pub mod vetting;

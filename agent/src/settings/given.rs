@@ -15,7 +15,7 @@ pub enum Value {
     List(Vec<String>),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Given {
     values: BTreeMap<&'static str, (Value, Source)>,
     pub mistakes: Vec<Mistake>,

@@ -74,8 +74,7 @@ fn port_of(kind: Topology, wanted: &Wanted) -> u16 {
 }
 
 pub fn pod_name(given: &mut Given, machine: &Machine) -> String {
-    let otherwise = machine.variable("POD_NAME").unwrap_or(&machine.hostname);
-    given.word("pod_name", "-_.").unwrap_or_else(|| otherwise.to_owned())
+    given.word("pod_name", "-_.").unwrap_or_else(|| machine.pod_name().to_owned())
 }
 
 fn require(given: &mut Given, group: &Group, topology: Topology) {

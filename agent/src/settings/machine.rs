@@ -12,7 +12,10 @@ use crate::store::files;
 const MAX_TABLE_BYTES: u64 = 4 << 20;
 const RESOLVE_PATIENCE: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub struct Machine {
+    /// Whether this process starts its container, so that its variables are not stale.
+    pub is_starting: bool,
     pub variables: BTreeMap<String, String>,
     pub hostname: String,
     /// The text of /etc/hosts, where the kubelet writes a pod's address and full name.
@@ -28,6 +31,7 @@ impl Machine {
     pub fn this() -> Self {
         let text = |os: std::ffi::OsString| os.to_string_lossy().into_owned();
         Self {
+            is_starting: false,
             variables: std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect(),
             hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             hosts: table("/etc/hosts"),
@@ -40,6 +44,11 @@ impl Machine {
     /// A variable's trimmed value. Operators and templates write an absent value as an empty one.
     pub fn variable(&self, name: &str) -> Option<&str> {
         self.variables.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    /// Under hostNetwork the hostname is the node's, and charts usually give the pod's like this.
+    pub fn pod_name(&self) -> &str {
+        self.variable("POD_NAME").unwrap_or(&self.hostname)
     }
 
     /// The address and the full name that /etc/hosts gives this host, unless it is loopback.

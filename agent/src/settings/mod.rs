@@ -12,6 +12,7 @@ mod machine;
 mod members;
 mod mistake;
 mod network;
+mod profiles;
 mod security;
 mod variables;
 
@@ -22,6 +23,8 @@ pub use self::flags::Flags;
 use self::given::Given;
 use self::machine::Machine;
 pub use self::mistake::{Mistake, Mistakes, Source};
+use self::profiles::{Known, Profile, kubeblocks};
+use crate::model::action::Request;
 use crate::model::wanted::Wanted;
 use crate::store::files;
 use crate::store::run_dir::RunDir;
@@ -50,7 +53,15 @@ pub fn load(flags: &Flags) -> Result<Loaded, Mistakes> {
 
 /// As `load`, but bad settings give way to the copy that `remember` left in `run_dir`.
 pub fn load_or_last_good(flags: &Flags) -> Result<Loaded, Mistakes> {
-    let loaded = read(flags, &Machine::this());
+    or_last_good(read(flags, &Machine::this()))
+}
+
+/// As `load_or_last_good`, for the process that starts the server.
+pub fn load_for_start(flags: &Flags) -> Result<Loaded, Mistakes> {
+    or_last_good(read(flags, &Machine { is_starting: true, ..Machine::this() }))
+}
+
+fn or_last_good(loaded: Loaded) -> Result<Loaded, Mistakes> {
     let Some(mistakes) = &loaded.mistakes else { return Ok(loaded) };
     let wanted = last_good(&loaded.wanted.run_dir).ok_or_else(|| mistakes.clone())?;
     Ok(Loaded { wanted, warnings: Vec::new(), ..loaded })
@@ -88,6 +99,36 @@ pub fn with_peers(wanted: &Wanted, peers: &str) -> Result<Wanted, Mistakes> {
     if given.mistakes.is_empty() { Ok(changed) } else { Err(Mistakes(given.mistakes)) }
 }
 
+/// Leaves an operator's lists of members in `run_dir`, for the processes that have older ones.
+pub fn share_lists(flags: &Flags, run_dir: &RunDir) -> io::Result<()> {
+    let machine = Machine::this();
+    match profile(flags, &machine) {
+        Some(Profile::KubeBlocks) => kubeblocks::lists::share(&machine, run_dir),
+        _ => Ok(()),
+    }
+}
+
+/// Adds the parameters that an operator passes by variable. An error says why there is nothing to do.
+pub fn complete(flags: &Flags, request: Request) -> Result<Request, String> {
+    let machine = Machine::this();
+    let by_operator = kubeblocks::actions::is_called_by_operator(&machine)
+        && profile(flags, &machine) == Some(Profile::KubeBlocks);
+    let Some(Ok(loaded)) = by_operator.then(|| load_or_last_good(flags)) else {
+        return Ok(request);
+    };
+    if let Err(error) = share_lists(flags, &RunDir::new(&loaded.wanted.run_dir)) {
+        tracing::warn!("the sidecar keeps its old list of members: {error}");
+    }
+    kubeblocks::actions::complete(&machine, &loaded.wanted, request)
+}
+
+/// The ACL command that an operator passes by variable.
+pub fn account_statement(flags: &Flags) -> Option<Vec<String>> {
+    let machine = Machine::this();
+    let is_kubeblocks = profile(flags, &machine) == Some(Profile::KubeBlocks);
+    kubeblocks::actions::account_statement(&machine).filter(|_| is_kubeblocks)
+}
+
 fn last_good(run_dir: &Path) -> Option<Wanted> {
     RunDir::new(run_dir).read_json(LAST_GOOD)
 }
@@ -100,17 +141,36 @@ fn locate(flags: &Flags, machine: &Machine) -> Option<PathBuf> {
     }
 }
 
-fn read(flags: &Flags, machine: &Machine) -> Loaded {
-    let path = locate(flags, machine);
-    let mut given = path.as_deref().map(read_file).unwrap_or_default();
+/// What lies under a profile, and what lies over it.
+fn layers(flags: &Flags, machine: &Machine) -> (Given, Given) {
+    let lower = locate(flags, machine).as_deref().map(read_file).unwrap_or_default();
     let mut upper = variables::read(machine);
     for (key, value) in flags.iter() {
         upper.set(key, value, Source::Flag);
     }
+    (lower, upper)
+}
+
+fn known(mut lower: Given, upper: Given) -> (Known, Vec<Mistake>) {
+    lower.overlay(upper);
+    lower.mistakes.clear();
+    (Known::read(&mut lower), lower.mistakes)
+}
+
+fn profile(flags: &Flags, machine: &Machine) -> Option<Profile> {
+    let (lower, upper) = layers(flags, machine);
+    known(lower, upper).0.profile
+}
+
+fn read(flags: &Flags, machine: &Machine) -> Loaded {
+    let (mut given, upper) = layers(flags, machine);
+    let (known, mistakes) = known(given.clone(), upper.clone());
+    given.mistakes.extend(mistakes);
+    given.overlay(profiles::read(&known, machine));
     given.overlay(upper);
     let wanted = build::wanted(&mut given, machine, last_good);
     let mistakes = Some(Mistakes(given.mistakes)).filter(|mistakes| !mistakes.0.is_empty());
-    Loaded { wanted, warnings: given.warnings, file: path, mistakes }
+    Loaded { wanted, warnings: given.warnings, file: locate(flags, machine), mistakes }
 }
 
 fn read_file(path: &Path) -> Given {

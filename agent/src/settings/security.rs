@@ -1,6 +1,6 @@
 //! Where the certificates, passwords and users are.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::given::Given;
@@ -60,14 +60,15 @@ pub fn read_tls(given: &mut Given) -> Option<TlsSettings> {
     })
 }
 
-pub fn read_auth(given: &mut Given, defaults: &AuthSettings) -> AuthSettings {
+pub fn read_auth(given: &mut Given, data_dir: &Path, defaults: &AuthSettings) -> AuthSettings {
     let acl_file = given.path("acl_file");
-    let acl_store = given.path("acl_store");
+    let acl_store = given.text("acl_store").map(|name| data_dir.join(name));
     let acl_store = either(given, ("acl_file", &acl_file), ("acl_store", acl_store));
     let password = secret(given, "password_file", "password_variable");
     let sentinel_password = secret(given, "sentinel_password_file", "sentinel_password_variable");
     AuthSettings {
-        sentinel_password: sentinel_password.or_else(|| password.clone()),
+        sentinel_password: sentinel_password
+            .or_else(|| password.clone().filter(|_| !given.has("sentinel_password_variable"))),
         password,
         token: given.path("token_file").map(SecretSource::File),
         password_grace: (given.duration("password_grace", Duration::ZERO))
@@ -81,6 +82,7 @@ pub fn read_auth(given: &mut Given, defaults: &AuthSettings) -> AuthSettings {
 
 fn secret(given: &mut Given, file_key: &str, variable_key: &str) -> Option<SecretSource> {
     let (file, variable) = (given.path(file_key), given.word(variable_key, "_"));
+    let variable = variable.filter(|name| name != "none");
     let variable = either(given, (file_key, &file), (variable_key, variable));
     file.map(SecretSource::File).or(variable.map(SecretSource::Variable))
 }

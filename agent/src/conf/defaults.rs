@@ -1,0 +1,56 @@
+//! The lines that the agent supplies and the user may override.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::line::Line;
+use super::syntax;
+use crate::model::directive::Directive;
+use crate::model::wanted::{Topology, Wanted};
+
+pub const ORIGIN: &str = "default";
+
+pub fn lines(wanted: &Wanted, memory_limit: Option<u64>) -> Vec<Line> {
+    let mut lines = Vec::new();
+    if wanted.own_password().is_none() {
+        // Protected mode would shut out peers and clients alike. The stock images turn it off too.
+        lines.push(Directive::set("protected-mode", "no"));
+    }
+    if wanted.topology != Topology::Sentinel {
+        lines.push(Directive::set("appendonly", "yes"));
+        let percent = u64::from(wanted.server.maxmemory_percent);
+        let share = memory_limit.map(|limit| limit.saturating_mul(percent) / 100);
+        lines.extend(
+            share.filter(|bytes| *bytes > 0).map(|bytes| Directive::set("maxmemory", bytes)),
+        );
+    }
+    if wanted.topology == Topology::Cluster {
+        // A replica that wanders off would no longer be in the shard that `peers` gives it.
+        lines.push(Directive::set("cluster-allow-replica-migration", "no"));
+    }
+    lines.into_iter().map(|directive| Line::new(ORIGIN, directive)).collect()
+}
+
+/// The lines of the `redis_defaults` setting.
+pub fn from_settings(wanted: &Wanted) -> Vec<Line> {
+    let parsed = wanted.server.defaults.iter().map(|text| syntax::directive(text.as_bytes()));
+    parsed.flatten().flatten().map(|directive| Line::new("redis_defaults", directive)).collect()
+}
+
+/// Loads each of the image's modules that `lines` does not load already.
+pub fn modules(wanted: &Wanted, found: &[PathBuf], lines: &[Line]) -> Vec<Line> {
+    let loads = lines.iter().filter(|line| line.name() == "loadmodule");
+    let paths = loads.filter_map(|line| str::from_utf8(line.directive.args.first()?).ok());
+    let mut taken: Vec<_> = paths.filter_map(|path| Path::new(path).file_name()).collect();
+    let mut modules = Vec::new();
+    for path in found.iter().filter(|_| wanted.topology != Topology::Sentinel) {
+        let Some(name) = path.file_name().filter(|name| !taken.contains(name)) else { continue };
+        taken.push(name);
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        let args = wanted.server.module_args.get(stem.as_ref());
+        let args = args.and_then(|args| syntax::split(args.as_bytes()).ok()).unwrap_or_default();
+        let words = [path.as_os_str().as_bytes().to_vec()].into_iter().chain(args);
+        modules.push(Line::new("modules_dirs", Directive::new("loadmodule", words)));
+    }
+    modules
+}

@@ -1,0 +1,68 @@
+//! A directive that remembers where it was written, so that a complaint can point there.
+
+use serde::{Deserialize, Serialize};
+
+use super::syntax;
+use crate::model::directive::Directive;
+use crate::model::problem::Problem;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "(String, String)", try_from = "(String, String)")]
+pub struct Line {
+    /// Such as `/etc/redis.conf:12`.
+    pub origin: String,
+    pub directive: Directive,
+}
+
+/// Complaints about a user's config, each with its origin. Never empty, and free of secrets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Faults(pub Vec<String>);
+
+impl Line {
+    pub fn new(origin: impl Into<String>, directive: Directive) -> Self {
+        Self { origin: origin.into(), directive }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.directive.name
+    }
+
+    /// A sentence about this line. It leaves the arguments out, as they may be secret.
+    pub fn remark(&self, text: impl AsRef<str>) -> String {
+        format!("{}: `{}` {}", self.origin, self.name(), text.as_ref())
+    }
+
+    pub fn first_arg_is(&self, word: &str) -> bool {
+        self.directive.args.first().is_some_and(|arg| arg.eq_ignore_ascii_case(word.as_bytes()))
+    }
+}
+
+impl Faults {
+    pub fn one(fault: String) -> Self {
+        Self(vec![fault])
+    }
+
+    pub fn problem(&self) -> Problem {
+        const SHOWN: usize = 20;
+        let mut detail = self.0[..self.0.len().min(SHOWN)].join(" | ");
+        if self.0.len() > SHOWN {
+            detail += &format!(" | and {} more", self.0.len() - SHOWN);
+        }
+        Problem::new("bad_config", detail, "correct the config")
+    }
+}
+
+impl From<Line> for (String, String) {
+    fn from(line: Line) -> Self {
+        (line.origin, syntax::line(&line.directive))
+    }
+}
+
+impl TryFrom<(String, String)> for Line {
+    type Error = syntax::BadLine;
+
+    fn try_from((origin, text): (String, String)) -> Result<Self, Self::Error> {
+        let directive = syntax::directive(text.as_bytes())?.ok_or(syntax::BadLine::Name)?;
+        Ok(Self { origin, directive })
+    }
+}

@@ -1,0 +1,182 @@
+//! Decides which of the user's lines go into the server's config.
+
+use super::line::{Faults, Line};
+use super::table::{self, Support};
+use super::{credentials, defaults, owned, values};
+use crate::model::directive::Directive;
+use crate::model::version::ServerVersion;
+use crate::model::wanted::{Topology, Wanted};
+
+/// Commands that the agent, Sentinel or the servers among themselves send by name.
+const NEEDED_ALWAYS: &[&str] = &["acl", "auth", "client", "config", "info", "ping", "shutdown"];
+const NEEDED_IN_A_GROUP: &[&str] = &[
+    "asking",
+    "cluster",
+    "exec",
+    "failover",
+    "migrate",
+    "multi",
+    "psync",
+    "publish",
+    "replconf",
+    "replicaof",
+    "restore-asking",
+    "role",
+    "slaveof",
+    "subscribe",
+    "sync",
+];
+
+/// The server that a config is for.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    pub wanted: &'a Wanted,
+    pub version: ServerVersion,
+    pub memory_limit: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Merged {
+    /// The defaults that still apply, then the user's lines that stay.
+    pub lines: Vec<Line>,
+    /// The names of the directives that this version lacks.
+    pub dropped: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// `support` says whether the server has a directive: the table, or the server itself.
+pub fn merge(
+    target: Target,
+    user: &[Line],
+    support: impl Fn(&str) -> Support,
+) -> Result<Merged, Faults> {
+    let Target { wanted, version, memory_limit } = target;
+    let (mut merged, mut faults) = (Merged::default(), Vec::new());
+    for line in under(defaults::from_settings(wanted), user.to_vec()) {
+        if let Some(fault) = refusal(wanted, &line) {
+            faults.push(line.remark(fault));
+        } else if let Some(setting) = owner(wanted, &line.directive) {
+            merged.warnings.push(line.remark(format!("is ignored: it is set by {setting}")));
+        } else {
+            match support(line.name()) {
+                Support::Has => match normalised(&line) {
+                    Ok(lines) => merged.lines.extend(lines),
+                    Err(fault) => faults.push(line.remark(fault)),
+                },
+                Support::Lacks if table::guards(&line.directive) => {
+                    faults.push(line.remark(format!(
+                        "is unknown to {version}, which would run less guarded than the line asks; \
+                     remove the line, or use a server that has it"
+                    )))
+                }
+                Support::Lacks => {
+                    merged.warnings.push(line.remark(format!("is dropped: {version} lacks it")));
+                    merged.dropped.push(line.directive.name);
+                }
+                Support::Unknown => faults.push(unknown(&line)),
+            }
+        }
+    }
+    if !faults.is_empty() {
+        return Err(Faults(faults));
+    }
+    merged.lines = under(defaults::lines(wanted, memory_limit), merged.lines);
+    merged.warnings.extend(memory_warning(&merged.lines, memory_limit));
+    merged.dropped.sort();
+    merged.dropped.dedup();
+    Ok(merged)
+}
+
+/// Those of `lower` that `upper` does not set, then `upper`.
+fn under(mut lower: Vec<Line>, upper: Vec<Line>) -> Vec<Line> {
+    let set: Vec<String> = upper.iter().map(|line| values::key(&line.directive)).collect();
+    lower.retain(|line| {
+        table::is_file_only(line.name()) || !set.contains(&values::key(&line.directive))
+    });
+    lower.extend(upper);
+    lower
+}
+
+/// The complaint about a name that the server does not have and no other version explains.
+pub fn unknown(line: &Line) -> String {
+    line.remark(match table::nearest(line.name()).filter(|nearest| *nearest != line.name()) {
+        _ if table::looks_like_a_modules(line.name()) => {
+            "belongs to no loaded module; check `loadmodule` and `modules_dirs`".to_owned()
+        }
+        Some(nearest) => format!("is no directive; did you mean `{nearest}`?"),
+        None => "is no directive".to_owned(),
+    })
+}
+
+/// The setting that decides this directive; `None` if it is the user's.
+pub fn owner(wanted: &Wanted, directive: &Directive) -> Option<&'static str> {
+    let as_a_user = || credentials::owns(wanted, directive).then_some("the credential settings");
+    owned::setting_for(&directive.name).or_else(as_a_user)
+}
+
+/// Why a line can be neither kept nor ignored.
+fn refusal(wanted: &Wanted, line: &Line) -> Option<&'static str> {
+    let args = &line.directive.args;
+    let open = wanted.own_password().is_none();
+    let has_users = wanted.auth.acl_file.is_some() || wanted.auth.acl_store.is_some();
+    let is_set = !args.iter().all(Vec::is_empty);
+    let renames = |commands: &[&str]| commands.iter().any(|command| line.first_arg_is(command));
+    match line.name() {
+        "requirepass" if open && is_set => {
+            Some("would be ignored, and the server left open; put the password in `password_file`")
+        }
+        "user" if open && line.first_arg_is("default") => {
+            Some("would be ignored for `default`, and the server left open; use `password_file`")
+        }
+        "aclfile" if is_set && !has_users => {
+            Some("would be ignored, and its users lost; name the file in `acl_file`")
+        }
+        "tls-port" if wanted.tls.is_none() && !line.first_arg_is("0") => {
+            Some("would be ignored, and the server speak plaintext; set `tls_dir`")
+        }
+        "cluster-enabled"
+            if wanted.topology == Topology::Standalone && line.first_arg_is("yes") =>
+        {
+            Some("would be ignored, and a cluster's node run alone; set `topology`")
+        }
+        "rename-command"
+            if renames(NEEDED_ALWAYS)
+                || (wanted.topology != Topology::Standalone && renames(NEEDED_IN_A_GROUP)) =>
+        {
+            Some(
+                "hides a command that the agent or its peers send; deny it to users by ACL instead",
+            )
+        }
+        _ if args.is_empty() && table::is_known(line.name()) => Some("has no value"),
+        _ => None,
+    }
+}
+
+/// The line in the form that every version reads alike.
+fn normalised(line: &Line) -> Result<Vec<Line>, &'static str> {
+    let with = |words: &[Vec<u8>]| Line::new(&line.origin, Directive::new(line.name(), words));
+    let words = values::words(&line.directive);
+    let in_groups = |size: usize, fault| match words.len() % size {
+        0 => Ok(words.chunks(size).map(with).collect()),
+        _ => Err(fault),
+    };
+    match line.name() {
+        _ if words.is_empty() || !table::takes_several_words(line.name()) => Ok(vec![line.clone()]),
+        // 6.2 passes over a `save` line with more than one pair, and reads a non-number as 0.
+        "save" if !words.iter().flatten().all(u8::is_ascii_digit) => Err("takes only numbers"),
+        "save" => in_groups(2, "takes pairs of seconds and changes"),
+        "client-output-buffer-limit" => in_groups(4, "takes a class, two sizes and seconds"),
+        _ => Ok(vec![with(&words)]),
+    }
+}
+
+fn memory_warning(lines: &[Line], limit: Option<u64>) -> Option<String> {
+    let line = lines.iter().rfind(|line| line.name() == "maxmemory")?;
+    let (bytes, limit) = (values::size(line.directive.args.first()?)?, limit?);
+    (bytes == 0 || bytes >= limit).then(|| {
+        line.remark(format!(
+            "leaves no room under the container's limit of {limit} bytes, \
+             so the server can be killed before it evicts"
+        ))
+    })
+}

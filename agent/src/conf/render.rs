@@ -1,0 +1,58 @@
+//! Puts the whole config file together. Later lines win, so the agent's come last.
+
+use std::path::PathBuf;
+
+use super::line::Line;
+use super::merge::{Merged, Target};
+use super::{credentials, defaults, owned, syntax};
+use crate::model::directive::Directive;
+use crate::model::secrets::{Certificate, Start};
+
+const AGENT: &str = "owned by the agent";
+
+/// The image's modules, the merged lines, then the lines that the agent owns.
+pub fn lines(
+    target: Target,
+    merged: &Merged,
+    modules: &[PathBuf],
+    start: &Start,
+) -> Vec<Line> {
+    let Target { wanted, version, .. } = target;
+    let covers = |leaf: &Certificate| leaf.covers(&wanted.network.announce.host);
+    let leaf = start.access.tls.as_ref().and_then(|tls| tls.leaf());
+    let name_is_certified = wanted.tls.is_none() || leaf.is_some_and(covers);
+    let mut lines = defaults::modules(wanted, modules, &merged.lines);
+    lines.extend(merged.lines.iter().cloned());
+    lines.extend(by_agent(&owned::common(wanted)));
+    lines.extend(by_agent(&owned::announcing(wanted, version, name_is_certified)));
+    lines.extend(by_agent(&credentials::directives(wanted, version, start)));
+    lines
+}
+
+pub fn by_agent(directives: &[Directive]) -> impl Iterator<Item = Line> {
+    directives.iter().map(|directive| Line::new(AGENT, directive.clone()))
+}
+
+pub fn is_by_agent(line: &Line) -> bool {
+    line.origin == AGENT
+}
+
+/// The file, with a comment wherever the source of the lines changes.
+pub fn text(target: Target, lines: &[Line]) -> String {
+    let mut text =
+        format!("# Rendered by redis-agent for {}, afresh at every start.\n", target.version);
+    let mut previous = None;
+    for line in lines {
+        let source = line.origin.trim_end_matches(|c: char| c.is_ascii_digit());
+        let source = source.trim_end_matches([':', ' ']);
+        if previous.replace(source) != Some(source) {
+            text += &format!("\n# {}\n", source.escape_debug());
+        }
+        text += &(syntax::line(&line.directive) + "\n");
+    }
+    text
+}
+
+pub fn masked(lines: &[Line]) -> Vec<Line> {
+    lines.iter().map(|line| Line::new(&line.origin, syntax::masked(&line.directive))).collect()
+}

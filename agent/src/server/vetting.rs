@@ -1,0 +1,147 @@
+//! Merges the user's config, and has the real binary judge the result.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use super::binary::Binary;
+use super::trial;
+use crate::conf::complaint::Complaint;
+use crate::conf::line::{Faults, Line};
+use crate::conf::merge::{self, Merged, Target};
+use crate::conf::table::{self, Support};
+use crate::conf::{defaults, owned, render};
+use crate::model::problem::Problem;
+use crate::store::run_dir::RunDir;
+
+/// Remembers the binary's answers, so that asking again about the same lines costs nothing.
+pub struct Vetter {
+    pub binary: Binary,
+    run_dir: RunDir,
+    lacking: BTreeSet<String>,
+    passed: Vec<Line>,
+}
+
+pub struct Vetted {
+    pub merged: Merged,
+    /// The whole config.
+    pub lines: Vec<Line>,
+}
+
+impl Vetter {
+    pub fn new(binary: Binary, run_dir: RunDir) -> Self {
+        Self { binary, run_dir, lacking: BTreeSet::new(), passed: Vec::new() }
+    }
+
+    /// `complete` adds the modules and the agent's lines to the merged ones.
+    ///
+    /// Patch releases gain directives too, so only the binary says what it lacks. The table says
+    /// whether a name that it refuses is another version's or a typo.
+    pub fn vet(
+        &mut self,
+        target: Target,
+        user: &[Line],
+        complete: impl Fn(&Merged) -> Vec<Line>,
+    ) -> Result<Vetted, Problem> {
+        // Each round ends the loop, or adds one of the table's names to `lacking`.
+        loop {
+            let support = |name: &str| {
+                if self.lacking.contains(name) { Support::Lacks } else { Support::Has }
+            };
+            let merged = merge::merge(target, user, support).map_err(|faults| faults.problem())?;
+            let lines = complete(&merged);
+            let mut shown = trial::shown(&lines);
+            if !needs_modules(&merged.lines) {
+                shown.retain(|line| line.name() != "loadmodule");
+            }
+            if shown != self.passed {
+                let checked = trial::check(&self.binary, &self.run_dir.join("check"), &shown);
+                if let Some(complaint) = checked.map_err(|error| self.cannot_check(&error))? {
+                    self.learn(complaint, &shown)?;
+                    continue;
+                }
+                self.passed = shown;
+            }
+            return Ok(Vetted { merged, lines });
+        }
+    }
+
+    /// Notes the names that this server lacks. Any other complaint is final.
+    fn learn(&mut self, complaint: Complaint, lines: &[Line]) -> Result<(), Problem> {
+        let version = self.binary.version;
+        let refused = |index: usize, reason: &str| match lines.get(index) {
+            Some(line) => line.remark(format!("is refused by {version}: {reason}")),
+            None => format!("{version} refuses the config: {reason}"),
+        };
+        let faults = match complaint {
+            Complaint::NoTls => {
+                let detail = format!("{} was built without TLS", self.binary.path.display());
+                return Err(Problem::new("no_tls_support", detail, "use an image built with TLS"));
+            }
+            Complaint::Other(reason) => vec![refused(usize::MAX, &reason)],
+            Complaint::Value(index, reason) => vec![refused(index, &reason)],
+            Complaint::Unknown(indexes) => {
+                let known_before = self.lacking.len();
+                let mut faults = Vec::new();
+                for index in indexes {
+                    match lines.get(index).filter(|line| !render::is_by_agent(line)) {
+                        Some(line) if !table::is_known(line.name()) => {
+                            faults.push(merge::unknown(line))
+                        }
+                        Some(line) if !table::is_universal(line.name()) => {
+                            self.lacking.insert(line.name().to_owned());
+                        }
+                        _ => faults.push(refused(index, "wrong number of arguments, or unknown")),
+                    }
+                }
+                if faults.is_empty() && self.lacking.len() > known_before {
+                    return Ok(());
+                }
+                faults
+            }
+        };
+        Err(Faults(faults).problem())
+    }
+
+    fn cannot_check(&self, error: &std::io::Error) -> Problem {
+        let detail =
+            format!("cannot have {} check the config: {error}", self.binary.path.display());
+        Problem::new("launch_failed", detail, "check that `run_dir` is writable and has room")
+    }
+}
+
+/// What each directive returns to when the user removes its line.
+/// The sidecar has no binary to ask.
+pub fn server_defaults(
+    binary: &Binary,
+    run_dir: &RunDir,
+    target: Target,
+    modules: &[PathBuf],
+    user: &[Line],
+) -> anyhow::Result<BTreeMap<String, String>> {
+    let from_settings = defaults::from_settings(target.wanted);
+    let lines = || from_settings.iter().chain(user);
+    let settable = lines().filter(|line| {
+        !table::is_file_only(line.name()) && merge::owner(target.wanted, &line.directive).is_none()
+    });
+    let mut names: Vec<&str> =
+        settable.map(Line::name).collect::<BTreeSet<_>>().into_iter().collect();
+    if names.is_empty() && target.wanted.server.redis_config.is_none() {
+        return Ok(BTreeMap::new());
+    }
+    let mut loads = Vec::new();
+    if names.iter().any(|name| !table::is_known(name)) {
+        let own = lines().filter(|line| line.name() == "loadmodule").cloned();
+        let all = defaults::modules(target.wanted, modules, user).into_iter().chain(own);
+        loads.extend(all.map(|line| line.directive));
+    }
+    // A pattern does not match hidden names. Those that are not set yet may be later.
+    names.push("*");
+    let mut all = trial::defaults(binary, &run_dir.join("bare"), &loads, &names)?;
+    all.retain(|name, _| owned::setting_for(name).is_none());
+    Ok(all)
+}
+
+/// Modules are slow to load, so the check leaves them out unless a line may depend on one.
+fn needs_modules(lines: &[Line]) -> bool {
+    lines.iter().any(|line| table::is_file_only(line.name()) || !table::is_known(line.name()))
+}

@@ -1,0 +1,130 @@
+//! The members, from lists that go stale: scaling changes the variables of new processes only.
+//!
+//! So `launch` and every action that the operator calls leave their lists in `run_dir`, and the
+//! sidecar and the other commands prefer those to their own.
+
+use std::collections::BTreeMap;
+
+use super::engine;
+use crate::model::wanted::{Topology, Wanted};
+use crate::settings::machine::Machine;
+use crate::settings::profiles::{Derived, Known};
+use crate::store::run_dir::RunDir;
+
+const SHARED: &str = "operator-lists.json";
+const SHARDS: &str = "ALL_SHARDS_COMPONENT_SHORT_NAMES";
+const DATA_AGENT_PORT: &str = "REDIS_METRICS_HTTP_PORT";
+const SENTINEL_AGENT_PORT: &str = "SENTINEL_METRICS_HTTP_PORT";
+
+fn is_list(name: &str) -> bool {
+    name.contains("ALL_SHARDS_") || name.ends_with("_POD_FQDN_LIST") || name == "COMPONENT_REPLICAS"
+}
+
+/// Whether this process was given the lists as they are now.
+pub fn is_fresh(machine: &Machine) -> bool {
+    machine.is_starting || super::actions::is_called_by_operator(machine)
+}
+
+pub fn share(machine: &Machine, run_dir: &RunDir) -> std::io::Result<()> {
+    let lists: BTreeMap<_, _> =
+        machine.variables.iter().filter(|(name, _)| is_list(name)).collect();
+    run_dir.write_json(SHARED, &lists)
+}
+
+pub(super) fn freshest(known: &Known, machine: &Machine) -> Machine {
+    let run_dir = known.run_dir.clone().unwrap_or(Wanted::defaults(Topology::Standalone).run_dir);
+    let mut machine = machine.clone();
+    let shared: Option<BTreeMap<String, String>> = RunDir::new(&run_dir).read_json(SHARED);
+    if let Some(shared) = shared.filter(|_| !is_fresh(&machine)) {
+        machine.variables.extend(shared.into_iter().filter(|(name, _)| is_list(name)));
+    }
+    machine
+}
+
+pub(super) fn own_agent_port(topology: Topology) -> &'static str {
+    if topology == Topology::Sentinel { SENTINEL_AGENT_PORT } else { DATA_AGENT_PORT }
+}
+
+pub(super) fn members(derived: &mut Derived, topology: Topology) {
+    if topology == Topology::Cluster {
+        derived.copy("group", "CLUSTER_NAME");
+        let peers = shards(derived);
+        return derived.set("peers", peers, SHARDS);
+    }
+    let list = engine(derived, "POD_FQDN_LIST");
+    let sentinel_port = derived.get("SENTINEL_SERVICE_PORT").unwrap_or("26379");
+    let peers =
+        entries(derived.get(&list), derived.get("SERVICE_PORT"), derived.get(DATA_AGENT_PORT));
+    let sentinels = derived.get("SENTINEL_POD_FQDN_LIST");
+    let sentinels = entries(sentinels, Some(sentinel_port), derived.get(SENTINEL_AGENT_PORT));
+    if topology == Topology::Sentinel {
+        derived.set("port", sentinel_port, "SENTINEL_SERVICE_PORT");
+    }
+    if peers.is_empty() {
+        // The stock definition tells a Sentinel nothing of the servers, and registers them itself.
+        return derived.fix("auto_join", "false");
+    }
+    derived.set("peers", peers, &list);
+    if !sentinels.is_empty() {
+        derived.set("sentinels", sentinels, "SENTINEL_POD_FQDN_LIST");
+    }
+    if !derived.copy("group", "CUSTOM_SENTINEL_MASTER_NAME") {
+        derived.copy("group", &engine(derived, "COMPONENT_NAME"));
+    }
+    // The addon's values, so that converted and stock Sentinels agree.
+    derived.fix("sentinel_down_after", "20s");
+    derived.fix("sentinel_failover_timeout", "60s");
+}
+
+/// A removed shard's own variable stays in running processes, so only the named shards count.
+fn shards(derived: &Derived) -> Vec<String> {
+    let own = derived.get("CURRENT_SHARD_COMPONENT_SHORT_NAME");
+    let named = pairs(derived.get(SHARDS)).map(|(shard, _)| shard);
+    let mut shards: Vec<&str> = named.chain(own).collect();
+    shards.sort_unstable();
+    shards.dedup();
+    let of_shard = |shard: &str| {
+        let suffix = shard.to_ascii_uppercase().replace('-', "_");
+        let listed = derived.get("CURRENT_SHARD_POD_FQDN_LIST").filter(|_| own == Some(shard));
+        let listed = listed.or_else(|| derived.get(&format!("ALL_SHARDS_POD_FQDN_LIST_{suffix}")));
+        let pods = listed.map(str::to_owned).or_else(|| like_this_shard(derived, shard));
+        let port = |all: &str, usual: &str| {
+            let own =
+                pairs(derived.get(all)).find(|(name, port)| *name == shard && !port.is_empty());
+            own.map(|(_, port)| port).or(derived.get(usual))
+        };
+        let client = port("REDIS_CLUSTER_ALL_SHARDS_HOST_NETWORK_PORT", "SERVICE_PORT");
+        let agent = port("REDIS_CLUSTER_ALL_SHARDS_METRICS_HOST_NETWORK_PORT", DATA_AGENT_PORT);
+        entries(pods.as_deref(), client, agent)
+            .into_iter()
+            .map(|entry| format!("{shard}={entry}"))
+            .collect::<Vec<_>>()
+    };
+    shards.into_iter().flat_map(of_shard).collect()
+}
+
+/// Shards are made in parallel, so another's list may not be filled in yet. All are named alike.
+fn like_this_shard(derived: &Derived, shard: &str) -> Option<String> {
+    let own = derived.get("CURRENT_SHARD_COMPONENT_NAME")?;
+    let other = format!("{}-{shard}", derived.get("CLUSTER_NAME")?);
+    Some(derived.get("CURRENT_SHARD_POD_FQDN_LIST")?.replace(own, &other))
+}
+
+/// In the order of their ordinals. The operator sorts as text, where `-10` comes before `-2`.
+fn entries(list: Option<&str>, port: Option<&str>, agent_port: Option<&str>) -> Vec<String> {
+    let mut pods: Vec<&str> = pairs(list).map(|(pod, _)| pod).collect();
+    pods.sort_by_key(|pod| ordinal(pod));
+    let ports = format!("{}/{}", port.unwrap_or("6379"), agent_port.unwrap_or("9121"));
+    pods.into_iter().map(|pod| format!("{pod}:{ports}")).collect()
+}
+
+/// The items of `name:value,name:value`. A value may be absent.
+pub(super) fn pairs(list: Option<&str>) -> impl Iterator<Item = (&str, &str)> {
+    let items = list.unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty());
+    items.map(|item| item.split_once(':').unwrap_or((item, "")))
+}
+
+/// The number that ends the name of a pod or of its own Service.
+pub(super) fn ordinal(name: &str) -> Option<u32> {
+    name.split('.').next()?.rsplit_once('-')?.1.parse().ok()
+}

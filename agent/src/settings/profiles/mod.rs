@@ -1,0 +1,98 @@
+//! Settings derived from an operator's variables. All knowledge of operators ends here.
+
+pub mod kubeblocks;
+mod opstree;
+
+use std::path::PathBuf;
+
+use super::given::{Given, Value, truth};
+use super::machine::Machine;
+use super::mistake::Source;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Profile {
+    KubeBlocks,
+    OpsTree,
+}
+
+/// What the user's own settings say, where a profile must take it into account.
+pub struct Known {
+    pub profile: Option<Profile>,
+    pub data_dir: Option<PathBuf>,
+    pub run_dir: Option<PathBuf>,
+    pub has_bind: bool,
+    pub has_ca_file: bool,
+    pub has_password: bool,
+}
+
+/// A profile's settings, while they are being derived.
+struct Derived<'a> {
+    machine: &'a Machine,
+    given: Given,
+}
+
+impl Known {
+    pub fn read(given: &mut Given) -> Self {
+        let profiles = [
+            ("kubeblocks", Some(Profile::KubeBlocks)),
+            ("opstree", Some(Profile::OpsTree)),
+            ("none", None),
+        ];
+        Self {
+            profile: given.choice("profile", &profiles).flatten(),
+            data_dir: given.path("data_dir"),
+            run_dir: given.path("run_dir"),
+            has_bind: given.has("bind"),
+            has_ca_file: given.has("tls_ca_file"),
+            has_password: given.has("password_file") || given.has("password_variable"),
+        }
+    }
+}
+
+pub fn read(known: &Known, machine: &Machine) -> Given {
+    match known.profile {
+        Some(Profile::KubeBlocks) => kubeblocks::read(known, machine),
+        Some(Profile::OpsTree) => opstree::read(known, machine),
+        None => Given::default(),
+    }
+}
+
+impl<'a> Derived<'a> {
+    fn new(machine: &'a Machine) -> Self {
+        Self { machine, given: Given::default() }
+    }
+
+    fn get(&self, variable: &str) -> Option<&'a str> {
+        self.machine.variable(variable)
+    }
+
+    fn is_on(&self, variable: &str) -> bool {
+        self.get(variable).and_then(truth).unwrap_or(false)
+    }
+
+    /// As `is_on`, where taking an odd value for "off" would do harm.
+    fn asks_for(&mut self, key: &str, variable: &str) -> bool {
+        if let Some(odd) = self.get(variable).filter(|value| truth(value).is_none()) {
+            self.fault(key, variable, format!("{odd:?} is neither true nor false"));
+        }
+        self.is_on(variable)
+    }
+
+    /// Sets `key` to the variable's value, and says whether there was one.
+    fn copy(&mut self, key: &'static str, variable: &str) -> bool {
+        self.get(variable).inspect(|value| self.set(key, *value, variable)).is_some()
+    }
+
+    fn set(&mut self, key: &'static str, value: impl Into<Value>, variable: &str) {
+        self.given.set(key, value, Source::Profile(variable.to_owned()));
+    }
+
+    /// A value that the operator's layout fixes.
+    fn fix(&mut self, key: &'static str, value: impl Into<Value>) {
+        self.set(key, value, "conventions");
+    }
+
+    fn fault(&mut self, key: &str, variable: &str, message: impl std::fmt::Display) {
+        self.given.fault_at(key, Source::Profile(variable.to_owned()), message);
+    }
+}

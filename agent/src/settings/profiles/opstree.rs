@@ -1,0 +1,144 @@
+//! The OpsTree redis-operator. It forms and repairs the topology itself, so the agent joins nothing.
+
+use std::path::{Path, PathBuf};
+
+use super::{Derived, Known};
+use crate::settings::given::Given;
+use crate::settings::machine::Machine;
+
+const EXTERNAL_CONFIG: &str = "/etc/redis/external.conf.d";
+/// The image's script and the operator's init container spell it differently.
+const AOF_NAMES: [&str; 2] = ["Appendonly.aof", "appendonly.aof"];
+
+pub fn read(known: &Known, machine: &Machine) -> Given {
+    let mut derived = Derived::new(machine);
+    let mode = if derived.get("SETUP_MODE").is_some() { "SETUP_MODE" } else { "SERVER_MODE" };
+    if !derived.copy("topology", mode) {
+        derived.fault("profile", "SETUP_MODE", "is not set, so this is no pod of that operator");
+    }
+    let mode = derived.get(mode).unwrap_or_default().to_ascii_lowercase();
+    derived.fix("auto_join", "false");
+    // The operator's own client, and the pods not yet converted, know only the default user.
+    derived.fix("replication_user", "default");
+    derived.fix("sentinel_user", "default");
+    tls(&mut derived);
+    let external = if mode == "sentinel" {
+        sentinel(&mut derived);
+        "redis-sentinel-additional.conf"
+    } else {
+        data_server(&mut derived, known, mode == "cluster");
+        "redis-additional.conf"
+    };
+    let usual = format!("{EXTERNAL_CONFIG}/{external}");
+    let external = derived.get("EXTERNAL_CONFIG_FILE").unwrap_or(&usual);
+    if (machine.exists)(Path::new(external)) {
+        derived.fix("redis_config", external);
+    }
+    // The operator and its Sentinels know pods by address, unless they are told otherwise.
+    let by_address = mode != "cluster" && !derived.is_on("ANNOUNCE_HOSTNAMES") && !known.has_bind;
+    if let Some(ip) = machine.own_address().filter(|_| by_address) {
+        derived.fix("announce", ip.to_string().as_str());
+    }
+    derived.given
+}
+
+fn tls(derived: &mut Derived) {
+    if !derived.asks_for("tls_dir", "TLS_MODE") {
+        return;
+    }
+    let cert = Path::new(derived.get("REDIS_TLS_CERT").unwrap_or("/tls/tls.crt"));
+    // Where the operator names no CA, the Secret usually has one all the same.
+    derived.fix("tls_dir", cert.parent().unwrap_or(cert).to_string_lossy().as_ref());
+    derived.copy("tls_cert_file", "REDIS_TLS_CERT");
+    derived.copy("tls_key_file", "REDIS_TLS_CERT_KEY");
+    if !derived.copy("tls_ca_file", "REDIS_TLS_CA_CERT") {
+        derived.copy("tls_ca_file", "REDIS_TLS_CA_KEY");
+    }
+    derived.fix("tls_auth_clients", "optional");
+}
+
+fn password(derived: &mut Derived, key: &'static str, variable: &str) {
+    let name = if derived.get(variable).is_some() { variable } else { "none" };
+    derived.set(key, name, variable);
+}
+
+fn sentinel(derived: &mut Derived) {
+    derived.copy("port", "SENTINEL_PORT");
+    // A Sentinel has no volume. This directory outlives a restart of its container.
+    let config =
+        Path::new(derived.get("SENTINEL_CONFIG_FILE").unwrap_or("/etc/redis/sentinel.conf"));
+    derived.fix("data_dir", config.parent().unwrap_or(config).to_string_lossy().as_ref());
+    password(derived, "sentinel_password_variable", "REDIS_PASSWORD");
+    password(derived, "password_variable", "MASTER_PASSWORD");
+    let switches =
+        [("resolve-hostnames", "RESOLVE_HOSTNAMES"), ("announce-hostnames", "ANNOUNCE_HOSTNAMES")];
+    let on = switches.iter().filter(|(_, variable)| derived.is_on(variable));
+    let lines: Vec<String> = on.map(|(name, _)| format!("sentinel {name} yes")).collect();
+    derived.fix("redis_defaults", lines);
+}
+
+fn data_server(derived: &mut Derived, known: &Known, is_cluster: bool) {
+    derived.copy("port", "REDIS_PORT");
+    derived.copy("data_dir", "DATA_DIR");
+    password(derived, "password_variable", "REDIS_PASSWORD");
+    // A limit that the server did not have before could refuse writes to a full data set.
+    derived.fix("maxmemory_percent", "0");
+    let data_dir = derived.get("DATA_DIR").map(PathBuf::from).or(known.data_dir.clone());
+    let data_dir = data_dir.unwrap_or_else(|| "/data".into());
+    let mut lines: Vec<String> = Vec::new();
+    if derived.asks_for("redis_defaults", "PERSISTENCE_ENABLED") {
+        lines.extend(["save 900 1 300 10 60 10000".into(), "appendonly yes".into()]);
+        lines.push(format!("appendfilename {}", aof_name(&data_dir)));
+    } else {
+        lines.push("appendonly no".into());
+    }
+    lines.extend(derived.get("REDIS_MAX_MEMORY").map(|bytes| format!("maxmemory {bytes}")));
+    if is_cluster {
+        let timeout = derived.get("CLUSTER_NODE_TIMEOUT").unwrap_or("5000");
+        lines.push(format!("cluster-node-timeout {timeout}"));
+        lines.push("cluster-require-full-coverage no".into());
+        lines.push("cluster-allow-replica-migration yes".into());
+        let dir = derived.get("NODE_CONF_DIR").unwrap_or("/node-conf");
+        derived.fix("cluster_config_file", format!("{dir}/nodes.conf").as_str());
+        node_port(derived);
+    }
+    derived.fix("redis_defaults", lines);
+    if derived.asks_for("acl_file", "ACL_MODE") {
+        let path = derived.get("ACL_FILE_PATH").unwrap_or("/etc/redis/user.acl");
+        // On a volume of its own the file is writable, and users are made at run time.
+        let key = if Path::new(path).starts_with(&data_dir) { "acl_store" } else { "acl_file" };
+        derived.set(key, path, "ACL_FILE_PATH");
+    }
+}
+
+fn node_port(derived: &mut Derived) {
+    if !derived.is_on("NODEPORT") {
+        return;
+    }
+    let pod = derived.machine.pod_name().replace('-', "_");
+    for (key, variable) in [
+        ("announce", "HOST_IP".to_owned()),
+        ("announce_port", format!("announce_port_{pod}")),
+        ("announce_bus_port", format!("announce_bus_port_{pod}")),
+    ] {
+        if !derived.copy(key, &variable) {
+            derived.fault(
+                key,
+                &variable,
+                "is not set, though NODEPORT is; check this pod's Service",
+            );
+        }
+    }
+}
+
+/// The spelling that was written to last. Under the other, the server would not find its data.
+fn aof_name(data_dir: &Path) -> &'static str {
+    let last_write = |name: &&str| {
+        let dirs = [data_dir.to_owned(), data_dir.join("appendonlydir")];
+        let entries =
+            dirs.into_iter().flat_map(|dir| dir.read_dir().into_iter().flatten().flatten());
+        let own = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(name));
+        own.filter_map(|entry| entry.metadata().ok()?.modified().ok()).max()
+    };
+    AOF_NAMES.into_iter().max_by_key(last_write).unwrap_or(AOF_NAMES[1])
+}

@@ -1,1 +1,0 @@
-//! live_config
