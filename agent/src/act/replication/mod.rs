@@ -1,1 +1,99 @@
-//! replication
+//! Carries out the steps of the replication planners.
+
+mod failover;
+
+use anyhow::{Context, Result};
+use redis::{Cmd, cmd};
+
+use crate::client::{Fault, Link};
+use crate::model::address::Endpoint;
+use crate::model::info::Role;
+use crate::model::replication::{ReplicationMemory, Step};
+use crate::model::sentinel::Fields;
+use crate::observe::Pod;
+use crate::observe::replication::own_endpoint;
+
+/// In order, stopping at the first that fails.
+pub async fn apply(pod: &Pod, steps: &[Step]) -> Result<()> {
+    for step in steps {
+        if !step.is_record() {
+            tracing::info!("{step}");
+        }
+        Box::pin(apply_one(pod, step)).await.with_context(|| format!("cannot {step}"))?;
+    }
+    Ok(())
+}
+
+async fn apply_one(pod: &Pod, step: &Step) -> Result<()> {
+    match step {
+        Step::Record(term) => remember(pod, |memory| memory.record(term))?,
+        Step::RecordHandover(handover) => remember(pod, |it| it.handover.clone_from(handover))?,
+        Step::RecordMembership(entry) => remember(pod, |memory| memory.learn(entry))?,
+        Step::RecordElectable { run_id } => {
+            remember(pod, |it| it.electable_run.clone_from(run_id))?
+        }
+        Step::SetPriority { server, run_id, priority } => {
+            let link = reach(pod, server).await?;
+            if link.info("server").await?.run_id() == run_id {
+                link.config_set("replica-priority", priority.to_string()).await?;
+            }
+        }
+        Step::Follow { server, primary } => {
+            let link = reach(pod, server).await?;
+            if link.info("replication").await?.role() == Some(Role::Replica) {
+                link.run(&replica_of(primary)).await?;
+            }
+        }
+        Step::Demote { server, primary } => {
+            reach(pod, server).await?.run(&replica_of(primary)).await?
+        }
+        Step::Promote { server } => {
+            reach(pod, server).await?.run(cmd("REPLICAOF").arg("NO").arg("ONE")).await?;
+        }
+        Step::FailOver { from, to, listed_as } => failover::run(pod, from, to, listed_as).await?,
+        Step::AbortFailover { server } => failover::abort(&reach(pod, server).await?).await?,
+        Step::DropClients { server } => {
+            let link = reach(pod, server).await?;
+            for kind in ["normal", "pubsub"] {
+                link.run(cmd("CLIENT").arg("KILL").arg("TYPE").arg(kind)).await?;
+            }
+        }
+        Step::AskFailover { sentinel, epoch } => {
+            let link = pod.dialer.sentinel(sentinel).await?;
+            let now: Fields = link.call(&about_group(pod, "MASTER")?).await?;
+            if now.get("config-epoch") == Some(&epoch.to_string()) {
+                unless_it_says(link.run(&about_group(pod, "FAILOVER")?).await, "INPROG")?;
+            }
+        }
+        Step::Forget { sentinel } => {
+            let link = pod.dialer.sentinel(sentinel).await?;
+            unless_it_says(link.run(&about_group(pod, "REMOVE")?).await, "No such master")?;
+        }
+        Step::Register { sentinel, primary } => {
+            anyhow::bail!("{sentinel} cannot monitor {primary}")
+        }
+    }
+    Ok(())
+}
+
+pub fn remember(pod: &Pod, change: impl FnOnce(&mut ReplicationMemory)) -> Result<()> {
+    Ok(pod.state.update(|state| change(&mut state.replication))?)
+}
+
+async fn reach(pod: &Pod, server: &Endpoint) -> Result<Link, Fault> {
+    if server == own_endpoint(pod) { pod.local().await } else { pod.dialer.peer(server).await }
+}
+
+fn replica_of(primary: &Endpoint) -> Cmd {
+    cmd("REPLICAOF").arg(primary.host.to_string()).arg(primary.port).clone()
+}
+
+fn about_group(pod: &Pod, subcommand: &str) -> Result<Cmd> {
+    let group = pod.wanted.group.name.as_deref().context("`group` is not set")?;
+    Ok(cmd("SENTINEL").arg(subcommand).arg(group).clone())
+}
+
+/// For an error that means that the step has already been taken.
+fn unless_it_says(result: Result<(), Fault>, text: &str) -> Result<(), Fault> {
+    result.or_else(|fault| if fault.says(text) { Ok(()) } else { Err(fault) })
+}

@@ -1,14 +1,18 @@
-//! A primary and its replicas.
+//! A primary and its replicas: what each member remembers, and one look at all of them.
 
-use serde::{Deserialize, Serialize};
+mod memory;
+mod node;
+mod report;
+mod server;
+mod step;
+mod survey;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ReplicationReport {}
+pub use self::memory::{Handover, Membership, ReplicationMemory, Steered, Term};
+pub use self::node::{Agent, Node, Presence};
+pub use self::report::{MemberReport, MemberState, ReplicationReport};
+pub use self::server::{Failover, Server};
+pub use self::step::Step;
+pub use self::survey::{Survey, Word};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ReplicationMemory {
-    #[serde(flatten)]
-    pub unknown: crate::model::state::UnknownFields,
-}
+/// The `replica-priority` of a server whose config sets none.
+pub const DEFAULT_PRIORITY: u32 = 100;

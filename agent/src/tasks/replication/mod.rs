@@ -1,1 +1,13 @@
-//! replication
+//! The gate, the reconciler and the actions of a data member in the `replication` topology.
+
+mod actions;
+mod drain;
+mod gate;
+mod reconciler;
+mod stragglers;
+mod switch;
+
+pub use self::actions::perform;
+pub use self::drain::hand_over;
+pub use self::gate::Gate;
+pub use self::reconciler::Reconciler;

@@ -1,0 +1,80 @@
+//! The server's own `FAILOVER`, seen through to its end.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use redis::cmd;
+use tokio::io::AsyncWriteExt;
+
+use super::{reach, unless_it_says};
+use crate::client::stream::{Stream, within};
+use crate::client::{Fault, Link, knock};
+use crate::model::address::Endpoint;
+use crate::model::replication::{Failover, Server};
+use crate::observe::Pod;
+
+const POLL: Duration = Duration::from_millis(2);
+const DIAL_PATIENCE: Duration = Duration::from_secs(2);
+const MIN_PAUSE: Duration = Duration::from_millis(250);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
+
+pub async fn run(pod: &Pod, from: &Endpoint, to: &Endpoint, listed_as: &Endpoint) -> Result<()> {
+    // Sentinel takes a primary whose writes are paused for dead, so both halves of the pause
+    // together stay under its `down-after`.
+    let pause = match pod.wanted.group.sentinels.is_empty() {
+        true => MAX_PAUSE,
+        false => (pod.wanted.sentinel.down_after / 3).clamp(MIN_PAUSE, MAX_PAUSE),
+    };
+    let mut nudge = open_nudge(pod, to).await;
+    let link = reach(pod, from).await?;
+    let mut command = cmd("FAILOVER");
+    command.arg("TO").arg(listed_as.host.to_string()).arg(listed_as.port);
+    link.run(command.arg("TIMEOUT").arg(pause.as_millis().to_string())).await?;
+    let deadline = Instant::now() + pause * 2;
+    let server = loop {
+        let server = Server::new(&link.info("replication").await?);
+        match server.failover {
+            Failover::None => break server,
+            // The server's own timeout covers only the catching up.
+            _ if Instant::now() > deadline => {
+                abort(&link).await?;
+                break Server::new(&link.info("replication").await?);
+            }
+            Failover::CatchingUp => send_nudge(&mut nudge).await,
+            Failover::Switching => {}
+        }
+        tokio::time::sleep(POLL).await;
+    };
+    ensure!(
+        !server.is_primary(),
+        "{to} did not take over within {pause:?}, or refused {from}'s login"
+    );
+    Ok(())
+}
+
+pub async fn abort(link: &Link) -> Result<(), Fault> {
+    unless_it_says(link.run(cmd("FAILOVER").arg("ABORT")).await, "No failover in progress")
+}
+
+/// A replica reports its offset once a second, and writes are paused until it does. `REPLCONF
+/// GETACK` makes it report at once, but has no reply, so it needs a connection of its own.
+/// Without it the switchover is only slower.
+async fn open_nudge(pod: &Pod, target: &Endpoint) -> Option<Stream> {
+    let open = async {
+        let mut stream = pod.dialer.peer_stream(target).await?;
+        knock::log_in(&mut stream, "default", &pod.dialer.access().passwords).await?;
+        Ok(stream)
+    };
+    within(DIAL_PATIENCE, open).await.ok()
+}
+
+async fn send_nudge(nudge: &mut Option<Stream>) {
+    let Some(stream) = nudge else { return };
+    let send = async {
+        stream.write_all(&cmd("REPLCONF").arg("GETACK").arg("*").get_packed_command()).await?;
+        Ok(stream.flush().await?)
+    };
+    if within(MIN_PAUSE, send).await.is_err() {
+        *nudge = None;
+    }
+}

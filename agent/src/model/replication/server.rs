@@ -1,0 +1,79 @@
+//! What a running server says about replication.
+
+use crate::model::address::Endpoint;
+use crate::model::info::{AttachedReplica, Info};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Server {
+    pub run_id: String,
+    /// Absent on a primary.
+    pub upstream: Option<Endpoint>,
+    pub link_up: bool,
+    /// A full sync is under way.
+    pub syncing: bool,
+    pub loading: bool,
+    /// In this run it has been a primary, or has completed a sync.
+    pub synced: bool,
+    pub keys: u64,
+    pub id: String,
+    /// The id before the latest promotion, or empty.
+    pub previous_id: String,
+    pub offset: u64,
+    /// The offset at that promotion.
+    pub forked_at: Option<u64>,
+    /// A primary does not report it.
+    pub priority: Option<u32>,
+    pub failover: Failover,
+    pub replicas: Vec<AttachedReplica>,
+}
+
+/// How far the server's own `FAILOVER` command has got. Writes are paused until it ends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Failover {
+    #[default]
+    None,
+    /// It waits for the target to catch up, and gives up by itself.
+    CatchingUp,
+    /// It has told the target to take over, and waits for the answer without a limit.
+    Switching,
+}
+
+impl Server {
+    pub fn new(info: &Info) -> Self {
+        let id = |name| info.get(name).filter(|id| id.bytes().any(|b| b != b'0')).unwrap_or("");
+        let upstream = info.primary();
+        // A link that has never been up shows -1, or on old servers the age of the Unix epoch.
+        let was_linked = info
+            .number::<u64>("master_link_down_since_seconds")
+            .is_some_and(|down| down <= info.number::<u64>("uptime_in_seconds").unwrap_or(0) + 1);
+        Self {
+            run_id: info.run_id().to_owned(),
+            synced: upstream.is_none() || info.link_up() || was_linked,
+            upstream,
+            link_up: info.link_up(),
+            syncing: info.is("master_sync_in_progress", "1"),
+            loading: info.loading() || info.is("async_loading", "1"),
+            keys: info.keys(),
+            id: id("master_replid").to_owned(),
+            previous_id: id("master_replid2").to_owned(),
+            offset: info.offset(),
+            forked_at: info.number::<u64>("second_repl_offset").map(|next| next.saturating_sub(1)),
+            priority: info.number("slave_priority"),
+            failover: match info.get("master_failover_state") {
+                Some("waiting-for-sync") => Failover::CatchingUp,
+                Some("failover-in-progress") => Failover::Switching,
+                _ => Failover::None,
+            },
+            replicas: info.replicas(),
+        }
+    }
+
+    pub fn is_primary(&self) -> bool {
+        self.upstream.is_none()
+    }
+
+    /// The replicas that are at most a moment behind.
+    pub fn replicas_in_step(&self) -> impl Iterator<Item = &AttachedReplica> {
+        self.replicas.iter().filter(|replica| replica.online && replica.lag_seconds <= 2)
+    }
+}

@@ -1,0 +1,99 @@
+//! One change to a server, a Sentinel or this member's state file. Each is safe to repeat.
+
+use std::fmt;
+
+use super::{Handover, Membership, Term};
+use crate::model::address::Endpoint;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Record(Term),
+    RecordHandover(Option<Handover>),
+    RecordMembership(Membership),
+    RecordElectable {
+        run_id: String,
+    },
+    /// Skipped if the server has restarted since it was seen.
+    SetPriority {
+        server: Endpoint,
+        run_id: String,
+        priority: u32,
+    },
+    /// Skipped if the server has become a primary since it was seen.
+    Follow {
+        server: Endpoint,
+        primary: Endpoint,
+    },
+    Demote {
+        server: Endpoint,
+        primary: Endpoint,
+    },
+    Promote {
+        server: Endpoint,
+    },
+    /// `listed_as` is the target's address in the primary's `INFO`, the only one that it accepts.
+    FailOver {
+        from: Endpoint,
+        to: Endpoint,
+        listed_as: Endpoint,
+    },
+    AbortFailover {
+        server: Endpoint,
+    },
+    DropClients {
+        server: Endpoint,
+    },
+    /// Skipped if that Sentinel has moved past `epoch`: a second failover would undo the first.
+    AskFailover {
+        sentinel: Endpoint,
+        epoch: u64,
+    },
+    Forget {
+        sentinel: Endpoint,
+    },
+    Register {
+        sentinel: Endpoint,
+        primary: Endpoint,
+    },
+}
+
+impl Step {
+    /// Whether it only writes the state file.
+    pub fn is_record(&self) -> bool {
+        matches!(
+            self,
+            Self::Record(_)
+                | Self::RecordHandover(_)
+                | Self::RecordMembership(_)
+                | Self::RecordElectable { .. }
+        )
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Record(term) => write!(f, "record epoch {}", term.epoch),
+            Self::RecordHandover(_) => write!(f, "record the handover"),
+            Self::RecordMembership(_) => write!(f, "record who is a member"),
+            Self::RecordElectable { .. } => write!(f, "record the completed sync"),
+            Self::SetPriority { server, priority, .. } => {
+                write!(f, "set the priority of {server} to {priority}")
+            }
+            Self::Follow { server, primary } if server == primary => write!(f, "detach {server}"),
+            Self::Follow { server, primary } => write!(f, "make {server} follow {primary}"),
+            Self::Demote { server, primary } => write!(f, "demote {server} to follow {primary}"),
+            Self::Promote { server } => write!(f, "promote {server}"),
+            Self::FailOver { from, to, .. } => write!(f, "move the primary from {from} to {to}"),
+            Self::AbortFailover { server } => write!(f, "abort the failover on {server}"),
+            Self::DropClients { server } => write!(f, "drop the clients of {server}"),
+            Self::AskFailover { sentinel, .. } => write!(f, "ask Sentinel {sentinel} to fail over"),
+            Self::Forget { sentinel } => {
+                write!(f, "make Sentinel {sentinel} forget the old primary")
+            }
+            Self::Register { sentinel, primary } => {
+                write!(f, "make Sentinel {sentinel} monitor {primary}")
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Surveys the group until this member may start.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::act::replication::apply;
+use crate::model::address::Endpoint;
+use crate::model::directive::Directive;
+use crate::model::launch::{LaunchRecord, Verdict};
+use crate::model::replication::Step;
+use crate::observe::Pod;
+use crate::observe::replication::survey_at_gate;
+use crate::plan::replication::gate::{self, AWAITING_FAILOVER, Circumstances, Decision};
+
+/// On top of `down-after`: a round of Sentinel's `INFO`, and its election.
+const SENTINEL_GRACE: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub struct Gate {
+    awaiting_failover_since: Option<Instant>,
+}
+
+impl Gate {
+    pub async fn pass(&mut self, pod: &Pod, record: &LaunchRecord) -> Result<Verdict> {
+        if !pod.wanted.group.auto_join {
+            return Ok(Verdict::Start(unmanaged(pod, record).await));
+        }
+        let survey = survey_at_gate(pod, record).await?;
+        let down_after = survey.sentinels.latest().map(|monitor| monitor.down_after);
+        let patience = down_after.unwrap_or_default() + SENTINEL_GRACE;
+        let circumstances = Circumstances {
+            permit: pod.run_dir.permit(),
+            sentinel_overdue: self
+                .awaiting_failover_since
+                .is_some_and(|it| it.elapsed() > patience),
+        };
+        // The pause and the priorities of an earlier handover ended with the server, or are the
+        // other agents' to undo.
+        let mut steps = gate::before_start(&survey);
+        steps.push(Step::RecordHandover(None));
+        let problem = match gate::decide(&survey, circumstances) {
+            Decision::Lead(term) => {
+                tracing::info!("starting as the primary, in epoch {}", term.epoch);
+                steps.insert(0, Step::Record(term));
+                apply(pod, &steps).await?;
+                return Ok(Verdict::Start(Vec::new()));
+            }
+            Decision::Follow(primary) => {
+                apply(pod, &steps).await?;
+                // Until it has synced, Sentinel must not promote it.
+                let unelectable = Directive::set("replica-priority", 0);
+                return Ok(Verdict::Start(vec![replica_of(&primary), unelectable]));
+            }
+            Decision::Act(steps, mut problem) => {
+                if let Err(error) = apply(pod, &steps).await {
+                    problem.detail = format!("{} ({error:#})", problem.detail);
+                }
+                problem
+            }
+            Decision::Wait(problem) => problem,
+        };
+        if problem.cause == AWAITING_FAILOVER {
+            self.awaiting_failover_since.get_or_insert_with(Instant::now);
+        }
+        Ok(Verdict::Wait(problem))
+    }
+}
+
+async fn unmanaged(pod: &Pod, record: &LaunchRecord) -> Vec<Directive> {
+    if pod.wanted.group.sentinels.is_empty() {
+        return Vec::new();
+    }
+    let survey = survey_at_gate(pod, record).await.ok();
+    survey.as_ref().and_then(gate::decide_unmanaged).iter().map(replica_of).collect()
+}
+
+fn replica_of(primary: &Endpoint) -> Directive {
+    Directive::new("replicaof", [primary.host.to_string(), primary.port.to_string()])
+}

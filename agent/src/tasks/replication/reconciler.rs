@@ -1,0 +1,241 @@
+//! Confirms this member's role, keeps its records, and mends its place in the group.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::stragglers::Stragglers;
+use super::switch;
+use crate::act::replication::{apply, remember};
+use crate::model::address::Endpoint;
+use crate::model::data_files::Position;
+use crate::model::info::{Info, Role};
+use crate::model::problem::Problem;
+use crate::model::replication::{Failover, Server, Step, Survey, Word};
+use crate::model::snapshot::Snapshot;
+use crate::model::standing::Standing;
+use crate::model::wanted::Group;
+use crate::observe::Pod;
+use crate::observe::replication::{still_named, survey};
+use crate::plan::replication::{repair, standing};
+use crate::tasks::Pass;
+
+const PERIOD: Duration = Duration::from_secs(1);
+const PERIOD_IN_CHANGE: Duration = Duration::from_millis(200);
+/// A change of role or upstream is followed closely for this long.
+const CHANGE_LASTS: Duration = Duration::from_secs(10);
+const SURVEY_WHEN_SETTLED: Duration = Duration::from_secs(30);
+const SURVEY_WHEN_TROUBLED: Duration = Duration::from_secs(3);
+/// A survey is not one instant, so a repair must be called for twice, this far apart.
+const REPAIR_AFTER: Duration = Duration::from_millis(500);
+/// The agent that began a switchover may be a `drain` that no status shows.
+const ADOPT_AFTER: Duration = Duration::from_secs(4);
+
+#[derive(Default)]
+pub struct Reconciler {
+    latest: Option<Latest>,
+    changed_at: Option<Instant>,
+    /// When the look that last confirmed this primary began.
+    confirmed_at: Option<Instant>,
+    priority_zero_since: Option<Instant>,
+    repair: Option<(Vec<String>, Instant)>,
+    stragglers: Stragglers,
+}
+
+/// The latest survey's verdict. It holds for as long as nothing that it rests on changes.
+struct Latest {
+    at: Instant,
+    shape: Shape,
+    standing: Standing,
+    /// Nothing is left to do or to wait for.
+    at_rest: bool,
+    /// For a primary: its name, and a majority of the Sentinels that gave it.
+    witnesses: Option<(Endpoint, Vec<Endpoint>)>,
+}
+
+#[derive(PartialEq)]
+struct Shape {
+    /// Without what changes at every write.
+    server: Server,
+    replicas_in_step: usize,
+    group: Group,
+    may_act: bool,
+}
+
+impl Reconciler {
+    pub async fn pass(&mut self, pod: &Pod, snapshot: &Snapshot, may_act: bool) -> Result<Pass> {
+        let began = Instant::now();
+        let info = snapshot.info().context("the server does not answer")?;
+        let shape = Shape::new(pod, info, may_act);
+        self.track(&shape, began);
+        if may_act && pod.wanted.group.auto_join {
+            self.stragglers.pass(pod, info).await?;
+        }
+        if let Some(standing) = self.still_standing(pod, &shape).await {
+            self.confirmed_at = (standing.confirmed_role == Some(Role::Primary)).then_some(began);
+            return Ok(Pass { standing, again_in: PERIOD });
+        }
+        self.latest = None;
+
+        let survey = survey(pod).await?;
+        let mut standing = standing::judge(&survey, pod.wanted.group.auto_join);
+        // A primary is confirmed only once its epoch is on the volume, if the volume allows.
+        let recorded = keep_records(pod, &survey, &mut standing).await;
+        let acted = if may_act { self.act(pod, &survey).await } else { Ok(false) };
+        let at_rest = matches!((&recorded, &acted), (Ok(false), Ok(false)))
+            && standing
+                .replication
+                .as_ref()
+                .is_some_and(|it| it.primary.is_some() && it.handover_to.is_none());
+        let busy = matches!(acted, Ok(true));
+        let failures = [recorded.err(), acted.err()].into_iter().flatten();
+        standing.troubles.extend(
+            failures.map(|e| Problem::new("repair_failed", format!("{e:#}"), "the agent keeps trying")),
+        );
+        self.ride_out_silence(pod, &survey, &mut standing, began);
+
+        let in_change = self.changed_at.is_some_and(|at| at.elapsed() < CHANGE_LASTS);
+        let again_in = if busy || (in_change && !at_rest) { PERIOD_IN_CHANGE } else { PERIOD };
+        let witnesses = witnesses(&survey);
+        let at_rest = at_rest
+            && (!survey.me.is_primary() || witnesses.is_some() || survey.sentinels.0.is_empty());
+        self.latest =
+            Some(Latest { at: began, shape, standing: standing.clone(), at_rest, witnesses });
+        Ok(Pass { standing, again_in })
+    }
+
+    fn track(&mut self, shape: &Shape, now: Instant) {
+        if self.latest.as_ref().is_none_or(|latest| latest.shape != *shape) {
+            self.changed_at = Some(now);
+        }
+        let zero = shape.server.priority == Some(0);
+        self.priority_zero_since = zero.then(|| self.priority_zero_since.unwrap_or(now));
+    }
+
+    /// Spares a settled group the survey.
+    async fn still_standing(&self, pod: &Pod, shape: &Shape) -> Option<Standing> {
+        let latest = self.latest.as_ref().filter(|it| it.at_rest && it.shape == *shape)?;
+        let members = latest.standing.replication.iter().flat_map(|report| &report.members);
+        let troubled = !latest.standing.troubles.is_empty()
+            || shape.server.priority == Some(0)
+            || (shape.server.is_primary() && shape.replicas_in_step + 1 < members.count());
+        if latest.at.elapsed() > if troubled { SURVEY_WHEN_TROUBLED } else { SURVEY_WHEN_SETTLED } {
+            return None;
+        }
+        if let Some((name, sentinels)) = &latest.witnesses
+            && !still_named(pod, sentinels, name).await
+        {
+            return None;
+        }
+        Some(latest.standing.clone())
+    }
+
+    /// Sentinel replaces a primary only after `down-after`, so a shorter silence changes nothing.
+    fn ride_out_silence(
+        &mut self,
+        pod: &Pod,
+        survey: &Survey,
+        standing: &mut Standing,
+        began: Instant,
+    ) {
+        if standing.confirmed_role == Some(Role::Primary) {
+            self.confirmed_at = Some(began);
+            return;
+        }
+        let down_after =
+            survey.sentinels.latest().map_or(pod.wanted.sentinel.down_after, |m| m.down_after);
+        let merely_silent = survey.me.is_primary()
+            && survey.word() == Word::Unknown
+            && survey.sentinels.monitors().all(|monitor| survey.me.is(&monitor.primary));
+        self.confirmed_at =
+            self.confirmed_at.filter(|at| merely_silent && at.elapsed() < down_after / 2);
+        if self.confirmed_at.is_some() {
+            standing.confirmed_role = Some(Role::Primary);
+        }
+    }
+
+    /// Whether there was, or will shortly be, something to do.
+    async fn act(&mut self, pod: &Pod, survey: &Survey) -> Result<bool> {
+        if survey.my_handover().is_some() {
+            return switch::resume(pod).await;
+        }
+        if !pod.wanted.group.auto_join {
+            return Ok(false);
+        }
+        let zero_for = self.priority_zero_since.map(|since| since.elapsed()).unwrap_or_default();
+        let mut steps = repair::priority(survey, zero_for, pod.wanted.sentinel.down_after);
+        let repair = repair::topology(survey);
+        let pending = !repair.is_empty();
+        if self.has_persisted(survey, &repair) {
+            steps.extend(repair);
+        }
+        if !steps.is_empty()
+            && let Some(_lock) = pod.run_dir.try_lock_action()?
+        {
+            self.repair = None;
+            apply(pod, &steps).await?;
+        }
+        Ok(pending || !steps.is_empty())
+    }
+
+    fn has_persisted(&mut self, survey: &Survey, repair: &[Step]) -> bool {
+        let words: Vec<_> = repair.iter().map(Step::to_string).collect();
+        let earlier = self.repair.take().filter(|(earlier, _)| *earlier == words);
+        let since = earlier.map_or_else(Instant::now, |(_, since)| since);
+        self.repair = Some((words, since));
+        let named = survey.sentinels.latest().and_then(|monitor| survey.find(&monitor.primary));
+        let adopting = matches!(repair, [Step::RecordHandover(_)])
+            && named.is_some_and(|n| n.server().is_some());
+        since.elapsed() >= if adopting { ADOPT_AFTER } else { REPAIR_AFTER }
+    }
+}
+
+impl Shape {
+    fn new(pod: &Pod, info: &Info, may_act: bool) -> Self {
+        let server = Server::new(info);
+        Self {
+            replicas_in_step: server.replicas_in_step().count(),
+            server: Server { keys: 0, offset: 0, replicas: Vec::new(), ..server },
+            group: pod.wanted.group.clone(),
+            may_act,
+        }
+    }
+}
+
+/// Whether anything was new.
+async fn keep_records(pod: &Pod, survey: &Survey, standing: &mut Standing) -> Result<bool> {
+    if !pod.run_dir.managed() {
+        return Ok(false);
+    }
+    let steps = repair::records(survey);
+    apply(pod, &steps).await?;
+    if let (Some(Step::Record(term)), Some(report)) = (steps.first(), &mut standing.replication) {
+        report.epoch = term.epoch;
+    }
+    let behind = |server: &&Server| {
+        let steady = server.is_primary() && server.failover == Failover::None;
+        steady && server.replicas_in_step().count() + 1 < survey.members().count()
+    };
+    if let Some(server) = survey.me.server().filter(behind) {
+        record_position(pod, server)?;
+    }
+    Ok(!steps.is_empty())
+}
+
+/// Lets this primary prove, after a restart, that its AOF is ahead of a replica that fell behind.
+pub fn record_position(pod: &Pod, server: &Server) -> Result<()> {
+    let position =
+        Position { replication_id: server.id.clone(), offset: server.offset, exact: false };
+    remember(pod, |memory| memory.written = Some(position))
+}
+
+fn witnesses(survey: &Survey) -> Option<(Endpoint, Vec<Endpoint>)> {
+    let Word::Names { primary, .. } = survey.word() else { return None };
+    let views = &survey.sentinels;
+    let naming =
+        views.0.iter().filter(|view| view.monitor().is_some_and(|m| m.primary == *primary));
+    let majority: Vec<_> =
+        naming.take(views.majority()).map(|view| view.sentinel.clone()).collect();
+    let is_mine = survey.me.is_primary() && survey.me.is(primary);
+    (is_mine && majority.len() == views.majority()).then(|| (primary.clone(), majority))
+}
