@@ -1,1 +1,104 @@
-//! sentinel
+//! Changes what a Sentinel monitors. Each step is safe to repeat.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+
+use crate::client::{Fault, Link};
+use crate::conf::credentials;
+use crate::model::address::Endpoint;
+use crate::model::problem::Problem;
+use crate::model::sentinel::{Answer, Monitor, tuning, wanted_quorum};
+use crate::observe::{self, Pod};
+
+/// Sentinel learns of replicas from an INFO every 10 s, and of its peers from a hello every 2 s.
+const REDISCOVERY: Duration = Duration::from_secs(30);
+
+/// Makes `sentinel` monitor the group. An existing monitor keeps its address.
+pub async fn register(pod: &Pod, sentinel: &Endpoint, primary: &Endpoint) -> anyhow::Result<()> {
+    monitor(pod, &pod.dialer.sentinel(sentinel).await?, primary).await
+}
+
+/// Overrules what `sentinel` has learned. One that is missed and has a higher epoch undoes it.
+pub async fn repoint(pod: &Pod, sentinel: &Endpoint, primary: &Endpoint) -> anyhow::Result<()> {
+    let link = pod.dialer.sentinel(sentinel).await?;
+    remove(pod, &link).await?;
+    monitor(pod, &link, primary).await
+}
+
+pub async fn monitor(pod: &Pod, link: &Link, primary: &Endpoint) -> anyhow::Result<()> {
+    let group = group(pod)?;
+    // Sent together, the login is set before Sentinel first connects.
+    let mut commands = redis::pipe();
+    commands.cmd("SENTINEL").arg("MONITOR").arg(group).arg(primary.host.to_string());
+    commands.arg(primary.port).arg(wanted_quorum(&pod.wanted)).add_command(tune_command(pod)?);
+    if let Some(login) = credentials::monitor_login(&pod.wanted, pod.dialer.access()) {
+        commands.arg("auth-user").arg(&login.user).arg("auth-pass").arg(login.password.expose());
+    }
+    for result in link.pipeline::<()>(&commands).await? {
+        unless(result, "Duplicate").with_context(|| format!("monitor {group} at {primary}"))?;
+    }
+    Ok(())
+}
+
+pub async fn tune(pod: &Pod, link: &Link) -> anyhow::Result<()> {
+    Ok(link.run(&tune_command(pod)?).await?)
+}
+
+pub async fn remove(pod: &Pod, link: &Link) -> anyhow::Result<()> {
+    let removed = link.run(redis::cmd("SENTINEL").arg("REMOVE").arg(group(pod)?)).await;
+    Ok(unless(removed, "No such")?)
+}
+
+/// Makes a Sentinel forget every replica and peer. It cannot fail over until it has found them
+/// again, so the caller checks that the primary is up and that the other Sentinels are whole.
+pub async fn reset(pod: &Pod, link: &Link) -> anyhow::Result<()> {
+    // RESET takes a pattern.
+    let escape = |letter| if r"*?[]\".contains(letter) { vec!['\\', letter] } else { vec![letter] };
+    let pattern: String = group(pod)?.chars().flat_map(escape).collect();
+    Ok(link.run(redis::cmd("SENTINEL").arg("RESET").arg(pattern)).await?)
+}
+
+/// As `reset`, and waits until the Sentinel has found again what `is_whole` asks for.
+pub async fn reset_and_wait(
+    pod: &Pod,
+    link: &Link,
+    is_whole: impl Fn(&Monitor) -> bool,
+) -> anyhow::Result<()> {
+    reset(pod, link).await?;
+    let deadline = Instant::now() + REDISCOVERY;
+    while Instant::now() < deadline {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        if let Answer::Monitoring(found) = observe::sentinel::ask(link, Some(group(pod)?)).await?
+            && is_whole(&found)
+        {
+            return Ok(());
+        }
+    }
+    Err(Problem::new(
+        "sentinel_rediscovery",
+        format!("a Sentinel that was reset has not found its group again in {REDISCOVERY:?}"),
+        "check that it reaches the primary, then repeat the action",
+    )
+    .into())
+}
+
+fn tune_command(pod: &Pod) -> Result<redis::Cmd, Problem> {
+    let mut command = redis::cmd("SENTINEL");
+    command.arg("SET").arg(group(pod)?);
+    for (name, value) in tuning(&pod.wanted) {
+        command.arg(name).arg(value.to_string());
+    }
+    Ok(command)
+}
+
+fn group(pod: &Pod) -> Result<&str, Problem> {
+    let unnamed =
+        || Problem::new("no_group", "this pod does not know the group's name", "set `group`");
+    pod.wanted.group.name.as_deref().ok_or_else(unnamed)
+}
+
+/// Takes the error that says "already done" for success.
+fn unless(result: Result<(), Fault>, done: &str) -> Result<(), Fault> {
+    result.or_else(|fault| if fault.says(done) { Ok(()) } else { Err(fault) })
+}

@@ -1,1 +1,43 @@
-//! sentinel
+//! Looks after a Sentinel.
+
+mod actions;
+mod config;
+mod reconciler;
+
+use std::time::Instant;
+
+pub use self::actions::perform;
+pub use self::config::write_config;
+pub use self::reconciler::Reconciler;
+use crate::act::Progress;
+use crate::model::action::Outcome;
+use crate::model::launch::{LaunchRecord, Verdict};
+use crate::observe::{self, Pod};
+
+/// A Sentinel holds no data and starts from what it learned, so it need not wait for anyone.
+#[derive(Default)]
+pub struct Gate;
+
+impl Gate {
+    pub async fn pass(&mut self, _: &Pod, _: &LaunchRecord) -> anyhow::Result<Verdict> {
+        Ok(Verdict::Start(Vec::new()))
+    }
+}
+
+/// A Sentinel has nothing to hand over, but it sees a failover that it leads to its end.
+pub async fn hand_over(
+    pod: &Pod,
+    deadline: Instant,
+    progress: &Progress,
+) -> anyhow::Result<Outcome> {
+    let leads_failover = async || {
+        let link = pod.local().await.ok()?;
+        let answer = observe::sentinel::ask(&link, pod.wanted.group.name.as_deref()).await.ok()?;
+        answer.monitor().map(|monitor| monitor.failover_in_progress)
+    };
+    while leads_failover().await == Some(true) && Instant::now() < deadline {
+        progress.note("waiting for the failover that this Sentinel leads");
+        tokio::time::sleep(actions::POLL).await;
+    }
+    Ok(Outcome::Done("a Sentinel has nothing to hand over".into()))
+}

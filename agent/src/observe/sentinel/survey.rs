@@ -1,0 +1,77 @@
+//! Everything that a Sentinel's agent looks at before it changes anything.
+
+use futures_util::future::{join, join_all};
+
+use super::{ask, view};
+use crate::client::{Fault, FaultKind};
+use crate::model::action::ActionState;
+use crate::model::address::Endpoint;
+use crate::model::info::Role;
+use crate::model::sentinel::{AgentSays, DataMember, Fellow, SentinelView, Survey};
+use crate::model::status::Status;
+use crate::model::wanted::Member;
+use crate::observe::Pod;
+
+pub async fn survey(pod: &Pod) -> anyhow::Result<Survey> {
+    let group = &pod.wanted.group;
+    let my_place = group.sentinels.iter().position(|member| group.is_me(member));
+    let others = group.sentinels.iter().enumerate().filter(|(place, _)| Some(*place) != my_place);
+    let others = others.map(async |(place, member)| {
+        // An agent gives up its turn after its step, so this order shows the one or the other.
+        let agent = says(pod.dialer.agent_status(member).await);
+        let goes_first = my_place.is_none_or(|mine| place < mine);
+        Fellow { agent, view: view(pod, &member.endpoint).await, goes_first }
+    });
+    let members = group.peers.iter().map(|member| data_member(pod, member));
+    let (others, members) = join(join_all(others), join_all(members)).await;
+
+    let announce = pod.wanted.network.announce.clone();
+    let sentinel = group.me.as_ref().map_or(&announce, |me| &me.endpoint).clone();
+    let answer = ask(&pod.local().await?, group.name.as_deref()).await?;
+    let departed = pod.state.read()?.sentinel.departed;
+    let me = Fellow {
+        view: SentinelView { sentinel, answer },
+        agent: Some(AgentSays { announce: Some(announce), busy: false, departed }),
+        goes_first: false,
+    };
+    let mut survey = Survey { me, others, members, named_primary_answers: Some(false) };
+    if let Some(named) = survey.views().latest().map(|monitor| &monitor.primary) {
+        survey.named_primary_answers = match survey.member_at(named) {
+            Some(member) => Some(member.is_primary),
+            None => match is_primary(pod, named).await {
+                Err(fault) if fault.kind == FaultKind::Auth || fault.says("NOAUTH") => None,
+                answer => Some(answer.unwrap_or(false)),
+            },
+        };
+    }
+    Ok(survey)
+}
+
+async fn data_member(pod: &Pod, member: &Member) -> DataMember {
+    let (status, primary) =
+        join(pod.dialer.agent_status(member), is_primary(pod, &member.endpoint)).await;
+    let foreign = status.as_ref().is_ok_and(|status| status.group != pod.wanted.group.name);
+    DataMember {
+        listed: member.endpoint.clone(),
+        is_primary: !foreign && primary.unwrap_or(false),
+        agent: if foreign { None } else { says(status) },
+    }
+}
+
+async fn is_primary(pod: &Pod, endpoint: &Endpoint) -> Result<bool, Fault> {
+    let info = pod.dialer.peer(endpoint).await?.info("replication").await?;
+    Ok(info.role() == Some(Role::Primary))
+}
+
+fn says(status: Result<Status, Fault>) -> Option<AgentSays> {
+    match status {
+        Ok(status) => Some(AgentSays {
+            announce: status.announce,
+            busy: status.draining
+                || status.action.is_some_and(|action| action.state == ActionState::Running)
+                || status.sentinel.is_some_and(|report| report.wants_turn),
+            departed: status.state.map(|state| state.sentinel.departed).unwrap_or_default(),
+        }),
+        Err(fault) => (fault.kind == FaultKind::Closed).then(AgentSays::default),
+    }
+}

@@ -1,0 +1,25 @@
+//! Sees to it that the server loads the volume's newest data, and never starts over data that it
+//! cannot read.
+
+mod inspector;
+mod keeper;
+
+use std::io;
+
+pub use self::inspector::Inspector;
+pub use self::keeper::Keeper;
+use crate::model::data_files::Layout;
+use crate::model::problem::Problem;
+use crate::observe::Pod;
+
+fn layout(_: &Pod) -> Layout {
+    Layout::from_config(|name| (name == "appendonly").then(|| "yes".into()))
+}
+
+fn unusable(error: io::Error) -> Problem {
+    Problem::new(
+        "data_files",
+        format!("cannot use the data files: {error}"),
+        "let this user read and write everything in `data_dir`, and check its free space",
+    )
+}
