@@ -7,16 +7,12 @@ use super::merge::{Merged, Target};
 use super::{credentials, defaults, owned, syntax};
 use crate::model::directive::Directive;
 use crate::model::secrets::{Certificate, Start};
+use crate::model::version::ServerVersion;
 
 const AGENT: &str = "owned by the agent";
 
 /// The image's modules, the merged lines, then the lines that the agent owns.
-pub fn lines(
-    target: Target,
-    merged: &Merged,
-    modules: &[PathBuf],
-    start: &Start,
-) -> Vec<Line> {
+pub fn lines(target: Target, merged: &Merged, modules: &[PathBuf], start: &Start) -> Vec<Line> {
     let Target { wanted, version, .. } = target;
     let covers = |leaf: &Certificate| leaf.covers(&wanted.network.announce.host);
     let leaf = start.access.tls.as_ref().and_then(|tls| tls.leaf());
@@ -38,9 +34,8 @@ pub fn is_by_agent(line: &Line) -> bool {
 }
 
 /// The file, with a comment wherever the source of the lines changes.
-pub fn text(target: Target, lines: &[Line]) -> String {
-    let mut text =
-        format!("# Rendered by redis-agent for {}, afresh at every start.\n", target.version);
+pub fn text(version: ServerVersion, lines: &[Line]) -> String {
+    let mut text = format!("# Rendered by redis-agent for {version}, afresh at every start.\n");
     let mut previous = None;
     for line in lines {
         let source = line.origin.trim_end_matches(|c: char| c.is_ascii_digit());
