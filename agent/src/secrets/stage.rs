@@ -74,8 +74,10 @@ pub fn read(wanted: &Wanted, run_dir: &RunDir) -> Staged {
     staged
 }
 
+pub type Version = [Option<(u64, i64, i64)>; 2];
+
 /// Changes whenever the staged secrets or `Loaded` are written, by any process.
-pub fn version(run_dir: &RunDir) -> [Option<(u64, i64, i64)>; 2] {
+pub fn version(run_dir: &RunDir) -> Version {
     use std::os::unix::fs::MetadataExt;
     [STAGED, LOADED].map(|name| {
         run_dir.join(name).metadata().ok().map(|it| (it.ino(), it.mtime(), it.mtime_nsec()))

@@ -28,7 +28,7 @@ pub fn stage_for_start(wanted: &Wanted, run_dir: &RunDir) -> Result<Start, Vec<P
     let _lock = stage::lock(run_dir, LOCK_PATIENCE).map_err(one)?;
     let now = clock::now();
     let before = stage::read(wanted, run_dir);
-    let Reading { staged, missing, mut warnings } = Reading::over(before.clone(), wanted, now);
+    let Reading { mut staged, missing, mut warnings } = Reading::over(before.clone(), wanted, now);
     if !missing.is_empty() {
         return Err(missing);
     }
@@ -37,6 +37,7 @@ pub fn stage_for_start(wanted: &Wanted, run_dir: &RunDir) -> Result<Start, Vec<P
         stage::write_tls_files(run_dir, material).map_err(one)?;
         Loaded::of(material, now).write(run_dir).map_err(one)?;
     }
+    (staged.logins_pending, staged.login_needs_restart) = (false, false);
     if staged != before {
         stage::write(run_dir, &staged).map_err(one)?;
     }
@@ -83,15 +84,17 @@ pub fn current(wanted: &Wanted, run_dir: &RunDir) -> (Access, Vec<Problem>) {
     (access, problems)
 }
 
-/// Whether this is a Sentinel that runs on older TLS files than the staged ones and cannot reload.
+/// Whether this is a Sentinel that can take its staged TLS files or login only by restarting.
 pub fn restart_needed(wanted: &Wanted, run_dir: &RunDir) -> bool {
     if wanted.topology != Topology::Sentinel {
         return false;
     }
     let version = run_dir.launch_record().and_then(|record| record.version);
-    let files = Loaded::read(run_dir).zip(stage::read(wanted, run_dir).tls);
-    version.is_some_and(|version| !version.has(Capability::ReloadsCertificates))
-        && files.is_some_and(|(loaded, staged)| loaded.digest != staged.in_force().digest())
+    let staged = stage::read(wanted, run_dir);
+    let files = Loaded::read(run_dir).zip(staged.tls);
+    staged.login_needs_restart
+        || version.is_some_and(|version| !version.has(Capability::ReloadsCertificates))
+            && files.is_some_and(|(loaded, staged)| loaded.digest != staged.in_force().digest())
 }
 
 struct Reading {
@@ -139,7 +142,7 @@ impl Reading {
             (false, "the password", &auth.password),
             (true, "the Sentinels' password", &auth.sentinel_password),
         ] {
-            let before = self.staged.password_mut(of_sentinels).clone();
+            let before = self.staged.password(of_sentinels).cloned();
             let Some(source) = source.as_ref().filter(|_| refresh || before.is_none()) else {
                 continue;
             };

@@ -98,11 +98,6 @@ impl Tls {
     }
 }
 
-/// The DER of the leaf that the other side presented.
-pub fn presented_leaf(stream: &TlsStream<TcpStream>) -> Option<Vec<u8>> {
-    Some(stream.get_ref().1.peer_certificates()?.first()?.to_vec())
-}
-
 /// The usual constructors parse the leaf, and so refuse version 1.
 fn resolver(pair: &KeyPair) -> Result<Arc<SingleCertAndKey>, Problem> {
     let key =

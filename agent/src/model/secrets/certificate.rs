@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::base64::Base64;
+use base64ct::{Base64, Encoding};
 use serde::{Deserialize, Serialize};
 use x509_cert::der::asn1::AnyRef;
 use x509_cert::der::oid::db::rfc5280 as oids;

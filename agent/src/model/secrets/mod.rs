@@ -1,7 +1,6 @@
 //! Certificates, passwords and users.
 
 pub mod acl;
-mod base64;
 mod certificate;
 pub mod chain;
 mod material;

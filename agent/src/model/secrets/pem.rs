@@ -1,6 +1,6 @@
 //! PEM as people save it. Unlike the parser in rustls, it keeps the headers of an encrypted key.
 
-use super::base64::Base64;
+use base64ct::{Base64, Encoding};
 use zeroize::Zeroizing;
 
 pub struct Block {

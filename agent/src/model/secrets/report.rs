@@ -12,6 +12,8 @@ use crate::model::time::Timestamp;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SecretsReport {
+    /// Whether the settings ask for TLS.
+    pub tls: Option<bool>,
     /// What the client port presented at the latest handshake.
     pub served: Option<CertificateSummary>,
     /// The last good certificate of the mounted files.
@@ -22,7 +24,7 @@ pub struct SecretsReport {
     pub sentinel_password_rotation: Option<Rotating>,
     /// Equal on members that have the same users in force from `acl_file`.
     pub acl_digest: Option<String>,
-    /// This Sentinel runs on older TLS files than the staged ones, and cannot reload.
+    /// This Sentinel can take its staged TLS files or login only by restarting.
     pub restart_needed: bool,
     /// Input that is not in force, and why.
     pub failing: BTreeMap<ReloadKind, Problem>,

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::base64::Base64;
+use base64ct::{Base64, Encoding};
 use serde::{Deserialize, Serialize};
 
 use super::acl::User;
@@ -21,6 +21,10 @@ pub struct Staged {
     pub sentinel_password: Option<StagedPassword>,
     pub token: Option<Secret>,
     pub acl: Option<StagedAcl>,
+    /// The running server has yet to hear of a change to the passwords.
+    pub logins_pending: bool,
+    /// The running Sentinel logs in to the data servers with an older password until it restarts.
+    pub login_needs_restart: bool,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
@@ -86,6 +90,10 @@ impl TlsFile {
 }
 
 impl Staged {
+    pub fn password(&self, of_sentinels: bool) -> Option<&StagedPassword> {
+        if of_sentinels { self.sentinel_password.as_ref() } else { self.password.as_ref() }
+    }
+
     pub fn password_mut(&mut self, of_sentinels: bool) -> &mut Option<StagedPassword> {
         if of_sentinels { &mut self.sentinel_password } else { &mut self.password }
     }
@@ -153,7 +161,7 @@ impl From<Secret> for String {
 }
 
 impl TryFrom<String> for Secret {
-    type Error = &'static str;
+    type Error = base64ct::Error;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         Base64::decode_vec(&text).map(|bytes| Self(Password::new(bytes)))
