@@ -33,6 +33,8 @@ pub enum Capability {
     BindSourceAddress,
     /// A Sentinel starts although a name in its file does not resolve.
     SentinelToleratesUnresolved,
+    /// `SENTINEL SET auth-pass` keeps the password out of the log.
+    SentinelHidesPasswords,
     /// Several parameters in one `CONFIG SET`, all or nothing.
     MultiConfigSet,
     /// The AOF is a directory with a manifest.
@@ -61,6 +63,7 @@ impl Capability {
             Self::ClusterHostnames
             | Self::BindSourceAddress
             | Self::SentinelToleratesUnresolved
+            | Self::SentinelHidesPasswords
             | Self::MultiConfigSet
             | Self::MultiPartAof
             | Self::ShutdownWaitsForReplicas

@@ -107,23 +107,24 @@ fn tls(derived: &mut Derived, known: &Known) {
     let dir = derived.get("TLS_MOUNT_PATH").unwrap_or("/etc/pki/tls");
     derived.set("tls_dir", dir, "TLS_MOUNT_PATH");
     let spans_components = derived.given.has("sentinels") && derived.given.has("peers");
-    if spans_components && !known.has_ca_file && is_built_in_ca(&Path::new(dir).join("ca.crt")) {
+    if spans_components && !known.has_ca_file && is_by_built_in_issuer(Path::new(dir)) {
         let message = "the KubeBlocks issuer gives Redis and Sentinel a CA each, so they can never \
              trust each other; give both `issuer: UserProvided` with the same Secret";
         derived.fault("tls_dir", "TLS_MOUNT_PATH", message);
     }
 }
 
-/// Whether the file holds one certificate, whose common name is the built-in issuer's.
-fn is_built_in_ca(path: &Path) -> bool {
-    let pem = files::read(path, 1 << 20).unwrap_or_default();
-    let certificates: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().collect();
-    let is_the_name = |bytes: &[u8]| match bytes {
-        // The OID of a common name, a string's tag, and its length.
-        [0x55, 4, 3, _, 10, name @ ..] => name == b"KubeBlocks",
-        _ => false,
+/// The addon's cluster chart names its shared CA alike, but its leaf names no headless Service.
+fn is_by_built_in_issuer(dir: &Path) -> bool {
+    let read = |name: &str| -> Vec<CertificateDer> {
+        let pem = files::read(&dir.join(name), 1 << 20).unwrap_or_default();
+        CertificateDer::pem_slice_iter(&pem).flatten().collect()
     };
-    matches!(certificates.as_slice(), [only] if only.windows(15).any(is_the_name))
+    let holds = |der: &[u8], text: &[u8]| der.windows(text.len()).any(|bytes| bytes == text);
+    match (read("ca.crt").as_slice(), read("tls.crt").first()) {
+        ([ca], Some(leaf)) => holds(ca, b"KubeBlocks") && holds(leaf, b"-headless."),
+        _ => false,
+    }
 }
 
 fn data_server(derived: &mut Derived) {
