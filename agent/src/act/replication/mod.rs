@@ -70,7 +70,7 @@ async fn apply_one(pod: &Pod, step: &Step) -> Result<()> {
             unless_it_says(link.run(&about_group(pod, "REMOVE")?).await, "No such master")?;
         }
         Step::Register { sentinel, primary } => {
-            anyhow::bail!("{sentinel} cannot monitor {primary}")
+            super::sentinel::register(pod, sentinel, primary).await?
         }
     }
     Ok(())

@@ -13,6 +13,7 @@ use crate::model::address::{Endpoint, Host};
 use crate::model::launch::LaunchRecord;
 use crate::model::replication::{Agent, DEFAULT_PRIORITY, Node, Presence, Server, Survey};
 use crate::model::sentinel::{Answer, SentinelView, SentinelViews};
+use crate::server::start_record;
 use crate::store::clock;
 use crate::store::run_dir::Mark;
 
@@ -55,7 +56,7 @@ pub async fn still_named(pod: &Pod, sentinels: &[Endpoint], primary: &Endpoint) 
 /// Its presence is that of a member at its gate.
 fn own_node(pod: &Pod, record: Option<&LaunchRecord>) -> Result<Node> {
     let (network, state) = (&pod.wanted.network, pod.state.read()?);
-    let configured: Option<String> = None;
+    let configured = start_record::value(&pod.run_dir, "replica-priority");
     let agent = Agent {
         paused: state.pause_at(clock::now()).is_some(),
         memory: state.replication,
@@ -86,7 +87,7 @@ async fn ask_group(pod: &Pod) -> (Vec<Node>, SentinelViews) {
 }
 
 async fn ask_sentinel(pod: &Pod, sentinel: &Endpoint) -> SentinelView {
-    let view = tokio::time::timeout(PATIENCE, async { let _ = pod; std::future::pending().await }).await;
+    let view = tokio::time::timeout(PATIENCE, super::sentinel::view(pod, sentinel)).await;
     view.unwrap_or_else(|_| SentinelView {
         sentinel: sentinel.clone(),
         answer: Answer::Silent(node::no_answer(sentinel)),
