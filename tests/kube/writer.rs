@@ -72,7 +72,7 @@ fn verify(mut target: Target) -> Result<()> {
         ensure!(ledger.len() > before, "the writer has been stuck after {before} writes");
         Ok(ledger)
     })?;
-    let mut lost = Vec::new();
+    let mut lost: Vec<u64> = Vec::new();
     for batch in ledger.chunks(500) {
         let keys: Vec<String> = batch.iter().map(|(number, _)| key(*number)).collect();
         let values = patiently(|| target.read(&keys))?;
