@@ -70,6 +70,17 @@ impl Connection {
         Ok(Fields(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()))
     }
 
+    /// How many slots this cluster node believes that it owns.
+    pub fn slot_count(&mut self) -> Result<u32> {
+        let nodes: String = self.query(&["CLUSTER", "NODES"])?;
+        let myself = nodes.lines().find(|line| line.contains("myself")).context("no `myself`")?;
+        let size = |range: &str| {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            Some(last.parse::<u32>().ok()? - first.parse::<u32>().ok()? + 1)
+        };
+        Ok(myself.split(' ').skip(8).filter_map(size).sum())
+    }
+
     pub fn config(&mut self, name: &str) -> Result<String> {
         let mut reply: Vec<String> = self.query(&["CONFIG", "GET", name])?;
         reply.pop().with_context(|| format!("the server has no `{name}`"))

@@ -6,12 +6,14 @@
 
 mod access;
 mod connection;
+mod exporter;
 mod group;
 mod http;
 mod isolation;
 mod janitor;
 mod lab;
 mod mount;
+mod options;
 mod output;
 mod pki;
 mod pod;
@@ -27,10 +29,11 @@ pub use group::Group;
 pub use http::{Request, Response};
 pub use lab::{DOMAIN, GROUP, Lab, PASSWORD, SENTINEL_PASSWORD, TOKEN};
 pub use mount::Mount;
+pub use options::Options;
 pub use output::Output;
 pub use pki::{Ca, Leaf};
 pub use pod::{HTTP_PORT, Part, Pod};
-pub use process::{Process, Signal};
+pub use process::{Process, Signal, send_signal};
 pub use router::{Route, Router, slot_of};
 pub use server::{Server, agent_binary};
 pub use wait::{holds_for, try_wait_for, wait_for, wait_until};

@@ -81,7 +81,7 @@ impl Process {
 
     /// Signals the child alone, as a container runtime does.
     pub fn signal(&self, signal: Signal) {
-        send(self.pid(), signal);
+        send_signal(self.pid(), signal);
     }
 
     /// Writes the child's whole standard input.
@@ -141,7 +141,7 @@ impl Drop for Process {
         self.signal(Signal::KILL);
         let _ = try_wait_for("the session to end", Duration::from_secs(20), || {
             let members = self.members();
-            members.iter().for_each(|pid| send(*pid, Signal::KILL));
+            members.iter().for_each(|pid| send_signal(*pid, Signal::KILL));
             ensure!(members.is_empty());
             Ok(())
         });
@@ -150,7 +150,8 @@ impl Drop for Process {
     }
 }
 
-pub(crate) fn send(pid: u32, signal: Signal) {
+/// For a pid that `members` gave.
+pub fn send_signal(pid: u32, signal: Signal) {
     if let Some(pid) = Pid::from_raw(pid.cast_signed()) {
         // It may have exited by itself.
         let _ = kill_process(pid, signal);

@@ -33,6 +33,8 @@ pub struct Ack {
     pub at: Instant,
     /// The `host:port` that acknowledged it.
     pub by: Arc<str>,
+    /// Whether `WAIT` said that a replica has it. Only a confirming writer asks.
+    pub confirmed: bool,
 }
 
 pub struct Written {
@@ -51,7 +53,18 @@ impl Writer {
 
     /// `pace` is the rest between two writes.
     #[track_caller]
-    pub fn start_paced(mut router: Router, pace: Duration) -> Self {
+    pub fn start_paced(router: Router, pace: Duration) -> Self {
+        Self::spawn(router, pace, false)
+    }
+
+    /// Follows each write with `WAIT 1`.
+    #[track_caller]
+    pub fn start_confirming(router: Router, pace: Duration) -> Self {
+        Self::spawn(router, pace, true)
+    }
+
+    #[track_caller]
+    fn spawn(mut router: Router, pace: Duration, confirms: bool) -> Self {
         static WRITERS: AtomicU32 = AtomicU32::new(0);
         let id = WRITERS.fetch_add(1, Ordering::Relaxed);
         let mut writer = Self { shared: Arc::default(), thread: None, router: router.fresh() };
@@ -60,7 +73,11 @@ impl Writer {
             for number in (0_u64..).take_while(|_| !shared.stop.load(Ordering::Relaxed)) {
                 let key = format!("writer{id}:{number}");
                 match router.send(&["SET", &key, &key]) {
-                    Ok((_, by)) => locked(&shared.acks).push(Ack { key, at: Instant::now(), by }),
+                    Ok((_, by)) => {
+                        let (at, confirmed) =
+                            (Instant::now(), confirms && is_replicated(&mut router, &by));
+                        locked(&shared.acks).push(Ack { key, at, by, confirmed });
+                    }
                     Err(error) => {
                         locked(&shared.errors).push(format!("{error:#}"));
                         thread::sleep(AFTER_ERROR.min(pace * 4));
@@ -153,4 +170,10 @@ impl Written {
     pub fn longest_pause(&self) -> Duration {
         self.acks.windows(2).map(|pair| pair[1].at - pair[0].at).max().unwrap_or_default()
     }
+}
+
+/// `WAIT` covers the writes of its own connection, which `send` has just left open.
+fn is_replicated(router: &mut Router, by: &Arc<str>) -> bool {
+    let replicas = router.connection(by).and_then(|redis| redis.query(&["WAIT", "1", "100"]));
+    replicas.is_ok_and(|count: u32| count > 0)
 }

@@ -16,6 +16,10 @@ pub fn write(out: &mut Families, scrape: &Scrape) {
     health(out, scrape.status);
     inputs(out, scrape.status);
     counts(out, scrape);
+    if let Some(report) = &scrape.status.cluster {
+        let help = "Slots that this node is importing or migrating.";
+        out.count("redis_agent_cluster_open_slots", help, report.open_slots.len());
+    }
     if let Some(report) = &scrape.status.sentinel {
         sentinel(out, report);
     }
@@ -36,9 +40,21 @@ fn health(out: &mut Families, status: &Status) {
 }
 
 fn inputs(out: &mut Families, status: &Status) {
-    let dropped = status.launch.as_ref().map(|launch| launch.dropped.len() as f64);
+    let expiry = status.secrets.served.as_ref().map(|served| served.not_after.seconds() as f64);
+    let help = "When the certificate that the client port serves expires.";
+    out.number("redis_agent_certificate_expiry_timestamp_seconds", help, expiry);
+    let failing = ReloadKind::ALL.map(|kind| {
+        let is_failing = match kind {
+            ReloadKind::Config => status.config.failing.is_some(),
+            _ => status.secrets.failing.contains_key(&kind),
+        };
+        ([("kind", kind.as_str())], f64::from(is_failing))
+    });
+    out.add("redis_agent_reload_failing", "1 while a mounted input is not in force.", failing);
+    let help = "Directives whose new value waits for a restart.";
+    out.count("redis_agent_config_pending_restart", help, status.config.pending_restart.len());
     let help = "Directives of the user's that this server lacks.";
-    out.number("redis_agent_config_dropped_directives", help, dropped);
+    out.count("redis_agent_config_dropped_directives", help, status.config.dropped.len());
 }
 
 /// Series that alerts watch start at 0, because `increase` misses one that is born at 1.
@@ -64,7 +80,7 @@ fn sentinel(out: &mut Families, report: &SentinelReport) {
     out.flag("redis_agent_sentinel_quorum_ok", help, report.quorum_ok);
     out.flag("redis_agent_sentinel_tilt", "1 while this Sentinel is in TILT.", report.tilt);
     let help = "Sentinels that this one counts in an election, itself included.";
-    out.number("redis_agent_sentinel_known_peers", help, Some(report.known_peers as f64));
+    out.count("redis_agent_sentinel_known_peers", help, report.known_peers);
     let expected = Some(report.expected_peers as f64).filter(|count| *count > 0.0);
     out.number("redis_agent_sentinel_expected_peers", "Sentinels in the settings.", expected);
 }

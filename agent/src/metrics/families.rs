@@ -26,6 +26,10 @@ impl Families {
         self.number(name, help, Some(value.into()));
     }
 
+    pub fn count(&mut self, name: &str, help: &str, value: usize) {
+        self.number(name, help, Some(value as f64));
+    }
+
     /// A name that ends in `_total` is a counter, and any other a gauge.
     pub fn add<'a, Labels: AsRef<[(&'a str, &'a str)]>>(
         &mut self,

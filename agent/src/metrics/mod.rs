@@ -4,6 +4,8 @@ mod agent;
 mod families;
 mod fields;
 mod server;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

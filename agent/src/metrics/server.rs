@@ -91,13 +91,8 @@ fn databases(out: &mut Families, info: &Info) {
 }
 
 fn replicas(out: &mut Families, info: &Info) {
-    // Replicas behind one address have the same labels, and Prometheus refuses a repeated series.
-    let replicas: BTreeMap<_, _> = numbered(info, "slave")
-        .map(|(_, line)| {
-            let labels = [("slave_ip", "ip"), ("slave_port", "port"), ("slave_state", "state")];
-            (labels.map(|(label, key)| (label, part(line, key).unwrap_or_default())), line)
-        })
-        .collect();
+    let labels = [("slave_ip", "ip"), ("slave_port", "port"), ("slave_state", "state")];
+    let replicas = labelled(info, "slave", labels);
     for (key, name, help) in [
         ("lag", "redis_connected_slave_lag_seconds", "Time since a replica last acknowledged."),
         ("offset", "redis_connected_slave_offset_bytes", "What a replica has acknowledged."),
@@ -123,12 +118,7 @@ fn primary_link(out: &mut Families, info: &Info) {
 }
 
 fn monitored_groups(out: &mut Families, info: &Info) {
-    let groups: Vec<_> = numbered(info, "master")
-        .map(|(_, line)| {
-            let labels = [("master_address", "address"), ("master_name", "name")];
-            (labels.map(|(label, key)| (label, part(line, key).unwrap_or_default())), line)
-        })
-        .collect();
+    let groups = labelled(info, "master", [("master_address", "address"), ("master_name", "name")]);
     let states = groups.iter().filter_map(|([address, name], line)| {
         let status = part(line, "status")?;
         Some(([*address, *name, ("master_status", status)], f64::from(status == "ok")))
@@ -156,6 +146,17 @@ fn numbered<'a>(info: &'a Info, prefix: &str) -> impl Iterator<Item = (&'a str, 
         name.strip_prefix(prefix).is_some_and(|number| number.parse::<u32>().is_ok())
     };
     info.fields().filter(is_numbered).take(MAX_SERIES)
+}
+
+/// The numbered lines, by labels that are taken from their parts. Replicas behind one address
+/// have the same labels, and Prometheus refuses a repeated series, so the last one stands.
+fn labelled<'a, const N: usize>(
+    info: &'a Info,
+    prefix: &str,
+    keys: [(&'a str, &str); N],
+) -> BTreeMap<[(&'a str, &'a str); N], &'a str> {
+    let labels = |line| keys.map(|(label, key)| (label, part(line, key).unwrap_or_default()));
+    numbered(info, prefix).map(|(_, line)| (labels(line), line)).collect()
 }
 
 /// One series for each line, holding the part `key` of that line.

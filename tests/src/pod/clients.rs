@@ -41,6 +41,11 @@ impl Pod {
         self.connect()?.info()
     }
 
+    /// How many slots this cluster node believes that it owns.
+    pub fn slot_count(&self) -> Result<u32> {
+        self.connect()?.slot_count()
+    }
+
     /// The server's own `redis-cli`, logged in. It verifies with the pod's mounted CA.
     #[track_caller]
     pub fn redis_cli(&self, args: &[&str]) -> Output {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 
 use super::Pod;
-use crate::process::{read, send};
+use crate::process::{read, send_signal};
 use crate::{Access, Output, Process, Signal, agent_binary, locked, wait_for};
 
 const REPORTED_LINES: usize = 25;
@@ -155,18 +155,21 @@ impl Pod {
 
     /// `Signal::STOP` freezes the part's first process, and `Signal::CONT` thaws it.
     pub fn signal(&self, part: Part, signal: Signal) -> &Self {
-        send(self.pid(part).unwrap_or_else(|| panic!("{part:?} was not started")), signal);
+        send_signal(self.pid(part).unwrap_or_else(|| panic!("{part:?} was not started")), signal);
         self
     }
 
     pub fn signal_server(&self, signal: Signal) -> &Self {
-        send(self.server_pid().unwrap_or_else(|| panic!("{self:?} runs no server")), signal);
+        send_signal(self.server_pid().unwrap_or_else(|| panic!("{self:?} runs no server")), signal);
         self
     }
 
     /// Signals every process of the pod, as when its node hangs.
     pub fn signal_all(&self, signal: Signal) -> &Self {
-        Part::ALL.iter().flat_map(|part| self.members(*part)).for_each(|pid| send(pid, signal));
+        Part::ALL
+            .iter()
+            .flat_map(|part| self.members(*part))
+            .for_each(|pid| send_signal(pid, signal));
         self
     }
 
