@@ -1,0 +1,57 @@
+//! `scripts/bench`: the agent beside its peers, on TLS servers with a password.
+
+mod changes;
+mod cluster;
+mod measure;
+mod report;
+mod steady;
+
+use std::process::ExitCode;
+
+use redis_agent_tests::{Options, Server, agent_binary};
+
+use self::report::Row;
+
+const USAGE: &str = "\
+usage: scripts/bench [--server NAME] [ROW...]
+
+  rows: probe kubelet scrape memory idle throughput certificate launch switchover form rebalance scale
+  --server NAME   such as redis-8 or valkey (redis-7.2)";
+
+type Benchmark = fn(&Server) -> Vec<Row>;
+
+const BENCHMARKS: [(&str, Benchmark); 12] = [
+    ("probe", steady::probe),
+    ("kubelet", steady::kubelet),
+    ("scrape", steady::scrape),
+    ("memory", steady::memory),
+    ("idle", steady::idle),
+    ("throughput", steady::throughput),
+    ("certificate", changes::certificate),
+    ("launch", changes::launch),
+    ("switchover", changes::switchover),
+    ("form", cluster::form),
+    ("rebalance", cluster::rebalance),
+    ("scale", cluster::scale),
+];
+
+fn main() -> ExitCode {
+    let mut options = Options::from_command_line(USAGE);
+    let name: Option<String> = options.value("--server");
+    let benchmarks = options.choice(&BENCHMARKS);
+    let server = name.map_or_else(|| Server::preferring("redis-7.2"), |name| Server::named(&name));
+
+    println!("{} beside {server}", agent_binary().display());
+    println!("{}\n\n{}", measure::machine(), Row::HEADER);
+    let mut code = ExitCode::SUCCESS;
+    for (name, benchmark) in benchmarks {
+        match std::panic::catch_unwind(|| benchmark(&server)) {
+            Ok(rows) => rows.iter().for_each(|row| println!("{row}")),
+            Err(_) => {
+                println!("| {name} | | | | | NOT MEASURED: see the error above |");
+                code = ExitCode::FAILURE;
+            }
+        }
+    }
+    code
+}

@@ -1,0 +1,75 @@
+//! `status` helps most when things are broken.
+
+use redis_agent_tests::*;
+use serde_json::Value;
+
+fn status_of(pod: &Pod) -> Value {
+    pod.cli(&["status", "--json"]).json()
+}
+
+#[test]
+fn status_describes_a_healthy_pod_to_people_and_programs() {
+    for server in Server::spread() {
+        let lab = Lab::new(&server);
+        let pod = super::ready_pod(&lab);
+        pod.redis().run(&["MSET", "a", "1", "b", "2"]);
+        pod.wait_status("count the keys", |status| status["server"]["keys"] == 2);
+
+        let status = status_of(&pod);
+        assert_eq!(status["sidecar_running"], true);
+        assert_eq!(status["topology"], "standalone");
+        let (major, minor, patch) = server.version;
+        let text = wait_for("status", || pod.cli(&["status"]).ok());
+        let text = text.assert_says("primary").assert_says(&format!("{major}.{minor}.{patch}"));
+        for secret in [PASSWORD, TOKEN] {
+            assert!(!text.says(secret) && !status.to_string().contains(secret));
+        }
+    }
+}
+
+#[test]
+fn status_works_with_the_sidecar_or_the_server_dead_or_frozen() {
+    let lab = Lab::new(&Server::newest());
+    let pod = super::ready_pod(&lab);
+    pod.redis().run(&["SET", "a", "1"]);
+
+    pod.signal(Part::Serve, Signal::STOP);
+    assert_eq!(status_of(&pod)["sidecar_running"], false);
+    pod.kill(Part::Serve);
+    wait_until("the server's facts", || status_of(&pod)["server"]["keys"] == 1);
+    pod.cli(&["status"]).assert_says("sidecar");
+
+    pod.signal_server(Signal::STOP);
+    assert_eq!(status_of(&pod)["not_ready"]["cause"], "silent");
+    pod.kill(Part::Launch);
+    let status = status_of(&pod);
+    assert_eq!(status["not_ready"]["cause"], "server_down");
+    assert_eq!(status["launch_running"], false);
+
+    pod.start_part(Part::Serve).wait_not_ready("server_down");
+    pod.cli(&["status"]).assert_says("not running");
+}
+
+#[test]
+fn status_names_why_the_launch_failed() {
+    let lab = Lab::new(&Server::newest());
+    let pod = lab.pod("a");
+    pod.add_redis_config("maxmemroy 1gb").start_part(Part::Launch);
+    assert_ne!(pod.wait_for_exit(Part::Launch).code, 0);
+    pod.cli(&["status"]).assert_says("maxmemroy");
+    pod.start_part(Part::Serve).wait_not_ready("maxmemroy");
+    super::assert_live(&pod);
+}
+
+#[test]
+fn a_sidecar_with_bad_input_keeps_listening_and_recovers() {
+    let lab = Lab::new(&Server::newest());
+    let pod = lab.pod("a");
+    pod.set("topolgy", "standalone").secrets().remove("password");
+    pod.start_part(Part::Serve).wait_not_ready("topolgy");
+    super::assert_live(&pod);
+
+    pod.unset("topolgy").wait_not_ready("password");
+    pod.secrets().write("password", PASSWORD);
+    pod.start_part(Part::Launch).wait_ready();
+}
