@@ -54,14 +54,17 @@ leave() {
   done
 }
 
-# The Job's deadline bounds the waits.
+# A member may show only later that it has left, so each is watched until it is ready. The Job's
+# deadline bounds the wait.
 join() {
   for member in $WANTED; do
-    until answers "$member"; do sleep 2; done
-    if has_left "$member"; then
-      echo "${member#*=} joins again"
-      until ask "$member" join; do sleep 2; done
-    fi
+    until ask "$member" probe ready >/dev/null 2>&1; do
+      if has_left "$member"; then
+        echo "${member#*=} joins again"
+        ask "$member" join || true
+      fi
+      sleep 2
+    done
   done
 }
 
