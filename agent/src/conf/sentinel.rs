@@ -4,7 +4,7 @@
 
 use super::credentials::Login;
 use super::syntax;
-use crate::model::address::Host;
+use crate::model::address::{Endpoint, Host};
 use crate::model::directive::Directive;
 use crate::model::password::sha256_hex;
 
@@ -65,6 +65,20 @@ impl Learned {
     /// The names that Sentinel looks up when it starts.
     pub fn names(&self) -> Vec<Host> {
         self.0.iter().filter_map(Line::host).filter(|host| host.ip().is_none()).collect()
+    }
+
+    /// Does nothing if the group is monitored already.
+    pub fn add_monitor(&mut self, wanted: &Wanted, primary: &Endpoint) {
+        let Some(group) = wanted.group.name.clone() else { return };
+        let [(_, quorum), timings @ ..] = tuning(wanted);
+        let words =
+            [group.clone(), primary.host.to_string(), primary.port.to_string(), quorum.to_string()];
+        let monitor = Line::new("monitor", words);
+        if !self.0.iter().any(|line| line.clashes_with(&monitor)) {
+            self.0.push(monitor);
+            self.0
+                .extend(timings.map(|(name, value)| Line::new(name, [&group, &value.to_string()])));
+        }
     }
 
     pub fn forget_hosts(&mut self, hosts: &[Host]) {

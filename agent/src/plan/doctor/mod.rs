@@ -1,1 +1,113 @@
-//! doctor
+//! Turns one examination of a pod and its peers into findings, each with its cure.
+
+mod certificates;
+mod examination;
+mod group;
+mod reach;
+
+use serde::Serialize;
+
+pub use self::examination::{Examination, Place, Reach, Visit};
+use crate::model::problem::Problem;
+use crate::model::status::Status;
+use crate::model::wanted::{Topology, Wanted};
+
+/// Above this share of the limit, buffers and the pages that a save copies have too little room.
+const MAX_MEMORY_PERCENT: u64 = 85;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub level: Level,
+    #[serde(flatten)]
+    pub problem: Problem,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    /// Something does not work, or will not at the next reconnect or failover.
+    Error,
+    Warning,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+/// Errors come first, and within a level causes come before their symptoms.
+pub fn findings(wanted: &Wanted, seen: &Examination) -> Vec<Finding> {
+    let mut found = Findings::default();
+    seen.inputs.iter().for_each(|problem| found.add(Level::Error, problem.clone()));
+    certificates::check(wanted, seen, &mut found);
+    seen.visits.iter().for_each(|visit| reach::check(wanted, seen, visit, &mut found));
+    group::check(wanted, seen, &mut found);
+    check_server(wanted, &seen.status, &mut found);
+    let causes: Vec<_> = found.0.iter().map(|finding| finding.problem.cause.clone()).collect();
+    let reported = seen.status.not_ready.iter().chain(&seen.status.troubles);
+    for problem in reported.filter(|problem| !causes.contains(&problem.cause)) {
+        found.add(Level::Error, problem.clone());
+    }
+    found.0.sort_by_key(|finding| finding.level);
+    found.0
+}
+
+fn check_server(wanted: &Wanted, status: &Status, found: &mut Findings) {
+    if status.paused.is_some() {
+        found.warning(
+            "paused",
+            "the agent is paused and heals nothing",
+            "run `redis-agent resume`",
+        );
+    }
+    let at_start = status.launch.as_ref().map(|launch| &launch.dropped);
+    let dropped = at_start.filter(|_| !status.sidecar_running).unwrap_or(&status.config.dropped);
+    if !dropped.is_empty() {
+        found.warning(
+            "directives_dropped",
+            format!("this server version lacks {}, so it runs without", dropped.join(", ")),
+            "remove them from `redis_config`, or run a version that has them",
+        );
+    }
+    if !status.config.pending_restart.is_empty() {
+        found.warning(
+            "restart_pending",
+            format!("{} changed and cannot be set live", status.config.pending_restart.join(", ")),
+            "restart the pods one at a time",
+        );
+    }
+    let limit = status.launch.as_ref().and_then(|launch| launch.memory_limit);
+    let data_server = status.server.as_ref().filter(|_| wanted.topology != Topology::Sentinel);
+    if let Some((limit, server)) = limit.zip(data_server) {
+        let (most, mib) = (limit / 100 * MAX_MEMORY_PERCENT, |bytes: u64| bytes >> 20);
+        if !(1..=most).contains(&server.maxmemory) {
+            let value = match server.maxmemory {
+                0 => "unset".to_owned(),
+                bytes => format!("{} MiB", mib(bytes)),
+            };
+            found.warning(
+                "maxmemory",
+                format!(
+                    "maxmemory is {value} under a limit of {} MiB, so the kernel may kill the \
+                     server before it evicts or refuses anything",
+                    mib(limit)
+                ),
+                format!("set it to at most {} MiB, or leave it to `maxmemory_percent`", mib(most)),
+            );
+        }
+    }
+}
+
+impl Findings {
+    fn add(&mut self, level: Level, problem: Problem) {
+        if self.0.iter().all(|finding| finding.problem != problem) {
+            self.0.push(Finding { level, problem });
+        }
+    }
+
+    fn error(&mut self, cause: &'static str, detail: impl Into<String>, cure: impl Into<String>) {
+        self.add(Level::Error, Problem::new(cause, detail, cure));
+    }
+
+    fn warning(&mut self, cause: &'static str, detail: impl Into<String>, cure: impl Into<String>) {
+        self.add(Level::Warning, Problem::new(cause, detail, cure));
+    }
+}

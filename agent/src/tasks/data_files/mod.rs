@@ -11,9 +11,10 @@ pub use self::keeper::Keeper;
 use crate::model::data_files::Layout;
 use crate::model::problem::Problem;
 use crate::observe::Pod;
+use crate::server::start_record;
 
-fn layout(_: &Pod) -> Layout {
-    Layout::from_config(|name| (name == "appendonly").then(|| "yes".into()))
+fn layout(pod: &Pod) -> Layout {
+    Layout::from_config(|name| start_record::value(&pod.run_dir, name))
 }
 
 fn unusable(error: io::Error) -> Problem {

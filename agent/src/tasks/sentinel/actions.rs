@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::reconciler::start_monitoring;
+use super::steps::take;
 use crate::act::{Progress, sentinel as act};
 use crate::client::Link;
 use crate::model::action::{Outcome, Request};
@@ -10,8 +10,8 @@ use crate::model::address::Endpoint;
 use crate::model::problem::Problem;
 use crate::model::sentinel::{Fellow, Monitor, Survey};
 use crate::observe::Pod;
-use crate::observe::sentinel::survey;
-use crate::plan::sentinel as plan;
+use crate::observe::sentinel::{ask, survey};
+use crate::plan::sentinel::{self as plan, Step};
 
 pub(super) const POLL: Duration = Duration::from_millis(250);
 /// How long `leave` waits for a reset elsewhere, or a failover, to pass.
@@ -41,11 +41,32 @@ async fn join(pod: &Pod, member: Option<&str>) -> anyhow::Result<Outcome> {
         Err(problem) => return Ok(Outcome::Refused(problem)),
     };
     if survey.me.is_at(&target) {
-        start_monitoring(pod, &pod.local().await?, &primary).await?;
+        take(pod, &pod.local().await?, &Step::Monitor(primary.clone())).await?;
+        if !comes_to_monitor(pod).await {
+            let detail = format!("this Sentinel does not monitor {primary} after {PATIENCE:?}");
+            return Ok(Outcome::Failed(Problem::new("not_monitoring", detail, "see its log")));
+        }
     } else {
         act::register(pod, &target, &primary).await?;
     }
     Ok(Outcome::Done(format!("{target} monitors {primary}")))
+}
+
+/// Waits, since the step may have restarted the Sentinel.
+async fn comes_to_monitor(pod: &Pod) -> bool {
+    let deadline = Instant::now() + PATIENCE;
+    while own_monitor(pod).await.is_none() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    true
+}
+
+pub(super) async fn own_monitor(pod: &Pod) -> Option<Monitor> {
+    let answer = ask(&pod.local().await.ok()?, pod.wanted.group.name.as_deref()).await;
+    answer.ok()?.monitor().cloned()
 }
 
 async fn leave(pod: &Pod, member: Option<&str>, progress: &Progress) -> anyhow::Result<Outcome> {

@@ -18,6 +18,8 @@ use crate::store::files;
 
 /// In `run_dir`: the user's options that wait for the group to be monitored.
 pub(super) const HELD_BACK: &str = "sentinel-options.json";
+/// In `run_dir`: the primary that the next start should monitor.
+pub(super) const TO_MONITOR: &str = "sentinel-monitor.json";
 const FILE: &str = "sentinel/sentinel.conf";
 /// Where KubeBlocks and most hand-written manifests keep it. It is read once, and left in place.
 const EARLIER_FILES: [&str; 2] = ["sentinel/redis-sentinel.conf", "sentinel.conf"];
@@ -31,7 +33,11 @@ pub async fn write_config(
     let wanted = &pod.wanted;
     let cloned = pod.state.read()?.data.history_dropped;
     let mut learned = if cloned { Learned::default() } else { read_learned(&wanted.data_dir)? };
-    if !version.has(Capability::MultiPartAof) {
+    if let Some(primary) = pod.run_dir.read_json(TO_MONITOR) {
+        files::remove_if_present(&pod.run_dir.join(TO_MONITOR))?;
+        learned.add_monitor(wanted, &primary);
+    }
+    if !version.has(Capability::SentinelToleratesUnresolved) {
         let lookups = learned.names().into_iter().map(if_unresolved);
         let gone: Vec<_> = join_all(lookups).await.into_iter().flatten().collect();
         gone.iter().for_each(|name| tracing::warn!("forgetting {name}, which does not resolve"));

@@ -3,6 +3,7 @@
 mod actions;
 mod config;
 mod reconciler;
+mod steps;
 
 use std::time::Instant;
 
@@ -12,7 +13,7 @@ pub use self::reconciler::Reconciler;
 use crate::act::Progress;
 use crate::model::action::Outcome;
 use crate::model::launch::{LaunchRecord, Verdict};
-use crate::observe::{self, Pod};
+use crate::observe::Pod;
 
 /// A Sentinel holds no data and starts from what it learned, so it need not wait for anyone.
 #[derive(Default)]
@@ -30,12 +31,9 @@ pub async fn hand_over(
     deadline: Instant,
     progress: &Progress,
 ) -> anyhow::Result<Outcome> {
-    let leads_failover = async || {
-        let link = pod.local().await.ok()?;
-        let answer = observe::sentinel::ask(&link, pod.wanted.group.name.as_deref()).await.ok()?;
-        answer.monitor().map(|monitor| monitor.failover_in_progress)
-    };
-    while leads_failover().await == Some(true) && Instant::now() < deadline {
+    while actions::own_monitor(pod).await.is_some_and(|own| own.failover_in_progress)
+        && Instant::now() < deadline
+    {
         progress.note("waiting for the failover that this Sentinel leads");
         tokio::time::sleep(actions::POLL).await;
     }

@@ -2,17 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use super::config::HELD_BACK;
-use crate::act::sentinel as act;
-use crate::client::{FaultKind, Link};
-use crate::model::address::Endpoint;
+use super::steps::take;
+use crate::client::Link;
 use crate::model::info::{Info, Role};
 use crate::model::problem::Problem;
 use crate::model::sentinel::{Monitor, SentinelReport, Survey, managed_group};
 use crate::model::snapshot::Snapshot;
 use crate::model::standing::Standing;
 use crate::observe::{self, Pod};
-use crate::plan::sentinel::{self as plan, Local, Plan, Step, Turn};
+use crate::plan::sentinel::{self as plan, Local, Plan, Turn};
 use crate::secrets;
 use crate::store::run_dir::Mark;
 use crate::tasks::Pass;
@@ -88,48 +86,6 @@ impl Reconciler {
         report.wants_turn = self.claimed;
         standing.sentinel = Some(report);
         Ok(Pass { standing, again_in })
-    }
-}
-
-/// Monitors `primary`, with the options from the user's file that could not be set without it.
-pub(super) async fn start_monitoring(
-    pod: &Pod,
-    link: &Link,
-    primary: &Endpoint,
-) -> anyhow::Result<()> {
-    tracing::info!("monitoring the primary at {primary}");
-    act::monitor(pod, link, primary).await?;
-    let options: Vec<Vec<String>> = pod.run_dir.read_json(HELD_BACK).unwrap_or_default();
-    for option in options.iter().filter(|words| words.first() == pod.wanted.group.name.as_ref()) {
-        link.run(redis::cmd("SENTINEL").arg("SET").arg(option)).await?;
-    }
-    Ok(())
-}
-
-async fn take(pod: &Pod, link: &Link, step: &Step) -> anyhow::Result<()> {
-    match step {
-        Step::Monitor(primary) => start_monitoring(pod, link, primary).await,
-        Step::Tune => act::tune(pod, link).await,
-        Step::Remove => {
-            tracing::warn!("giving up an address that is no longer the group's primary");
-            act::remove(pod, link).await
-        }
-        Step::Reset => {
-            tracing::info!("resetting this Sentinel, so that it forgets members that are gone");
-            act::reset(pod, link).await
-        }
-        Step::Restart => {
-            tracing::info!("restarting this Sentinel to load its certificate");
-            pod.run_dir.set(Mark::Restart)?;
-            // A shutdown that works ends the connection and never answers.
-            match link.run(&redis::cmd("SHUTDOWN")).await {
-                Err(fault) if matches!(fault.kind, FaultKind::Reply { .. }) => {
-                    pod.run_dir.clear(Mark::Restart)?;
-                    Err(fault.into())
-                }
-                _ => Ok(()),
-            }
-        }
     }
 }
 

@@ -1,0 +1,67 @@
+//! `doctor`: why does it not work?
+
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use super::{exit, print, status, target};
+use crate::model::problem::Problem;
+use crate::observe;
+use crate::plan::doctor::{self, Finding, Level, Visit};
+use crate::settings::{self, Flags};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    /// No finding is an error.
+    healthy: bool,
+    findings: Vec<Finding>,
+    examined: Vec<String>,
+}
+
+pub async fn run(flags: &Flags, args: Args) -> ExitCode {
+    let pod = match target::pod(flags) {
+        Ok(pod) => pod,
+        Err(code) => return code,
+    };
+    let mut seen = observe::doctor::examine(&pod, status::of(&pod).await).await;
+    if let Err(mistakes) = settings::load(flags) {
+        seen.inputs.insert(0, mistakes.problem());
+    }
+    let findings = doctor::findings(&pod.wanted, &seen);
+    let report = Report {
+        healthy: findings.iter().all(|finding| finding.level != Level::Error),
+        findings,
+        examined: seen.visits.iter().map(Visit::name).collect(),
+    };
+    if args.json {
+        print::json(&report);
+    } else {
+        print::out(text(&report));
+    }
+    if report.healthy { ExitCode::SUCCESS } else { ExitCode::from(exit::FAILED) }
+}
+
+fn text(report: &Report) -> String {
+    let mut text = String::new();
+    for Finding { level, problem } in &report.findings {
+        let level = if *level == Level::Error { "ERROR" } else { "WARNING" };
+        let Problem { cause, detail, cure } = problem;
+        text += &format!("{level} {cause}\n  found: {detail}\n  cure:  {cure}\n\n");
+    }
+    let errors = report.findings.iter().filter(|finding| finding.level == Level::Error).count();
+    let verdict = match (errors, report.findings.len() - errors) {
+        (0, 0) => "nothing wrong".to_owned(),
+        (errors, warnings) => format!("errors: {errors}, warnings: {warnings}"),
+    };
+    format!(
+        "{text}Examined the secrets, the config and {} addresses; {verdict}.",
+        report.examined.len()
+    )
+}

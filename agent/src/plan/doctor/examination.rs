@@ -1,0 +1,89 @@
+//! What `doctor` saw.
+
+use std::time::Duration;
+
+use crate::model::address::{Endpoint, Host};
+use crate::model::info::Info;
+use crate::model::problem::Problem;
+use crate::model::secrets::{Certificate, Trust};
+use crate::model::sentinel::SentinelViews;
+use crate::model::status::Status;
+use crate::model::wanted::{Topology, Wanted};
+
+#[derive(Clone, Debug, Default)]
+pub struct Examination {
+    pub status: Status,
+    /// What is wrong with the settings and secrets as they are mounted now.
+    pub inputs: Vec<Problem>,
+    pub authorities: Vec<Certificate>,
+    pub trust: Option<Trust>,
+    /// The host that a redirect or a Sentinel gives to clients.
+    pub clients_are_sent_to: Option<Host>,
+    pub visits: Vec<Visit>,
+    pub sentinels: SentinelViews,
+    pub cluster_info: Option<Info>,
+}
+
+/// One server, approached as a client and its peers would.
+#[derive(Clone, Debug)]
+pub struct Visit {
+    pub place: Place,
+    pub endpoint: Endpoint,
+    pub lookup_time: Duration,
+    pub reach: Reach,
+    pub certificate: Option<Certificate>,
+    pub open_to_anyone: bool,
+    /// The user of replication or Sentinel, if it refuses that login.
+    pub refused_user: Option<String>,
+    pub bus_fault: Option<String>,
+    /// Its agent's status, or why there is none. This pod's own is not asked.
+    pub agent: Option<Result<Status, String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    OwnPort,
+    Announced,
+    Member,
+    Sentinel,
+}
+
+/// How far a client gets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Unreachable(String),
+    PlaintextNotTls,
+    TlsNotPlaintext,
+    /// The handshake fails, or this side refuses the certificate.
+    NotTrusted(String),
+    /// It refuses this side's certificate.
+    DistrustsUs(String),
+    WrongPassword,
+    LoggedIn {
+        run_id: String,
+    },
+}
+
+impl Examination {
+    pub fn own_port(&self) -> Option<&Visit> {
+        self.visits.iter().find(|visit| visit.place == Place::OwnPort)
+    }
+}
+
+impl Visit {
+    pub fn name(&self) -> String {
+        let place = match self.place {
+            Place::OwnPort => "this pod's server at",
+            Place::Announced => "the announced address",
+            Place::Member => "the member",
+            Place::Sentinel => "the Sentinel",
+        };
+        format!("{place} {}", self.endpoint)
+    }
+}
+
+impl Place {
+    pub fn is_sentinel(self, wanted: &Wanted) -> bool {
+        self == Self::Sentinel || (self != Self::Member && wanted.topology == Topology::Sentinel)
+    }
+}

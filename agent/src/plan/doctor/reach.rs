@@ -1,0 +1,143 @@
+//! Findings about one server that was visited.
+
+use std::time::Duration;
+
+use super::{Examination, Findings, Level, Place, Reach, Visit};
+use crate::model::problem::Problem;
+use crate::model::status::Status;
+use crate::model::wanted::{Topology, Wanted};
+
+/// Sentinel looks names up in its event loop, and enters TILT after a stall of 2 s.
+const SLOW_LOOKUP: Duration = Duration::from_secs(1);
+const SAME_CA: &str = "give every pod a CA file with the CAs of all members' certificates";
+
+pub(super) fn check(wanted: &Wanted, seen: &Examination, visit: &Visit, found: &mut Findings) {
+    let name = visit.name();
+    if visit.lookup_time > SLOW_LOOKUP {
+        let detail = format!("looking up {name} took {:.1?}", visit.lookup_time);
+        found.warning("slow_dns", detail, "check the cluster's DNS; a slow lookup stalls a server");
+    }
+    if visit.place == Place::Announced {
+        return check_announced(wanted, seen, visit, found);
+    }
+    if let Some(problem) = obstacle(wanted, visit) {
+        found.add(Level::Error, problem);
+    }
+    if visit.open_to_anyone {
+        let detail = format!("{name} runs commands for a client that gives no password");
+        match (password_setting(wanted, visit), visit.place) {
+            ((true, key), _) => found.error(
+                "anonymous_access",
+                detail,
+                format!(
+                    "start it by `launch` with `{key}`, and never give `default` the rule nopass"
+                ),
+            ),
+            ((false, key), Place::OwnPort) => {
+                found.warning("no_password", detail, format!("set `{key}`"))
+            }
+            _ => {}
+        }
+    }
+    if let Some(user) = &visit.refused_user {
+        found.error(
+            "user_refused",
+            format!("{name} refuses the user {user:?}, with which this pod's server logs in"),
+            "give both pods the same `group` and password; while a member runs no agent, set \
+             `replication_user` and `sentinel_user` to `default`",
+        );
+    }
+    if let Some(fault) = &visit.bus_fault {
+        let cure =
+            "let the pods reach each other's bus port, by default the client port plus 10000";
+        found.error("bus_unreachable", format!("the cluster bus of {name} {fault}"), cure);
+    }
+    match &visit.agent {
+        Some(Ok(status)) => check_agent(seen, &name, status, found),
+        Some(Err(why)) if matches!(visit.reach, Reach::LoggedIn { .. }) => found.warning(
+            "agent_unreachable",
+            format!("the agent of {name} {why}"),
+            "check its sidecar, and let the pods reach each other's `http_port`",
+        ),
+        _ => {}
+    }
+}
+
+fn obstacle(wanted: &Wanted, visit: &Visit) -> Option<Problem> {
+    let name = visit.name();
+    let all_or_none =
+        "set `tls_dir` on all pods or on none; turning TLS on or off takes a full stop";
+    let (cause, what, cure) = match &visit.reach {
+        Reach::LoggedIn { .. } => return None,
+        Reach::Unreachable(why) if visit.place == Place::OwnPort => {
+            ("server_unreachable", why.clone(), "see the Redis container's log".to_owned())
+        }
+        Reach::Unreachable(why) => {
+            let cure = "run `doctor` in that pod; check its name, port and any NetworkPolicy";
+            ("peer_unreachable", why.clone(), cure.into())
+        }
+        Reach::PlaintextNotTls => {
+            ("wrong_protocol", "speaks plaintext, and TLS is asked for".into(), all_or_none.into())
+        }
+        Reach::TlsNotPlaintext => {
+            ("wrong_protocol", "speaks TLS, and plaintext is asked for".into(), all_or_none.into())
+        }
+        Reach::NotTrusted(why) => ("peer_untrusted", why.clone(), SAME_CA.into()),
+        Reach::DistrustsUs(why) => ("peer_distrusts_us", why.clone(), SAME_CA.into()),
+        Reach::WrongPassword => {
+            let (is_set, key) = password_setting(wanted, visit);
+            let what = if is_set { "refuses this pod's password" } else { "asks for a password" };
+            ("auth_failed", what.into(), format!("mount the same `{key}` in every pod"))
+        }
+    };
+    Some(Problem::new(cause, format!("{name} {what}"), cure))
+}
+
+fn check_announced(wanted: &Wanted, seen: &Examination, visit: &Visit, found: &mut Findings) {
+    // What fails on the port itself is reported there.
+    let Some(Reach::LoggedIn { run_id: own }) = seen.own_port().map(|own| &own.reach) else {
+        return;
+    };
+    let (cause, what) = match &visit.reach {
+        Reach::LoggedIn { run_id } if run_id == own => return,
+        Reach::NotTrusted(_)
+            if visit.certificate == seen.own_port().and_then(|own| own.certificate.clone()) =>
+        {
+            return;
+        }
+        Reach::Unreachable(why) => ("announce_unreachable", why.as_str()),
+        _ => ("announce_elsewhere", "leads to another server"),
+    };
+    // A lone server sends nobody to its address.
+    let level = if wanted.topology == Topology::Standalone { Level::Warning } else { Level::Error };
+    let cure = "set `announce` to an address that leads to this pod alone, from clients and peers";
+    found.add(level, Problem::new(cause, format!("{} {what}", visit.name()), cure));
+}
+
+fn check_agent(seen: &Examination, name: &str, theirs: &Status, found: &mut Findings) {
+    let ours = &seen.status;
+    if let Some((our_trust, their_trust)) = seen.trust.as_ref().zip(theirs.secrets.trust.as_ref())
+        && !our_trust.rests_on.iter().all(|authority| their_trust.trusts.contains(authority))
+    {
+        let detail =
+            format!("{name} lacks the CA of this pod's certificate, and cannot connect here");
+        found.error("peer_distrusts_us", detail, SAME_CA);
+    }
+    if ours.group.is_some() && theirs.group.is_some() && ours.group != theirs.group {
+        let detail =
+            format!("{name} belongs to the group {:?}", theirs.group.as_deref().unwrap_or(""));
+        found.error("foreign_peer", detail, "correct `peers` and `sentinels`, or `group`");
+    } else if theirs.topology == ours.topology && theirs.peers_digest != ours.peers_digest {
+        let cure = "give every pod the same list; a ConfigMap takes a minute or two to arrive";
+        found.warning("peers_differ", format!("{name} has another list of `peers`"), cure);
+    }
+}
+
+/// Whether this pod has a password for that server, and the setting that holds it.
+fn password_setting(wanted: &Wanted, visit: &Visit) -> (bool, &'static str) {
+    if visit.place.is_sentinel(wanted) {
+        (wanted.auth.sentinel_password.is_some(), "sentinel_password_file")
+    } else {
+        (wanted.auth.password.is_some(), "password_file")
+    }
+}
