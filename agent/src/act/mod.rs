@@ -4,6 +4,7 @@ pub mod cluster;
 pub mod replication;
 pub mod rotation;
 pub mod sentinel;
+pub mod shutdown;
 pub mod slots;
 
 mod progress;

@@ -1,1 +1,110 @@
 //! One file a command. They only wire the parts together.
+
+mod account;
+mod actions;
+pub mod exit;
+mod install;
+mod launch;
+mod logging;
+pub mod print;
+mod probe;
+mod progress;
+mod render;
+mod role;
+mod run;
+mod serve;
+mod set;
+pub mod status;
+pub mod target;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::settings::Flags;
+
+/// Looks after one Redis, Valkey or Sentinel server from inside its pod.
+#[derive(Parser)]
+#[command(name = "redis-agent", version, after_help = exit::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Copy this binary into a directory, for a container with another image
+    Install(install::Args),
+    /// Check the config, wait at the start gate, then become the server
+    Launch(launch::Args),
+    /// Be the sidecar: probes, metrics, rotation and actions
+    Serve,
+    /// Be `launch` and `serve` in one process tree
+    Run(run::Args),
+    /// Print the server's config, with secrets masked
+    Render(render::Args),
+    /// Exit 0 if the server is live, ready or started
+    Probe(probe::Args),
+    /// Print `primary`, `replica` or `sentinel`
+    Role(role::Args),
+    /// Show this server and its group, also when the server or the sidecar is dead
+    Status(status::Args),
+    #[command(flatten)]
+    Action(actions::Action),
+    /// Make, change or delete an ACL user
+    Account(account::Args),
+    /// Change one directive on the running server
+    Set(set::Args),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, flags } = Cli::parse();
+    match tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(16)
+        .build()
+    {
+        Ok(runtime) => {
+            let code = runtime.block_on(dispatch(command, &flags));
+            // Dropping it would wait for a DNS lookup that has long been given up.
+            runtime.shutdown_background();
+            code
+        }
+        Err(error) => exit::failed(format_args!("cannot start: {error}")),
+    }
+}
+
+async fn dispatch(command: Command, flags: &Flags) -> ExitCode {
+    if matches!(
+        command,
+        Command::Serve
+            | Command::Run(_)
+            | Command::Launch(_)
+            | Command::Action(actions::Action::Drain { .. })
+    ) {
+        logging::start(flags);
+    }
+    match command {
+        Command::Install(args) => install::run(&args),
+        Command::Launch(args) => Box::pin(launch::run(flags, args)).await,
+        Command::Render(args) => Box::pin(render::run(flags, args)).await,
+        Command::Account(args) => Box::pin(account::run(flags, args)).await,
+        Command::Set(args) => Box::pin(set::run(flags, args)).await,
+        Command::Serve => Box::pin(serve::run(flags)).await,
+        Command::Run(args) => Box::pin(run::run(flags, args)).await,
+        Command::Probe(args) => Box::pin(probe::run(flags, args)).await,
+        Command::Role(args) => Box::pin(role::run(flags, args)).await,
+        Command::Status(args) => Box::pin(status::run(flags, args)).await,
+        Command::Action(action) => Box::pin(actions::run(flags, action)).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "redis-agent", &mut script);
+            print::out(String::from_utf8_lossy(&script));
+            ExitCode::SUCCESS
+        }
+    }
+}

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use hyper::Method;
+
 use super::pool::Pool;
 use super::stream::{self, Stream, within};
 use super::tls::{self, Tls};
@@ -132,21 +134,37 @@ impl Dialer {
     /// A peer agent's status, over TLS when TLS is on.
     pub async fn agent_status(&self, member: &Member) -> Result<Status, Fault> {
         let agent = member.agent();
+        let status =
+            self.ask_agent(&agent, Method::GET, "/v1/status").await.and_then(|reply| reply.json());
+        status.map_err(|kind| Fault::new(format_args!("the agent at {agent}"), kind))
+    }
+
+    /// Tells a peer agent that this one's status holds news. It is only a hint, and may be lost.
+    pub async fn nudge(&self, member: &Member) {
+        let _ = self.ask_agent(&member.agent(), Method::POST, "/v1/nudge").await;
+    }
+
+    async fn ask_agent(
+        &self,
+        agent: &Endpoint,
+        method: Method,
+        path: &str,
+    ) -> Result<http::Reply, FaultKind> {
         let ask = async |mut connection: http::Connection| {
-            let status = connection.get("/v1/status").await?.json()?;
+            let reply = connection.send(method.clone(), path, &[], Vec::new()).await?;
             self.0.agents.put(agent.clone(), connection);
-            Ok(status)
+            Ok(reply)
         };
-        let status = within(DIAL_DEADLINE, async {
-            if let Some(kept) = self.0.agents.take(&agent)
-                && let Ok(status) = ask(kept).await
+        let kept_or_new = async {
+            if let Some(kept) = self.0.agents.take(agent)
+                && let Ok(reply) = ask(kept).await
             {
-                return Ok(status);
+                return Ok(reply);
             }
-            ask(http::Connection::over(self.peer_stream(&agent).await?, agent.to_string()).await?)
+            ask(http::Connection::over(self.peer_stream(agent).await?, agent.to_string()).await?)
                 .await
-        });
-        status.await.map_err(|kind| Fault::new(format_args!("the agent at {agent}"), kind))
+        };
+        within(DIAL_DEADLINE, Box::pin(kept_or_new)).await
     }
 
     /// Verified against the CA when TLS is on. The caller supplies the deadline.

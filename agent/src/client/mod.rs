@@ -1,5 +1,6 @@
 //! Talks to a server or to another agent. Every call has a deadline.
 
+pub mod agent;
 mod dialer;
 mod fault;
 pub mod http;

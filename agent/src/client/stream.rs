@@ -13,8 +13,8 @@ use crate::model::address::{Endpoint, Host};
 
 const RESOLVE_DEADLINE: Duration = Duration::from_secs(3);
 
-pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Duplex for T {}
 
 pub type Stream = Box<dyn Duplex>;
 

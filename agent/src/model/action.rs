@@ -34,6 +34,9 @@ pub enum Request {
         #[serde(default)]
         dry_run: bool,
     },
+    /// This server's part of a rebalance. Only the agent itself asks for it.
+    #[serde(skip)]
+    MoveSlots {},
     Cancel {},
     Pause {
         seconds: Option<u64>,
@@ -114,11 +117,24 @@ impl Request {
             Self::Switchover { .. } => "switchover",
             Self::Drain { .. } => "drain",
             Self::Rebalance { .. } => "rebalance",
+            Self::MoveSlots {} => "move_slots",
             Self::Cancel {} => "cancel",
             Self::Pause { .. } => "pause",
             Self::Resume {} => "resume",
             Self::Promote { .. } => "promote",
         }
+    }
+
+    /// Whether it needs the action lock.
+    pub fn changes_topology(&self) -> bool {
+        !matches!(
+            self,
+            Self::Reload {}
+                | Self::Cancel {}
+                | Self::Pause { .. }
+                | Self::Resume {}
+                | Self::Rebalance { dry_run: true }
+        )
     }
 
     /// The caller's own list of peers, if it gave one.
@@ -133,6 +149,13 @@ impl Request {
 }
 
 impl Outcome {
+    pub fn of(result: anyhow::Result<Self>) -> Self {
+        let cure = "every action is safe to repeat; `redis-agent status` shows where things stand";
+        result.unwrap_or_else(|error| {
+            Self::Failed(Problem::from_error(&error, "action_failed", cure))
+        })
+    }
+
     /// The answer of a topology to an action that has no meaning for it.
     pub fn not_for(request: &Request, topology: &str) -> Self {
         Self::Refused(Problem::new(
@@ -140,6 +163,36 @@ impl Outcome {
             format!("`{}` has no meaning for the {topology} topology", request.name()),
             "check the `topology` setting, and that this is the right pod",
         ))
+    }
+}
+
+impl ActionRecord {
+    /// The cause of a refusal that only another action is to blame for.
+    pub const BUSY: &str = "action_running";
+
+    pub fn started(id: &str, request: &Request, at: Timestamp) -> Self {
+        Self {
+            id: id.to_owned(),
+            action: request.name().to_owned(),
+            state: ActionState::Running,
+            started_at: at,
+            finished_at: None,
+            message: String::new(),
+            progress: None,
+            problem: None,
+        }
+    }
+
+    pub fn finished(self, outcome: Outcome, at: Timestamp) -> Self {
+        let (state, message, problem) = match outcome {
+            Outcome::Done(message) => (ActionState::Done, message, None),
+            Outcome::Refused(why) if why.cause == Self::BUSY => {
+                (ActionState::Busy, why.to_string(), Some(why))
+            }
+            Outcome::Refused(why) => (ActionState::Refused, why.to_string(), Some(why)),
+            Outcome::Failed(why) => (ActionState::Failed, why.to_string(), Some(why)),
+        };
+        Self { state, message, problem, finished_at: Some(at), ..self }
     }
 }
 

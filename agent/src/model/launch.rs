@@ -12,6 +12,8 @@ use super::version::ServerVersion;
 #[serde(default)]
 pub struct LaunchRecord {
     pub phase: Phase,
+    /// When `launch` began. `tasks::gate` fills it in.
+    pub began: Timestamp,
     /// When this phase began.
     pub since: Timestamp,
     pub version: Option<ServerVersion>,

@@ -7,6 +7,7 @@ pub mod config_report;
 pub mod data_files;
 pub mod directive;
 pub mod info;
+pub mod lag;
 pub mod launch;
 pub mod password;
 pub mod problem;

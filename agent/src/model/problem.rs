@@ -20,3 +20,13 @@ impl Problem {
         Self { cause: cause.into(), detail: detail.into(), cure: cure.into() }
     }
 }
+
+impl Problem {
+    /// Keeps a `Problem` that the error carries, and words any other error as one.
+    pub fn from_error(error: &anyhow::Error, cause: &'static str, cure: &str) -> Self {
+        error
+            .downcast_ref()
+            .cloned()
+            .unwrap_or_else(|| Self::new(cause, format!("{error:#}"), cure))
+    }
+}

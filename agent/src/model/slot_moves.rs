@@ -1,10 +1,97 @@
-//! Slots on their way between shards.
+//! What agents tell each other about moving slots.
+//!
+//! No agent leads. Each keeps this in its state file, merges those of its peers, and moves only
+//! the slots of its own server.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+
+use super::cluster::NodeId;
+use super::state::UnknownFields;
+use super::time::Timestamp;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SlotMemory {
+    /// The latest request to even the slots out.
+    pub order: Order,
+    /// Orders up to this one are fulfilled or cancelled.
+    pub closed: Timestamp,
+    /// The latest word on each shard that was ever told to leave.
+    pub shards: BTreeMap<String, ShardWord>,
     #[serde(flatten)]
-    pub unknown: crate::model::state::UnknownFields,
+    pub unknown: UnknownFields,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Order {
+    pub at: Timestamp,
+    /// The primaries that had no slots then. They cause no second order if this one is cancelled.
+    pub newcomers: BTreeSet<NodeId>,
+    /// Shards that neither give nor receive, as they are about to leave too.
+    pub bystanders: BTreeSet<String>,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ShardWord {
+    pub at: Timestamp,
+    pub leaving: bool,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+impl SlotMemory {
+    pub fn order_open(&self) -> bool {
+        self.order.at > self.closed
+    }
+
+    pub fn is_leaving(&self, shard: &str) -> bool {
+        self.shards.get(shard).is_some_and(|word| word.leaving)
+    }
+
+    pub fn open_order(
+        &mut self,
+        newcomers: BTreeSet<NodeId>,
+        bystanders: BTreeSet<String>,
+        now: Timestamp,
+    ) {
+        let at = after(self.order.at.max(self.closed), now);
+        self.order = Order { at, newcomers, bystanders, ..Order::default() };
+    }
+
+    pub fn close_order(&mut self) {
+        self.closed = self.closed.max(self.order.at);
+    }
+
+    pub fn set_leaving(&mut self, shard: &str, leaving: bool, now: Timestamp) {
+        if self.is_leaving(shard) != leaving {
+            let word = self.shards.entry(shard.to_owned()).or_default();
+            (word.at, word.leaving) = (after(word.at, now), leaving);
+        }
+    }
+
+    /// Gives the same result in any order.
+    pub fn merge(&mut self, other: &Self) {
+        let rank = |order: &Order| (order.at, order.bystanders.clone(), order.newcomers.clone());
+        if rank(&other.order) > rank(&self.order) {
+            self.order = other.order.clone();
+        }
+        self.closed = self.closed.max(other.closed);
+        for (shard, theirs) in &other.shards {
+            let ours = self.shards.entry(shard.clone()).or_default();
+            if (theirs.at, theirs.leaving) > (ours.at, ours.leaving) {
+                *ours = theirs.clone();
+            }
+        }
+    }
+}
+
+/// Outdates `earlier` even if that came from a clock that runs ahead.
+fn after(earlier: Timestamp, now: Timestamp) -> Timestamp {
+    now.max(Timestamp(earlier.0.saturating_add(1)))
 }

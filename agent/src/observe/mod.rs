@@ -8,5 +8,7 @@ pub mod sentinel;
 mod pod;
 
 pub use pod::Pod;
+pub mod health;
+pub mod liveness;
 pub mod local;
 mod port;

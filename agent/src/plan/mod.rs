@@ -5,6 +5,7 @@ pub mod data_files;
 pub mod doctor;
 pub mod health;
 pub mod live_config;
+pub mod live_settings;
 pub mod replication;
 pub mod rotation;
 pub mod sentinel;

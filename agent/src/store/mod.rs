@@ -6,3 +6,4 @@ pub mod files;
 pub mod lock;
 pub mod run_dir;
 pub mod state_file;
+pub mod watch;

@@ -12,9 +12,11 @@ use super::files;
 use super::lock::Lock;
 use crate::model::action::Permit;
 use crate::model::launch::LaunchRecord;
+use crate::model::time::Timestamp;
 
 const MAX_RECORD_BYTES: u64 = 4 << 20;
 const LAUNCH_RECORD: &str = "launch.json";
+const SILENCE: &str = "silent-since.json";
 const PERMIT: &str = "permit.json";
 
 #[derive(Clone, Debug)]
@@ -124,6 +126,20 @@ impl RunDir {
             Mark::Restart => "restart",
             Mark::Supervised => "supervised",
         })
+    }
+
+    /// Since when `probe live` has had no reply, with nobody else hearing one in between.
+    pub fn silent_since(&self) -> Option<Timestamp> {
+        self.read_json(SILENCE)
+    }
+
+    pub fn begin_silence(&self, since: Timestamp) -> io::Result<()> {
+        self.write_json(SILENCE, &since)
+    }
+
+    pub fn end_silence(&self) {
+        // A record that cannot be removed could not have been written either.
+        let _ = std::fs::remove_file(self.join(SILENCE));
     }
 
     pub fn permit(&self) -> Option<Permit> {

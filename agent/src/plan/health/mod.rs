@@ -4,6 +4,8 @@ mod cause;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use self::cause::Cause;
 use crate::model::info::{Info, Role};
 use crate::model::launch::{LaunchRecord, Phase};
@@ -34,14 +36,17 @@ pub struct Health {
 
 pub fn judge(facts: Facts) -> Health {
     let dead = match facts.snapshot.server {
-        ServerState::Silent(length) if length >= facts.wanted.agent.live_timeout => {
-            Some(Cause::Silent(length).into())
-        }
+        ServerState::Silent(length) => dead_after(length, facts.wanted.agent.live_timeout),
         _ => None,
     };
     let not_started = facts.unconfigured.cloned().or_else(|| port_fault(facts));
     let not_ready = not_started.clone().or_else(|| unfit(facts));
     Health { dead, not_started, not_ready, role: role(facts) }
+}
+
+/// Silence is the one thing that a restart can cure.
+pub fn dead_after(silence: Duration, live_timeout: Duration) -> Option<Problem> {
+    (silence >= live_timeout).then(|| Cause::Silent(silence).into())
 }
 
 /// Whether a replica holds a whole copy in this run. One that restarted has yet to catch up.

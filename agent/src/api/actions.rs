@@ -1,0 +1,166 @@
+//! Starts actions and reports on them, for callers that are allowed to.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::Channel;
+use crate::model::action::{ActionRecord, ActionState, Request};
+use crate::model::password::Password;
+use crate::model::problem::Problem;
+use crate::tasks::sidecar::Sidecar;
+
+const DEFAULT_START_WAIT: Duration = Duration::from_secs(20);
+const MAX_WAIT: Duration = Duration::from_secs(300);
+
+#[derive(Deserialize)]
+pub struct Patience {
+    /// Seconds to wait for the end of the action.
+    wait: Option<f64>,
+}
+
+pub struct Rejection(StatusCode, Problem);
+
+/// Proof that the caller may act. It is checked before the body is read.
+pub struct Authorized;
+
+pub async fn start(
+    _: Authorized,
+    State(sidecar): State<Sidecar>,
+    Path(name): Path<String>,
+    Query(patience): Query<Patience>,
+    body: Bytes,
+) -> Result<Response, Rejection> {
+    let record = sidecar.actions.submit(parse(&name, &body)?).ok_or_else(|| {
+        Rejection(
+            StatusCode::SERVICE_UNAVAILABLE,
+            Problem::new("restarting", "the agent is restarting", "try again"),
+        )
+    })?;
+    let ended = sidecar.actions.await_end(&record.id, patience.or(DEFAULT_START_WAIT)).await;
+    Ok(respond(ended.unwrap_or(record)))
+}
+
+pub async fn look_up(
+    _: Authorized,
+    State(sidecar): State<Sidecar>,
+    Path(id): Path<String>,
+    Query(patience): Query<Patience>,
+) -> Result<Response, Rejection> {
+    sidecar.actions.await_end(&id, patience.or(Duration::ZERO)).await.map(respond).ok_or_else(
+        || {
+            let detail =
+                format!("no action has the ID {id:?}: it is old, or the agent has restarted since");
+            Rejection(
+                StatusCode::NOT_FOUND,
+                Problem::new("unknown_action", detail, "start it again, which is safe"),
+            )
+        },
+    )
+}
+
+/// It carries no content and no authority: the agent only reads its peers' statuses sooner.
+pub async fn nudge(State(sidecar): State<Sidecar>) -> StatusCode {
+    sidecar.nudges.notify_one();
+    StatusCode::NO_CONTENT
+}
+
+fn parse(name: &str, body: &[u8]) -> Result<Request, Rejection> {
+    if !Request::NAMES.contains(&name) {
+        let cure = format!("use one of {}", Request::NAMES.join(", "));
+        return Err(Rejection(
+            StatusCode::NOT_FOUND,
+            Problem::new("unknown_action", format!("{name:?} is no action"), cure),
+        ));
+    }
+    let bad = |error: serde_json::Error| {
+        let problem = Problem::new(
+            "bad_request",
+            format!("bad body for `{name}`: {error}"),
+            "see /openapi.json",
+        );
+        Rejection(StatusCode::BAD_REQUEST, problem)
+    };
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii();
+    let mut fields: Map<String, Value> =
+        if body.is_empty() { Map::new() } else { serde_json::from_slice(body).map_err(bad)? };
+    // Templates write a value that is absent as an empty string.
+    fields.retain(|_, value| value != "");
+    fields.insert("action".into(), name.into());
+    serde_json::from_value(fields.into()).map_err(bad)
+}
+
+fn respond(record: ActionRecord) -> Response {
+    let status = match record.state {
+        ActionState::Done => StatusCode::OK,
+        ActionState::Running => StatusCode::ACCEPTED,
+        ActionState::Busy => StatusCode::CONFLICT,
+        ActionState::Refused => StatusCode::PRECONDITION_FAILED,
+        ActionState::Failed => StatusCode::INTERNAL_SERVER_ERROR,
+    };
+    (status, Json(record)).into_response()
+}
+
+impl Patience {
+    fn or(&self, default: Duration) -> Duration {
+        self.wait
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+            .unwrap_or(default)
+            .min(MAX_WAIT)
+    }
+}
+
+impl FromRequestParts<Sidecar> for Authorized {
+    type Rejection = Rejection;
+
+    async fn from_request_parts(request: &mut Parts, sidecar: &Sidecar) -> Result<Self, Rejection> {
+        let channel = request.extensions.get().copied().unwrap_or(Channel::Plaintext);
+        let pod = sidecar.pod.borrow();
+        let offered = request.headers.get(header::AUTHORIZATION).and_then(|value| {
+            let (scheme, token) = value.as_bytes().split_at_checked("Bearer ".len())?;
+            scheme.eq_ignore_ascii_case(b"Bearer ").then(|| Password::new(token.trim_ascii()))
+        });
+        let forbid = |cause, detail, cure| {
+            Err(Rejection(StatusCode::FORBIDDEN, Problem::new(cause, detail, cure)))
+        };
+        match &pod.dialer.access().token {
+            _ if channel == Channel::Socket => Ok(Self),
+            None => forbid(
+                "no_token",
+                "this agent has no token, so it takes no action over TCP",
+                "set `token_file`, or run the command in the pod",
+            ),
+            Some(_) if channel == Channel::Plaintext && pod.wanted.tls.is_some() => forbid(
+                "plaintext",
+                "TLS is on, and this request came in plaintext",
+                "use https, and replace the token if it was sent",
+            ),
+            Some(token) if offered.as_ref() == Some(token) => Ok(Self),
+            Some(_) => Err(Rejection(
+                StatusCode::UNAUTHORIZED,
+                Problem::new(
+                    "wrong_token",
+                    "the token is missing or wrong",
+                    "send `Authorization: Bearer` with the content of `token_file`",
+                ),
+            )),
+        }
+    }
+}
+
+impl IntoResponse for Rejection {
+    fn into_response(self) -> Response {
+        let Self(status, problem) = self;
+        let challenge =
+            (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (status, challenge, Json(json!({ "message": problem.to_string(), "problem": problem })))
+            .into_response()
+    }
+}

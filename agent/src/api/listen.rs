@@ -1,0 +1,168 @@
+//! Accepts connections, tells TLS from plaintext, and keeps slow clients from starving a probe.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpStream, UnixListener};
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+
+use super::Channel;
+use crate::client::stream::Duplex;
+use crate::observe::Pod;
+use crate::store::files;
+use crate::store::run_dir::RunDir;
+
+const MAX_CONNECTIONS: usize = 256;
+/// For the first byte, the handshake, the headers, and the pause between two requests.
+const CLIENT_DEADLINE: Duration = Duration::from_secs(10);
+/// Ends a client that stalls in a body or never reads. It is far above any one request's wait.
+const MAX_CONNECTION_AGE: Duration = Duration::from_secs(3600);
+const MAX_HEADER_BYTES: usize = 16 << 10;
+const TLS_HANDSHAKE_RECORD: u8 = 0x16;
+const RETRY_AFTER: Duration = Duration::from_millis(200);
+
+pub async fn serve_tcp(router: Router, pod: watch::Receiver<Pod>) {
+    let (bind, port) = {
+        let network = &pod.borrow().wanted.network;
+        (network.bind, network.http_port)
+    };
+    let what = format!("HTTP port {port}");
+    let listener = until_bound(&what, "free the port, or change `http_port` or `bind`", || {
+        bind_tcp(bind, port)
+    })
+    .await;
+    let mut open = Connections::default();
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => open.add(sniff(stream, router.clone(), pod.clone())),
+            Err(_out_of_descriptors) => open.make_room().await,
+        }
+    }
+}
+
+pub async fn serve_socket(router: Router, run_dir: RunDir) {
+    let path = run_dir.agent_socket();
+    let cure = "make `run_dir` a directory with a short path that this user can write";
+    let bind = || async { run_dir.create().and_then(|()| bind_socket(&path)) };
+    let listener = until_bound(&path.display().to_string(), cure, bind).await;
+    let mut open = Connections::default();
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => open.add(converse(stream, router.clone(), Channel::Socket)),
+            Err(_out_of_descriptors) => open.make_room().await,
+        }
+    }
+}
+
+/// An exit would hold the server back, so a taken port is waited for.
+async fn until_bound<T, F: Future<Output = io::Result<T>>>(
+    what: &str,
+    cure: &str,
+    bind: impl Fn() -> F,
+) -> T {
+    let mut reported = false;
+    loop {
+        match bind().await {
+            Ok(listener) => return listener,
+            Err(error) if !reported => tracing::error!("cannot listen on {what}: {error}; {cure}"),
+            Err(_) => {}
+        }
+        reported = true;
+        tokio::time::sleep(RETRY_AFTER).await;
+    }
+}
+
+async fn bind_tcp(bind: Option<IpAddr>, port: u16) -> io::Result<TcpListener> {
+    let on = |ip: IpAddr| TcpListener::bind(SocketAddr::new(ip, port));
+    match bind {
+        Some(ip) => on(ip).await,
+        None => match on(Ipv6Addr::UNSPECIFIED.into()).await {
+            Err(no_ipv6) if no_ipv6.kind() != io::ErrorKind::AddrInUse => {
+                on(Ipv4Addr::UNSPECIFIED.into()).await
+            }
+            both_families => both_families,
+        },
+    }
+}
+
+fn bind_socket(path: &Path) -> io::Result<UnixListener> {
+    if std::os::unix::net::UnixStream::connect(path).is_ok() {
+        return Err(io::Error::new(
+            io::ErrorKind::AddrInUse,
+            "another `serve` uses this `run_dir`",
+        ));
+    }
+    files::remove_if_present(path)?;
+    let listener = UnixListener::bind(path)?;
+    std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o600))?;
+    files::match_parent_owner(path);
+    Ok(listener)
+}
+
+/// At the limit the oldest connection goes: a probe always comes on a new one.
+#[derive(Default)]
+struct Connections(VecDeque<AbortHandle>);
+
+impl Connections {
+    fn add(&mut self, connection: impl Future<Output = ()> + Send + 'static) {
+        self.0.retain(|open| !open.is_finished());
+        if self.0.len() >= MAX_CONNECTIONS {
+            self.close_oldest();
+        }
+        self.0.push_back(tokio::spawn(connection).abort_handle());
+    }
+
+    async fn make_room(&mut self) {
+        self.close_oldest();
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+
+    fn close_oldest(&mut self) {
+        if let Some(oldest) = self.0.pop_front() {
+            oldest.abort();
+        }
+    }
+}
+
+async fn sniff(stream: TcpStream, router: Router, pod: watch::Receiver<Pod>) {
+    let mut first = [0];
+    let _ = stream.set_nodelay(true);
+    let Ok(Ok(1)) = tokio::time::timeout(CLIENT_DEADLINE, stream.peek(&mut first)).await else {
+        return;
+    };
+    if first[0] != TLS_HANDSHAKE_RECORD {
+        return converse(stream, router, Channel::Plaintext).await;
+    }
+    let Some(acceptor) = pod.borrow().dialer.tls().map(|tls| tls.acceptor()) else { return };
+    if let Ok(Ok(stream)) =
+        tokio::time::timeout(CLIENT_DEADLINE, Box::pin(acceptor.accept(stream))).await
+    {
+        converse(stream, router, Channel::Tls).await;
+    }
+}
+
+async fn converse(stream: impl Duplex + 'static, router: Router, channel: Channel) {
+    let routes = TowerToHyperService::new(router);
+    let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(channel);
+        routes.call(request)
+    });
+    // One stream type keeps a single copy of the HTTP server in the binary.
+    let stream: Box<dyn Duplex> = Box::new(stream);
+    let connection = hyper::server::conn::http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(CLIENT_DEADLINE)
+        .max_buf_size(MAX_HEADER_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    // A client that goes away is no fault of this pod.
+    let _ = tokio::time::timeout(MAX_CONNECTION_AGE, connection).await;
+}

@@ -1,0 +1,113 @@
+//! The routes that the kubelet and load balancers ask. A no is `cause: detail; cure`.
+
+use std::time::Duration;
+
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use crate::model::info::Role;
+use crate::model::lag::MaxLag;
+use crate::model::problem::Problem;
+use crate::plan::health::Health;
+use crate::tasks::eye::Sight;
+use crate::tasks::sidecar::Sidecar;
+
+const ANSWER_WITHIN: Duration = Duration::from_millis(450);
+
+type Answer = (StatusCode, String);
+
+pub async fn live(State(sidecar): State<Sidecar>) -> Answer {
+    answer("live", sidecar.eye.glance().await.health.dead.as_ref())
+}
+
+pub async fn started(State(sidecar): State<Sidecar>) -> Answer {
+    answer("started", sidecar.eye.glance().await.health.not_started.as_ref())
+}
+
+pub async fn ready(State(sidecar): State<Sidecar>) -> Answer {
+    answer("ready", sidecar.eye.glance().await.health.not_ready.as_ref())
+}
+
+pub async fn role(State(sidecar): State<Sidecar>) -> Answer {
+    let health = &sidecar.eye.glance().await.health;
+    match health.role {
+        Some(role) => (StatusCode::OK, role.as_str().into()),
+        None => answer("", Some(&unknown_role(health))),
+    }
+}
+
+pub async fn primary(State(sidecar): State<Sidecar>) -> Answer {
+    answer("primary", not_serving_as(Role::Primary, &sidecar.eye.glance().await.health).as_ref())
+}
+
+#[derive(Deserialize)]
+pub struct ReplicaQuery {
+    max_lag: Option<String>,
+}
+
+pub async fn replica(State(sidecar): State<Sidecar>, Query(query): Query<ReplicaQuery>) -> Answer {
+    let deadline = Instant::now() + ANSWER_WITHIN;
+    let max_lag =
+        match query.max_lag.filter(|text| !text.is_empty()).map(|text| text.parse()).transpose() {
+            Ok(max_lag) => max_lag,
+            Err(problem) => return (StatusCode::BAD_REQUEST, format!("{problem}\n")),
+        };
+    let sight = sidecar.eye.glance().await;
+    let problem = match (not_serving_as(Role::Replica, &sight.health), max_lag) {
+        (None, Some(max_lag)) => lagging(&sight, max_lag, deadline).await,
+        (problem, _) => problem,
+    };
+    answer("replica", problem.as_ref())
+}
+
+async fn lagging(sight: &Sight, max_lag: MaxLag, deadline: Instant) -> Option<Problem> {
+    let info = sight.snapshot.info()?;
+    // A replica cannot know how many bytes it is behind, so its primary is asked. The offset in
+    // the snapshot may be 100 ms old, which would count as lag.
+    let offsets = async {
+        let primary =
+            sight.pod.dialer.peer(&info.primary()?).await.ok()?.info("replication").await.ok()?;
+        let own = sight.pod.local().await.ok()?.info("replication").await.ok()?;
+        Some(primary.offset().saturating_sub(own.offset()))
+    };
+    let behind = match max_lag {
+        MaxLag::Bytes(_) if info.link_up() => {
+            tokio::time::timeout_at(deadline, Box::pin(offsets)).await.ok().flatten()
+        }
+        _ => None,
+    };
+    max_lag.exceeded(info, behind)
+}
+
+fn not_serving_as(wanted: Role, health: &Health) -> Option<Problem> {
+    match health.role {
+        Some(role) if role == wanted => health.not_ready.clone(),
+        Some(role) => Some(Problem::new(
+            "other_role",
+            format!("this server is a {}", role.as_str()),
+            "ask another member",
+        )),
+        None => Some(unknown_role(health)),
+    }
+}
+
+fn unknown_role(health: &Health) -> Problem {
+    health.not_ready.clone().unwrap_or_else(|| {
+        Problem::new(
+            "role_unconfirmed",
+            "the group does not confirm this server as its primary",
+            "see `redis-agent status`",
+        )
+    })
+}
+
+fn answer(yes: &str, problem: Option<&Problem>) -> Answer {
+    match problem {
+        None => (StatusCode::OK, format!("{yes}\n")),
+        Some(problem) => {
+            (StatusCode::SERVICE_UNAVAILABLE, format!("{}: {problem}\n", problem.cause))
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Status, metrics and the description of the API.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use tokio::sync::Mutex;
+
+use crate::metrics::{self, Scrape};
+use crate::model::info::Info;
+use crate::model::status::Status;
+use crate::observe::Pod;
+use crate::tasks::sidecar::Sidecar;
+
+/// A flood of scrapes costs the server at most ten a second.
+const SHARED_FOR: Duration = Duration::from_millis(100);
+/// Readiness in the metrics may come from the observer's own look, once a second.
+const HEALTH_MAX_AGE: Duration = Duration::from_millis(1100);
+
+pub async fn status(State(sidecar): State<Sidecar>) -> Json<Status> {
+    Json(sidecar.status(&*sidecar.eye.glance().await))
+}
+
+pub async fn openapi() -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/json")], include_str!("openapi.json"))
+}
+
+#[derive(Clone)]
+pub struct Scraper {
+    sidecar: Sidecar,
+    latest: Arc<Mutex<Option<(Instant, Bytes)>>>,
+}
+
+impl Scraper {
+    pub fn new(sidecar: Sidecar) -> Self {
+        Self { sidecar, latest: Arc::default() }
+    }
+
+    async fn scrape(&self) -> String {
+        let sidecar = &self.sidecar;
+        let sight = sidecar.eye.glance_within(HEALTH_MAX_AGE).await;
+        let (info, cluster_info) = match sight.snapshot.info() {
+            Some(_) => server_figures(&sight.pod).await.unzip(),
+            None => (None, None),
+        };
+        metrics::render(&Scrape {
+            info: info.as_ref(),
+            cluster_info: cluster_info.flatten().as_ref(),
+            maxclients: info.as_ref().and_then(|info| info.number("maxclients")),
+            status: &sidecar.status(&sight),
+            reloads: &sidecar.reloads.inputs().counts,
+            actions: &sidecar.actions.counts(),
+        })
+    }
+}
+
+async fn server_figures(pod: &Pod) -> Option<(Info, Option<Info>)> {
+    let server = pod.local().await.ok()?;
+    let info = server.info("all").await.ok()?;
+    if info.mode() != Some("cluster") {
+        return Some((info, None));
+    }
+    Some((info, server.text(redis::cmd("CLUSTER").arg("INFO")).await.ok().map(Info::parse)))
+}
+
+pub async fn metrics(State(scraper): State<Scraper>) -> impl IntoResponse {
+    let asked = Instant::now();
+    let mut latest = scraper.latest.lock().await;
+    let shared =
+        latest.as_ref().filter(|(at, _)| asked.saturating_duration_since(*at) < SHARED_FOR);
+    let text = match shared {
+        Some((_, text)) => text.clone(),
+        None => {
+            let text = Bytes::from(Box::pin(scraper.scrape()).await);
+            latest.insert((Instant::now(), text)).1.clone()
+        }
+    };
+    ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text)
+}

@@ -1,0 +1,30 @@
+//! `install`: copies this binary, with no shell and no `cp`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::{exit, print};
+use crate::store::files;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Gets the file `redis-agent`. A copy that is running there is replaced safely
+    directory: PathBuf,
+}
+
+pub fn run(args: &Args) -> ExitCode {
+    let target = args.directory.join("redis-agent");
+    let copied = std::fs::create_dir_all(&args.directory)
+        .and_then(|()| std::fs::read("/proc/self/exe"))
+        .and_then(|program| files::write_executable(&target, &program));
+    match copied {
+        Ok(()) => {
+            print::out(format_args!("installed {}", target.display()));
+            ExitCode::SUCCESS
+        }
+        Err(error) => exit::failed(format_args!(
+            "cannot install into {}: {error}; mount a volume there that this user can write",
+            args.directory.display()
+        )),
+    }
+}

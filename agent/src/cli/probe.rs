@@ -1,0 +1,71 @@
+//! `probe`: the kubelet's three questions, as exit codes.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use super::target::{self, Target};
+use super::{exit, print};
+use crate::observe::{Pod, liveness};
+use crate::settings::{self, Flags};
+
+const DEADLINE: Duration = Duration::from_secs(4);
+
+#[derive(clap::Args)]
+pub struct Args {
+    kind: Kind,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    /// Fails only on proven silence of a started server. It needs no sidecar
+    Live,
+    /// The client port is as configured, and the data is fit to serve
+    Ready,
+    /// The client port is as configured
+    Startup,
+}
+
+pub async fn run(flags: &Flags, args: Args) -> ExitCode {
+    match args.kind {
+        Kind::Live if args.target.url.is_none() => live(flags).await,
+        Kind::Live => ask(flags, &args.target, "/livez", str::to_owned).await,
+        Kind::Ready => ask(flags, &args.target, "/readyz", str::to_owned).await,
+        Kind::Startup => ask(flags, &args.target, "/startupz", str::to_owned).await,
+    }
+}
+
+/// Prints a yes, as `word` puts it, and fails with the reason for a no.
+pub async fn ask(
+    flags: &Flags,
+    target: &Target,
+    path: &str,
+    word: impl Fn(&str) -> String,
+) -> ExitCode {
+    let reply = match target.agent(flags) {
+        Ok(agent) => agent.get(path, DEADLINE).await,
+        Err(code) => return code,
+    };
+    match reply {
+        Ok(reply) if reply.status.is_success() => {
+            print::out(word(&reply.text()));
+            ExitCode::SUCCESS
+        }
+        Ok(reply) => exit::failed(reply.text()),
+        Err(fault) => target::unreachable(&fault),
+    }
+}
+
+/// Bad settings prove nothing about the server, so they never fail this.
+async fn live(flags: &Flags) -> ExitCode {
+    let wanted = settings::load_or_last_good(flags)
+        .map_or_else(|_| settings::best_effort(flags), |loaded| loaded.wanted);
+    match liveness::check(&Pod::open(wanted)).await {
+        Ok(why) => {
+            print::out(why);
+            ExitCode::SUCCESS
+        }
+        Err(problem) => exit::failed(format_args!("{}: {problem}", problem.cause)),
+    }
+}

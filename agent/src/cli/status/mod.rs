@@ -1,0 +1,115 @@
+//! `status`: this server and its group. It helps most when things are broken.
+
+mod text;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use super::print;
+use super::target::{self, Target};
+use crate::client::Fault;
+use crate::client::agent::Agent;
+use crate::model::problem::Problem;
+use crate::model::standing::Standing;
+use crate::model::status::{MemberSummary, Status};
+use crate::observe::local::Observer;
+use crate::observe::{Pod, health};
+use crate::settings::{self, Flags};
+use crate::tasks::topology::Reconciler;
+
+const AGENT_DEADLINE: Duration = Duration::from_secs(3);
+const GROUP_DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    status: Status,
+    members: Vec<MemberSummary>,
+}
+
+/// Exits 0 whenever there is a report, however bad its news.
+pub async fn run(flags: &Flags, args: Args) -> ExitCode {
+    let report = match &args.target.url {
+        Some(_) => remote(flags, &args.target).await,
+        None => Ok(local(flags).await),
+    };
+    match report {
+        Ok(report) if args.json => print::json(&report),
+        Ok(report) => print::out(text::describe(&report.status, &report.members)),
+        Err(code) => return code,
+    }
+    ExitCode::SUCCESS
+}
+
+async fn remote(flags: &Flags, target: &Target) -> Result<Report, ExitCode> {
+    let status = ask(&target.agent(flags)?).await.map_err(|fault| target::unreachable(&fault))?;
+    Ok(Report { status, members: Vec::new() })
+}
+
+async fn local(flags: &Flags) -> Report {
+    let (wanted, mistakes) = match settings::load_or_last_good(flags) {
+        Ok(loaded) => (loaded.wanted, loaded.mistakes),
+        Err(mistakes) => (settings::best_effort(flags), Some(mistakes)),
+    };
+    let pod = Pod::open(wanted);
+    let mut status = of(&pod).await;
+    status
+        .troubles
+        .extend(mistakes.filter(|_| !status.sidecar_running).map(|mistakes| mistakes.problem()));
+    let group = &pod.wanted.group;
+    let members = join_all(group.peers.iter().chain(&group.sentinels).map(async |member| {
+        let status = if group.is_me(member) {
+            Ok(status.clone())
+        } else {
+            pod.dialer.agent_status(member).await
+        };
+        MemberSummary::new(member, status.map_err(|fault| fault.to_string()))
+    }));
+    Report { members: members.await, status }
+}
+
+/// From the sidecar, else by looking.
+pub async fn of(pod: &Pod) -> Status {
+    let fault = match ask(&Agent::Socket(pod.run_dir.agent_socket())).await {
+        Ok(status) => return status,
+        Err(fault) => fault,
+    };
+    let snapshot = Observer::new(pod).look().await;
+    let mut standing = Standing::default();
+    if let Some(info) = snapshot.info().filter(|info| !info.loading())
+        && let Ok(Ok(pass)) =
+            tokio::time::timeout(GROUP_DEADLINE, Reconciler::default().pass(pod, &snapshot, false))
+                .await
+    {
+        standing = Standing { run_id: info.run_id().to_owned(), ..pass.standing };
+    }
+    let mut status =
+        health::status(pod, &snapshot, &standing, &health::judge(pod, &snapshot, &standing, None));
+    let no_sidecar = Problem::new(
+        "sidecar_down",
+        fault.to_string(),
+        "start `redis-agent serve`, or read its log; the server does not need it",
+    );
+    // The kubelet asks the sidecar, so without one the pod is not ready.
+    match status.not_ready {
+        Some(_) => status.troubles.push(no_sidecar),
+        None => (status.ready, status.not_ready) = (false, Some(no_sidecar)),
+    }
+    status
+}
+
+async fn ask(agent: &Agent) -> Result<Status, Fault> {
+    agent.get("/v1/status", AGENT_DEADLINE).await?.json().map_err(|kind| Fault::new(agent, kind))
+}

@@ -1,0 +1,132 @@
+//! A status as a person reads it.
+
+use crate::cli::print::table;
+use crate::model::info::Role;
+use crate::model::status::{MemberSummary, ServerSummary, Status};
+use crate::model::wanted::Topology;
+
+pub fn describe(status: &Status, members: &[MemberSummary]) -> String {
+    let mut parts = vec![table(&this_pod(status))];
+    parts.extend(status.cluster.as_ref().map(ToString::to_string));
+    parts.extend(status.replication.as_ref().map(ToString::to_string));
+    parts.extend(status.sentinel.as_ref().map(ToString::to_string));
+    if !members.is_empty() {
+        parts.push(table(&group(members)));
+    }
+    let problems: Vec<String> =
+        status.troubles.iter().map(|trouble| format!("  {}: {trouble}", trouble.cause)).collect();
+    if !problems.is_empty() {
+        parts.push(format!("Problems\n{}", problems.join("\n")));
+    }
+    parts.iter().map(|part| part.trim_end()).collect::<Vec<_>>().join("\n\n")
+}
+
+fn this_pod(status: &Status) -> Vec<[String; 2]> {
+    let launch = status.launch.as_ref();
+    let topology = status.topology.map_or("unknown", Topology::as_str);
+    let list = |items: &[String]| Some(items.join("; ")).filter(|text| !text.is_empty());
+    let rows = [
+        (
+            "Ready",
+            Some(
+                status
+                    .not_ready
+                    .as_ref()
+                    .map_or("yes".into(), |why| format!("no, {}: {why}", why.cause)),
+            ),
+        ),
+        ("Role", Some(role(status.role))),
+        (
+            "Topology",
+            Some(
+                status
+                    .group
+                    .as_ref()
+                    .map_or(topology.into(), |group| format!("{topology}, group {group}")),
+            ),
+        ),
+        ("Address", status.announce.as_ref().map(ToString::to_string)),
+        ("Server", Some(status.server.as_ref().map_or("not answering".into(), server))),
+        ("Follows", status.server.as_ref().and_then(follows)),
+        ("Certificate", status.certificate_expiry.map(|expiry| format!("expires {expiry}"))),
+        (
+            "Sidecar",
+            Some(if status.sidecar_running {
+                status.agent_version.clone()
+            } else {
+                "not running".into()
+            }),
+        ),
+        (
+            "Paused",
+            status.paused.as_ref().map(|pause| {
+                pause.until.map_or("until `resume`".into(), |end| format!("until {end}"))
+            }),
+        ),
+        ("Draining", status.draining.then(|| "yes".into())),
+        (
+            "Action",
+            status.action.as_ref().map(|action| {
+                format!("{}, {}: {}", action.action, action.state.as_str(), action.message)
+            }),
+        ),
+        ("Dropped", launch.and_then(|launch| list(&launch.dropped))),
+        ("Warnings", launch.and_then(|launch| list(&launch.warnings))),
+    ];
+    rows.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])).collect()
+}
+
+fn server(server: &ServerSummary) -> String {
+    let version = server.version.map_or("unknown version".into(), |version| version.to_string());
+    let uptime = humantime::format_duration(std::time::Duration::from_secs(server.uptime_seconds));
+    let limit = if server.maxmemory > 0 {
+        format!(" of {}", mebibytes(server.maxmemory))
+    } else {
+        String::new()
+    };
+    format!(
+        "{version}, up {uptime}, {} keys, {}{limit}",
+        server.keys,
+        mebibytes(server.used_memory)
+    )
+}
+
+fn follows(server: &ServerSummary) -> Option<String> {
+    Some(format!(
+        "{}, link {}",
+        server.primary.as_ref()?,
+        if server.link_up { "up" } else { "down" }
+    ))
+}
+
+fn group(members: &[MemberSummary]) -> Vec<[String; 7]> {
+    let or_dash = |value: Option<String>| value.unwrap_or_else(|| "-".into());
+    let row = |member: &MemberSummary| {
+        let server = member.server.as_ref();
+        let readiness = match (&member.unreachable, &member.not_ready) {
+            (Some(why), _) => format!("unknown: {why}"),
+            (None, Some(why)) => format!("no: {}", why.cause),
+            (None, None) => "yes".into(),
+        };
+        [
+            member.address.to_string(),
+            or_dash(member.shard.clone()),
+            role(member.role),
+            or_dash(server.map(|server| server.keys.to_string())),
+            or_dash(member.lag_among(members).map(|bytes| format!("{bytes} B"))),
+            or_dash(member.certificate_expiry.map(|expiry| expiry.to_string())),
+            if member.paused { format!("{readiness} (paused)") } else { readiness },
+        ]
+    };
+    let header = ["MEMBER", "SHARD", "ROLE", "KEYS", "LAG", "CERTIFICATE EXPIRES", "READY"]
+        .map(String::from);
+    [header].into_iter().chain(members.iter().map(row)).collect()
+}
+
+fn role(role: Option<Role>) -> String {
+    role.map_or("unknown", Role::as_str).into()
+}
+
+fn mebibytes(bytes: u64) -> String {
+    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+}

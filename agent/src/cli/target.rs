@@ -1,0 +1,44 @@
+//! Finds the pod or the agent that a command is about.
+
+use std::process::ExitCode;
+
+use super::exit;
+use crate::client::Fault;
+use crate::client::agent::{Agent, Url};
+use crate::observe::Pod;
+use crate::settings::{self, Flags};
+use crate::store::run_dir::RunDir;
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// Ask the agent at this URL, such as https://redis-0.redis:9121, and not the one in this pod
+    #[arg(long)]
+    pub url: Option<Url>,
+}
+
+impl Target {
+    /// The agent has its own settings, so mistakes in the caller's do not stand in the way.
+    pub fn agent(&self, flags: &Flags) -> Result<Agent, ExitCode> {
+        let wanted = settings::best_effort(flags);
+        let Some(url) = &self.url else {
+            return Ok(Agent::Socket(RunDir::new(&wanted.run_dir).agent_socket()));
+        };
+        if url.tls && wanted.tls.is_none() {
+            return Err(exit::bad_usage(
+                "an https URL needs a CA to check the agent against; set `tls_dir`",
+            ));
+        }
+        Ok(Agent::Remote(url.clone(), Pod::open(wanted).dialer))
+    }
+}
+
+/// This pod, by the last good settings if the present ones are bad.
+pub fn pod(flags: &Flags) -> Result<Pod, ExitCode> {
+    settings::load_or_last_good(flags)
+        .map(|loaded| Pod::open(loaded.wanted))
+        .map_err(exit::bad_usage)
+}
+
+pub fn unreachable(fault: &Fault) -> ExitCode {
+    exit::failed(format_args!("{fault}; check that `redis-agent serve` runs, and read its log"))
+}

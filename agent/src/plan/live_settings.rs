@@ -1,0 +1,50 @@
+//! Which changed settings a running sidecar may adopt.
+
+use crate::model::wanted::{AgentSettings, AuthSettings, Group, TlsSettings, Wanted};
+
+/// Takes from `asked` what does not shape the server's config. The rest waits for a restart:
+/// judging a running server by it would make every pod unready at once.
+pub fn adopt(running: &Wanted, asked: &Wanted) -> Wanted {
+    let ca_overlap = |tls: &TlsSettings| asked.tls.as_ref().unwrap_or(tls).ca_overlap;
+    Wanted {
+        group: Group {
+            peers: asked.group.peers.clone(),
+            sentinels: asked.group.sentinels.clone(),
+            auto_join: asked.group.auto_join,
+            ..running.group.clone()
+        },
+        sentinel: asked.sentinel.clone(),
+        tls: running
+            .tls
+            .as_ref()
+            .map(|tls| TlsSettings { ca_overlap: ca_overlap(tls), ..tls.clone() }),
+        auth: AuthSettings { password_grace: asked.auth.password_grace, ..running.auth.clone() },
+        agent: AgentSettings {
+            live_timeout: asked.agent.live_timeout,
+            drain_timeout: asked.agent.drain_timeout,
+            ..running.agent.clone()
+        },
+        ..running.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::wanted::{Member, Topology};
+
+    #[test]
+    fn peers_apply_at_once_and_a_port_waits() {
+        let running = Wanted::defaults(Topology::Cluster);
+        let mut asked = running.clone();
+        asked.group.peers.push(Member {
+            shard: None,
+            endpoint: "a:1".parse().unwrap(),
+            http_port: 2,
+        });
+        assert_eq!(adopt(&running, &asked), asked);
+        asked.network.port = 7000;
+        let adopted = adopt(&running, &asked);
+        assert_eq!((adopted.group.peers.len(), adopted.network.port), (1, 6379));
+    }
+}

@@ -1,0 +1,99 @@
+//! Gets a pod ready to go: marks it, hands its role over, and stops the server if asked.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::topology;
+use crate::act::{Progress, shutdown};
+use crate::client::FaultKind;
+use crate::model::action::Outcome;
+use crate::model::problem::Problem;
+use crate::observe::Pod;
+use crate::store::lock::Lock;
+use crate::store::run_dir::Mark;
+
+const MAX_STOP_RESERVE: Duration = Duration::from_secs(20);
+/// How long past its deadline a handover may take to wind up.
+const WIND_UP: Duration = Duration::from_secs(5);
+
+/// Ends within `drain_timeout`. It needs no sidecar.
+pub async fn drain(pod: &Pod, stop: bool, progress: &Progress) -> Result<Outcome> {
+    let timeout = pod.wanted.agent.drain_timeout;
+    let deadline = Instant::now() + timeout;
+    let reserve = if stop { MAX_STOP_RESERVE.min(timeout / 3) } else { Duration::ZERO };
+    pod.run_dir.create()?;
+    // A second drain waits for the first, and then finds little left to do.
+    let _draining = await_lock(|| pod.run_dir.try_lock_drain(), deadline - reserve).await?;
+    pod.run_dir.set(Mark::Draining)?;
+    save_users(pod).await;
+    let handed_over = Outcome::of(hand_over(pod, deadline - reserve, progress).await);
+    if !stop {
+        return Ok(handed_over);
+    }
+    // The pod goes either way, and a clean stop keeps what a kill would lose.
+    shutdown::stop(pod, deadline, progress).await?;
+    Ok(match handed_over {
+        Outcome::Done(message) => Outcome::Done(format!("{message}; the server has stopped")),
+        Outcome::Refused(why) => {
+            Outcome::Done(format!("the server has stopped with no handover: {}", why.detail))
+        }
+        Outcome::Failed(why) => Outcome::Failed(Problem {
+            detail: format!("the server has stopped, but {}", why.detail),
+            ..why
+        }),
+    })
+}
+
+/// Users made at run time are only in memory until then.
+async fn save_users(pod: &Pod) {
+    if pod.wanted.auth.acl_store.is_some()
+        && let Err(fault) =
+            async { pod.local().await?.run(redis::cmd("ACL").arg("SAVE")).await }.await
+    {
+        tracing::warn!("cannot save the ACL users: {fault}");
+    }
+}
+
+async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<Outcome> {
+    match async { pod.local().await?.info("persistence").await }.await {
+        Err(fault) if fault.kind == FaultKind::Closed => {
+            return Ok(Outcome::Done("no server is running".into()));
+        }
+        Ok(info) if info.loading() => {
+            return Ok(Outcome::Done("a loading server has no role to hand over".into()));
+        }
+        _ => {}
+    }
+    let late = |what: &str| {
+        Problem::new(
+            "drain_timeout",
+            format!("{what} within `drain_timeout`"),
+            "raise it, and the pod's grace period with it",
+        )
+    };
+    let Some(_lock) = await_lock(|| pod.run_dir.try_lock_action(), deadline).await? else {
+        return Ok(Outcome::Failed(late("the running action did not stop")));
+    };
+    let handover = tokio::time::timeout_at(
+        (deadline + WIND_UP).into(),
+        topology::hand_over(pod, deadline, progress),
+    );
+    handover.await.map_err(|_| late("the handover did not end"))?
+}
+
+/// `None` if the lock is still held at the deadline.
+pub async fn await_lock(
+    try_take: impl Fn() -> io::Result<Option<Lock>>,
+    deadline: Instant,
+) -> io::Result<Option<Lock>> {
+    loop {
+        match try_take()? {
+            None if Instant::now() < deadline => {
+                tokio::time::sleep(Duration::from_millis(10)).await
+            }
+            taken => return Ok(taken),
+        }
+    }
+}

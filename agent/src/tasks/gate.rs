@@ -1,0 +1,126 @@
+//! Holds `launch` back until the server may start.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{data_files, topology};
+use crate::model::directive::Directive;
+use crate::model::launch::{LaunchRecord, Phase, Verdict};
+use crate::model::problem::Problem;
+use crate::model::version::ServerVersion;
+use crate::model::wanted::Wanted;
+use crate::observe::Pod;
+use crate::plan::live_settings::adopt;
+use crate::settings::{self, Flags};
+use crate::store::clock;
+use crate::store::run_dir::Mark;
+
+const FIRST_PERIOD: Duration = Duration::from_millis(50);
+const LONGEST_PERIOD: Duration = Duration::from_millis(500);
+const PASS_DEADLINE: Duration = Duration::from_secs(60);
+/// How often a waiting gate reads the peers and the secrets again.
+const REFRESH: Duration = Duration::from_secs(2);
+
+pub enum Opened {
+    /// Start, with these lines last.
+    Start(Vec<Directive>),
+    /// The container was told to stop.
+    Interrupted,
+}
+
+/// The wait has no end of its own: giving up would only start it again. Each pass has a deadline,
+/// and the reason is in the record, for `status`.
+pub async fn wait(
+    flags: &Flags,
+    wanted: &Wanted,
+    version: ServerVersion,
+    record: &mut LaunchRecord,
+) -> Result<Opened> {
+    // As process 1 of a container, a signal with no handler is ignored.
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tokio::select! {
+        biased;
+        _ = terminate.recv() => Ok(Opened::Interrupted),
+        _ = interrupt.recv() => Ok(Opened::Interrupted),
+        lines = until_open(flags, wanted, version, record) => lines.map(Opened::Start),
+    }
+}
+
+async fn until_open(
+    flags: &Flags,
+    wanted: &Wanted,
+    version: ServerVersion,
+    record: &mut LaunchRecord,
+) -> Result<Vec<Directive>> {
+    let mut pod = Pod::open(wanted.clone());
+    let run_dir = pod.run_dir.clone();
+    run_dir.clear(Mark::Draining)?;
+    run_dir.clear(Mark::Restart)?;
+    run_dir.clear_permit()?;
+    run_dir.end_silence();
+    record.began = clock::now();
+    let mut gate = Gate::default();
+    let (mut period, mut refreshed) = (FIRST_PERIOD, Instant::now());
+    loop {
+        let before = record.clone();
+        let verdict = tokio::time::timeout(PASS_DEADLINE, gate.pass(&pod, version, record)).await;
+        let problem = match verdict.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            Ok(Verdict::Start(lines)) => {
+                record.problem = None;
+                run_dir.write_launch_record(record)?;
+                run_dir.clear_permit()?;
+                return Ok(lines);
+            }
+            Ok(Verdict::Refuse(problem)) => return Err(problem.into()),
+            Ok(Verdict::Wait(problem)) => problem,
+            Err(error) => Problem::from_error(&error, "gate_error", "the gate keeps trying"),
+        };
+        if record.problem.as_ref().map(|known| &known.cause) != Some(&problem.cause) {
+            tracing::warn!(cause = &*problem.cause, "the server waits: {problem}");
+            period = FIRST_PERIOD;
+        }
+        if record.phase != Phase::Gated {
+            (record.phase, record.since) = (Phase::Gated, clock::now());
+        }
+        record.problem = Some(problem);
+        if *record != before {
+            run_dir.write_launch_record(record)?;
+        }
+        tokio::time::sleep(period).await;
+        period = LONGEST_PERIOD.min(period.mul_f32(1.2));
+        if refreshed.elapsed() >= REFRESH {
+            let asked = settings::load(flags)
+                .map_or_else(|_| (*pod.wanted).clone(), |loaded| loaded.wanted);
+            (pod, refreshed) = (Pod::open(adopt(wanted, &asked)), Instant::now());
+        }
+    }
+}
+
+#[derive(Default)]
+struct Gate {
+    files: data_files::Inspector,
+    group: topology::Gate,
+}
+
+impl Gate {
+    async fn pass(
+        &mut self,
+        pod: &Pod,
+        version: ServerVersion,
+        record: &mut LaunchRecord,
+    ) -> Result<Verdict> {
+        let data = Some(self.files.inspect(pod, version)?);
+        if record.data != data {
+            // The gates of the peers wait for this, whatever this one decides.
+            record.data = data;
+            pod.run_dir.write_launch_record(record)?;
+        }
+        match self.group.pass(pod, record).await? {
+            Verdict::Start(lines) => self.files.prepare(pod, version, lines).await,
+            verdict => Ok(verdict),
+        }
+    }
+}

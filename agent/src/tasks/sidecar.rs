@@ -1,0 +1,104 @@
+//! Starts the loops of `serve`, and gives the API what they publish.
+
+use std::io;
+use std::sync::Arc;
+
+use tokio::sync::{Notify, oneshot, watch};
+
+use super::actions::{Actions, Performer};
+use super::eye::{Eye, Sight};
+use super::reload::{Reloads, SettingsFile};
+use super::{reconcile, slots};
+use crate::model::problem::Problem;
+use crate::model::standing::Standing;
+use crate::model::status::Status;
+use crate::observe::{Pod, health};
+use crate::settings::Flags;
+
+#[derive(Clone)]
+pub struct Sidecar {
+    pub pod: watch::Receiver<Pod>,
+    pub eye: Arc<Eye>,
+    pub actions: Arc<Actions>,
+    pub reloads: Arc<Reloads>,
+    /// A peer's hint that its status holds news.
+    pub nudges: Arc<Notify>,
+    standing: watch::Receiver<Arc<Standing>>,
+}
+
+impl Sidecar {
+    /// The observer runs on the calling thread, beside the API. All that writes files or waits
+    /// for peers gets a second thread, so that a slow disk never delays a probe. The receiver
+    /// gets a value when the sidecar should start anew.
+    pub fn start(
+        flags: &Flags,
+        pod: Pod,
+        bad_settings: Option<Problem>,
+    ) -> io::Result<(Self, oneshot::Receiver<()>)> {
+        let label = pod.wanted.agent.role_label.clone();
+        let (actions, queue) = Actions::new(pod.run_dir.clone());
+        let (pods, pod) = watch::channel(pod);
+        let (standings, standing) = watch::channel(Arc::default());
+        let eye = Arc::new(Eye::new(pod.clone(), standing.clone(), bad_settings.clone()));
+        let sidecar = Self {
+            pod,
+            eye,
+            actions: Arc::new(actions),
+            reloads: Arc::default(),
+            nudges: Arc::default(),
+            standing,
+        };
+
+        let eye = sidecar.eye.clone();
+        tokio::spawn(async move { eye.run().await });
+
+        let configured = bad_settings.is_none();
+        let settings = SettingsFile::new(flags.clone(), configured);
+        let Self { pod, eye, actions, reloads, nudges, standing } = sidecar.clone();
+        let (start_anew, ended) = oneshot::channel();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        std::thread::Builder::new().name("tasks".into()).spawn(move || {
+            let tasks = tokio::task::LocalSet::new();
+            let performer = Performer {
+                pod: pod.clone(),
+                eye: eye.clone(),
+                reloads: reloads.clone(),
+                bad_settings,
+            };
+            tasks.spawn_local(actions.clone().run(queue, performer));
+            if configured {
+                tasks.spawn_local(slots::keep_balanced(
+                    pod.clone(),
+                    standing,
+                    actions.clone(),
+                    nudges,
+                ));
+                let eye = eye.clone();
+                tasks.spawn_local(
+                    async move { reconcile::run(pod, &eye, &actions, standings).await },
+                );
+            }
+            if let Some(key) = label {
+                drop(key);
+            }
+            tasks.block_on(&runtime, reloads.run(settings, pods, &eye));
+            let _ = start_anew.send(());
+        })?;
+        Ok((sidecar, ended))
+    }
+
+    pub fn status(&self, sight: &Sight) -> Status {
+        let standing = self.standing.borrow().clone();
+        let mut status = health::status(&sight.pod, &sight.snapshot, &standing, &sight.health);
+        let inputs = self.reloads.inputs();
+        status.troubles.extend(inputs.failing().chain(&inputs.settings_pending).cloned());
+        Status {
+            sidecar_running: true,
+            bad_settings: inputs.bad_settings,
+            secrets: inputs.secrets,
+            config: inputs.config,
+            action: self.actions.current_or_latest(),
+            ..status
+        }
+    }
+}
