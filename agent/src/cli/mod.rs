@@ -2,6 +2,7 @@
 
 mod account;
 mod actions;
+mod doctor;
 pub mod exit;
 mod install;
 mod launch;
@@ -51,6 +52,8 @@ enum Command {
     Role(role::Args),
     /// Show this server and its group, also when the server or the sidecar is dead
     Status(status::Args),
+    /// Find out why it does not work, with a cure for each finding
+    Doctor(doctor::Args),
     #[command(flatten)]
     Action(actions::Action),
     /// Make, change or delete an ACL user
@@ -99,6 +102,7 @@ async fn dispatch(command: Command, flags: &Flags) -> ExitCode {
         Command::Probe(args) => Box::pin(probe::run(flags, args)).await,
         Command::Role(args) => Box::pin(role::run(flags, args)).await,
         Command::Status(args) => Box::pin(status::run(flags, args)).await,
+        Command::Doctor(args) => Box::pin(doctor::run(flags, args)).await,
         Command::Action(action) => Box::pin(actions::run(flags, action)).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -3,6 +3,7 @@
 pub mod cluster;
 pub mod doctor;
 pub mod replication;
+pub mod rotation;
 pub mod sentinel;
 
 mod pod;

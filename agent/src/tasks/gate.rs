@@ -13,6 +13,7 @@ use crate::model::version::ServerVersion;
 use crate::model::wanted::Wanted;
 use crate::observe::Pod;
 use crate::plan::live_settings::adopt;
+use crate::secrets;
 use crate::settings::{self, Flags};
 use crate::store::clock;
 use crate::store::run_dir::Mark;
@@ -92,10 +93,18 @@ async fn until_open(
         tokio::time::sleep(period).await;
         period = LONGEST_PERIOD.min(period.mul_f32(1.2));
         if refreshed.elapsed() >= REFRESH {
-            let asked = settings::load(flags)
-                .map_or_else(|_| (*pod.wanted).clone(), |loaded| loaded.wanted);
-            (pod, refreshed) = (Pod::open(adopt(wanted, &asked)), Instant::now());
+            (pod, refreshed) = (refresh(flags, pod), Instant::now());
         }
+    }
+}
+
+/// What the gate waits for may be a member or a Secret that has yet to reach this pod.
+fn refresh(flags: &Flags, pod: Pod) -> Pod {
+    let asked = settings::load(flags).map(|loaded| adopt(&pod.wanted, &loaded.wanted));
+    let wanted = asked.unwrap_or_else(|_| (*pod.wanted).clone());
+    match secrets::stage_for_start(&wanted, &pod.run_dir) {
+        Ok(start) if start.access != *pod.dialer.access() => Pod::new(wanted, start.access),
+        _ => Pod { wanted: wanted.into(), ..pod },
     }
 }
 

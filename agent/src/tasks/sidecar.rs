@@ -8,7 +8,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use super::actions::{Actions, Performer};
 use super::eye::{Eye, Sight};
 use super::reload::{Reloads, SettingsFile};
-use super::{reconcile, slots};
+use super::{reconcile, role_label, slots};
 use crate::model::problem::Problem;
 use crate::model::standing::Standing;
 use crate::model::status::Status;
@@ -79,7 +79,7 @@ impl Sidecar {
                 );
             }
             if let Some(key) = label {
-                drop(key);
+                tasks.spawn_local(role_label::run(key, eye.roles()));
             }
             tasks.block_on(&runtime, reloads.run(settings, pods, &eye));
             let _ = start_anew.send(());
@@ -91,7 +91,13 @@ impl Sidecar {
         let standing = self.standing.borrow().clone();
         let mut status = health::status(&sight.pod, &sight.snapshot, &standing, &sight.health);
         let inputs = self.reloads.inputs();
-        status.troubles.extend(inputs.failing().chain(&inputs.settings_pending).cloned());
+        status.troubles.extend(
+            inputs
+                .failing()
+                .chain(&inputs.settings_pending)
+                .chain(&inputs.secrets.troubles)
+                .cloned(),
+        );
         Status {
             sidecar_running: true,
             bad_settings: inputs.bad_settings,

@@ -122,6 +122,9 @@ impl Reloads {
             if settings.usable() {
                 let sight = eye.look(PERIOD).await;
                 let may_change = forced || !is_paused(&pod);
+                if forced {
+                    rotator.hurry();
+                }
                 let rotation = Box::pin(rotator.pass(&pod, &sight.snapshot, may_change)).await;
                 if let Some(access) = rotation.access {
                     pod = Pod::new((*pod.wanted).clone(), access);
