@@ -45,6 +45,7 @@ fn inputs(out: &mut Families, status: &Status) {
     out.number("redis_agent_certificate_expiry_timestamp_seconds", help, expiry);
     let failing = ReloadKind::ALL.map(|kind| {
         let is_failing = match kind {
+            ReloadKind::Settings => status.bad_settings.is_some(),
             ReloadKind::Config => status.config.failing.is_some(),
             _ => status.secrets.failing.contains_key(&kind),
         };

@@ -170,6 +170,11 @@ fn the_agents_metrics_follow_readiness_actions_and_the_served_certificate() {
     wait_metric(&pod, r#"redis_agent_reload_failing{kind="certificate"}"#, 1.0);
     wait_metric(&pod, expiry, until);
 
+    pod.set("topolgy", "cluster");
+    wait_metric(&pod, r#"redis_agent_reload_failing{kind="settings"}"#, 1.0);
+    pod.unset("topolgy");
+    wait_metric(&pod, r#"redis_agent_reload_failing{kind="settings"}"#, 0.0);
+
     pod.cli(&["pause"]).assert_ok();
     wait_metric(&pod, "redis_agent_paused", 1.0);
     wait_metric(&pod, r#"redis_agent_actions_total{action="pause",outcome="done"}"#, 1.0);

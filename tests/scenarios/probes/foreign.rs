@@ -2,7 +2,7 @@
 
 use redis_agent_tests::*;
 
-use super::assert_unready_but_live;
+use super::{assert_ready_with_trouble, assert_unready_but_live};
 
 #[test]
 fn a_foreign_server_is_observed_and_left_as_it_is() {
@@ -55,7 +55,7 @@ fn a_server_that_demands_a_client_certificate_is_ready() {
 }
 
 #[test]
-fn a_server_with_a_strangers_certificate_is_not_ready() {
+fn a_server_with_a_strangers_certificate_is_reported() {
     let lab = Lab::new(&Server::newest());
     let (pod, stranger) = (lab.pod("a"), lab.new_ca().leaf());
     let elsewhere = Mount::at(lab.dir().join("elsewhere"));
@@ -63,5 +63,5 @@ fn a_server_with_a_strangers_certificate_is_not_ready() {
     let [cert, key] = ["crt", "key"].map(|name| elsewhere.path(name).display().to_string());
     pod.start_bare_tls_server(&["--tls-cert-file", &cert, "--tls-key-file", &key]);
     pod.wait_serving(&stranger).start_part(Part::Serve);
-    assert_unready_but_live(&pod, "tls_failed");
+    assert_ready_with_trouble(&pod, "certificate_not_served");
 }

@@ -43,16 +43,3 @@ fn ready_pod(lab: &Lab) -> Pod {
     pod.start().wait_ready();
     pod
 }
-
-/// Leaves a snapshot on the volume that takes at least ten minutes to load, or until
-/// `CONFIG SET key-load-delay 0`. Starts nothing.
-fn prepare_slow_load(pod: &Pod) {
-    pod.start_bare_tls_server(&[]);
-    let fill = "for i = 1, 60000 do redis.call('SET', i, i) end";
-    let mut redis = pod.redis();
-    redis.run(&["EVAL", fill, "0"]);
-    redis.run(&["SAVE"]);
-    pod.crash().add_redis_config(
-        "appendonly no\nkey-load-delay 10000\nloading-process-events-interval-bytes 1024",
-    );
-}

@@ -44,7 +44,6 @@ fn a_first_start_on_the_oldest_server_drops_what_it_lacks() {
     let lab = Lab::new(&Server::oldest());
     let cluster = lab.cluster(3, 1);
     for pod in &cluster.pods {
-        pod.set("endpoint_type", "hostname");
         pod.add_redis_config("cluster-preferred-endpoint-type hostname\nshutdown-timeout 5");
     }
     cluster.start().wait_settled();

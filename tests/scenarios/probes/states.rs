@@ -69,7 +69,10 @@ fn a_loading_server_is_live_however_long_it_takes() {
     for server in Server::spread() {
         let lab = Lab::new(&server);
         let pod = lab.pod("a");
-        super::prepare_slow_load(&pod);
+        // A minute's worth. The server answers between every thousand commands.
+        let commands = "*3\r\n$3\r\nSET\r\n$1\r\na\r\n$1\r\n1\r\n".repeat(600_000);
+        fs::write(pod.data_dir().join("appendonly.aof"), commands).unwrap();
+        pod.add_redis_config("key-load-delay 50");
         pod.set("live_timeout", "5s").start();
         assert_unready_but_live(&pod, "loading");
         holds_for("no role while it loads", A_WHILE, || pod.get("/role")?.expect(503).map(drop));
@@ -256,7 +259,7 @@ fn a_password_that_is_removed_by_hand_never_leaves_a_ready_open_server() {
 }
 
 #[test]
-fn a_cluster_node_that_waits_for_its_peers_has_started_but_is_not_ready() {
+fn a_cluster_node_that_waits_for_its_peers_is_live_and_not_ready() {
     let lab = Lab::new(&Server::newest());
     let cluster = lab.cluster(3, 1);
     let first = cluster.pods[0].start();

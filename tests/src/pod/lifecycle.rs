@@ -264,7 +264,7 @@ impl Pod {
         };
         for part in Part::ALL.into_iter().filter(|part| self.log_file(*part).exists()) {
             let log = self.log(part);
-            let lines: Vec<_> = log.lines().collect();
+            let lines: Vec<_> = log.lines().filter(|line| !line.contains("overcommit")).collect();
             let tail = lines[lines.len().saturating_sub(REPORTED_LINES)..].join("\n");
             let state = if self.is_running(part) { "running" } else { "not running" };
             text += &format!("--- {} ({state})\n{tail}\n", part.word());
