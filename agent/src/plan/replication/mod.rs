@@ -19,3 +19,6 @@ use crate::model::replication::Node;
 fn names<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> String {
     nodes.into_iter().map(|node| node.endpoint.to_string()).collect::<Vec<_>>().join(", ")
 }
+
+#[cfg(test)]
+mod tests;

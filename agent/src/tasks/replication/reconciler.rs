@@ -89,11 +89,9 @@ impl Reconciler {
                 .is_some_and(|it| it.primary.is_some() && it.handover_to.is_none());
         let busy = matches!(acted, Ok(true));
         let failures = [recorded.err(), acted.err()].into_iter().flatten();
-        standing
-            .troubles
-            .extend(failures.map(|e| {
-                Problem::new("repair_failed", format!("{e:#}"), "the agent keeps trying")
-            }));
+        standing.troubles.extend(
+            failures.map(|e| Problem::from_error(&e, "repair_failed", "the agent keeps trying")),
+        );
         self.ride_out_silence(pod, &survey, &mut standing, began);
 
         let in_change = self.changed_at.is_some_and(|at| at.elapsed() < CHANGE_LASTS);

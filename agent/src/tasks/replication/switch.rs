@@ -133,5 +133,5 @@ async fn finish(pod: &Pod, seen: &Survey, record: &Handover, steps: &[Step]) -> 
 }
 
 fn failure(error: &anyhow::Error) -> Problem {
-    Problem::new("switchover_failed", format!("{error:#}"), "see `status`, and try again")
+    Problem::from_error(error, "switchover_failed", "see `status`, and try again")
 }
