@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::node::{NodeId, Place};
+use crate::model::address::Endpoint;
 use crate::model::state::UnknownFields;
 use crate::model::time::Timestamp;
 use crate::model::wanted::Member;
@@ -43,8 +44,6 @@ pub struct Borrowed {
     pub election_barred: bool,
     /// Full syncs from this node are put off, until no stranger follows its address.
     pub syncs_held: bool,
-    /// `cluster-node-timeout`, for an instant while an empty cluster forms.
-    pub node_timeout_lowered: bool,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
@@ -57,6 +56,8 @@ pub struct Term {
     pub replication_id: String,
     /// No replica of this node has stood for election later than this.
     pub quiet_since: Timestamp,
+    /// The replicas that were keeping up. After a crash, any other is behind this node's AOF.
+    pub in_step: Vec<Endpoint>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }

@@ -3,6 +3,7 @@
 mod memory;
 mod node;
 mod nodes;
+pub mod nodes_file;
 mod report;
 mod slot_set;
 mod survey;

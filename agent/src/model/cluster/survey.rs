@@ -1,5 +1,6 @@
 //! Every member of a cluster, asked at about the same time.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::memory::{ClusterMemory, Departures, Roster};
@@ -38,6 +39,8 @@ pub struct Peer {
 #[derive(Clone, Debug)]
 pub struct Server {
     pub nodes: Nodes,
+    /// Where it answered.
+    pub via: Endpoint,
     /// Where the other nodes should have it.
     pub place: Option<Place>,
     pub version: Option<ServerVersion>,
@@ -145,7 +148,9 @@ impl Survey {
             let (Some(id), former) = (peer.id(), peer.memory().and_then(|m| m.node)) else {
                 continue;
             };
-            survey.roster.insert(id, peer.member.clone());
+            if peer.shard().is_some() {
+                survey.roster.insert(id, peer.member.clone());
+            }
             // Its agent has yet to notice the new ID.
             if former.is_some_and(|former| former != id && survey.departures.has_left(former))
                 && survey.departures.left_at(id).is_none()
@@ -154,6 +159,13 @@ impl Survey {
             }
         }
         survey.peers = peers;
+        // One that was elected just as it left is needed again.
+        let views = survey.present().flat_map(|(_, server)| server.nodes.owners());
+        let owners: Vec<_> = views.map(|owner| owner.id).collect();
+        let elected = |id: &NodeId| survey.node(*id).is_some_and(|(_, s)| s.me().serves_slots());
+        for id in owners.into_iter().filter(elected).collect::<BTreeSet<_>>() {
+            survey.departures.record_return(id);
+        }
         survey
     }
 }
@@ -210,6 +222,11 @@ impl Server {
     /// It has never been part of anything, or has been reset.
     pub fn blank(&self) -> bool {
         self.nodes.alone() && self.me().slots.is_empty() && self.keys == 0
+    }
+
+    /// Whether, as a replica, it has anything that is worth electing.
+    pub fn holds_copy(&self) -> bool {
+        self.has_synced || self.keys > 0
     }
 
     /// Whom it follows, as it sees that node.

@@ -1,1 +1,20 @@
-//! cluster
+//! Asks the members of a cluster, and their agents, how things stand.
+
+mod server;
+mod survey;
+
+pub use server::{Glance, glance, migration_running};
+pub use survey::{survey, survey_before_start};
+
+use super::Pod;
+use crate::client::{Fault, Link};
+use crate::model::cluster::Peer;
+
+/// A connection to a member's server, at the address where it last answered.
+pub async fn link(pod: &Pod, peer: &Peer) -> Result<Link, Fault> {
+    match &peer.server {
+        _ if peer.is_me => pod.local().await,
+        Ok(server) => pod.dialer.peer(&server.via).await,
+        Err(_) => pod.dialer.peer(peer.name()).await,
+    }
+}

@@ -1,37 +1,87 @@
 //! Keeps this node in its place in a Redis Cluster.
 
-use std::time::{Duration, Instant};
+mod borrowed;
+mod gate;
+mod join;
+mod leave;
+mod promote;
+mod reconciler;
+mod switchover;
 
-use super::Pass;
-use crate::act::Progress;
+use std::time::Duration;
+
+use anyhow::Result;
+pub use gate::Gate;
+pub use leave::dismiss;
+pub use reconciler::Reconciler;
+pub use switchover::hand_over;
+
+use crate::act::{self, Progress};
 use crate::model::action::{Outcome, Request};
-use crate::model::launch::{LaunchRecord, Verdict};
-use crate::model::snapshot::Snapshot;
-use crate::model::standing::Standing;
+use crate::model::cluster::{ClusterMemory, Peer, Server, Survey};
+use crate::model::problem::Problem;
 use crate::observe::Pod;
+use crate::plan::cluster::Step;
 
-#[derive(Default)]
-pub struct Gate {}
+/// Between the surveys of an action. The servers talk to each other ten times a second.
+const POLL: Duration = Duration::from_millis(100);
 
-impl Gate {
-    pub async fn pass(&mut self, _: &Pod, _: &LaunchRecord) -> anyhow::Result<Verdict> {
-        Ok(Verdict::Start(Vec::new()))
+pub async fn perform(pod: &Pod, request: &Request, progress: &Progress) -> Result<Outcome> {
+    match request {
+        Request::Join { member, peers } => {
+            join::run(pod, member.as_deref(), peers.is_some(), progress).await
+        }
+        Request::Leave { member, shard: None, .. } => {
+            leave::run(pod, member.as_deref(), progress).await
+        }
+        Request::Switchover { to, expect_primary, .. } => {
+            switchover::run(pod, to.as_deref(), expect_primary.as_deref(), progress).await
+        }
+        Request::Promote { accept_data_loss } => {
+            promote::run(pod, *accept_data_loss, progress).await
+        }
+        _ => Ok(Outcome::not_for(request, "cluster")),
     }
 }
 
-#[derive(Default)]
-pub struct Reconciler {}
-
-impl Reconciler {
-    pub async fn pass(&mut self, _: &Pod, _: &Snapshot, _: bool) -> anyhow::Result<Pass> {
-        Ok(Pass { standing: Standing::default(), again_in: Duration::from_secs(2) })
+/// Changes the memory and returns it. The lock and the disk are touched only for a real change.
+fn remember(pod: &Pod, change: impl Fn(&mut ClusterMemory)) -> Result<ClusterMemory, Problem> {
+    let before = pod.state.read()?.cluster;
+    let mut after = before.clone();
+    change(&mut after);
+    if after == before {
+        return Ok(after);
     }
+    pod.state.update(|state| {
+        change(&mut state.cluster);
+        state.cluster.clone()
+    })
 }
 
-pub async fn perform(_: &Pod, request: &Request, _: &Progress) -> anyhow::Result<Outcome> {
-    Ok(Outcome::not_for(request, "cluster"))
+/// This pod's server, or why there can be no action.
+fn own(survey: &Survey) -> Result<(&Peer, &Server), Problem> {
+    survey.answering().find(|(peer, _)| peer.is_me).ok_or_else(|| {
+        let why = survey.me().and_then(|me| me.server.as_ref().err());
+        let detail = format!("the server {}", why.map_or("is absent".into(), ToString::to_string));
+        Problem::new("server_absent", detail, "see `status`, and try again once it answers")
+    })
 }
 
-pub async fn hand_over(_: &Pod, _: Instant, _: &Progress) -> anyhow::Result<Outcome> {
-    anyhow::bail!("a cluster node cannot hand over")
+async fn take(
+    pod: &Pod,
+    survey: &Survey,
+    peer: &Peer,
+    step: &Step,
+    progress: &Progress,
+) -> Result<()> {
+    progress.note(act::cluster::describe(survey, peer, step));
+    act::cluster::take(pod, survey, peer, step).await
+}
+
+fn stopped() -> Problem {
+    Problem::new(
+        "cancelled",
+        "the action was cancelled, or gave way to a drain",
+        "run it again to finish",
+    )
 }

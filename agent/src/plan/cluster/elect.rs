@@ -1,0 +1,94 @@
+//! Who can vote, and which replica should replace a primary that is gone.
+//!
+//! Redis holds its own elections. The agent asks for one only where Redis would never start it.
+
+use super::{Election, Next, Step, Subject, ghosts};
+use crate::model::cluster::{Absence, Node, NodeId, Nodes, Peer, Server, Survey};
+use crate::model::problem::Problem;
+
+/// The primaries with slots, by one node's view.
+pub(super) struct Voters<'a> {
+    pub answering: Vec<(&'a Peer, &'a Server)>,
+    pub all: usize,
+}
+
+impl<'a> Voters<'a> {
+    pub fn of(survey: &'a Survey, view: &Nodes) -> Self {
+        let answering = view.owners().filter_map(|owner| survey.node(owner.id));
+        Self {
+            answering: answering.filter(|(_, server)| server.me().serves_slots()).collect(),
+            all: view.owners().count(),
+        }
+    }
+
+    pub fn most(&self, agrees: impl Fn(&Server) -> bool) -> bool {
+        self.answering.iter().filter(|(_, voter)| agrees(voter)).count() > self.all / 2
+    }
+
+    pub fn have_majority(&self) -> bool {
+        self.most(|_| true)
+    }
+
+    /// A voter that answers and would not vote for `replica`, because it does not know it as one.
+    pub fn unaware_of(&self, replica: &Server) -> Option<&'a Peer> {
+        let is_aware = |voter: &Server| {
+            let there = voter.nodes.get(replica.id());
+            let here = replica.nodes.get(voter.id());
+            there.is_some_and(|node| node.healthy() && node.primary == replica.me().primary)
+                && here.is_some_and(Node::healthy)
+        };
+        self.answering.iter().find(|(_, voter)| !is_aware(voter)).map(|(peer, _)| *peer)
+    }
+
+    pub fn no_majority(&self, cure: impl Into<String>) -> Problem {
+        let (some, all) = (self.answering.len(), self.all);
+        let detail =
+            format!("only {some} of {all} primaries answer, and an election needs a majority");
+        Problem::new("no_majority", detail, cure)
+    }
+}
+
+/// Of the replicas that answer and hold a copy, the one with the most of it.
+pub(super) fn best_replica(survey: &Survey, primary: NodeId) -> Option<(&Peer, &Server)> {
+    let replicas = survey.present().filter(|(_, server)| server.me().primary == Some(primary));
+    replicas
+        .filter(|(_, server)| server.holds_copy())
+        .max_by_key(|(_, server)| (server.has_synced, server.offset, server.keys, server.id()))
+}
+
+/// Redis never finds a primary failed once another node has answered at its address, and does not
+/// elect a replica that has restarted. `None` if neither stands in the way of `owner`'s replicas.
+pub(super) fn rescue(Subject { survey, server, .. }: Subject, owner: &Node) -> Option<Next> {
+    let (best_peer, best) = best_replica(survey, owner.id)?;
+    let voters = Voters::of(survey, &best.nodes);
+    if !voters.have_majority() {
+        return Some(Next::Wait(voters.no_majority(format!(
+            "bring the others back; if they are gone for good, run `promote --accept-data-loss` \
+             in the pod of {}",
+            best_peer.name()
+        ))));
+    }
+    let seen =
+        |voter: &Server, test: fn(&Node) -> bool| voter.nodes.get(owner.id).is_some_and(test);
+    let unnoticed = best.has_synced
+        && voters.most(|voter| seen(voter, |node| !node.healthy()))
+        && voters.answering.iter().any(|(_, v)| seen(v, |n| n.flags.no_address && !n.flags.failed));
+    let gone = !best.link_up && (unnoticed || ghosts::replaced(survey, owner));
+    let mates = survey.peers.iter().filter(|peer| peer.shard() == best_peer.shard());
+    let better_may_come = !best.has_synced && mates.into_iter().any(is_starting_with_keys);
+    (gone && !better_may_come && best.id() == server.id())
+        .then_some(Next::Take(Step::Elect(Election::Force)))
+}
+
+/// Whether it will answer soon, and then with data.
+pub(super) fn is_starting_with_keys(peer: &Peer) -> bool {
+    match peer.server {
+        Ok(_) => false,
+        Err(Absence::Loading) => true,
+        Err(_) => {
+            peer.launching()
+                && peer.memory().is_some_and(|memory| memory.starting_at.is_some())
+                && peer.files().is_some_and(|files| files.has_usable_keys())
+        }
+    }
+}

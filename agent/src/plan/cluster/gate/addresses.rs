@@ -1,0 +1,75 @@
+//! Replication goes by address and checks no ID, so a reused IP fills a replica with a stranger's
+//! keys. The gate guards both ends of that.
+
+use std::time::Duration;
+
+use super::{Arrival, Entry, Identity};
+use crate::model::cluster::nodes_file::Correction;
+use crate::model::cluster::{Absence, Node, NodeId, Nodes, Peer, Place, Server, Survey};
+use crate::model::problem::Problem;
+use crate::plan::cluster::elect::Voters;
+
+/// On top of the time that it takes to find a primary failed.
+const ELECTION_MARGIN: Duration = Duration::from_secs(5);
+
+/// Where the starting node, whose file is `nodes`, should look for `node`.
+pub fn correction(survey: &Survey, nodes: &Nodes, node: &Node, cloned: bool) -> Correction {
+    if node.id == nodes.me().id {
+        return Correction::Keep;
+    }
+    let starting = || {
+        let peer =
+            survey.peers.iter().find(|peer| peer.id() == Some(node.id) && peer.launching())?;
+        peer.memory()?.starting_at
+    };
+    match survey.node(node.id).and_then(|(_, server)| server.place).or_else(starting) {
+        Some(place) => Correction::MoveTo(place),
+        None if cloned || nodes.me().primary == Some(node.id) => Correction::Blank,
+        None => Correction::Keep,
+    }
+}
+
+pub(super) fn start(survey: &Survey, arrival: &Arrival, identity: Identity) -> Entry {
+    // A primary that has been replaced is as much a stranger to its old replicas as any other.
+    let stays_primary = super::returning::former_primary(survey, arrival).is_some();
+    let id = match identity {
+        Identity::Restored(id) => Some(id),
+        Identity::AsFound => arrival.nodes.map(|nodes| nodes.me().id).filter(|_| stays_primary),
+        Identity::ReplicaOf(_) => None,
+    };
+    let Some((peer, replica)) = misled(survey, arrival.place, id) else {
+        return Entry::Start { identity, hold_syncs: arrival.nodes.is_none() && unsure(survey) };
+    };
+    // Once this node answers there, Redis would never find that primary failed.
+    let will_be_elected = replica.has_synced && Voters::of(survey, &replica.nodes).have_majority();
+    let patient = arrival.waited < replica.node_timeout * 2 + ELECTION_MARGIN;
+    if will_be_elected && patient && !arrival.accept_data_loss {
+        return Entry::Wait(Problem::new(
+            "address_in_use",
+            format!("{} still takes this address for its primary's", peer.name()),
+            "this node starts once that shard has elected a primary or found its old one",
+        ));
+    }
+    Entry::Start { identity, hold_syncs: true }
+}
+
+/// Whether a node that started with its full syncs held can serve them now.
+pub fn may_release_syncs(survey: &Survey, server: &Server) -> bool {
+    let in_its_place = server.me().serves_slots() || server.link_up;
+    misled(survey, server.place, Some(server.id())).is_none() && (in_its_place || !unsure(survey))
+}
+
+/// A replica with keys that takes `place` for the address of a node other than `id`.
+fn misled(survey: &Survey, place: Option<Place>, id: Option<NodeId>) -> Option<(&Peer, &Server)> {
+    let endpoint = place?.endpoint();
+    survey.present().find(|(_, server)| {
+        server.keys > 0 && server.follows.as_ref() == Some(&endpoint) && server.me().primary != id
+    })
+}
+
+/// Whether a member of this node's shard may be running, unheard.
+fn unsure(survey: &Survey) -> bool {
+    let shard = survey.me().and_then(Peer::shard);
+    let mut mates = survey.peers.iter().filter(|peer| !peer.is_me && peer.shard() == shard);
+    mates.any(|peer| matches!(peer.server, Err(Absence::Unknown(_) | Absence::Loading)))
+}

@@ -1,0 +1,173 @@
+//! A primary that comes back before it was replaced. Its replicas copy whatever it then holds.
+
+use std::time::Duration;
+
+use super::{Arrival, Entry, Identity};
+use crate::model::cluster::{Absence, Node, NodeId, Peer, Server, SlotSet, Survey};
+use crate::model::data_files::Source;
+use crate::model::problem::Problem;
+use crate::plan::cluster::elect::{Voters, best_replica, is_starting_with_keys};
+use crate::plan::cluster::{Election, absent};
+
+/// How long a replica that is down gets to show itself, when this node's own copy may well do.
+const COLD_START_PATIENCE: Duration = Duration::from_secs(10);
+/// How long an election is tried for that is only a precaution.
+const ELECTION_PATIENCE: Duration = Duration::from_secs(20);
+
+/// This node as the primary that it was.
+pub(super) struct Former {
+    id: NodeId,
+    replicas: Vec<NodeId>,
+}
+
+/// How this node's files compare with a replica's copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Behind {
+    No,
+    Maybe,
+    Yes,
+}
+
+/// `None` if it had no slots, or a later election has given them all away.
+pub(super) fn former_primary(survey: &Survey, arrival: &Arrival) -> Option<Former> {
+    let views = || survey.present().map(|(_, server)| &server.nodes).chain(arrival.nodes);
+    let owners = || views().flat_map(|view| view.owners());
+    let former = owners().filter(|owner| was_me(survey, arrival, owner)).max_by_key(|o| o.epoch)?;
+    let later = owners().filter(|owner| owner.id != former.id && owner.epoch > former.epoch);
+    let taken = SlotSet::from_ranges(later.flat_map(|owner| owner.slots.ranges()));
+    let replicas = views().flat_map(|view| view.replicas_of(former.id)).map(|node| node.id);
+    (!former.slots.difference(&taken).is_empty())
+        .then(|| Former { id: former.id, replicas: replicas.collect() })
+}
+
+fn was_me(survey: &Survey, arrival: &Arrival, owner: &Node) -> bool {
+    if let Some(nodes) = arrival.nodes {
+        return nodes.me().id == owner.id;
+    }
+    let Some(me) = survey.me() else { return false };
+    if survey.peers.iter().any(|peer| !peer.is_me && peer.id() == Some(owner.id)) {
+        return false;
+    }
+    match (survey.roster.get(&owner.id), &owner.address.hostname) {
+        (Some(member), _) => member.endpoint == *me.name() && member.shard == me.member.shard,
+        (None, Some(hostname)) => *hostname == me.name().host,
+        (None, None) => arrival.place.is_some_and(|place| owner.address.is_at(place)),
+    }
+}
+
+pub(super) fn judge(
+    survey: &Survey,
+    arrival: &Arrival,
+    former: &Former,
+) -> Result<Identity, Entry> {
+    let usable = arrival.files.has_usable_keys();
+    let own = match arrival.nodes {
+        None if usable => Identity::Restored(former.id),
+        _ => Identity::AsFound,
+    };
+    let best = best_replica(survey, former.id);
+    if let Some((peer, replica)) = best {
+        let behind = behind(arrival, peer, replica);
+        let voters = Voters::of(survey, &replica.nodes);
+        let may_elect = arrival.may_elect && !peer.paused();
+        let can_elect = may_elect && voters.have_majority();
+        match behind {
+            Behind::No => {}
+            Behind::Maybe if !can_elect || arrival.waited > ELECTION_PATIENCE => {}
+            _ if arrival.accept_data_loss => {
+                return Err(Entry::Elect(replica.id(), Election::Takeover));
+            }
+            _ if can_elect => return Err(Entry::Elect(replica.id(), Election::Force)),
+            _ => return Err(Entry::Wait(outranked(peer, &voters))),
+        }
+    }
+    if let Some(damage) = &arrival.files.damage {
+        return Err(Entry::Wait(damage.clone()));
+    }
+    // Under a new ID it is nobody's primary, and the replicas can be heard later.
+    let is_new = arrival.nodes.is_none() && !usable;
+    if is_new || arrival.accept_data_loss || (usable && arrival.files.source == Source::Aof) {
+        return Ok(own);
+    }
+    let emptied_on_purpose = best.is_some_and(|(_, replica)| replica.has_synced);
+    let lost_keys = !usable && arrival.memory.held_keys && !emptied_on_purpose;
+    let remembers = arrival.memory.formed || arrival.memory.roster.contains_key(&former.id);
+    let must_hear = |peer: &&Peer| {
+        is_starting_with_keys(peer)
+            || arrival.waited < COLD_START_PATIENCE
+            || (!usable
+                && (lost_keys || !remembers || peer.server.as_ref().err() != Some(&Absence::Down)))
+    };
+    if let Some(peer) = unheard(survey, former).find(must_hear) {
+        let waiting =
+            absent(peer, "this primary waits for it; `promote --accept-data-loss` starts it now");
+        let detail =
+            format!("a replica may have a better copy than this volume: {}", waiting.detail);
+        return Err(Entry::Wait(Problem::new("replica_unheard", detail, waiting.cure)));
+    }
+    if lost_keys {
+        return Err(Entry::Wait(Problem::new(
+            "shard_lost",
+            "every copy of this shard is gone: this primary had keys, its volume has none, and no replica has any",
+            "restore its data files, or run `promote --accept-data-loss` here to serve its slots empty",
+        )));
+    }
+    Ok(own)
+}
+
+/// Its replicas that do not answer.
+fn unheard<'a>(survey: &'a Survey, former: &'a Former) -> impl Iterator<Item = &'a Peer> {
+    survey.peers.iter().filter(|peer| !peer.is_me && peer.server.is_err()).filter(|peer| {
+        let is_it = |id: &NodeId| {
+            !survey.departures.has_left(*id)
+                && survey.node(*id).is_none()
+                && match survey.roster.get(id) {
+                    _ if peer.id() == Some(*id) => true,
+                    Some(member) if member.endpoint == *peer.name() => true,
+                    _ => peer.shard() == survey.me().and_then(Peer::shard) && peer.id().is_none(),
+                }
+        };
+        former.replicas.iter().any(is_it)
+    })
+}
+
+fn behind(arrival: &Arrival, peer: &Peer, replica: &Server) -> Behind {
+    if !arrival.files.has_usable_keys() {
+        let starts_as_before = arrival.nodes.is_some() && arrival.files.damage.is_none();
+        return if replica.keys == 0 && starts_as_before { Behind::No } else { Behind::Yes };
+    }
+    // A server that loads an AOF forgets its place in the history, but its files may tell.
+    let stored = peer.files().and_then(|files| files.position.as_ref());
+    let (history, offset) = match stored.filter(|_| !replica.has_synced) {
+        Some(position) => (&position.replication_id, position.offset),
+        None => (&replica.replication_id, replica.offset),
+    };
+    match arrival.files.position.as_ref().filter(|own| own.replication_id == *history) {
+        Some(own) if own.offset >= offset => return Behind::No,
+        Some(own) if own.exact => return Behind::Yes,
+        _ => {}
+    }
+    let term = arrival.memory.term.as_ref().filter(|term| term.replication_id == *history);
+    let endpoint = replica.place.map(|place| place.endpoint());
+    match (arrival.files.source, term) {
+        // Its snapshot is from before the history that the replica shares with it.
+        (Source::Rdb, Some(_)) => Behind::Yes,
+        _ if !replica.has_synced => Behind::No,
+        (Source::Rdb, None) => Behind::Yes,
+        (_, Some(term)) if endpoint.is_some_and(|it| !term.in_step.contains(&it)) => Behind::No,
+        _ => Behind::Maybe,
+    }
+}
+
+fn outranked(replica: &Peer, voters: &Voters) -> Problem {
+    let name = replica.name();
+    let (cause, why) = match voters.have_majority() {
+        true => ("better_copy", "it has not been elected yet".to_owned()),
+        false => ("no_majority", voters.no_majority("").detail),
+    };
+    Problem::new(
+        cause,
+        format!("this primary would overwrite the better copy on {name}, and {why}"),
+        format!("wait for the election, or run `promote --accept-data-loss` in the pod of {name}"),
+    )
+}

@@ -1,0 +1,68 @@
+//! Introducing nodes to each other, and to each other's new addresses.
+
+use std::time::Duration;
+
+use super::{Next, Step, Subject, joining};
+use crate::model::cluster::{NodeId, Server, Survey};
+use crate::model::problem::Problem;
+
+/// Servers refuse a forgotten ID for 60 s, and from 7.2 they pass the ban around.
+const BAN: Duration = Duration::from_secs(63);
+
+pub(super) fn next(Subject { survey, server, .. }: Subject) -> Next {
+    if let Some(left) = ban_left(survey, server.id()) {
+        return Next::Wait(Problem::new(
+            "banned",
+            "the servers refuse a node for a minute after they have forgotten it",
+            format!("it joins again in under {} s", left.as_secs().next_multiple_of(10).max(10)),
+        ));
+    }
+    // A blank node is left to its own agent, so that nobody draws in a stranger's.
+    let others = survey.present().filter(|(_, other)| other.id() != server.id() && !other.blank());
+    let others: Vec<_> = others.filter(|(_, o)| ban_left(survey, o.id()).is_none()).collect();
+    // A blank node would be the bridge between two clusters, which then fight over every slot.
+    let reference =
+        if server.blank() { others.first().map_or(server, |(_, first)| first) } else { server };
+    let (kin, foreign): (Vec<_>, Vec<_>) =
+        others.into_iter().partition(|(_, o)| are_kin(reference, o));
+    let split = foreign.first().map(|(peer, _)| {
+        Problem::new(
+            "two_clusters",
+            format!("{} is in another cluster than {}", survey.name_of(reference.id()), peer.name()),
+            "the agent never merges clusters; correct `peers`, or empty the volumes of the wrong one",
+        )
+    });
+    if let Some(problem) = split.clone().filter(|_| server.blank()) {
+        return Next::Wait(problem);
+    }
+    let strangers: Vec<_> =
+        kin.into_iter().filter(|(_, other)| !acquainted(server, other)).collect();
+    let being_met = |place| server.nodes.handshakes().any(|node| node.address.is_at(place));
+    let places = strangers.iter().filter_map(|(_, other)| other.place);
+    let places: Vec<_> = places.filter(|place| !being_met(*place)).collect();
+    match strangers.first() {
+        _ if !places.is_empty() => Next::Take(Step::Meet(places)),
+        Some((peer, _)) => Next::Wait(joining(format!("it has yet to meet {}", peer.name()))),
+        None => split.map_or(Next::Settled, Next::Wait),
+    }
+}
+
+/// Nodes of one cluster, or of one that is forming.
+fn are_kin(a: &Server, b: &Server) -> bool {
+    a.nodes.iter().any(|node| b.nodes.knows(node.id))
+        || a.nodes.assigned().intersection(&b.nodes.assigned()).is_empty()
+}
+
+/// The other learns this one's address from its pings, so only one direction needs checking.
+fn acquainted(server: &Server, other: &Server) -> bool {
+    let placed = server.nodes.get(other.id()).is_some_and(|node| {
+        !node.flags.no_address && other.place.is_none_or(|place| node.address.is_at(place))
+    });
+    placed && other.nodes.knows(server.id())
+}
+
+fn ban_left(survey: &Survey, id: NodeId) -> Option<Duration> {
+    let left = (survey.departures.left_at(id)? + BAN).since(survey.at);
+    // More than the whole ban is another machine's clock, and no reason to wait.
+    (!left.is_zero() && left <= BAN * 2).then_some(left)
+}

@@ -1,0 +1,258 @@
+//! Watches this node's own view, and asks the other members only while something is amiss.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::{borrowed, own, remember};
+use crate::act::cluster::{describe, take};
+use crate::client::Link;
+use crate::model::cluster::{ClusterMemory, ClusterReport, NodeHealth, Nodes, Survey};
+use crate::model::info::{Info, Role};
+use crate::model::problem::Problem;
+use crate::model::snapshot::Snapshot;
+use crate::model::standing::Standing;
+use crate::model::status::peers_digest;
+use crate::observe::Pod;
+use crate::observe::cluster::{Glance, glance, survey};
+use crate::plan::cluster::{self as plan, Next, Step, fitness};
+use crate::store::clock;
+use crate::store::run_dir::Mark;
+use crate::tasks::Pass;
+
+const STEADY_PERIOD: Duration = Duration::from_secs(2);
+/// While a replica syncs, so that the gate knows of it if this primary is the next to crash.
+const SYNCING_PERIOD: Duration = Duration::from_millis(250);
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY_UNREADY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(4);
+/// A replica that has acknowledged nothing for longer is not keeping up.
+const IN_STEP_SECONDS: u64 = 5;
+/// A restarted primary hears within this time that it has been replaced, if it hears anything.
+const NEWS_SECONDS: u64 = 3;
+
+#[derive(Default)]
+pub struct Reconciler {
+    run_id: String,
+    fingerprint: u64,
+    role: Option<Role>,
+    /// `None` while nothing is amiss.
+    survey_due: Option<Instant>,
+    retry: Duration,
+    last_step: Option<Step>,
+    /// What the latest survey found in the way of the node's admission, and of its plan.
+    unfit: Option<Problem>,
+    waiting: Option<Problem>,
+}
+
+impl Reconciler {
+    pub async fn pass(&mut self, pod: &Pod, snapshot: &Snapshot, may_act: bool) -> Result<Pass> {
+        let info = snapshot.info().ok_or_else(|| anyhow::anyhow!("the server does not answer"))?;
+        if self.run_id != info.run_id() {
+            *self = Self { run_id: info.run_id().to_owned(), ..Self::default() };
+        }
+        let link = pod.local().await?;
+        let view = glance(&link).await?;
+        let mut troubles = Vec::new();
+        // A full disk must not hide what the node is.
+        let mut memory = match remember(pod, |memory| note(pod, info, &view.nodes, memory)) {
+            Ok(memory) => memory,
+            Err(problem) => {
+                troubles.push(problem);
+                pod.state.read()?.cluster
+            }
+        };
+        let fingerprint = fingerprint(pod, &view, info, &memory, may_act);
+        if std::mem::replace(&mut self.fingerprint, fingerprint) != fingerprint {
+            (self.survey_due, self.retry) = (Some(Instant::now()), FIRST_RETRY);
+        }
+        // A survey can take seconds, and the news of a new role does not wait for it.
+        let new_role = std::mem::replace(&mut self.role, info.role()) != info.role();
+        let is_due = self.survey_due.is_some_and(|due| due <= Instant::now());
+        if is_due && !(new_role && self.admitted(&memory)) {
+            match self.look_around(pod, &link, may_act).await {
+                Ok(learnt) => memory = learnt,
+                Err(error) => {
+                    self.retry_later(LONGEST_RETRY_UNREADY);
+                    let problem =
+                        Problem::from_error(&error, "cluster_step", "the agent keeps trying");
+                    self.unfit = Some(problem.clone());
+                    self.waiting = Some(problem);
+                }
+            }
+        }
+        troubles.extend(fitness::troubles(&view.nodes, view.cluster_ok(), &memory.roster));
+        let syncing = info.replicas().iter().any(|replica| !replica.online);
+        let period = if syncing { SYNCING_PERIOD } else { STEADY_PERIOD };
+        let until_survey = self.survey_due.map(|due| due.saturating_duration_since(Instant::now()));
+        Ok(Pass {
+            standing: self.standing(pod, info, &view, &memory, troubles),
+            again_in: until_survey.map_or(period, |wait| wait.min(period)),
+        })
+    }
+
+    async fn look_around(
+        &mut self,
+        pod: &Pod,
+        link: &Link,
+        may_act: bool,
+    ) -> Result<ClusterMemory> {
+        let survey = survey(pod).await;
+        let (me, server) = own(&survey)?;
+        ensure!(server.run_id == self.run_id, "the server has restarted");
+        let has_left = survey.departures.has_left(server.id());
+        let next = plan::next(&survey, me, Some(&peers_digest(&pod.wanted.group.peers)));
+        let may_step = may_act && (pod.wanted.group.auto_join || has_left);
+        // A step that is not this agent's to take is no reason to hold a working node back.
+        let judged = if may_step || matches!(next, Next::Wait(_)) { &next } else { &Next::Settled };
+        self.unfit = fitness::admission(&survey, server, judged).err();
+        let fit = self.unfit.is_none() && !has_left;
+
+        let loans = me.memory().map(|memory| memory.borrowed.clone()).unwrap_or_default();
+        if pod.run_dir.managed() {
+            if loans.election_barred && !has_left && (fit || server.link_up) {
+                borrowed::allow_election(pod, link).await?;
+            }
+            if loans.syncs_held && plan::gate::may_release_syncs(&survey, server) {
+                borrowed::release_syncs(pod, link).await?;
+            }
+        }
+        let memory = remember(pod, |memory| {
+            learn(&survey, &server.nodes, memory);
+            if fit {
+                memory.formed = true;
+                memory.admitted_run.clone_from(&self.run_id);
+            } else if has_left {
+                memory.admitted_run.clear();
+                memory.borrowed.election_barred = true;
+            }
+        })?;
+
+        let calm = self.admitted(&memory)
+            && !memory.borrowed.syncs_held
+            && server.nodes.others().all(|node| node.healthy());
+        let longest =
+            if self.admitted(&memory) || has_left { LONGEST_RETRY } else { LONGEST_RETRY_UNREADY };
+        self.waiting = None;
+        match next {
+            Next::Take(step) if may_step => {
+                if let Some(_lock) = pod.run_dir.try_lock_action()? {
+                    if self.last_step.replace(step.clone()).as_ref() != Some(&step) {
+                        tracing::info!("{}", describe(&survey, me, &step));
+                        self.retry = FIRST_RETRY;
+                    }
+                    take(pod, &survey, me, &step).await?;
+                }
+            }
+            Next::Wait(problem) => self.waiting = Some(problem),
+            _ if calm => {
+                (self.survey_due, self.last_step) = (None, None);
+                return Ok(memory);
+            }
+            _ => {}
+        }
+        self.retry_later(longest);
+        Ok(memory)
+    }
+
+    fn retry_later(&mut self, longest: Duration) {
+        self.survey_due = Some(Instant::now() + self.retry);
+        self.retry = self.retry.mul_f32(1.3).clamp(FIRST_RETRY, longest);
+    }
+
+    fn admitted(&self, memory: &ClusterMemory) -> bool {
+        memory.admitted_run == self.run_id
+    }
+
+    fn standing(
+        &self,
+        pod: &Pod,
+        info: &Info,
+        view: &Glance,
+        memory: &ClusterMemory,
+        mut troubles: Vec<Problem>,
+    ) -> Standing {
+        let (me, admitted) = (view.nodes.me(), self.admitted(memory));
+        // An operator joins and heals only pods that are ready, so it must not be waited for.
+        let is_operators = !pod.wanted.group.auto_join || !pod.run_dir.managed();
+        let unfit = match memory.has_left() {
+            true => Some(fitness::left()),
+            false if admitted || is_operators => None,
+            false => self.unfit.clone(),
+        };
+        let has_had_news = info.number("uptime_in_seconds") >= Some(NEWS_SECONDS);
+        let is_primary = match (admitted, me.serves_slots()) {
+            _ if memory.has_left() => false,
+            (true, serves_slots) => !serves_slots || fitness::in_majority(&view.nodes),
+            (false, _) => is_operators && (view.nodes.alone() || has_had_news),
+        };
+        let is_news = |problem: &Problem| {
+            problem.cause != "joining"
+                && unfit.as_ref() != Some(problem)
+                && !(is_operators && problem.cause == "forming")
+        };
+        troubles.extend(self.waiting.clone().filter(is_news));
+        if memory.borrowed.syncs_held {
+            troubles.push(Problem::new(
+                "syncs_held",
+                "this node serves no full sync: a replica may take its address for another primary's",
+                "it does again once that replica has a primary; see `status` in the other pods",
+            ));
+        }
+        Standing {
+            confirmed_role: match me.flags.replica {
+                true => Some(Role::Replica),
+                false => is_primary.then_some(Role::Primary),
+            },
+            unfit,
+            troubles,
+            cluster: Some(ClusterReport::new(&view.nodes, view.cluster_ok(), &memory.roster)),
+            ..Standing::default()
+        }
+    }
+}
+
+/// What the gate and a switchover will need to know about this node.
+fn note(pod: &Pod, info: &Info, nodes: &Nodes, memory: &mut ClusterMemory) {
+    let me = nodes.me();
+    memory.run_as(me.id);
+    memory.held_keys = info.keys() > 0;
+    let history = info.get("master_replid").unwrap_or_default();
+    memory.note_role(me.serves_slots().then_some((me.epoch, history)), clock::now());
+    if let Some(term) = &mut memory.term {
+        // After a planned stop, the AOF has every write, and no replica can have more.
+        let replicas = if pod.run_dir.has(Mark::Draining) { Vec::new() } else { info.replicas() };
+        let in_step = replicas.into_iter().filter(|r| r.online && r.lag_seconds <= IN_STEP_SECONDS);
+        term.in_step = in_step.map(|replica| replica.endpoint).collect();
+    }
+}
+
+fn learn(survey: &Survey, nodes: &Nodes, memory: &mut ClusterMemory) {
+    let known = |id| nodes.knows(id) || survey.present().any(|(_, server)| server.nodes.knows(id));
+    memory.roster.clone_from(&survey.roster);
+    memory.roster.retain(|id, _| known(*id));
+    memory.departures.merge(&survey.departures);
+    memory.departures.trim(memory.node);
+}
+
+/// Changes with whatever may call for a step. Slots on the move between owners do not.
+fn fingerprint(
+    pod: &Pod,
+    view: &Glance,
+    info: &Info,
+    memory: &ClusterMemory,
+    may_act: bool,
+) -> u64 {
+    let group = &pod.wanted.group;
+    let mut hasher = DefaultHasher::new();
+    (&group.peers, group.auto_join, may_act, memory.has_left()).hash(&mut hasher);
+    (view.cluster_ok(), info.link_up(), view.nodes.me().flags.no_failover).hash(&mut hasher);
+    // The server lists nodes in no fixed order.
+    view.nodes.iter().fold(hasher.finish(), |sum, node| {
+        let mut hasher = DefaultHasher::new();
+        (node.id, node.primary, node.serves_slots(), &node.address.host).hash(&mut hasher);
+        NodeHealth::of(node).as_str().hash(&mut hasher);
+        sum.wrapping_add(hasher.finish())
+    })
+}
