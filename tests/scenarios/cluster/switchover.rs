@@ -36,14 +36,8 @@ fn switch_over_and_back(server: &Server) {
 }
 
 #[test]
-fn a_switchover_loses_nothing_on_redis_before_7_2() {
-    Server::all().iter().filter(|server| !server.at_least(7, 2)).for_each(switch_over_and_back);
-    assert!(!Server::all().is_empty());
-}
-
-#[test]
-fn a_switchover_loses_nothing_on_later_servers() {
-    Server::all().iter().filter(|server| server.at_least(7, 2)).for_each(switch_over_and_back);
+fn a_switchover_loses_nothing_on_any_server() {
+    Server::all().iter().for_each(switch_over_and_back);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::node::{NodeId, Place};
+use super::node::{Node, NodeId, Place};
 use crate::model::address::Endpoint;
 use crate::model::state::UnknownFields;
 use crate::model::time::Timestamp;
@@ -93,6 +93,23 @@ impl ClusterMemory {
             }
             self.admitted_run.clear();
             self.node = Some(id);
+        }
+    }
+
+    /// Notes what the gate and a switchover will need to know about the running node.
+    pub fn note(
+        &mut self,
+        me: &Node,
+        history: &str,
+        keys: u64,
+        in_step: Vec<Endpoint>,
+        now: Timestamp,
+    ) {
+        self.run_as(me.id);
+        self.held_keys = keys > 0;
+        self.note_role(me.serves_slots().then_some((me.epoch, history)), now);
+        if let Some(term) = &mut self.term {
+            term.in_step = in_step;
         }
     }
 

@@ -135,6 +135,14 @@ impl Survey {
         }
     }
 
+    /// Passes on what is worth keeping. A name is dropped once no node knows its ID.
+    pub fn teach(&self, memory: &mut ClusterMemory) {
+        memory.roster.clone_from(&self.roster);
+        memory.roster.retain(|id, _| self.answering().any(|(_, server)| server.nodes.knows(*id)));
+        memory.departures.merge(&self.departures);
+        memory.departures.trim(memory.node);
+    }
+
     /// Merges what the agents remember, then what the servers say.
     pub fn new(at: Timestamp, peers: Vec<Peer>) -> Self {
         let mut survey = Self { at, ..Self::default() };

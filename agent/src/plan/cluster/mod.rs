@@ -10,6 +10,8 @@ pub mod leave;
 mod meet;
 pub mod promote;
 pub mod switchover;
+#[cfg(test)]
+mod tests;
 
 pub use follow::head_of;
 

@@ -8,15 +8,14 @@ use ring::rand::{SecureRandom, SystemRandom};
 
 use super::{borrowed, remember};
 use crate::act::cluster::{describe, take};
-use crate::model::address::Host;
 use crate::model::cluster::nodes_file::{self, Correction};
-use crate::model::cluster::{Flags, Node, NodeAddress, NodeId, Nodes, Peer, Place, Survey};
+use crate::model::cluster::{NodeId, Nodes, Peer, Place, Survey};
 use crate::model::launch::{LaunchRecord, Verdict};
 use crate::model::password::sha256_hex;
 use crate::model::problem::Problem;
 use crate::observe::Pod;
 use crate::observe::cluster::survey_before_start;
-use crate::plan::cluster::gate::{Arrival, Entry, Identity, correction, entry};
+use crate::plan::cluster::gate::{Arrival, Entry, correction, entry, new_file};
 use crate::plan::cluster::{Election, Step};
 use crate::store::files;
 
@@ -66,8 +65,11 @@ impl Gate {
                     Correction::Keep
                 }
             })),
-            (None, Identity::AsFound) => None,
-            (None, identity) => Some(rebuild(&survey, identity, place, tls)?),
+            (None, identity) => new_file(&survey, identity, place, tls, new_id()?).inspect(|_| {
+                tracing::warn!(
+                    "nodes.conf is missing, so it is made again from what the others know"
+                );
+            }),
         };
         if let Some(text) = text.filter(|text| found.as_ref().is_none_or(|(old, _)| old != text)) {
             files::write_durable(path, text.as_bytes()).context("correcting nodes.conf")?;
@@ -125,35 +127,6 @@ fn own_place(pod: &Pod) -> Option<Place> {
         port: network.announce.port,
         bus_port: network.announce_bus_port,
     })
-}
-
-/// A nodes.conf for a node that has kept its keys and lost that file.
-fn rebuild(survey: &Survey, identity: Identity, place: Option<Place>, tls: bool) -> Result<String> {
-    let (Identity::Restored(owner) | Identity::ReplicaOf(owner)) = identity else {
-        return Ok(String::new());
-    };
-    let views = survey.present().filter_map(|(_, server)| {
-        Some((server, server.nodes.get(owner).filter(|node| node.serves_slots())?))
-    });
-    let (witness, owner) =
-        views.max_by_key(|(_, owner)| owner.epoch).context("no member knows its shard")?;
-    let address = place.map_or_else(NodeAddress::default, |place| NodeAddress {
-        host: Some(Host::Ip(place.ip)),
-        port: place.port,
-        bus_port: place.bus_port,
-        hostname: None,
-    });
-    let mut me = Node { address, ..owner.clone() };
-    if identity == Identity::ReplicaOf(owner.id) {
-        let flags = Flags { replica: true, ..Flags::default() };
-        me =
-            Node { id: new_id()?, flags, primary: Some(owner.id), slots: Default::default(), ..me };
-    }
-    tracing::warn!("nodes.conf is missing, so it is made again from what {} knows", witness.via);
-    let epoch = survey.present().map(|(_, server)| server.current_epoch).max().unwrap_or(0);
-    let text = nodes_file::rebuilt(&witness.nodes, &me, epoch);
-    let nodes: Nodes = text.parse()?;
-    Ok(nodes_file::corrected(&text, tls, |node| correction(survey, &nodes, node, false)))
 }
 
 fn new_id() -> Result<NodeId> {

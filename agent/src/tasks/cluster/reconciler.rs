@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use super::{borrowed, own, remember};
 use crate::act::cluster::{describe, take};
 use crate::client::Link;
-use crate::model::cluster::{ClusterMemory, ClusterReport, NodeHealth, Nodes, Survey};
+use crate::model::cluster::{ClusterMemory, ClusterReport, NodeHealth, Nodes};
 use crate::model::info::{Info, Role};
 use crate::model::problem::Problem;
 use crate::model::snapshot::Snapshot;
@@ -119,7 +119,7 @@ impl Reconciler {
             }
         }
         let memory = remember(pod, |memory| {
-            learn(&survey, &server.nodes, memory);
+            survey.teach(memory);
             if fit {
                 memory.formed = true;
                 memory.admitted_run.clone_from(&self.run_id);
@@ -213,27 +213,13 @@ impl Reconciler {
     }
 }
 
-/// What the gate and a switchover will need to know about this node.
 fn note(pod: &Pod, info: &Info, nodes: &Nodes, memory: &mut ClusterMemory) {
-    let me = nodes.me();
-    memory.run_as(me.id);
-    memory.held_keys = info.keys() > 0;
+    // After a planned stop, the AOF has every write, and no replica can have more.
+    let replicas = if pod.run_dir.has(Mark::Draining) { Vec::new() } else { info.replicas() };
+    let in_step = replicas.into_iter().filter(|r| r.online && r.lag_seconds <= IN_STEP_SECONDS);
+    let in_step = in_step.map(|replica| replica.endpoint).collect();
     let history = info.get("master_replid").unwrap_or_default();
-    memory.note_role(me.serves_slots().then_some((me.epoch, history)), clock::now());
-    if let Some(term) = &mut memory.term {
-        // After a planned stop, the AOF has every write, and no replica can have more.
-        let replicas = if pod.run_dir.has(Mark::Draining) { Vec::new() } else { info.replicas() };
-        let in_step = replicas.into_iter().filter(|r| r.online && r.lag_seconds <= IN_STEP_SECONDS);
-        term.in_step = in_step.map(|replica| replica.endpoint).collect();
-    }
-}
-
-fn learn(survey: &Survey, nodes: &Nodes, memory: &mut ClusterMemory) {
-    let known = |id| nodes.knows(id) || survey.present().any(|(_, server)| server.nodes.knows(id));
-    memory.roster.clone_from(&survey.roster);
-    memory.roster.retain(|id, _| known(*id));
-    memory.departures.merge(&survey.departures);
-    memory.departures.trim(memory.node);
+    memory.note(nodes.me(), history, info.keys(), in_step, clock::now());
 }
 
 /// Changes with whatever may call for a step. Slots on the move between owners do not.

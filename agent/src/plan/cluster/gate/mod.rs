@@ -1,11 +1,13 @@
 //! Whether a cluster node may start, given what its volume holds and what the others say.
 
 mod addresses;
+mod new_file;
 mod returning;
 
 use std::time::Duration;
 
 pub use addresses::{correction, may_release_syncs};
+pub use new_file::new_file;
 
 use super::Election;
 use super::follow::missing_owner;
