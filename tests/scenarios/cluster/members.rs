@@ -9,7 +9,8 @@ use serde_json::json;
 use super::{assert_whole, filled, keys, node_id, nodes};
 
 fn assert_stays_out(group: &Group, pod: &Pod) {
-    pod.wait_not_ready("has left the cluster").get("/livez").unwrap().expect(200).unwrap();
+    pod.wait_not_ready("has left the cluster");
+    pod.get("/livez").unwrap().expect(200).unwrap();
     let id = node_id(pod);
     holds_for("the node to stay out", Duration::from_secs(1), || {
         ensure!(group.pods.iter().filter(|other| *other != pod).all(|o| !nodes(o).contains(&id)));
