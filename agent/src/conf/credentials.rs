@@ -118,26 +118,6 @@ pub fn owns(wanted: &Wanted, line: &Directive) -> bool {
     }
 }
 
-/// The line with `***` for each password and password hash.
-pub fn masked(line: &Directive) -> Directive {
-    let first = line.args.first().map(|arg| arg.to_ascii_lowercase()).unwrap_or_default();
-    let secret_from = match (line.name.as_str(), first.as_slice()) {
-        ("requirepass" | "masterauth" | "primaryauth", _) => 0,
-        ("tls-key-file-pass" | "tls-client-key-file-pass", _) => 0,
-        ("sentinel", b"sentinel-pass") => 1,
-        ("sentinel", b"auth-pass") => 2,
-        _ => usize::MAX,
-    };
-    let args = line.args.iter().enumerate().map(|(place, arg)| match arg.first() {
-        _ if place >= secret_from => b"***".to_vec(),
-        Some(&sign @ (b'>' | b'<' | b'#' | b'!')) if line.name == "user" => {
-            [&[sign][..], b"***"].concat()
-        }
-        _ => arg.clone(),
-    });
-    Directive::new(&line.name, args)
-}
-
 /// The users that the agent defines on this server.
 ///
 /// The derived users exist even while the settings name others, so that a rolling restart can
@@ -258,6 +238,7 @@ fn derived_name(stem: &str, wanted: &Wanted, shard: Option<&str>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::conf::syntax::masked;
     use crate::model::wanted::Member;
 
     fn wanted(topology: Topology) -> Wanted {

@@ -40,11 +40,14 @@ impl Locked {
     }
 }
 
+/// Decrypts in place, and gives the length without the padding.
+type Open = fn(key: &[u8], iv: &[u8], data: &mut [u8]) -> Option<usize>;
+
 struct Cipher {
     name: &'static str,
     oid: &'static str,
     key_bytes: usize,
-    open: fn(key: &[u8], iv: &[u8], data: &mut [u8]) -> Option<usize>,
+    open: Open,
 }
 
 const CIPHERS: [Cipher; 4] = [

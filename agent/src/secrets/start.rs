@@ -44,8 +44,7 @@ pub fn stage_for_start(wanted: &Wanted, run_dir: &RunDir) -> Result<Start, Vec<P
     warnings.extend(Carried::keep(wanted, &staged).err());
     let users = staged.acl.unwrap_or_default().users;
     if let Some(store) = &wanted.auth.acl_store {
-        let all = [credentials::managed_users(wanted, &access), users.clone()].concat();
-        write_store(wanted, store, &all, &before.acl.unwrap_or_default().users).map_err(one)?;
+        write_store(wanted, store, &credentials::managed_users(wanted, &access)).map_err(one)?;
     }
     Ok(Start { access, users, warnings })
 }
@@ -192,10 +191,10 @@ impl Reading {
     }
 }
 
-fn write_store(wanted: &Wanted, path: &Path, users: &[User], gone: &[User]) -> Result<(), Problem> {
+fn write_store(wanted: &Wanted, path: &Path, users: &[User]) -> Result<(), Problem> {
     let write = || {
         let stored = files::read_if_present(path, MAX_STORE_BYTES)?.unwrap_or_default();
-        let merged = users::merge_store(wanted, &stored, users, gone);
+        let merged = users::merge_store(wanted, &stored, users);
         if merged == stored {
             return Ok(());
         }

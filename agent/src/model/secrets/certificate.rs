@@ -33,6 +33,8 @@ pub struct Certificate {
     /// The DER of its SubjectPublicKeyInfo.
     pub public_key: Vec<u8>,
     pub is_authority: bool,
+    /// It says which key signed it, and not only which name.
+    pub names_issuer_key: bool,
     pub(super) max_path_length: Option<u8>,
     /// It has name constraints, or a critical extension that only a full verifier may judge.
     pub(super) restricted: bool,
@@ -84,6 +86,7 @@ impl Certificate {
             names: Vec::new(),
             public_key: body.subject_public_key_info().to_der()?,
             is_authority: false,
+            names_issuer_key: false,
             max_path_length: None,
             restricted: false,
             for_servers: true,
@@ -115,6 +118,7 @@ impl Certificate {
                     certificate.for_clients &= bits & 0x84 != 0;
                     certificate.for_servers &= bits & 0x44 != 0;
                 }
+                oids::ID_CE_AUTHORITY_KEY_IDENTIFIER => certificate.names_issuer_key = true,
                 oids::ID_CE_NAME_CONSTRAINTS => certificate.restricted = true,
                 oids::ID_CE_CERTIFICATE_POLICIES => {}
                 _ => certificate.restricted |= extension.critical,
@@ -157,11 +161,9 @@ impl Certificate {
         self.subject == self.issuer
     }
 
-    /// Names a CA by its subject and key, so that a renewal which keeps both is the same CA.
-    pub fn authority_id(&self) -> String {
-        let mut id = sha256_hex(&[self.subject.as_bytes(), &self.public_key].concat());
-        id.truncate(16);
-        id
+    /// The start of its SHA-256 fingerprint.
+    pub fn id(&self) -> String {
+        format!("{:.16}", sha256_hex(&self.der))
     }
 
     pub(super) fn signed(&self) -> der::Result<Signed<'_>> {

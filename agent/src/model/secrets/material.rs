@@ -109,7 +109,7 @@ impl TlsMaterial {
 }
 
 fn sorted_ids<'a>(authorities: impl IntoIterator<Item = &'a Certificate>) -> Vec<String> {
-    let mut ids: Vec<_> = authorities.into_iter().map(Certificate::authority_id).collect();
+    let mut ids: Vec<_> = authorities.into_iter().map(Certificate::id).collect();
     ids.sort();
     ids.dedup();
     ids

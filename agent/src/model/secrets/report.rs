@@ -42,7 +42,7 @@ pub struct CertificateSummary {
     pub not_after: Timestamp,
 }
 
-/// CAs by their `Certificate::authority_id`.
+/// CAs by their `Certificate::id`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Trust {

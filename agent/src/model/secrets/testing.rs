@@ -59,6 +59,7 @@ impl Authority {
 
     pub fn issue_with(&self, change: impl FnOnce(&mut CertificateParams)) -> KeyPair {
         let mut params = named("leaf");
+        params.use_authority_key_identifier_extension = true;
         params.subject_alt_names = vec![rcgen::SanType::DnsName("redis.test".try_into().unwrap())];
         change(&mut params);
         let key = rcgen::KeyPair::generate().unwrap();

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::model::secrets::{Phase, Replaced, Rotating, StagedTls, TlsMaterial, Trust};
+use crate::model::secrets::{
+    Certificate, Phase, Replaced, Rotating, StagedTls, TlsMaterial, Trust,
+};
 use crate::model::time::Timestamp;
 
 /// An old leaf with less time left than this is replaced, whatever the peers trust.
@@ -38,8 +40,23 @@ pub fn take(before: &StagedTls, mounted: TlsMaterial, now: Timestamp) -> StagedT
     let left =
         before.mounted.authorities.iter().map(|old| Replaced { old: old.clone(), since: now });
     let mut retiring: Vec<_> = before.retiring.iter().cloned().chain(left).collect();
-    retiring.retain(|authority| !new.trusts.contains(&authority.old.authority_id()));
-    StagedTls { mounted, held_back, retiring }
+    retiring.retain(|authority| !new.trusts.contains(&authority.old.id()));
+    let staged = StagedTls { mounted, held_back, retiring };
+    if is_ambiguous(&staged) { StagedTls::settled(staged.mounted) } else { staged }
+}
+
+/// OpenSSL tries only the first CA with the issuer's name, unless a certificate also names the
+/// issuer's key. Two such CAs cannot be trusted at once.
+fn is_ambiguous(staged: &StagedTls) -> bool {
+    let held = staged.held_back.iter().map(|held| &held.old);
+    let identities = held.chain([&staged.mounted.identities]);
+    let sent = identities.flat_map(|it| it.server.chain.iter().chain(&it.outgoing().chain));
+    sent.filter(|it| !it.names_issuer_key && !it.is_self_issued()).any(|certificate| {
+        let named = |ca: &&Certificate| ca.subject == certificate.issuer;
+        let mut old = staged.retiring.iter().map(|authority| &authority.old).filter(named);
+        let new = || staged.mounted.authorities.iter().filter(named);
+        old.any(|old| new().any(|new| new.public_key != old.public_key))
+    })
 }
 
 /// Ends whatever has run out of time.
@@ -79,7 +96,7 @@ pub fn advance(
     }
     if staged.held_back.is_none() {
         staged.retiring.retain(|authority| {
-            let id = authority.old.authority_id();
+            let id = authority.old.id();
             let needs_it = |trust: &Trust| trust.rests_on.contains(&id);
             let blocker = blocker(authority.since, &needs_it, "serve a certificate of the new CA");
             blocker.map(|blocker| wait = Some(blocker)).is_some()
@@ -98,4 +115,111 @@ pub fn describe(staged: &StagedTls, overlap: Duration, waiting_for: String) -> O
         deadline: retiring.chain(held).max()?,
         waiting_for,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::model::secrets::testing::{Authority, NOW};
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn minutes(count: u64) -> Timestamp {
+        NOW + Duration::from_secs(60 * count)
+    }
+
+    fn replacing(old: TlsMaterial) -> StagedTls {
+        take(&StagedTls::settled(old), Authority::new("new").material(), NOW)
+    }
+
+    fn phase(staged: &StagedTls, view: &View, overlap: Duration, at: Timestamp) -> Option<Phase> {
+        let peers = [Peer { name: "peer".into(), view: view.clone() }];
+        let (staged, rotating) = advance(staged.clone(), &peers, overlap, at);
+        assert_eq!(staged.is_settled(), rotating.is_none());
+        rotating.map(|rotating| rotating.phase)
+    }
+
+    #[test]
+    fn a_renewed_leaf_waits_for_nobody() {
+        let ca = Authority::new("ca");
+        assert!(take(&StagedTls::settled(ca.material()), ca.material(), NOW).is_settled());
+    }
+
+    #[test]
+    fn every_wait_is_bounded() {
+        let old = Authority::new("old").material();
+        let lagging = View::Reports(old.trust(NOW));
+        let staged = replacing(old);
+        for (view, overlap, minute, expected) in [
+            (&lagging, HOUR, 29, Some(Phase::UsingOld)),
+            (&lagging, HOUR, 30, Some(Phase::UsingNew)),
+            (&lagging, HOUR, 60, None),
+            (&lagging, Duration::ZERO, 0, None),
+            (&View::Unknown, HOUR, 29, Some(Phase::UsingOld)),
+            (&View::Unknown, HOUR, 59, Some(Phase::UsingNew)),
+            (&View::Absent, HOUR, 1, Some(Phase::UsingOld)),
+            (&View::Absent, HOUR, 2, None),
+        ] {
+            assert_eq!(
+                phase(&staged, view, overlap, minutes(minute)),
+                expected,
+                "{view:?} {minute}"
+            );
+        }
+    }
+
+    #[test]
+    fn an_expiring_leaf_does_not_wait() {
+        let ca = Authority::new("old");
+        let mut old = ca.material();
+        let expiry = rcgen::date_time_ymd(2030, 1, 1) + Duration::from_secs(15 * 60);
+        old.identities.server = ca.issue_with(|leaf| leaf.not_after = expiry);
+        let staged = replacing(old);
+        assert_eq!(phase(&staged, &View::Unknown, HOUR, minutes(4)), Some(Phase::UsingOld));
+        assert_eq!(phase(&staged, &View::Unknown, HOUR, minutes(5)), Some(Phase::UsingNew));
+    }
+
+    #[test]
+    fn namesakes_overlap_only_if_their_leaves_tell_them_apart() {
+        let ca = Authority::new("new");
+        let mut old = ca.material();
+        assert!(!replacing(old.clone()).is_settled());
+        old.identities.server =
+            ca.issue_with(|it| it.use_authority_key_identifier_extension = false);
+        assert!(replacing(old).is_settled());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        /// Each event gives a member the new Secret or lets it take a step.
+        #[test]
+        fn members_accept_each_other_in_any_order_and_end_on_the_new_ca(
+            events in prop::collection::vec((0usize..3, any::<bool>()), 0..20),
+        ) {
+            let (old, new) = (Authority::new("old").material(), Authority::new("new").material());
+            let mut reports = vec![old.trust(NOW); 3];
+            let mut members = vec![StagedTls::settled(old); 3];
+            let all = |delivered| (0..3).map(move |member| (member, delivered));
+            let to_the_end = all(true).chain(all(false)).chain(all(false));
+            for (member, delivered) in events.into_iter().chain(to_the_end) {
+                let others = reports.iter().cloned().enumerate().filter(|(other, _)| *other != member);
+                let peer = |(_, it)| Peer { name: String::new(), view: View::Reports(it) };
+                let peers: Vec<_> = others.map(peer).collect();
+                members[member] = if delivered {
+                    take(&members[member], new.clone(), NOW)
+                } else {
+                    advance(members[member].clone(), &peers, HOUR, NOW).0
+                };
+                reports[member] = members[member].in_force().trust(NOW);
+                let shared = reports.iter().cloned().reduce(|all, one| all.together_with(&one)).unwrap();
+                prop_assert!(!shared.rests_on.is_empty());
+                prop_assert!(shared.rests_on.iter().all(|id| shared.trusts.contains(id)));
+            }
+            prop_assert!(members.iter().all(|member| member.in_force() == new));
+        }
+    }
 }

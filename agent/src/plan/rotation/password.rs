@@ -103,3 +103,106 @@ fn tidy(mut staged: StagedPassword) -> StagedPassword {
     staged.accepted_since.take_if(|_| staged.retiring.is_empty());
     staged
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const GRACE: Duration = Duration::from_secs(10);
+
+    fn at(seconds: u64) -> Timestamp {
+        Timestamp::from_seconds(seconds)
+    }
+
+    fn changed() -> StagedPassword {
+        take(&StagedPassword::settled(Password::new("old")), Password::new("new"), at(0))
+    }
+
+    /// The first is the primary.
+    fn peers(accepting: &[&str]) -> Others {
+        let peer = |(index, passwords): (usize, &&str)| Peer {
+            name: format!("peer-{index}"),
+            is_target: true,
+            is_primary: index == 0,
+            accepts: passwords.split_whitespace().map(|it| Secret(Password::new(it))).collect(),
+        };
+        Others { answering: accepting.iter().enumerate().map(peer).collect(), using_old: None }
+    }
+
+    fn text(staged: &StagedPassword) -> String {
+        let words =
+            staged.login_first().into_iter().map(|it| it.expose().escape_ascii().to_string());
+        words.collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn the_login_is_what_the_primary_and_then_most_peers_accept() {
+        for (accepting, expected) in [
+            (&["old new", "old new"][..], "new old"),
+            (&["old new", "old"], "old new"),
+            (&["new", "old", "old"], "new old"),
+            (&["old", "new", "new"], "old new"),
+            (&[], "new old"),
+        ] {
+            assert_eq!(text(&advance(changed(), &peers(accepting), GRACE, at(1)).0), expected);
+        }
+    }
+
+    #[test]
+    fn the_grace_period_starts_when_the_last_peer_accepts() {
+        let step =
+            |staged, accepting, second| advance(staged, &peers(&[accepting]), GRACE, at(second)).0;
+        let lagging = step(changed(), "old", 100);
+        let caught_up = step(lagging.clone(), "old new", 200);
+        assert_eq!(text(&step(caught_up.clone(), "old new", 209)), "new old");
+        assert_eq!(text(&step(caught_up.clone(), "old new", 210)), "new");
+        let behind = Others { using_old: Some("peer-0".into()), ..peers(&["old new"]) };
+        assert_eq!(text(&advance(caught_up, &behind, GRACE, at(210)).0), "new old");
+        // A peer that never catches up.
+        assert_eq!(text(&step(lagging.clone(), "old", 309)), "old new");
+        assert_eq!(text(&step(lagging, "old", 310)), "new");
+    }
+
+    #[test]
+    fn a_grace_of_zero_waits_for_nobody() {
+        assert_eq!(text(&advance(changed(), &peers(&["old"]), Duration::ZERO, at(0)).0), "new");
+    }
+
+    #[test]
+    fn a_change_can_be_taken_back_or_overtaken() {
+        assert_eq!(text(&take(&changed(), Password::new("old"), at(1))), "old new");
+        assert_eq!(text(&take(&changed(), Password::new("newer"), at(1))), "old newer new");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        /// Events are 4 s apart, so the grace period is far shorter than the members' lag.
+        #[test]
+        fn members_can_log_in_to_each_other_in_any_order_and_end_on_the_new_password(
+            events in prop::collection::vec((0usize..3, any::<bool>()), 0..40),
+        ) {
+            let mut members = vec![StagedPassword::settled(Password::new("old")); 3];
+            let all = |delivered| (0..3).map(move |member| (member, delivered));
+            let to_the_end = all(true).chain(all(false)).chain(all(false));
+            for (tick, (member, delivered)) in (0..).zip(events.into_iter().chain(to_the_end)) {
+                let others = || members.iter().enumerate().filter(|(other, _)| *other != member);
+                let accepting: Vec<_> = others().map(|(_, it)| text(it)).collect();
+                let mut seen = peers(&[&accepting[0], &accepting[1]]);
+                seen.using_old = others().any(|(_, it)| it.held_back.is_some()).then(String::new);
+                members[member] = if delivered {
+                    take(&members[member], Password::new("new"), at(4 * tick))
+                } else {
+                    advance(members[member].clone(), &seen, GRACE, at(4 * tick)).0
+                };
+                for (from, to) in members.iter().flat_map(|from| members.iter().map(move |to| (from, to))) {
+                    prop_assert!(to.newest_first().any(|password| password == from.login()));
+                }
+            }
+            prop_assert!(members.iter().all(|member| text(member) == "new"));
+        }
+    }
+}

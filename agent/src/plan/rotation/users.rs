@@ -57,11 +57,8 @@ pub fn changes<'a>(
         let line = listed.get(&user.name);
         before.contains(user) && line.is_some() && line == settled.get(&user.name)
     };
-    let is_among = |users: &[User], name: &str| users.iter().any(|user| user.name == name);
-    // With a store, users made at run time are meant to stay.
     let unwanted = |name: &&String| {
-        let ours_to_delete = wanted.auth.acl_store.is_none() || is_among(before, name);
-        ours_to_delete && !is_among(users, name) && !credentials::is_managed(wanted, name)
+        !users.iter().any(|user| user.name == **name) && !credentials::is_managed(wanted, name)
     };
     Changes {
         set: users.iter().filter(|user| !in_force(user)).collect(),
@@ -73,12 +70,9 @@ pub fn listing(lines: impl IntoIterator<Item = Vec<u8>>) -> Listing {
     lines.into_iter().filter_map(|line| Some((name_in(&line)?, line))).collect()
 }
 
-/// The content of `acl_store` with `users` in it. Other users stay as they are, unless they are
-/// among `gone` or are left over from an earlier name of the agent's own.
-pub fn merge_store(wanted: &Wanted, stored: &[u8], users: &[User], gone: &[User]) -> Vec<u8> {
-    let replaced = |name: String| {
-        credentials::is_managed(wanted, &name) || users.iter().chain(gone).any(|it| it.name == name)
-    };
+/// The content of `acl_store` with `users` as the agent's own. Other users stay as they are.
+pub fn merge_store(wanted: &Wanted, stored: &[u8], users: &[User]) -> Vec<u8> {
+    let replaced = |name: String| credentials::is_managed(wanted, &name);
     let lines = without_bom(stored).split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
     let kept = lines.filter(|line| {
         !line.is_empty() && !line.starts_with(b"#") && !name_in(line).is_some_and(replaced)
@@ -91,4 +85,62 @@ fn name_in(line: &[u8]) -> Option<String> {
     let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
     words.next().filter(|first| first.eq_ignore_ascii_case(b"user"))?;
     words.next().map(|name| String::from_utf8_lossy(name).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::secrets::acl;
+    use crate::model::wanted::{SecretSource, Topology};
+
+    fn users(text: &str) -> Vec<User> {
+        acl::parse(text.as_bytes()).unwrap()
+    }
+
+    fn listed(text: &str) -> Listing {
+        listing(text.lines().map(Vec::from))
+    }
+
+    #[test]
+    fn no_line_for_the_default_user_changes_who_can_log_in() {
+        let mut wanted = Wanted::defaults(Topology::Standalone);
+        let causes = |wanted: &Wanted, text| match admit(wanted, users(text)) {
+            Ok((kept, warnings)) => {
+                assert!(kept.iter().all(|user| user.name == "app"));
+                warnings.into_iter().map(|it| it.cause).collect::<Vec<_>>().join(" ")
+            }
+            Err(problem) => format!("error {}", problem.cause),
+        };
+        assert_eq!(causes(&wanted, "user default on >pw +@all"), "error acl_default_user");
+        assert_eq!(causes(&wanted, "user default off"), "error acl_default_user");
+        assert_eq!(causes(&wanted, "user app on >pw"), "acl_without_password");
+        wanted.auth.password = Some(SecretSource::Variable("PASSWORD".into()));
+        assert_eq!(causes(&wanted, "user default on nopass\nuser app on"), "acl_line_ignored");
+        assert_eq!(causes(&wanted, "user app on >pw"), "");
+    }
+
+    #[test]
+    fn only_users_that_differ_from_the_file_are_touched() {
+        let wanted = Wanted::defaults(Topology::Cluster);
+        let before = users("user same on\nuser drifted on\nuser edited on\nuser deleted on");
+        let target = users("user same on\nuser drifted on\nuser edited off\nuser deleted on");
+        let settled = listed("user same on\nuser drifted on\nuser edited on\nuser deleted on");
+        let now = listed(
+            "user same on\nuser drifted on +@all\nuser edited on\nuser stranger on\n\
+             user default on\nuser redis-agent-replica:other:shard on",
+        );
+        let found = changes(&wanted, &target, &before, &settled, &now);
+        let set: Vec<_> = found.set.iter().map(|user| &user.name).collect();
+        assert_eq!(set, ["deleted", "drifted", "edited"]);
+        assert_eq!(found.delete, ["stranger"]);
+        assert_eq!(changes(&wanted, &before, &before, &settled, &settled), Changes::default());
+    }
+
+    #[test]
+    fn a_store_keeps_the_users_that_are_not_the_agents() {
+        let wanted = Wanted::defaults(Topology::Replication);
+        let stored = "\u{feff}user default on nopass\r\n# note\n user app on ~* \nuser redis-agent-replica:old on";
+        let merged = merge_store(&wanted, stored.as_bytes(), &users("user default off"));
+        assert_eq!(merged, b"user default off\nuser app on ~*\n");
+    }
 }

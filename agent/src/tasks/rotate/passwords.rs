@@ -223,7 +223,8 @@ impl Passwords {
         let Some((login, group)) = login.zip(round.pod.wanted.group.name.as_ref()) else {
             return Ok(false);
         };
-        let would_log_it = !info.version().is_some_and(|it| it.has(Capability::MultiConfigSet));
+        let would_log_it =
+            !info.version().is_some_and(|it| it.has(Capability::SentinelHidesPasswords));
         if would_log_it && round.pod.run_dir.has(Mark::Supervised) {
             return Ok(true);
         }

@@ -105,7 +105,6 @@ impl Users {
             for name in &changes.delete {
                 act::delete_user(&link, name).await?;
             }
-            act::save_users(&link, wanted).await?;
             act::list_users(&link).await
         };
         let after = carry_out.await.map_err(setback)?;
