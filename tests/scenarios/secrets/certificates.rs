@@ -127,12 +127,13 @@ fn a_certificate_that_comes_while_the_server_loads_is_served() {
         let pod = lab.pod("a");
         pod.add_redis_config("appendonly no").start().wait_ready();
         let mut redis = pod.redis();
-        let fill = "for i = 1, 300 do redis.call('SET', i, string.rep('x', 2000)) end";
+        // A loading server answers once in 2 MB.
+        let fill = "for i = 1, 200 do redis.call('SETRANGE', i, 250000, 'x') end";
         redis.run(&["EVAL", fill, "0"]);
         redis.run(&["CONFIG", "SET", "rdbcompression", "no"]);
         redis.run(&["SAVE"]);
         pod.kill(Part::Launch);
-        pod.add_redis_config("key-load-delay 15000\nloading-process-events-interval-bytes 1024");
+        pod.add_redis_config("key-load-delay 40000");
         pod.start_part(Part::Launch).wait_not_ready("loading");
 
         let leaf = lab.ca.leaf();

@@ -58,6 +58,21 @@ pub struct KeyPair {
     pub key: Secret,
 }
 
+impl Access {
+    /// Fills the parts that this lacks, such as those that are not staged yet.
+    pub fn or(self, other: &Self) -> Self {
+        let filled = |own: Vec<Password>, other: &[Password]| {
+            if own.is_empty() { other.to_vec() } else { own }
+        };
+        Self {
+            passwords: filled(self.passwords, &other.passwords),
+            sentinel_passwords: filled(self.sentinel_passwords, &other.sentinel_passwords),
+            token: self.token.or_else(|| other.token.clone()),
+            tls: self.tls.or_else(|| other.tls.clone()),
+        }
+    }
+}
+
 impl KeyPair {
     pub fn private_key(&self) -> Option<PrivateKeyDer<'_>> {
         PrivateKeyDer::try_from(self.key.0.expose()).ok()

@@ -185,10 +185,8 @@ impl<'a> Round<'a> {
         }
         self.report.troubles.extend(self.store.not_carried.clone());
 
-        let (mut access, known) = (self.store.staged.access(), self.pod.dialer.access());
-        // Files that were never fit to stage may still be what a running server uses.
-        access.tls = access.tls.or_else(|| known.tls.clone());
-        let access = Some(access).filter(|access| access != known);
+        let known = self.pod.dialer.access();
+        let access = Some(self.store.staged.access().or(known)).filter(|access| access != known);
         Rotation { access, report: self.report, reloads: self.reloads, again_in: self.again_in }
     }
 }
