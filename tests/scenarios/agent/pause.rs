@@ -1,0 +1,39 @@
+use std::time::Duration;
+
+use anyhow::ensure;
+use redis_agent_tests::*;
+
+use super::ready_pod;
+
+#[test]
+fn a_pause_survives_a_restart_and_holds_a_rotation_back_until_resume() {
+    let lab = Lab::new(&Server::newest());
+    let pod = ready_pod(&lab);
+    pod.cli(&["pause"]).assert_code(0);
+    pod.crash().start().wait_ready();
+    assert_eq!(pod.metric("redis_agent_paused").unwrap(), 1.0);
+    pod.cli(&["status"]).assert_says("until `resume`");
+
+    let before = served_certificate(&pod.address()).unwrap();
+    let leaf = lab.ca.leaf();
+    pod.mount_tls(&leaf, &lab.ca.pem());
+    holds_for("the old certificate", Duration::from_millis(500), || {
+        ensure!(served_certificate(&pod.address())? == before);
+        Ok(())
+    });
+    pod.cli(&["resume"]).assert_code(0).assert_says("resumed");
+    pod.wait_serving(&leaf);
+    assert_eq!(pod.metric("redis_agent_paused").unwrap(), 0.0);
+    pod.cli(&["resume"]).assert_code(0).assert_says("nothing to do");
+}
+
+#[test]
+fn a_pause_with_a_length_ends_by_itself() {
+    let lab = Lab::new(&Server::newest());
+    let pod = ready_pod(&lab);
+    pod.cli(&["pause", "--for", "1h"]).assert_code(0);
+    let pause = &pod.status().unwrap()["paused"];
+    assert_eq!(pause["until"].as_u64().unwrap() - pause["since"].as_u64().unwrap(), 3_600_000);
+    pod.cli(&["pause", "--for", "1s"]).assert_code(0);
+    pod.wait_status("end the pause", |status| status["paused"].is_null());
+}

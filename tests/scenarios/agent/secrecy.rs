@@ -1,0 +1,84 @@
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use redis_agent_tests::*;
+
+const NEW_PASSWORD: &str = "marker-of-the-next-password";
+
+fn everything_shown_by(pod: &Pod) -> String {
+    let commands: [&[&str]; 14] = [
+        &["status"],
+        &["status", "--json"],
+        &["render"],
+        &["doctor"],
+        &["probe", "ready"],
+        &["probe", "live"],
+        &["role"],
+        &["reload"],
+        &["switchover", "--to", "nobody"],
+        &["leave", "--member", "nobody"],
+        &["rebalance"],
+        &["set", "requirepass", NEW_PASSWORD],
+        &["set", "no-such-directive", "1"],
+        &["cancel"],
+    ];
+    let mut shown: Vec<String> =
+        commands.iter().map(|args| format!("{:?}", pod.cli(args))).collect();
+    shown.extend(
+        ["/readyz", "/metrics", "/v1/status", "/role"].map(|path| pod.get(path).unwrap().body),
+    );
+    let processes = [Part::Launch, Part::Serve]
+        .into_iter()
+        .filter(|part| pod.is_running(*part))
+        .flat_map(|part| pod.members(part));
+    shown.extend(
+        processes.filter_map(|pid| std::fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()),
+    );
+    shown.extend([
+        pod.logs(),
+        readable_by_others(&pod.run_dir()),
+        readable_by_others(&pod.data_dir()),
+    ]);
+    shown.join("\n")
+}
+
+fn readable_by_others(path: &Path) -> String {
+    match path.read_dir() {
+        Ok(entries) => entries.flatten().map(|entry| readable_by_others(&entry.path())).collect(),
+        Err(_) if path.metadata().is_ok_and(|file| file.permissions().mode() & 0o044 != 0) => {
+            String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
+        }
+        Err(_) => String::new(),
+    }
+}
+
+#[test]
+fn no_secret_shows_on_any_path_of_failure() {
+    let lab = Lab::new(&Server::newest());
+    let group = lab.replication(2, 0);
+    group.start().wait_settled();
+    let pod = group.primary();
+    let check = |state: &str| {
+        let shown = everything_shown_by(&pod);
+        assert!(shown.contains("requirepass"), "the commands printed nothing");
+        for secret in [PASSWORD, NEW_PASSWORD, TOKEN, "PRIVATE KEY-----"] {
+            let line = shown.lines().find(|line| line.contains(secret));
+            assert_eq!(line, None, "{state}");
+        }
+    };
+    check("healthy");
+
+    // The server echoes a bad line, and the arguments of a command that it refuses.
+    pod.redis().run(&["ACL", "SETUSER", "default", "-acl", "-config"]);
+    pod.secrets().write("password", NEW_PASSWORD);
+    pod.add_redis_config(&format!(
+        "masterauth {NEW_PASSWORD} extra\nuser someone on >{NEW_PASSWORD} +nonsense"
+    ));
+    pod.tls().write("tls.crt", pod.tls().read("tls.key"));
+    check("with bad input and refused commands");
+
+    pod.crash().start();
+    pod.wait_for_exit(Part::Launch);
+    wait_for("the sidecar to listen", || pod.status());
+    check("after a failed launch");
+}
