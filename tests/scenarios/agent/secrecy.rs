@@ -22,8 +22,11 @@ fn everything_shown_by(pod: &Pod) -> String {
         &["set", "no-such-directive", "1"],
         &["cancel"],
     ];
-    let mut shown: Vec<String> =
-        commands.iter().map(|args| format!("{:?}", pod.cli(args))).collect();
+    let mut shown: Vec<String> = commands
+        .iter()
+        .map(|args| pod.cli(args))
+        .map(|output| output.stdout + &output.stderr)
+        .collect();
     shown.extend(
         ["/readyz", "/metrics", "/v1/status", "/role"].map(|path| pod.get(path).unwrap().body),
     );

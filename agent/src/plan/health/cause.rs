@@ -49,9 +49,7 @@ impl Cause {
 impl From<Cause> for Problem {
     fn from(cause: Cause) -> Self {
         match cause {
-            Cause::Starting => {
-                Self::new("starting", "`launch` has not started the server yet", "wait")
-            }
+            Cause::Starting => Self::new("starting", "the server is starting", "wait"),
             Cause::Down => Self::new(
                 "server_down",
                 "the server is not running",

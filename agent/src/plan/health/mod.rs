@@ -12,7 +12,11 @@ use crate::model::launch::{LaunchRecord, Phase};
 use crate::model::problem::Problem;
 use crate::model::snapshot::{PAUSED, PortState, ServerState, Snapshot};
 use crate::model::standing::Standing;
+use crate::model::time::Timestamp;
 use crate::model::wanted::{Topology, Wanted};
+
+/// From the exec until the server has its sockets open.
+const TIME_TO_LISTEN: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub struct Facts<'a> {
@@ -78,7 +82,7 @@ pub fn troubles(info: &Info) -> Vec<Problem> {
 fn port_fault(facts: Facts) -> Option<Problem> {
     let port = facts.wanted.network.port;
     let cause = match (&facts.snapshot.server, &facts.snapshot.port) {
-        (ServerState::Down, _) => return Some(why_down(facts.launch)),
+        (ServerState::Down, _) => return Some(why_down(facts.launch, facts.snapshot.at)),
         (ServerState::Silent(length), _) => Cause::Silent(*length),
         (ServerState::Refusing { code, .. }, _) if code == PAUSED => Cause::ClientsPaused,
         (ServerState::Answering(info), _) if is_full(info) => Cause::TooManyClients,
@@ -99,12 +103,13 @@ fn port_fault(facts: Facts) -> Option<Problem> {
     Some(cause.into())
 }
 
-fn why_down(launch: Option<&LaunchRecord>) -> Problem {
+fn why_down(launch: Option<&LaunchRecord>, now: Timestamp) -> Problem {
     match launch {
         Some(LaunchRecord {
             phase: Phase::Gated | Phase::Failed, problem: Some(problem), ..
         }) => problem.clone(),
         Some(LaunchRecord { phase: Phase::Preparing | Phase::Gated, .. }) => Cause::Starting.into(),
+        Some(started) if now.since(started.since) < TIME_TO_LISTEN => Cause::Starting.into(),
         _ => Cause::Down.into(),
     }
 }

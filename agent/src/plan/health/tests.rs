@@ -1,7 +1,4 @@
-use std::time::Duration;
-
 use super::*;
-use crate::model::time::Timestamp;
 
 const PRIMARY: &str = "redis_mode:standalone\nrun_id:a\nrole:master\n";
 const REPLICA: &str = "redis_mode:standalone\nrun_id:a\nrole:slave\nmaster_host:p\nmaster_port:1\n";

@@ -1,0 +1,189 @@
+//! The servers' own migration, which switches the owner in one step and leaves no slot open.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use redis::{FromRedisValue, Value};
+
+use super::End;
+use crate::act::Progress;
+use crate::act::rotation::{delete_user, set_user};
+use crate::client::Link;
+use crate::conf::credentials::{managed_users, migration_user};
+use crate::model::cluster::SlotSet;
+use crate::model::version::{Capability, ServerVersion};
+use crate::observe::Pod;
+
+const DEADLINE: Duration = Duration::from_secs(1800);
+/// Redis runs one migration at a time on a node; after this long the plan is made again.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(10);
+const FIRST_POLL: Duration = Duration::from_millis(2);
+const LONGEST_POLL: Duration = Duration::from_millis(200);
+/// Redis would retry a failing import for ever.
+const MAX_RETRIES: u64 = 2;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    /// Redis: the destination pulls.
+    Import,
+    /// Valkey: the source pushes.
+    Export,
+}
+
+impl Method {
+    pub fn between(
+        source: Option<ServerVersion>,
+        destination: Option<ServerVersion>,
+    ) -> Option<Self> {
+        let both = |capability| {
+            [source, destination]
+                .iter()
+                .all(|version| version.is_some_and(|version| version.has(capability)))
+        };
+        both(Capability::AtomicImport)
+            .then_some(Self::Import)
+            .or(both(Capability::AtomicExport).then_some(Self::Export))
+    }
+}
+
+/// True if the slots have moved, false if it is time to look again. The servers finish a
+/// migration by themselves if the agent dies.
+pub async fn migrate(
+    pod: &Pod,
+    method: Method,
+    source: &End<'_>,
+    destination: &End<'_>,
+    slots: &SlotSet,
+    progress: &Progress,
+) -> Result<bool> {
+    let (driver, other) =
+        if method == Method::Import { (destination, source) } else { (source, destination) };
+    // The driver logs in as its shard's replication user, which other shards lack on purpose.
+    let access = pod.dialer.access();
+    let guest = driver
+        .server
+        .version
+        .and_then(|version| migration_user(&pod.wanted, access, version, driver.peer.shard()));
+    if let Some(guest) = &guest {
+        set_user(&other.link, guest).await?;
+    }
+    let moved = run(method, &driver.link, source, destination, slots, progress).await;
+    if let Some(guest) = guest {
+        let shared_by_all_shards = pod.wanted.auth.replication_user.as_ref() == Some(&guest.name);
+        let permanent =
+            managed_users(&pod.wanted, access).into_iter().find(|user| user.name == guest.name);
+        let undone = match permanent.filter(|_| shared_by_all_shards) {
+            Some(user) => set_user(&other.link, &user).await,
+            None => delete_user(&other.link, &guest.name).await,
+        };
+        if let Err(fault) = undone {
+            tracing::warn!("cannot take back the user {} of a slot migration: {fault}", guest.name);
+        }
+    }
+    moved
+}
+
+async fn run(
+    method: Method,
+    driver: &Link,
+    source: &End<'_>,
+    destination: &End<'_>,
+    slots: &SlotSet,
+    progress: &Progress,
+) -> Result<bool> {
+    let ranges: Vec<_> = slots.ranges().map(|range| (*range.start(), *range.end())).collect();
+    let (mut start, mut cancel) = (redis::cmd("CLUSTER"), redis::cmd("CLUSTER"));
+    match method {
+        Method::Import => start.arg("MIGRATION").arg("IMPORT").arg(&ranges),
+        Method::Export => start
+            .arg("MIGRATESLOTS")
+            .arg("SLOTSRANGE")
+            .arg(&ranges)
+            .arg("NODE")
+            .arg(destination.server.id().as_str()),
+    };
+    let began = Instant::now();
+    let pause = || tokio::time::sleep((began.elapsed() / 20).clamp(FIRST_POLL, LONGEST_POLL));
+    let task: String = loop {
+        match driver.call(&start).await {
+            Ok(task) => break task,
+            Err(fault)
+                if fault.says("already the owner") || fault.says("not served by this node") =>
+            {
+                return Ok(false);
+            }
+            Err(fault)
+                if !["in progress", "already", "being"].iter().any(|text| fault.says(text)) =>
+            {
+                return Err(fault.into());
+            }
+            Err(_) if began.elapsed() > QUEUE_PATIENCE || progress.should_stop() => {
+                return Ok(false);
+            }
+            Err(_) => pause().await,
+        }
+    };
+    match method {
+        Method::Import => cancel.arg("MIGRATION").arg("CANCEL").arg("ID").arg(&task),
+        Method::Export => cancel.arg("CANCELSLOTMIGRATIONS"),
+    };
+    loop {
+        pause().await;
+        let failure = failure(method, driver, &task).await?;
+        // Ownership is the proof, whatever the task says.
+        if source
+            .nodes()
+            .await?
+            .get(destination.server.id())
+            .is_some_and(|node| slots.difference(&node.slots).is_empty())
+        {
+            return Ok(true);
+        }
+        let failure = failure.or_else(|| {
+            (began.elapsed() > DEADLINE).then(|| format!("no end within {DEADLINE:?}"))
+        });
+        if failure.is_some() || progress.should_stop() {
+            // It is refused if the task has ended already.
+            let _ = driver.run(&cancel).await;
+            return match failure {
+                Some(why) => bail!("the atomic migration of slots {slots} failed: {why}"),
+                None => Ok(false),
+            };
+        }
+    }
+}
+
+async fn failure(method: Method, driver: &Link, task: &str) -> Result<Option<String>> {
+    let mut status = redis::cmd("CLUSTER");
+    match method {
+        Method::Import => status.arg("MIGRATION").arg("STATUS").arg("ID").arg(task),
+        Method::Export => status.arg("GETSLOTMIGRATIONS"),
+    };
+    let tasks: Vec<HashMap<String, Value>> = driver.call(&status).await?;
+    let text = |task: &HashMap<String, Value>, name: &str| {
+        task.get(name)
+            .and_then(|value| String::from_redis_value_ref(value).ok())
+            .unwrap_or_default()
+    };
+    let ended = |task: &HashMap<String, Value>| {
+        ["failed", "canceled", "cancelled", "success", "completed"].contains(&&*text(task, "state"))
+    };
+    // Valkey lists old tasks too, and names none in its reply.
+    let Some(latest) = tasks
+        .iter()
+        .max_by_key(|task| (!ended(task), text(task, "last_update_time").parse::<u64>().ok()))
+    else {
+        return Ok(Some("the server has forgotten it".into()));
+    };
+    let state = text(latest, "state");
+    let gave_up = match method {
+        Method::Import => {
+            state == "canceled"
+                || text(latest, "retries").parse::<u64>().is_ok_and(|retries| retries > MAX_RETRIES)
+        }
+        Method::Export => state == "failed" || state == "cancelled",
+    };
+    Ok(gave_up
+        .then(|| format!("{state} {}{}", text(latest, "last_error"), text(latest, "message"))))
+}

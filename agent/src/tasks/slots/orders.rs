@@ -1,0 +1,172 @@
+//! The actions that give or withdraw an order to move slots.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::mover::{Mover, Until};
+use super::view::View;
+use crate::act::Progress;
+use crate::model::action::{Outcome, Request};
+use crate::model::cluster::NodeId;
+use crate::model::problem::Problem;
+use crate::model::slot_moves::SlotMemory;
+use crate::model::wanted::Topology;
+use crate::observe::Pod;
+use crate::plan::slots::{Layout, Step, lacks_memory, transfers};
+use crate::store::clock;
+use crate::tasks::cluster;
+
+pub async fn perform(pod: &Pod, request: &Request, progress: &Progress) -> Result<Outcome> {
+    let view = View::take(pod).await?;
+    match request {
+        Request::Rebalance { dry_run } => rebalance(pod, view, *dry_run, progress).await,
+        Request::Leave { shard: Some(shard), .. } => leave(pod, view, shard, progress).await,
+        _ => {
+            Mover::new(pod, progress).run(view, Until::OwnPartDone).await?;
+            Ok(Outcome::Done("this shard has no more slots to move for now".into()))
+        }
+    }
+}
+
+async fn rebalance(
+    pod: &Pod,
+    mut view: View,
+    dry_run: bool,
+    progress: &Progress,
+) -> Result<Outcome> {
+    let (layout, ordered) = match propose(&view, None) {
+        Ok(proposal) => proposal,
+        Err(problem) => return Ok(Outcome::Refused(problem)),
+    };
+    let moves = transfers(&layout, &ordered);
+    let count: usize = moves.iter().map(|transfer| transfer.count).sum();
+    if dry_run {
+        let lines = moves.iter().map(|it| {
+            format!(
+                "\n  {} from {} to {}",
+                it.count,
+                layout.name_of(it.from),
+                layout.name_of(it.to)
+            )
+        });
+        return Ok(Outcome::Done(format!("{count} slots would move{}", lines.collect::<String>())));
+    }
+    if count == 0 && view.next() == Step::Done {
+        return Ok(Outcome::Done("nothing to do: the slots are spread evenly".into()));
+    }
+    view.record(pod, |memory| *memory = ordered).await?;
+    match Mover::new(pod, progress).run(view, Until::AllDone).await?.remaining() {
+        Some(0) => Ok(Outcome::Done(format!("moved {count} slots; they are spread evenly"))),
+        _ => Ok(Outcome::Failed(cancelled())),
+    }
+}
+
+async fn leave(pod: &Pod, mut view: View, shard: &str, progress: &Progress) -> Result<Outcome> {
+    let in_shard = |view: &View, id: &NodeId| view.survey.shard_of(*id) == Some(shard);
+    let mut members: BTreeSet<NodeId> =
+        view.survey.roster.keys().filter(|id| in_shard(&view, id)).copied().collect();
+    // Success for a mistyped name would let a hook delete pods that still hold slots.
+    if members.is_empty()
+        && view.survey.members_of(shard).next().is_none()
+        && !view.memory.is_leaving(shard)
+    {
+        let cure = format!("name one of {}", view.survey.shards().join(", "));
+        return Ok(Outcome::Refused(Problem::new(
+            "unknown_shard",
+            format!("the cluster has no shard {shard:?}"),
+            cure,
+        )));
+    }
+    let (layout, ordered) = match propose(&view, Some(shard)) {
+        Ok(proposal) => proposal,
+        Err(problem) => return Ok(Outcome::Refused(problem)),
+    };
+    let holds = |layout: &Layout| {
+        let mut own = layout.holders.iter().filter(|holder| holder.shard.as_deref() == Some(shard));
+        own.any(|holder| !holder.slots.is_empty() || !holder.open.is_empty())
+    };
+    if holds(&layout) {
+        view.record(pod, |memory| *memory = ordered).await?;
+        view = Mover::new(pod, progress).run(view, Until::AllDone).await?;
+        if view.layout.as_ref().map_or(true, holds) {
+            return Ok(Outcome::Failed(cancelled()));
+        }
+    } else {
+        view.record(pod, |memory| memory.set_leaving(shard, true, clock::now())).await?;
+    }
+    members.extend(view.survey.roster.keys().filter(|id| in_shard(&view, id)));
+    cluster::dismiss(pod, &Vec::from_iter(members), progress).await
+}
+
+/// The orders as they would be, if they can be carried out.
+fn propose(view: &View, leaving: Option<&str>) -> Result<(Layout, SlotMemory), Problem> {
+    let (layout, mut memory) = (view.layout.clone()?, view.memory.clone());
+    let shards = || layout.holders.iter().filter_map(|holder| holder.shard.as_deref());
+    let mut bystanders = BTreeSet::new();
+    if let Some(leaving) = leaving {
+        memory.set_leaving(leaving, true, clock::now());
+        // A shard that the caller's `peers` lacks goes next, so its slots would move twice.
+        let listed = view.survey.shards();
+        bystanders = shards().filter(|shard| !listed.contains(shard)).map(str::to_owned).collect();
+    }
+    if !shards().any(|shard| !memory.is_leaving(shard) && !bystanders.contains(shard)) {
+        return Err(Problem::new(
+            "last_shard",
+            "no shard would be left to take the slots",
+            "add a shard, or `join` one that has left",
+        ));
+    }
+    memory.open_order(layout.newcomers(), bystanders, clock::now());
+    let moves = transfers(&layout, &memory);
+    let ends = moves
+        .iter()
+        .flat_map(|transfer| [transfer.from, transfer.to])
+        .filter_map(|id| layout.holder(id)?.hindrance.clone());
+    // The other hindrances pass by themselves.
+    let mut lasting = ends
+        .filter(|problem| problem.cause == "peer_paused" || problem.cause == "agent_unreachable");
+    match lacks_memory(&layout, &moves).or_else(|| lasting.next()) {
+        Some(problem) => Err(problem),
+        None => Ok((layout, memory)),
+    }
+}
+
+fn cancelled() -> Problem {
+    Problem::new(
+        "stopped",
+        "the move was cancelled at another member",
+        "run the command again to finish it",
+    )
+}
+
+/// Withdraws the open order on all agents. True if there was one.
+pub async fn call_off(pod: &Pod) -> Result<bool> {
+    if pod.wanted.topology != Topology::Cluster {
+        return Ok(false);
+    }
+    let mut view = View::take(pod).await?;
+    let open = view.memory.order_open();
+    view.record(pod, SlotMemory::close_order).await?;
+    Ok(open)
+}
+
+/// After an explicit `join`, a shard that was told to leave gets its share again.
+pub async fn welcome_back(pod: &Pod, member: Option<&str>) -> Result<()> {
+    let mut view = View::take(pod).await?;
+    let joined =
+        member.map_or(view.survey.me(), |member| view.survey.named(member).first().copied());
+    let Some(shard) = joined
+        .and_then(|peer| peer.shard())
+        .filter(|shard| view.memory.is_leaving(shard))
+        .map(str::to_owned)
+    else {
+        return Ok(());
+    };
+    let newcomers = view.layout.as_ref().map(Layout::newcomers).unwrap_or_default();
+    view.record(pod, |memory| {
+        memory.set_leaving(&shard, false, clock::now());
+        memory.open_order(newcomers, BTreeSet::new(), clock::now());
+    })
+    .await
+}

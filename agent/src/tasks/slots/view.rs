@@ -1,0 +1,77 @@
+//! The cluster's slots and the agents' orders, as one agent finds them.
+
+use anyhow::Result;
+use futures_util::future::join_all;
+
+use crate::model::cluster::{NodeId, Peer, Survey};
+use crate::model::problem::Problem;
+use crate::model::slot_moves::SlotMemory;
+use crate::observe::{self, Pod};
+use crate::plan::slots::{self, Layout, Step};
+
+pub struct View {
+    pub survey: Survey,
+    pub layout: Result<Layout, Problem>,
+    pub memory: SlotMemory,
+}
+
+impl View {
+    /// Also keeps what the peers know, so that an order outlives the agent that took it.
+    pub async fn take(pod: &Pod) -> Result<Self> {
+        let survey = observe::cluster::survey(pod).await;
+        let memory = pod.state.update(|state| {
+            let of_peers =
+                survey.peers.iter().filter_map(|peer| peer.agent.as_ref()?.state.as_ref());
+            of_peers.for_each(|theirs| state.slots.merge(&theirs.slots));
+            state.slots.clone()
+        })?;
+        Ok(Self { layout: Layout::of(&survey), survey, memory })
+    }
+
+    pub fn next(&self) -> Step {
+        match &self.layout {
+            Ok(layout) => slots::next(layout, &self.memory, self.survey.me().and_then(Peer::id)),
+            Err(problem) => Step::Wait(problem.clone()),
+        }
+    }
+
+    /// Changes the orders, and tells the peers to read them.
+    pub async fn record(&mut self, pod: &Pod, change: impl FnOnce(&mut SlotMemory)) -> Result<()> {
+        let (before, mut changed) = (self.memory.clone(), self.memory.clone());
+        change(&mut changed);
+        if changed != before {
+            // Merging keeps whatever arrived since this view was taken.
+            self.memory = pod.state.update(|state| {
+                state.slots.merge(&changed);
+                state.slots.clone()
+            })?;
+            let primaries: Vec<NodeId> = self
+                .layout
+                .iter()
+                .flat_map(|layout| &layout.holders)
+                .map(|holder| holder.id)
+                .collect();
+            self.nudge(pod, &primaries).await;
+        }
+        Ok(())
+    }
+
+    /// A lost nudge is repeated by whoever still waits.
+    pub async fn nudge(&self, pod: &Pod, nodes: &[NodeId]) {
+        let peers = nodes
+            .iter()
+            .filter_map(|id| self.survey.node(*id))
+            .filter(|(peer, _)| !peer.is_me && peer.agent.is_some());
+        join_all(peers.map(|(peer, _)| pod.dialer.nudge(&peer.member))).await;
+    }
+
+    /// The slots that have yet to move under the open order.
+    pub fn remaining(&self) -> Option<usize> {
+        Some(
+            slots::transfers(self.layout.as_ref().ok()?, &self.memory)
+                .iter()
+                .map(|transfer| transfer.count)
+                .sum(),
+        )
+    }
+}
