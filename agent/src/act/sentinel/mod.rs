@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 
 use crate::client::{Fault, Link};
-use crate::conf::credentials;
+use crate::conf::credentials::{self, Login};
 use crate::model::address::Endpoint;
 use crate::model::problem::Problem;
 use crate::model::sentinel::{Answer, Monitor, tuning, wanted_quorum};
@@ -32,13 +32,21 @@ pub async fn monitor(pod: &Pod, link: &Link, primary: &Endpoint) -> anyhow::Resu
     let mut commands = redis::pipe();
     commands.cmd("SENTINEL").arg("MONITOR").arg(group).arg(primary.host.to_string());
     commands.arg(primary.port).arg(wanted_quorum(&pod.wanted)).add_command(tune_command(pod)?);
-    if let Some(login) = credentials::monitor_login(&pod.wanted, pod.dialer.access()) {
+    if let Some(login) = login(pod) {
         commands.arg("auth-user").arg(&login.user).arg("auth-pass").arg(login.password.expose());
     }
     for result in link.pipeline::<()>(&commands).await? {
         unless(result, "Duplicate").with_context(|| format!("monitor {group} at {primary}"))?;
     }
     Ok(())
+}
+
+/// `None` for a Sentinel that an operator told nothing about the data servers: there, no password
+/// does not mean that they have none.
+pub fn login(pod: &Pod) -> Option<Login> {
+    let (wanted, access) = (&pod.wanted, pod.dialer.access());
+    let uninformed = access.passwords.is_empty() && wanted.group.peers.is_empty();
+    credentials::monitor_login(wanted, access).filter(|_| !uninformed)
 }
 
 pub async fn tune(pod: &Pod, link: &Link) -> anyhow::Result<()> {

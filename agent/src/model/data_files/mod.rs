@@ -113,8 +113,11 @@ pub struct Owner {
 impl DataMemory {
     /// Marks the volume as this installation's, once nothing on it leads elsewhere.
     pub fn claim(&mut self, group: &Group) {
-        let unknown = self.owner.take().map(|owner| owner.unknown).unwrap_or_default();
-        self.owner = Some(Owner { unknown, ..Owner::of(group) });
+        let (new, owner) = (Owner::of(group), self.owner.get_or_insert_default());
+        // A start with no group at all leaves the history alone, and so whose history it is.
+        if new.group.is_some() || !group.peers.is_empty() || !group.sentinels.is_empty() {
+            (owner.group, owner.names) = (new.group, new.names);
+        }
         self.history_dropped = false;
     }
 }

@@ -38,6 +38,8 @@ pub struct AgentSays {
     pub announce: Option<Endpoint>,
     /// It drains, runs an action, or wants its turn.
     pub busy: bool,
+    /// It is moving the primary, and may be rewriting the Sentinels' monitors.
+    pub hands_over: bool,
     pub departed: Vec<String>,
 }
 
@@ -67,6 +69,10 @@ impl Survey {
     /// A Sentinel can be listed at one address and announce another.
     pub fn is_same_sentinel(&self, one: &Endpoint, other: &Endpoint) -> bool {
         one == other || self.everyone().any(|fellow| fellow.is_at(one) && fellow.is_at(other))
+    }
+
+    pub fn member_agents(&self) -> impl Iterator<Item = (&Endpoint, &AgentSays)> {
+        self.members.iter().filter_map(|member| Some((&member.listed, member.agent.as_ref()?)))
     }
 
     pub fn has_departed(&self, run_id: &str) -> bool {

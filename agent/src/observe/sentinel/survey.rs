@@ -31,7 +31,7 @@ pub async fn survey(pod: &Pod) -> anyhow::Result<Survey> {
     let departed = pod.state.read()?.sentinel.departed;
     let me = Fellow {
         view: SentinelView { sentinel, answer },
-        agent: Some(AgentSays { announce: Some(announce), busy: false, departed }),
+        agent: Some(AgentSays { announce: Some(announce), departed, ..AgentSays::default() }),
         goes_first: false,
     };
     let mut survey = Survey { me, others, members, named_primary_answers: Some(false) };
@@ -70,6 +70,7 @@ fn says(status: Result<Status, Fault>) -> Option<AgentSays> {
             busy: status.draining
                 || status.action.is_some_and(|action| action.state == ActionState::Running)
                 || status.sentinel.is_some_and(|report| report.wants_turn),
+            hands_over: status.state.as_ref().is_some_and(|it| it.replication.handover.is_some()),
             departed: status.state.map(|state| state.sentinel.departed).unwrap_or_default(),
         }),
         Err(fault) => (fault.kind == FaultKind::Closed).then(AgentSays::default),

@@ -19,6 +19,9 @@ use crate::model::problem::Problem;
 use crate::model::sentinel::{Monitor, Survey, managed_group, tuning};
 use crate::model::wanted::Wanted;
 
+/// A handover may itself be waiting for this Sentinel, so it is given time and no more.
+const WAIT_FOR_HANDOVER: Duration = Duration::from_secs(10);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     Monitor(Endpoint),
@@ -61,14 +64,16 @@ pub fn next(wanted: &Wanted, survey: &Survey, local: &Local) -> Plan {
         let detail = "this Sentinel was made to leave its group";
         return Plan::Wait(Problem::new("left", detail, "stop its pod, or run `redis-agent join`"));
     }
+    let handing_over = survey.member_agents().any(|(_, agent)| agent.hands_over);
+    let courtesy = if handing_over { WAIT_FOR_HANDOVER } else { Duration::ZERO };
     let repair = match survey.own() {
         _ if !wanted.group.auto_join || wanted.group.name.is_none() => Plan::Done,
         None => match primary_to_monitor(survey) {
-            Ok(primary) => Plan::Do(Step::Monitor(primary), Duration::ZERO),
+            Ok(primary) => Plan::Do(Step::Monitor(primary), courtesy),
             Err(problem) => Plan::Wait(problem),
         },
         Some(own) if monitor::is_misled(survey, own) => {
-            Plan::Do(Step::Remove, own.down_after.saturating_mul(2))
+            Plan::Do(Step::Remove, own.down_after.saturating_mul(2).max(courtesy))
         }
         Some(own) if is_untuned(wanted, own) => Plan::Do(Step::Tune, Duration::ZERO),
         Some(own) => turns::prune(survey, own, !wanted.group.sentinels.is_empty()),

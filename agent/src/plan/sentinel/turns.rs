@@ -142,6 +142,6 @@ fn change_under_way(survey: &Survey) -> Option<String> {
     if survey.views().failover_in_progress() {
         return Some("a failover is in progress".into());
     }
-    let busy = survey.members.iter().find(|m| m.agent.as_ref().is_some_and(|agent| agent.busy))?;
-    Some(format!("{} is draining or runs an action", busy.listed))
+    let (busy, _) = survey.member_agents().find(|(_, agent)| agent.busy || agent.hands_over)?;
+    Some(format!("{busy} is draining or runs an action"))
 }
