@@ -11,4 +11,6 @@ pub mod render;
 pub mod sentinel;
 pub mod syntax;
 pub mod table;
+#[cfg(test)]
+mod tests;
 pub mod values;

@@ -71,9 +71,9 @@ pub fn same(name: &str, asked: &[u8], answer: &[u8]) -> bool {
     };
     let flags = |value: &[u8]| {
         let mut all: Vec<char> = String::from_utf8_lossy(value).chars().collect();
-        // With `A`, which events the answer also lists depends on the version.
+        // `A` stands for these, and the answer uses it where it can.
         if all.contains(&'A') || "g$lshzxet".chars().all(|flag| all.contains(&flag)) {
-            all.retain(|flag| "KE".contains(*flag));
+            all.retain(|flag| !"g$lshzxetda".contains(*flag));
             all.push('A');
         }
         all.sort_unstable();

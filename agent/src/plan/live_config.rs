@@ -124,3 +124,88 @@ pub fn needs_restart(refusal: &str) -> bool {
     let phrases = ["immutable config", "protected config", "Unsupported CONFIG parameter"];
     phrases.iter().any(|phrase| refusal.contains(phrase))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::conf::syntax;
+
+    fn lines(text: &str) -> Vec<Line> {
+        let parsed = syntax::parse(text.replace(';', "\n").as_bytes()).unwrap();
+        parsed.into_iter().map(|(_, directive)| Line::new("file", directive)).collect()
+    }
+
+    fn table(text: &str) -> BTreeMap<String, String> {
+        let pairs = text.split(';').filter_map(|pair| pair.split_once('='));
+        pairs.map(|(name, value)| (name.into(), value.into())).collect()
+    }
+
+    fn planned(before: &str, after: &str, server: &str) -> Plan {
+        let defaults = "hz=10;save=3600 1;client-output-buffer-limit=normal 0 0 0 slave 9 8 7";
+        let changes = changes(&values::of(&lines(before)), &values::of(&lines(after)));
+        plan(changes, &table(server), &table(defaults))
+    }
+
+    #[test]
+    fn only_what_changed_is_sent() {
+        for (before, after, server, expected) in [
+            ("hz 20", "hz 20", "hz=99", ""),
+            ("hz 20", "", "hz=20", "hz=10"),
+            ("", "maxmemory 1kb", "maxmemory=1024", ""),
+            ("slave-priority 5", "replica-priority 5", "", ""),
+            ("save 1 1", "save 9 9;save \"\";save 2 2;save 3 3", "save=1 1", "save=2 2 3 3"),
+            (
+                "",
+                "appendonly no;maxmemory 1;timeout 2",
+                "appendonly=yes;maxmemory=0;timeout=0",
+                "timeout=2;maxmemory=1;appendonly=no",
+            ),
+            (
+                "client-output-buffer-limit replica 1 1 1",
+                "",
+                "client-output-buffer-limit=normal 5 5 5 slave 1 1 1",
+                "client-output-buffer-limit=slave 9 8 7",
+            ),
+            (
+                "rename-command a b",
+                "rename-command a b;rename-command c d",
+                "",
+                "rename-command waits",
+            ),
+            ("databases 4", "", "databases=4", "databases waits"),
+        ] {
+            let plan = planned(before, after, server);
+            let sets = plan
+                .sets
+                .iter()
+                .map(|set| format!("{}={}", set.line.name(), set.value.escape_ascii()));
+            let steps: Vec<_> =
+                sets.chain(plan.pending.iter().map(|key| format!("{key} waits"))).collect();
+            assert_eq!(steps.join(";"), expected, "{before} to {after}");
+        }
+    }
+
+    #[test]
+    fn a_value_that_the_agent_holds_is_not_overwritten() {
+        assert!(planned("", "replica-priority 5", "replica-priority=0").held.is_some());
+        assert!(
+            planned("replica-priority 0", "replica-priority 5", "replica-priority=0")
+                .held
+                .is_none()
+        );
+    }
+
+    #[test]
+    fn a_pending_key_is_compared_with_the_start() {
+        let in_force =
+            in_force(&lines("databases 4;hz 1"), &lines("databases 8;hz 2"), &["databases".into()]);
+        assert!(changes(&in_force, &values::of(&lines("databases 4;hz 2"))).is_empty());
+    }
+
+    #[test]
+    fn a_value_for_the_next_start_must_be_of_the_right_kind() {
+        assert!(planned("", "databases 8", "databases=16").postpone(0).is_ok());
+        assert!(planned("", "databases many", "databases=16").postpone(0).is_err());
+        assert!(planned("", "rdbchecksum off", "rdbchecksum=yes").postpone(0).is_err());
+    }
+}

@@ -4,6 +4,8 @@ pub mod binary;
 pub mod memory;
 pub mod modules;
 pub mod start_record;
+#[cfg(test)]
+mod tests;
 mod trial;
 pub mod user;
 pub mod user_config;

@@ -14,8 +14,6 @@ const RESOLVE_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Machine {
-    /// Whether this process starts its container, so that its variables are not stale.
-    pub is_starting: bool,
     pub variables: BTreeMap<String, String>,
     pub hostname: String,
     /// The text of /etc/hosts, where the kubelet writes a pod's address and full name.
@@ -31,7 +29,6 @@ impl Machine {
     pub fn this() -> Self {
         let text = |os: std::ffi::OsString| os.to_string_lossy().into_owned();
         Self {
-            is_starting: false,
             variables: std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect(),
             hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             hosts: table("/etc/hosts"),

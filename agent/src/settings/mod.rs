@@ -14,6 +14,8 @@ mod mistake;
 mod network;
 mod profiles;
 mod security;
+#[cfg(test)]
+mod tests;
 mod variables;
 
 use std::io;
@@ -56,9 +58,14 @@ pub fn load_or_last_good(flags: &Flags) -> Result<Loaded, Mistakes> {
     or_last_good(read(flags, &Machine::this()))
 }
 
-/// As `load_or_last_good`, for the process that starts the server.
+/// As `load_or_last_good`, for the process that starts the server, whose variables are the newest.
 pub fn load_for_start(flags: &Flags) -> Result<Loaded, Mistakes> {
-    or_last_good(read(flags, &Machine { is_starting: true, ..Machine::this() }))
+    let machine = Machine::this();
+    if profile(flags, &machine) == Some(Profile::KubeBlocks) {
+        // If `run_dir` cannot be written, the start is about to fail and say so.
+        kubeblocks::lists::share_at_start(&machine, &RunDir::new(&best_effort(flags).run_dir)).ok();
+    }
+    or_last_good(read(flags, &machine))
 }
 
 fn or_last_good(loaded: Loaded) -> Result<Loaded, Mistakes> {
@@ -99,15 +106,6 @@ pub fn with_peers(wanted: &Wanted, peers: &str) -> Result<Wanted, Mistakes> {
     if given.mistakes.is_empty() { Ok(changed) } else { Err(Mistakes(given.mistakes)) }
 }
 
-/// Leaves an operator's lists of members in `run_dir`, for the processes that have older ones.
-pub fn share_lists(flags: &Flags, run_dir: &RunDir) -> io::Result<()> {
-    let machine = Machine::this();
-    match profile(flags, &machine) {
-        Some(Profile::KubeBlocks) => kubeblocks::lists::share(&machine, run_dir),
-        _ => Ok(()),
-    }
-}
-
 /// Adds the parameters that an operator passes by variable. An error says why there is nothing to do.
 pub fn complete(flags: &Flags, request: Request) -> Result<Request, String> {
     let machine = Machine::this();
@@ -116,7 +114,7 @@ pub fn complete(flags: &Flags, request: Request) -> Result<Request, String> {
     let Some(Ok(loaded)) = by_operator.then(|| load_or_last_good(flags)) else {
         return Ok(request);
     };
-    if let Err(error) = share_lists(flags, &RunDir::new(&loaded.wanted.run_dir)) {
+    if let Err(error) = kubeblocks::lists::share(&machine, &RunDir::new(&loaded.wanted.run_dir)) {
         tracing::warn!("the sidecar keeps its old list of members: {error}");
     }
     kubeblocks::actions::complete(&machine, &loaded.wanted, request)

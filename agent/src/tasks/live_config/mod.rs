@@ -1,6 +1,7 @@
 //! Puts a changed `redis_config` into force on the running server.
 
 mod send;
+pub mod users;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -33,6 +34,8 @@ pub struct Applier {
     /// The input that `report` is the final word on.
     judged: Option<Input>,
     report: ConfigReport,
+    users: users::Keeper,
+    users_failing: Option<Problem>,
 }
 
 pub struct Applied {
@@ -53,18 +56,37 @@ pub fn watched(wanted: &Wanted) -> Vec<PathBuf> {
 impl Applier {
     pub async fn pass(&mut self, pod: &Pod, snapshot: &Snapshot, may_change: bool) -> Applied {
         let outcome = match snapshot.info().filter(|info| !info.loading()) {
-            Some(info) if pod.run_dir.managed() => self.look(pod, info, may_change).await,
+            Some(info) if pod.run_dir.managed() => {
+                let outcome = self.look(pod, info, may_change).await;
+                if may_change {
+                    self.keep_users(pod).await;
+                }
+                outcome
+            }
             _ => None,
         };
         let reloads = outcome.map(|outcome| Reload { kind: ReloadKind::Config, outcome });
-        Applied { report: self.report.clone(), reloads: reloads.into_iter().collect() }
+        let failing = self.report.failing.clone().or_else(|| self.users_failing.clone());
+        let report = ConfigReport { failing, ..self.report.clone() };
+        Applied { report, reloads: reloads.into_iter().collect() }
+    }
+
+    async fn keep_users(&mut self, pod: &Pod) {
+        let failing = self.users.pass(pod).await.err().map(|error| {
+            let detail = format!("cannot keep the users in `acl_store`: {error:#}");
+            Problem::new("users_not_kept", detail, "check the volume; the agent tries again")
+        });
+        if let Some(problem) = failing.as_ref().filter(|_| failing != self.users_failing) {
+            tracing::warn!("{problem}");
+        }
+        self.users_failing = failing;
     }
 
     async fn look(&mut self, pod: &Pod, info: &Info, may_change: bool) -> Option<ReloadOutcome> {
         if self.run_id != info.run_id() {
             let latest = ConfigRecord::started(&pod.run_dir)?.latest(&pod.run_dir);
             let (run_id, report) = (info.run_id().to_owned(), report_of(&latest));
-            *self = Self { run_id, arguments: latest.arguments, judged: None, report };
+            *self = Self { run_id, arguments: latest.arguments, report, ..Self::default() };
         }
         let read = || Input {
             settings: pod.wanted.server.clone(),

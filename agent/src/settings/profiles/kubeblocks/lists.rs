@@ -4,7 +4,9 @@
 //! sidecar and the other commands prefer those to their own.
 
 use std::collections::BTreeMap;
+use std::io;
 
+use super::actions::is_called_by_operator;
 use super::engine;
 use crate::model::wanted::{Topology, Wanted};
 use crate::settings::machine::Machine;
@@ -12,6 +14,7 @@ use crate::settings::profiles::{Derived, Known};
 use crate::store::run_dir::RunDir;
 
 const SHARED: &str = "operator-lists.json";
+const AT_START: &str = "operator-lists-at-start.json";
 const SHARDS: &str = "ALL_SHARDS_COMPONENT_SHORT_NAMES";
 const DATA_AGENT_PORT: &str = "REDIS_METRICS_HTTP_PORT";
 const SENTINEL_AGENT_PORT: &str = "SENTINEL_METRICS_HTTP_PORT";
@@ -20,22 +23,29 @@ fn is_list(name: &str) -> bool {
     name.contains("ALL_SHARDS_") || name.ends_with("_POD_FQDN_LIST") || name == "COMPONENT_REPLICAS"
 }
 
-/// Whether this process was given the lists as they are now.
-pub fn is_fresh(machine: &Machine) -> bool {
-    machine.is_starting || super::actions::is_called_by_operator(machine)
+fn lists(machine: &Machine) -> BTreeMap<String, String> {
+    machine.variables.clone().into_iter().filter(|(name, _)| is_list(name)).collect()
 }
 
-pub fn share(machine: &Machine, run_dir: &RunDir) -> std::io::Result<()> {
-    let lists: BTreeMap<_, _> =
-        machine.variables.iter().filter(|(name, _)| is_list(name)).collect();
-    run_dir.write_json(SHARED, &lists)
+pub fn share(machine: &Machine, run_dir: &RunDir) -> io::Result<()> {
+    run_dir.write_json(SHARED, &lists(machine))
+}
+
+/// A server that `run` starts again has the same variables as before, which may be stale by now.
+pub fn share_at_start(machine: &Machine, run_dir: &RunDir) -> io::Result<()> {
+    if run_dir.read_json(AT_START) != Some(lists(machine)) {
+        run_dir.create()?;
+        share(machine, run_dir)?;
+        run_dir.write_json(AT_START, &lists(machine))?;
+    }
+    Ok(())
 }
 
 pub(super) fn freshest(known: &Known, machine: &Machine) -> Machine {
     let run_dir = known.run_dir.clone().unwrap_or(Wanted::defaults(Topology::Standalone).run_dir);
     let mut machine = machine.clone();
     let shared: Option<BTreeMap<String, String>> = RunDir::new(&run_dir).read_json(SHARED);
-    if let Some(shared) = shared.filter(|_| !is_fresh(&machine)) {
+    if let Some(shared) = shared.filter(|_| !is_called_by_operator(&machine)) {
         machine.variables.extend(shared.into_iter().filter(|(name, _)| is_list(name)));
     }
     machine

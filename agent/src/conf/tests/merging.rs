@@ -1,0 +1,101 @@
+use super::{merged, target};
+use crate::conf::{defaults, syntax, table};
+use crate::model::wanted::{SecretSource, Topology, Wanted};
+
+/// The lines that stay, then the warnings; or the faults.
+fn check(wanted: &Wanted, version: &str, text: &str) -> String {
+    match merged(target(wanted, version), text) {
+        Ok(merged) => {
+            let kept = merged.lines.iter().map(|line| syntax::line(&line.directive));
+            kept.chain(merged.warnings).collect::<Vec<_>>().join("\n")
+        }
+        Err(faults) => format!("refused:\n{}", faults.0.join("\n")),
+    }
+}
+
+fn with_password() -> Wanted {
+    let mut wanted = Wanted::defaults(Topology::Standalone);
+    wanted.auth.password = Some(SecretSource::File("/password".into()));
+    wanted
+}
+
+#[test]
+fn the_user_overrides_defaults_and_loses_to_the_agent() {
+    let text = "appendonly no\nport 1\nrequirepass x\nuser default on nopass\nuser app on\nslaveof a 1\nmaxmemory 2gb";
+    insta::assert_snapshot!(check(&with_password(), "redis-7.2", text), @r#"
+    appendonly no
+    user app on
+    maxmemory 2gb
+    redis.conf:2: `port` is ignored: it is set by the `port` and `tls_dir` settings
+    redis.conf:3: `requirepass` is ignored: it is set by the `password_file` setting
+    redis.conf:4: `user` is ignored: it is set by the credential settings
+    redis.conf:6: `slaveof` is ignored: it is set by the `topology` and `peers` settings
+    redis.conf:7: `maxmemory` leaves no room under the container's limit of 1000000000 bytes, so the server can be killed before it evicts
+    "#);
+}
+
+#[test]
+fn what_a_version_lacks_is_dropped_and_a_typo_is_not() {
+    let wanted = with_password();
+    let dropped = |version, text| merged(target(&wanted, version), text).unwrap().dropped;
+    assert_eq!(
+        dropped("redis-6.2", "latency-tracking no\nenable-debug-command yes"),
+        ["enable-debug-command", "latency-tracking"]
+    );
+    assert_eq!(dropped("redis-7.0", "latency-tracking no\ngopher-enabled no"), ["gopher-enabled"]);
+    assert_eq!(dropped("redis-99", "lookahead 8\navailability-zone a"), ["availability-zone"]);
+    let text = "hz 5\nmaxmemry 1gb\nenable-debug-command no\nzzz 1\nsave 60\nhz\nsearch-timeout 1";
+    insta::assert_snapshot!(check(&wanted, "redis-6.2", text), @r#"
+    refused:
+    redis.conf:2: `maxmemry` is no directive; did you mean `maxmemory`?
+    redis.conf:3: `enable-debug-command` is unknown to redis-6.2.0, which would run less guarded than the line asks; remove the line, or use a server that has it
+    redis.conf:4: `zzz` is no directive
+    redis.conf:5: `save` takes pairs of seconds and changes
+    redis.conf:6: `hz` has no value
+    redis.conf:7: `search-timeout` belongs to no loaded module; check `loadmodule` and `modules_dirs`
+    "#);
+}
+
+#[test]
+fn a_line_is_never_ignored_if_that_would_open_the_server() {
+    let open = Wanted::defaults(Topology::Standalone);
+    for line in [
+        "requirepass x",
+        "user default on >x",
+        "aclfile /a",
+        "tls-port 6379",
+        "cluster-enabled yes",
+        "rename-command Config \"\"",
+    ] {
+        assert!(check(&open, "redis-7.2", line).starts_with("refused:\nredis.conf:1: "), "{line}");
+    }
+    for line in ["requirepass \"\"", "tls-port 0", "rename-command FLUSHALL \"\""] {
+        assert!(!check(&open, "redis-7.2", line).starts_with("refused"), "{line}");
+    }
+}
+
+#[test]
+fn a_users_line_replaces_a_default_under_any_alias_and_does_not_add_to_it() {
+    let mut wanted = with_password();
+    wanted.server.maxmemory_percent = 0;
+    wanted.server.defaults = vec!["save 900 1".into(), "slave-priority 5".into(), "hz 20".into()];
+    let kept = check(&wanted, "redis-6.2", "save \"60 1 30 2\"\nreplica-priority 7");
+    assert_eq!(kept, "appendonly yes\nhz 20\nsave 60 1\nsave 30 2\nreplica-priority 7");
+}
+
+#[test]
+fn a_module_is_loaded_once() {
+    let mut wanted = with_password();
+    wanted.server.module_args = [("b".into(), "SIZE \"1 2\"".into())].into();
+    let found = ["/image/a.so".into(), "/image/b.so".into(), "/other/b.so".into()];
+    let lines = defaults::modules(&wanted, &found, &super::lines("loadmodule /mine/a.so"));
+    let lines: Vec<_> = lines.iter().map(|line| syntax::line(&line.directive)).collect();
+    assert_eq!(lines, ["loadmodule /image/b.so SIZE \"1 2\""]);
+}
+
+#[test]
+fn the_table_names_each_directive_once() {
+    let names: std::collections::BTreeSet<_> = table::names().collect();
+    assert_eq!(names.len(), table::names().count());
+    assert!(table::is_universal("hz") && !table::is_universal("cluster-port"));
+}

@@ -1,0 +1,26 @@
+//! Text in, config out.
+
+mod merging;
+mod snapshots;
+mod words;
+
+use super::line::{Faults, Line};
+use super::merge::{self, Merged, Target};
+use super::{syntax, table};
+use crate::model::wanted::Wanted;
+
+fn lines(text: &str) -> Vec<Line> {
+    let numbered = syntax::parse(text.as_bytes()).unwrap().into_iter();
+    numbered
+        .map(|(number, directive)| Line::new(format!("redis.conf:{number}"), directive))
+        .collect()
+}
+
+/// In a container of 1000 MB.
+fn target<'a>(wanted: &'a Wanted, version: &str) -> Target<'a> {
+    Target { wanted, version: version.parse().unwrap(), memory_limit: Some(1_000_000_000) }
+}
+
+fn merged(target: Target, text: &str) -> Result<Merged, Faults> {
+    merge::merge(target, &lines(text), |name| table::support(name, target.version))
+}
