@@ -1,6 +1,5 @@
 //! The lines that the agent owns, apart from the certificates and users in `credentials`.
 
-use std::net::IpAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -15,12 +14,9 @@ pub const SOCKET: &str = "server.sock";
 /// Listeners, paths and process control: the same for a data server and a Sentinel.
 pub fn common(wanted: &Wanted) -> Vec<Directive> {
     let port = wanted.network.port;
-    let mut lines = vec![match wanted.network.bind {
-        Some(ip) if !ip.is_unspecified() => Directive::set("bind", ip),
-        Some(IpAddr::V4(_)) => Directive::set("bind", "*"),
-        // The dash lets the server start where IPv6 is switched off.
-        _ => Directive::new("bind", ["*", "-::*"]),
-    }];
+    // With no line, every version listens on all addresses. With `*`, 6.2 dials from loopback.
+    let bind = wanted.network.bind.filter(|ip| ip.is_ipv4() || !ip.is_unspecified());
+    let mut lines = Vec::from_iter(bind.map(|ip| Directive::set("bind", ip)));
     if wanted.tls.is_some() {
         lines.extend([Directive::set("port", 0), Directive::set("tls-port", port)]);
     } else {
