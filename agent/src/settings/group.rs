@@ -53,8 +53,9 @@ pub fn read(
     };
     if !list.is_empty() && !given.is_faulty(key) && !given.is_faulty("bind") {
         let name = pod_name(given, machine);
-        let marks = Marks { bind: wanted.network.bind, name: &name, port: wanted.network.port };
-        group.me = identify(given, key, &members::find(list, &marks, machine), &marks, before);
+        let marks =
+            Marks { bind: wanted.network.bind, name: &name, port: wanted.network.port, before };
+        group.me = identify(given, key, &members::find(list, &marks, machine), &marks);
     }
     group
 }
@@ -92,14 +93,8 @@ fn require(given: &mut Given, group: &Group, topology: Topology) {
     need("group", group.name.is_none() && !group.sentinels.is_empty(), cure);
 }
 
-fn identify(
-    given: &mut Given,
-    key: &str,
-    found: &[&Member],
-    marks: &Marks,
-    before: Option<Member>,
-) -> Option<Member> {
-    match (found, before) {
+fn identify(given: &mut Given, key: &str, found: &[&Member], marks: &Marks) -> Option<Member> {
+    match (found, marks.before.clone()) {
         ([me], _) => return Some((*me).clone()),
         ([], Some(me)) => {
             given.warnings.push(format!("`{key}` no longer lists this pod, {}", me.endpoint));

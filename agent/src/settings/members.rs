@@ -23,6 +23,8 @@ pub struct Marks<'a> {
     pub bind: Option<IpAddr>,
     pub name: &'a str,
     pub port: u16,
+    /// Its entry in the last good settings.
+    pub before: Option<Member>,
 }
 
 pub fn read(given: &mut Given, key: &str, form: Form) -> Vec<Member> {
@@ -106,5 +108,10 @@ pub fn find<'a>(members: &'a [Member], marks: &Marks, machine: &Machine) -> Vec<
         })
     };
     let found = bind.and_then(|_| by_address()).or_else(by_name).or_else(by_address);
-    found.or_else(by_lookup).unwrap_or_default()
+    // A lookup blocks, so it is not repeated while its last result is still listed.
+    let as_before = || {
+        let before = marks.before.as_ref()?;
+        Some(vec![members.iter().find(|one| one.endpoint == before.endpoint)?])
+    };
+    found.or_else(as_before).or_else(by_lookup).unwrap_or_default()
 }

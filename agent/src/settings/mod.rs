@@ -85,6 +85,12 @@ pub fn file_path(flags: &Flags) -> Option<PathBuf> {
     locate(flags, &Machine::this())
 }
 
+/// The bytes of all that can change under a running process, to tell when to load again.
+pub fn content(flags: &Flags, run_dir: &RunDir) -> Vec<u8> {
+    let paths = file_path(flags).into_iter().chain([run_dir.join(kubeblocks::lists::SHARED)]);
+    paths.flat_map(|path| files::read(&path, file::MAX_BYTES).unwrap_or(vec![0])).collect()
+}
+
 /// Keeps `wanted` in `run_dir` as the last good settings.
 pub fn remember(wanted: &Wanted) -> io::Result<()> {
     let run_dir = RunDir::new(&wanted.run_dir);

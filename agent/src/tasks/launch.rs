@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::gate::{self, Opened};
+use super::live_config::users;
 use super::sentinel;
 use crate::conf::line::Line;
 use crate::conf::merge::Target;
@@ -63,7 +64,6 @@ impl Launch {
         // Before the gate, so that a bad config is reported at once and the gate can read it.
         launch.prepare(record)?;
         settings::remember(&launch.wanted)?;
-        settings::share_lists(flags, &run_dir)?;
         run_dir.write_launch_record(record)?;
         let version = launch.vetter.binary.version;
         let Opened::Start(last) = gate::wait(flags, &launch.wanted, version, record).await? else {
@@ -103,6 +103,7 @@ impl Launch {
             );
         }
         own_directories(&wanted, user)?;
+        users::note_if_new(&wanted)?;
         let run_dir = RunDir::new(&wanted.run_dir);
         let before = ConfigRecord::started(&run_dir).filter(|before| before.arguments == arguments);
         let last_good = before.map(|before| vec![before.latest(&run_dir).read, before.read]);

@@ -13,7 +13,7 @@ use crate::settings::machine::Machine;
 use crate::settings::profiles::{Derived, Known};
 use crate::store::run_dir::RunDir;
 
-const SHARED: &str = "operator-lists.json";
+pub const SHARED: &str = "operator-lists.json";
 const AT_START: &str = "operator-lists-at-start.json";
 const SHARDS: &str = "ALL_SHARDS_COMPONENT_SHORT_NAMES";
 const DATA_AGENT_PORT: &str = "REDIS_METRICS_HTTP_PORT";

@@ -130,6 +130,8 @@ fn is_by_built_in_issuer(dir: &Path) -> bool {
 fn data_server(derived: &mut Derived) {
     derived.copy("port", "SERVICE_PORT");
     derived.copy("bus_port", "CLUSTER_BUS_PORT");
+    // The addon's own share, so that a full data set still fits after a conversion.
+    derived.fix("maxmemory_percent", "80");
     let configs = ["/etc/conf/redis.conf", "/etc/conf/valkey.conf"];
     if let Some(path) = configs.into_iter().find(|path| (derived.machine.exists)(Path::new(path))) {
         derived.fix("redis_config", path);
