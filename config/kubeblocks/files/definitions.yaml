@@ -1,0 +1,296 @@
+# The specs of the four ComponentDefinitions and of the ShardingDefinition.
+#
+# This is plain YAML, so that the tests run the very commands and variables that are installed.
+# `vars` is a list of lists, which the template joins. The names of containers, ports, Services,
+# volumes and variables are the stock addon's, so an existing Cluster can switch over.
+
+parts:
+  # Each also matches the stock definition, for the time that a Cluster is half converted.
+  - &data-servers '^redis-(agent-replication|\d+)'
+  - &sentinels '^redis-(agent-sentinel|sentinel-\d+)'
+  - &shards '^redis-(agent-shard|cluster-\d+)'
+
+  - &own-address
+    - {name: CURRENT_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+    - {name: CURRENT_POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+    - {name: CURRENT_POD_HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+
+  - &common-vars
+    - {name: REDIS_AGENT_PROFILE, value: kubeblocks}
+    - {name: CLUSTER_NAME, valueFrom: {clusterVarRef: {clusterName: Required}}}
+    - {name: TLS_ENABLED, valueFrom: {tlsVarRef: {optional: true, enabled: Optional}}}
+    - {name: TLS_MOUNT_PATH, value: &tls-path /etc/pki/tls}
+
+  - &server
+    command: [/tools/redis-agent, run]
+    env: *own-address
+    volumeMounts:
+      - {name: data, mountPath: /data}
+      - {name: tools, mountPath: /tools}
+      - {name: run, mountPath: /run/redis-agent}
+      - {name: config, mountPath: /etc/conf}
+    readinessProbe:
+      httpGet: {path: /readyz, port: http-metrics}
+      periodSeconds: 2
+    livenessProbe:
+      exec: {command: [/tools/redis-agent, probe, live]}
+      periodSeconds: 30
+      timeoutSeconds: 10
+    lifecycle:
+      preStop:
+        exec: {command: [/tools/redis-agent, drain, --stop]}
+
+  - &pod
+    # Above the agent's drain_timeout of 90 s, with time left for a last save.
+    terminationGracePeriodSeconds: 120
+    initContainers:
+      - name: init-agent
+        args: [install, /tools]
+        volumeMounts: [{name: tools, mountPath: /tools}]
+    volumes:
+      - {name: tools, emptyDir: {}}
+      - {name: run, emptyDir: {medium: Memory}}
+
+  - &component
+    provider: redis-agent
+    # A first start waits for every member's agent, so no pod may wait for another to be ready.
+    podManagementPolicy: Parallel
+    podUpgradePolicy: ReCreate
+    updateStrategy: Serial
+    minReadySeconds: 5
+    tls: {volumeName: tls, mountPath: *tls-path, caFile: ca.crt, certFile: tls.crt, keyFile: tls.key}
+    volumes: [{name: data, needSnapshot: true}]
+    systemAccounts:
+      - {name: default, initAccount: true, passwordConfig: {length: 24, numDigits: 6, numSymbols: 0}}
+
+  # An attempt is killed at 60 s. The work goes on in the agent, and the next attempt waits for it.
+  - &patient
+    timeoutSeconds: 60
+    retryPolicy: {maxRetries: 3, retryIntervalSeconds: 2}
+  - &join [/tools/redis-agent, join, --wait, 55s]
+  - &leave [/tools/redis-agent, leave, --wait, 55s]
+  - &switchover [/tools/redis-agent, switchover, --wait, 55s]
+  - &role [/tools/redis-agent, role]
+  - &account [/tools/redis-agent, account]
+  - &set [/tools/redis-agent, set]
+
+  - &data-component
+    <<: *component
+    serviceKind: redis
+    roles:
+      - {name: primary, updatePriority: 2, isExclusive: true}
+      - {name: secondary, updatePriority: 1}
+    exporter: {containerName: redis, scrapePath: /metrics, scrapePort: http-metrics}
+    hostNetwork: {containerPorts: [{container: redis, ports: [redis, http-metrics]}]}
+    services:
+      - name: redis
+        serviceName: redis
+        roleSelector: primary
+        spec: {ports: [{name: redis, port: 6379, targetPort: redis}]}
+      - &node-ports
+        name: redis-advertised
+        serviceName: redis-advertised
+        podService: true
+        disableAutoProvision: true
+        spec: {type: NodePort, ports: &data-ports [{name: redis-advertised, port: 6379, targetPort: redis}]}
+      - &balancers
+        name: redis-lb-advertised
+        serviceName: redis-lb-advertised
+        podService: true
+        disableAutoProvision: true
+        spec: {type: LoadBalancer, ports: *data-ports}
+    configs:
+      - name: redis-replication-config
+        template: redis.conf
+        volumeName: config
+        externalManaged: true
+        reconfigure: {exec: {container: redis, command: *set, targetPodSelector: All}}
+    # Changes of membership go to all pods, because that is how running agents get the new lists.
+    lifecycleActions:
+      roleProbe: {periodSeconds: 1, timeoutSeconds: 3, exec: {container: redis, command: *role, env: *own-address}}
+      postProvision: {<<: *patient, preCondition: RuntimeReady, exec: {container: redis, command: *join}}
+      switchover: {<<: *patient, exec: {container: redis, command: *switchover}}
+      memberJoin: {<<: *patient, exec: {container: redis, command: *join, targetPodSelector: All}}
+      memberLeave: {<<: *patient, exec: {container: redis, command: *leave, targetPodSelector: All}}
+      accountProvision: {exec: {container: redis, command: *account, targetPodSelector: All}}
+    runtime:
+      <<: *pod
+      containers:
+        - <<: *server
+          name: redis
+          ports: [{name: redis, containerPort: 6379}, {name: http-metrics, containerPort: 9121}]
+
+  - &data-vars
+    - {name: REDIS_DEFAULT_PASSWORD, valueFrom: {credentialVarRef: {name: default, password: Required}}}
+    - {name: REDIS_COMPONENT_NAME, valueFrom: {componentVarRef: {componentName: Required}}}
+    - {name: REDIS_POD_FQDN_LIST, valueFrom: {componentVarRef: {podFQDNs: Required}}}
+    - name: REDIS_ADVERTISED_PORT
+      valueFrom: &node-port
+        serviceVarRef: {name: redis-advertised, optional: true, port: {name: redis-advertised, option: Required}}
+    - name: REDIS_LB_ADVERTISED_PORT
+      valueFrom: &balancer-port
+        serviceVarRef: {name: redis-lb-advertised, optional: true, port: {name: redis-advertised, option: Required}}
+    - name: REDIS_LB_ADVERTISED_HOST
+      valueFrom: &balancer-host
+        serviceVarRef: {name: redis-lb-advertised, optional: true, host: Required, loadBalancer: Required}
+    # The ports below are set under hostNetwork only. Without them, the agent takes the usual ones.
+    - name: REDIS_HOST_NETWORK_PORT
+      valueFrom: &data-host-port
+        hostNetworkVarRef: {optional: true, container: &data-port {name: redis, port: {name: redis, option: Required}}}
+    - {name: SERVICE_PORT, valueFrom: *data-host-port}
+    - name: REDIS_METRICS_HTTP_PORT
+      valueFrom:
+        hostNetworkVarRef: {optional: true, container: &data-agent-port {name: redis, port: {name: http-metrics, option: Required}}}
+
+  - &sentinel-port {name: redis-sentinel, port: {name: redis-sentinel, option: Required}}
+  - &sentinel-agent-port {name: redis-sentinel, port: {name: http-metrics, option: Required}}
+  - &shard-port {name: redis-cluster, port: {name: redis-cluster, option: Required}}
+  - &shard-agent-port {name: redis-cluster, port: {name: http-metrics, option: Required}}
+
+components:
+  standalone:
+    <<: *data-component
+    description: Redis with no Sentinel. With replicas it has planned switchover, but no automatic failover.
+    vars: [*common-vars, *data-vars]
+
+  # Apart from `standalone`, so that the Sentinels are required: no pod starts before they are known.
+  replication:
+    <<: *data-component
+    description: Redis whose failover is up to Sentinel.
+    vars:
+      - *common-vars
+      - *data-vars
+      - - {name: SENTINEL_POD_FQDN_LIST, valueFrom: {componentVarRef: {compDef: *sentinels, podFQDNs: Required}}}
+        - {name: SENTINEL_PASSWORD, valueFrom: {credentialVarRef: {compDef: *sentinels, name: default, password: Required}}}
+        - {name: SENTINEL_SERVICE_PORT, valueFrom: {hostNetworkVarRef: {compDef: *sentinels, optional: true, container: *sentinel-port}}}
+        - {name: SENTINEL_METRICS_HTTP_PORT, valueFrom: {hostNetworkVarRef: {compDef: *sentinels, optional: true, container: *sentinel-agent-port}}}
+
+  sentinel:
+    <<: *component
+    description: The Sentinels of the `replication` definition.
+    serviceKind: redis-sentinel
+    exporter: {containerName: redis-sentinel, scrapePath: /metrics, scrapePort: http-metrics}
+    hostNetwork: {containerPorts: [{container: redis-sentinel, ports: [redis-sentinel, http-metrics]}]}
+    services:
+      - name: redis-sentinel
+        serviceName: redis-sentinel
+        spec: {ports: [{name: redis-sentinel, port: 26379, targetPort: redis-sentinel}]}
+      - <<: *node-ports
+        name: sentinel-advertised
+        serviceName: sentinel-advertised
+        spec: {type: NodePort, ports: &sentinel-ports [{name: sentinel-advertised, port: 26379, targetPort: redis-sentinel}]}
+      - <<: *balancers
+        name: sentinel-lb-advertised
+        serviceName: sentinel-lb-advertised
+        spec: {type: LoadBalancer, ports: *sentinel-ports}
+    lifecycleActions:
+      memberJoin: {<<: *patient, exec: {container: redis-sentinel, command: *join, env: *own-address, targetPodSelector: All}}
+      memberLeave: {<<: *patient, exec: {container: redis-sentinel, command: *leave, targetPodSelector: All}}
+      accountProvision: {exec: {container: redis-sentinel, command: *account, targetPodSelector: All}}
+    runtime:
+      <<: *pod
+      containers:
+        - <<: *server
+          name: redis-sentinel
+          ports: [{name: redis-sentinel, containerPort: 26379}, {name: http-metrics, containerPort: 9121}]
+    vars:
+      - *common-vars
+      - - {name: SENTINEL_PASSWORD, valueFrom: {credentialVarRef: {name: default, password: Required}}}
+        - {name: SENTINEL_POD_FQDN_LIST, valueFrom: {componentVarRef: {podFQDNs: Required}}}
+        - {name: REDIS_DEFAULT_PASSWORD, valueFrom: {credentialVarRef: {compDef: *data-servers, name: default, password: Required}}}
+        - {name: REDIS_COMPONENT_NAME, valueFrom: {componentVarRef: {compDef: *data-servers, componentName: Required}}}
+        - {name: REDIS_POD_FQDN_LIST, valueFrom: {componentVarRef: {compDef: *data-servers, podFQDNs: Required}}}
+        - name: REDIS_SENTINEL_ADVERTISED_PORT
+          valueFrom: {serviceVarRef: {name: sentinel-advertised, optional: true, port: {name: sentinel-advertised, option: Required}}}
+        - name: REDIS_SENTINEL_LB_ADVERTISED_PORT
+          valueFrom: {serviceVarRef: {name: sentinel-lb-advertised, optional: true, port: {name: sentinel-advertised, option: Required}}}
+        - name: REDIS_SENTINEL_LB_ADVERTISED_HOST
+          valueFrom: {serviceVarRef: {name: sentinel-lb-advertised, optional: true, host: Required, loadBalancer: Required}}
+        - {name: REDIS_SENTINEL_HOST_NETWORK_PORT, valueFrom: {hostNetworkVarRef: {optional: true, container: *sentinel-port}}}
+        - {name: SENTINEL_SERVICE_PORT, valueFrom: {hostNetworkVarRef: {optional: true, container: *sentinel-port}}}
+        - {name: SENTINEL_METRICS_HTTP_PORT, valueFrom: {hostNetworkVarRef: {optional: true, container: *sentinel-agent-port}}}
+        - {name: SERVICE_PORT, valueFrom: {hostNetworkVarRef: {compDef: *data-servers, optional: true, container: *data-port}}}
+        - {name: REDIS_METRICS_HTTP_PORT, valueFrom: {hostNetworkVarRef: {compDef: *data-servers, optional: true, container: *data-agent-port}}}
+
+  shard:
+    <<: *component
+    description: One shard of a Redis Cluster.
+    serviceKind: redis-cluster
+    roles:
+      - {name: primary, updatePriority: 2}
+      - {name: secondary, updatePriority: 1}
+    exporter: {containerName: redis-cluster, scrapePath: /metrics, scrapePort: http-metrics}
+    hostNetwork: {containerPorts: [{container: redis-cluster, ports: [redis-cluster, cluster-bus, http-metrics]}]}
+    services:
+      - <<: *node-ports
+        spec:
+          type: NodePort
+          ports: &shard-ports
+            - {name: redis-advertised, port: 6379, targetPort: redis-cluster}
+            - {name: advertised-bus, port: 16379, targetPort: cluster-bus}
+      - <<: *balancers
+        spec: {type: LoadBalancer, ports: *shard-ports}
+    configs:
+      - name: redis-cluster-config
+        template: redis-cluster.conf
+        volumeName: config
+        externalManaged: true
+        reconfigure: {exec: {container: redis-cluster, command: *set, targetPodSelector: All}}
+    lifecycleActions:
+      roleProbe: {periodSeconds: 1, timeoutSeconds: 1, exec: {container: redis-cluster, command: *role, env: *own-address}}
+      postProvision: {<<: *patient, preCondition: RuntimeReady, exec: {container: redis-cluster, command: *join}}
+      switchover: {<<: *patient, exec: {container: redis-cluster, command: *switchover}}
+      memberJoin: {<<: *patient, exec: {container: redis-cluster, command: *join, targetPodSelector: All}}
+      memberLeave: {<<: *patient, exec: {container: redis-cluster, command: *leave, targetPodSelector: All}}
+      accountProvision: {exec: {container: redis-cluster, command: *account, targetPodSelector: All}}
+    runtime:
+      <<: *pod
+      containers:
+        - <<: *server
+          name: redis-cluster
+          ports:
+            - {name: redis-cluster, containerPort: 6379}
+            - {name: cluster-bus, containerPort: 16379}
+            - {name: http-metrics, containerPort: 9121}
+    vars:
+      - *common-vars
+      - - {name: REDIS_DEFAULT_PASSWORD, valueFrom: {credentialVarRef: {name: default, password: Required}}}
+        - {name: CURRENT_SHARD_COMPONENT_NAME, valueFrom: {componentVarRef: {componentName: Required}}}
+        - {name: CURRENT_SHARD_COMPONENT_SHORT_NAME, valueFrom: {componentVarRef: {shortName: Required}}}
+        - {name: CURRENT_SHARD_POD_FQDN_LIST, valueFrom: {componentVarRef: {podFQDNs: Required}}}
+        - name: ALL_SHARDS_COMPONENT_SHORT_NAMES
+          valueFrom: {componentVarRef: {compDef: *shards, shortName: Required, multipleClusterObjectOption: {strategy: combined}}}
+        - name: ALL_SHARDS_POD_FQDN_LIST
+          valueFrom: {componentVarRef: {compDef: *shards, podFQDNs: Required, multipleClusterObjectOption: {strategy: individual}}}
+        - {name: CURRENT_SHARD_ADVERTISED_PORT, valueFrom: *node-port}
+        - {name: CURRENT_SHARD_LB_ADVERTISED_PORT, valueFrom: *balancer-port}
+        - {name: CURRENT_SHARD_LB_ADVERTISED_HOST, valueFrom: *balancer-host}
+        - name: CURRENT_SHARD_ADVERTISED_BUS_PORT
+          valueFrom: {serviceVarRef: {name: redis-advertised, optional: true, port: {name: advertised-bus, option: Required}}}
+        - name: CURRENT_SHARD_LB_ADVERTISED_BUS_PORT
+          valueFrom: {serviceVarRef: {name: redis-lb-advertised, optional: true, port: {name: advertised-bus, option: Required}}}
+        - {name: REDIS_CLUSTER_HOST_NETWORK_PORT, valueFrom: {hostNetworkVarRef: {optional: true, container: *shard-port}}}
+        - {name: SERVICE_PORT, valueFrom: {hostNetworkVarRef: {optional: true, container: *shard-port}}}
+        - {name: REDIS_METRICS_HTTP_PORT, valueFrom: {hostNetworkVarRef: {optional: true, container: *shard-agent-port}}}
+        - name: CLUSTER_BUS_PORT
+          valueFrom: {hostNetworkVarRef: {optional: true, container: {name: redis-cluster, port: {name: cluster-bus, option: Required}}}}
+        - name: REDIS_CLUSTER_ALL_SHARDS_HOST_NETWORK_PORT
+          valueFrom: {hostNetworkVarRef: {compDef: *shards, optional: true, container: *shard-port, multipleClusterObjectOption: {strategy: combined}}}
+        - name: REDIS_CLUSTER_ALL_SHARDS_METRICS_HOST_NETWORK_PORT
+          valueFrom: {hostNetworkVarRef: {compDef: *shards, optional: true, container: *shard-agent-port, multipleClusterObjectOption: {strategy: combined}}}
+
+sharding:
+  template: {compDef: redis-agent-shard}
+  shardsLimit: {minShards: 3, maxShards: 64}
+  provisionStrategy: Parallel
+  updateStrategy: Parallel
+  systemAccounts: [{name: default, shared: true}]
+  # Else the built-in issuer gives each shard a CA of its own.
+  tls: {shared: true}
+  lifecycleActions:
+    # To every pod: only the agent beside a slot moves it, so each must hear of the new shard.
+    shardAdd:
+      <<: *patient
+      targetShardSelector: All
+      exec: {container: redis-cluster, command: *join, targetPodSelector: All}
+    shardRemove: {<<: *patient, exec: {container: redis-cluster, command: *leave}}

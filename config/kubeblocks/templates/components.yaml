@@ -1,0 +1,68 @@
+{{- range $kind, $spec := (.Files.Get "files/definitions.yaml" | fromYaml).components }}
+{{- $vars := list }}
+{{- range $spec.vars }}{{ $vars = concat $vars . }}{{ end }}
+{{- $_ := set $spec "vars" $vars }}
+
+{{- range $name, $rules := ternary dict $.Values.accounts (eq $kind "sentinel") }}
+{{- $set := printf "ACL SETUSER ${KB_ACCOUNT_NAME} reset on >${KB_ACCOUNT_PASSWORD} %s" $rules }}
+{{- $statement := dict "create" $set "update" $set "delete" "ACL DELUSER ${KB_ACCOUNT_NAME}" }}
+{{- $account := dict "name" $name "statement" $statement "passwordConfig" (first $spec.systemAccounts).passwordConfig }}
+{{- $_ = set $spec "systemAccounts" (append $spec.systemAccounts $account) }}
+{{- end }}
+
+{{- range $spec.configs }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "addon.versioned" (list $ $kind) | nindent 2 }}
+data:
+  redis.conf: |
+    {{- $.Files.Get (print "files/" .template) | trim | nindent 4 }}
+---
+apiVersion: parameters.kubeblocks.io/v1alpha1
+kind: ParametersDefinition
+metadata:
+  {{- include "addon.versioned" (list $ $kind) | nindent 2 }}
+spec:
+  componentDef: redis-agent-{{ $kind }}-{{ $.Chart.Version }}
+  templateName: {{ .name }}
+  fileName: redis.conf
+  fileFormatConfig: {format: redis}
+  # A change to one of these restarts the pods. Any other goes to `redis-agent set`.
+  staticParameters:
+    [always-show-logo, appenddirname, appendfilename, databases, dbfilename, disable-thp,
+     enable-debug-command, enable-module-command, enable-protected-configs, io-threads,
+     io-threads-do-reads, loadmodule, rdbchecksum, rename-command, set-proc-title, tcp-backlog]
+{{- $_ = set . "template" (printf "redis-agent-%s-%s" $kind $.Chart.Version) }}
+{{- $_ = set . "namespace" $.Release.Namespace }}
+{{- end }}
+---
+apiVersion: apps.kubeblocks.io/v1
+kind: ComponentDefinition
+metadata:
+  {{- include "addon.versioned" (list $ $kind) | nindent 2 }}
+spec:
+  {{- toYaml $spec | nindent 2 }}
+---
+apiVersion: apps.kubeblocks.io/v1
+kind: ComponentVersion
+metadata:
+  {{- include "addon.metadata" (list $ (print "redis-agent-" $kind)) | nindent 2 }}
+spec:
+  compatibilityRules:
+    - compDefs: [redis-agent-{{ $kind }}]
+      releases: {{ keys $.Values.versions | sortAlpha | toJson }}
+  releases:
+    {{- range $version, $image := $.Values.versions }}
+    - name: {{ $version | quote }}
+      serviceVersion: {{ $version | quote }}
+      images:
+        init-agent: {{ $.Values.agentImage | quote }}
+        {{ (first $spec.runtime.containers).name }}: {{ $image | quote }}
+        # In the server's image, actions run as the user that can enter run_dir.
+        {{- range keys $spec.lifecycleActions | sortAlpha }}
+        {{ . }}: {{ $image | quote }}
+        {{- end }}
+    {{- end }}
+{{- end }}

@@ -1,0 +1,31 @@
+apiVersion: redis.redis.opstreelabs.in/v1beta2
+kind: Redis
+metadata:
+  name: single
+spec:
+  kubernetesConfig:
+    # Built from the Dockerfile beside this file.
+    image: redis-with-agent:7.0.15
+    redisSecret: {name: redis-secret, key: password}
+    resources:
+      limits: {cpu: 100m, memory: 128Mi}
+  TLS:
+    ca: ca.crt
+    cert: tls.crt
+    key: tls.key
+    secret: {secretName: redis-tls}
+  podSecurityContext: {runAsUser: 1000, fsGroup: 1000}
+  # The agent serves the exporter's metrics on the exporter's port, so leave redisExporter off.
+  readinessProbe:
+    httpGet: {path: /readyz, port: 9121}
+    periodSeconds: 2
+  livenessProbe:
+    exec: {command: [redis-agent, probe, live]}
+    periodSeconds: 30
+    timeoutSeconds: 10
+  storage:
+    volumeClaimTemplate:
+      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+    volumeMount:
+      volume: [{name: agent-run, emptyDir: {medium: Memory}}]
+      mountPath: [{name: agent-run, mountPath: /tmp}]
