@@ -158,3 +158,46 @@ impl Info {
 pub fn part<'a>(value: &'a str, name: &str) -> Option<&'a str> {
     value.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::cluster::seeded;
+
+    #[test]
+    fn a_valkey_primary() {
+        let info = Info::parse(
+            "# Server\r\nredis_version:7.2.4\r\nvalkey_version:9.1.0\r\nserver_mode:standalone\r\n\
+             role:master\r\nslave0:ip=fd00::2,port=7000,state=online,offset=41,lag=1\r\n\
+             slave_expires_tracked_keys:0\r\nmaster_repl_offset:42\r\n\
+             db0:keys=3,expires=1\r\ndb12:keys=4,expires=0\r\n",
+        );
+        assert_eq!(info.version().unwrap().to_string(), "valkey-9.1.0");
+        assert_eq!((info.mode(), info.role()), (Some("standalone"), Some(Role::Primary)));
+        assert_eq!((info.offset(), info.keys()), (42, 7));
+        let endpoint = "[fd00::2]:7000".parse().unwrap();
+        assert_eq!(
+            info.replicas(),
+            [AttachedReplica { endpoint, online: true, offset: 41, lag_seconds: 1 }]
+        );
+    }
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+
+        #[test]
+        fn every_field_comes_back_whatever_the_line_ends(
+            fields in prop::collection::btree_map("(db|slave)?[a-z0-9_]{1,6}", "[^\r\n]{0,20}", 0..8),
+            end in "\r?\n(# [a-z:]{0,5}\r?\n)?",
+        ) {
+            let info = Info::parse(fields.iter().map(|(name, value)| format!("{name}:{value}{end}")).collect::<String>());
+            prop_assert_eq!(info.fields().count(), fields.len());
+            for (name, value) in &fields {
+                prop_assert_eq!(info.get(name), Some(value.as_str()));
+            }
+            prop_assert!(info.replicas().is_empty() && info.keys() == 0);
+        }
+    }
+}
