@@ -23,6 +23,9 @@ const IDLE_PERIOD: Duration = Duration::from_secs(1);
 /// While the server starts or syncs, the pod should turn ready without waiting a whole period.
 const UNSETTLED_PERIOD: Duration = Duration::from_millis(100);
 const UNSETTLED_FOR: Duration = Duration::from_secs(10);
+/// These causes are logged, but not as warnings.
+const PART_OF_EVERY_START: [&str; 5] =
+    ["starting", "secrets_pending", "loading", "unassessed", "joining"];
 
 pub struct Sight {
     pub snapshot: Snapshot,
@@ -195,6 +198,11 @@ impl Eye {
         let readiness_changed =
             earlier.as_ref().map(|earlier| cause(&earlier.health)) != Some(cause(health));
         match &health.not_ready {
+            Some(problem)
+                if readiness_changed && PART_OF_EVERY_START.contains(&&*problem.cause) =>
+            {
+                tracing::info!(cause = &*problem.cause, "not ready: {problem}");
+            }
             Some(problem) if readiness_changed => {
                 tracing::warn!(cause = &*problem.cause, "not ready: {problem}")
             }

@@ -138,6 +138,7 @@ async fn run(
             .get(destination.server.id())
             .is_some_and(|node| slots.difference(&node.slots).is_empty())
         {
+            recount_primaries(method, destination, slots).await;
             return Ok(true);
         }
         let failure = failure.or_else(|| {
@@ -151,6 +152,17 @@ async fn run(
                 None => Ok(false),
             };
         }
+    }
+}
+
+/// Redis leaves itself out of the voting primaries after its first import, until some SETSLOT.
+async fn recount_primaries(method: Method, destination: &End<'_>, imported: &SlotSet) {
+    if let Some(slot) = imported.iter().next().filter(|_| method == Method::Import) {
+        // It changes nothing else, and the next change in the cluster has the same effect.
+        let _ = destination
+            .link
+            .run(redis::cmd("CLUSTER").arg("SETSLOT").arg(slot).arg("STABLE"))
+            .await;
     }
 }
 

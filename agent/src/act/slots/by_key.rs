@@ -28,7 +28,16 @@ pub async fn open_destination(
     destination: &End<'_>,
     slots: &SlotSet,
 ) -> Result<()> {
-    set_slots(&destination.link, slots, "IMPORTING", Some(source.server.id())).await
+    let from = source.server.id();
+    // A node ignores news about a slot that it imports. After a failover of the source it still
+    // takes the dead node for the owner, and refuses everything with CLUSTERDOWN.
+    let importing = destination.server.me().open_slots.iter().map(|open| open.slot);
+    let misplaced = importing.filter(|slot| {
+        let owner = destination.server.nodes.owner_of(*slot).map(|owner| owner.id);
+        slots.contains(*slot) && owner != Some(from) && owner != Some(destination.server.id())
+    });
+    set_slots(&destination.link, &misplaced.collect(), "NODE", Some(from)).await?;
+    set_slots(&destination.link, slots, "IMPORTING", Some(from)).await
 }
 
 /// Takes back `open_destination`. It is safe only while the source has no marker and no key has moved.
