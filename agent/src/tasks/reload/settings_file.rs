@@ -9,15 +9,13 @@ use crate::model::wanted::Wanted;
 use crate::observe::Pod;
 use crate::plan::live_settings::adopt;
 use crate::settings::{self, Flags};
-use crate::store::{clock, files};
-
-const MAX_BYTES: u64 = 4 << 20;
+use crate::store::clock;
 
 pub struct SettingsFile {
     flags: Flags,
     /// False if the sidecar started with neither good settings nor a last good copy.
     usable: bool,
-    content: Option<Option<Vec<u8>>>,
+    content: Option<Vec<u8>>,
     bad: Option<Problem>,
     /// Whether the file asks for something that only a new start of the server can give.
     pending: bool,
@@ -57,7 +55,7 @@ impl SettingsFile {
     }
 
     pub fn check(&mut self, pod: &Pod, forced: bool) -> Change {
-        let content = Some(self.path().and_then(|path| files::read(&path, MAX_BYTES).ok()));
+        let content = Some(settings::content(&self.flags, &pod.run_dir));
         // Bad settings can turn good with the file unchanged, as when an address appears.
         let mut change = if forced || content != self.content || self.bad.is_some() {
             self.load(pod)
