@@ -103,12 +103,20 @@ fn with_the_primarys_volume_lost_the_furthest_replica_wins_and_sentinel_adopts_i
 fn copies_that_cannot_be_compared_wait_for_a_choice() {
     let lab = Lab::new(&Server::preferring("redis-7.2"));
     let group = running_with(&lab, 3, 0, "save \"\"");
-    let [primary, second, third] = members(&group);
+    let [primary, _, third] = members(&group);
+    // Files with the same bytes would count as equal.
+    wait_for("a rewrite to start", || third.connect()?.query::<()>(&["BGREWRITEAOF"]));
+    wait_for("it to end", || {
+        third
+            .info()?
+            .expect("aof_rewrite_in_progress", "0")?
+            .expect("aof_rewrite_scheduled", "0")
+            .map(drop)
+    });
     group.pods.iter().for_each(|pod| _ = pod.crash());
     primary.wipe();
     group.start();
-    // Two AOFs of one history have no offsets. Different bytes keep them from passing as one file.
-    second.wait_status("decide", |status| status["launch"]["phase"] != "preparing");
+
     assert_gated(&third, "copies_incomparable");
     third.cli(&["promote", "--accept-data-loss"]).assert_ok();
     settle(&group);
@@ -147,4 +155,25 @@ fn the_primary_is_found_again_when_every_address_changes() {
     settle(&group);
     assert_eq!(group.primary(), second);
     assert_all_hold(&group, &["base"]);
+}
+
+#[test]
+fn a_forced_promotion_outranks_sentinels_that_were_away() {
+    let lab = Lab::new(&Server::preferring("redis-7.2"));
+    let group = running(&lab, 2, 3);
+    let [first, second] = members(&group);
+    // The first member never learns of this failover, and the Sentinels remember it.
+    first.crash();
+    second.wait_role("primary");
+    group.sentinels.iter().for_each(|pod| _ = pod.wait_for_log("+switch-master"));
+    group.all().for_each(|pod| _ = pod.crash());
+    first.start().wait_not_ready("no_sentinel_majority");
+    first.cli(&["promote", "--accept-data-loss"]).assert_ok();
+    fill(&group, "later");
+    assert!(first.role().is_err(), "it says primary with no Sentinel's word");
+    group.sentinels.iter().for_each(|pod| _ = pod.start());
+    first.wait_role("primary");
+    second.start();
+    settle(&group);
+    assert_all_hold(&group, &["base", "later"]);
 }

@@ -99,3 +99,18 @@ fn a_node_shutdown_with_no_hook_loses_nothing() {
     settle(&group);
     writer.finish();
 }
+
+#[test]
+fn a_drain_sits_out_a_long_script() {
+    let lab = Lab::new(&Server::preferring("redis-7.2"));
+    let group = running_with(&lab, 2, 0, "lua-time-limit 50");
+    let [first, second] = members(&group);
+    let (mut scripted, mut killer) = (first.redis(), first.redis());
+    scripted.send(&["EVAL", "while true do end", "0"]);
+    wait_until("the server to be busy", || killer.query::<()>(&["PING"]).is_err());
+    let drain = first.spawn_cli(&["drain"]);
+    wait_until("the drain to wait", || drain.printed().contains("BUSY"));
+    killer.run(&["SCRIPT", "KILL"]);
+    drain.finish().assert_ok();
+    assert_eq!(group.primary(), second);
+}

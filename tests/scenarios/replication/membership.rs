@@ -112,7 +112,7 @@ fn join_registers_the_group_with_sentinels_that_know_nothing_of_it() {
     let lab = Lab::new(&Server::newest());
     let group = lab.replication(2, 3);
     for sentinel in &group.sentinels {
-        sentinel.unset("peers").unset("password_file");
+        sentinel.set("auto_join", false).unset("peers").unset("password_file");
     }
     group.start();
     let [first, second] = members(&group);

@@ -76,3 +76,19 @@ fn isolated_pods_that_come_back_on_new_addresses_roll_without_loss() {
     settle(&group);
     writer.finish();
 }
+
+#[test]
+fn isolated_a_switchover_goes_on_while_a_node_is_dead() {
+    let lab = Lab::isolated(&Server::preferring("redis-7.4"));
+    let group = running(&lab, 3, 3);
+    let [first, dead, third] = members(&group);
+    let writer = service_writer(&lab, &group);
+    lab.cut_off(&[&dead, &group.sentinels[0]]);
+    first.cli(&["switchover"]).assert_ok();
+    third.wait_role("primary");
+    writer.wait_for_more(20);
+    lab.heal();
+    settle(&group);
+    writer.finish();
+    assert_eq!(group.primary(), third);
+}

@@ -151,3 +151,39 @@ fn a_primary_with_a_damaged_file_resyncs_from_its_successor() {
     assert_eq!(group.primary(), replica);
     assert_all_hold(&group, &["base"]);
 }
+
+#[test]
+fn a_replica_promoted_by_hand_before_its_sync_overwrites_nobody() {
+    let lab = Lab::new(&Server::preferring("redis-7.2"));
+    let group = running(&lab, 2, 0);
+    let [primary, replica] = members(&group);
+    primary.redis().run(&["CONFIG", "SET", "rdb-key-save-delay", "1000000"]);
+    // Its state file survives, and still lists the group's history.
+    let state = replica.crash().data_dir().join("redis-agent.json");
+    let kept = fs::read(&state).unwrap();
+    replica.wipe();
+    fs::write(state, kept).unwrap();
+    replica.start().wait_not_ready("not_synced");
+    primary.crash();
+    replica.redis().run(&["REPLICAOF", "NO", "ONE"]);
+    primary.start();
+    replica.wait_role("primary");
+    assert_gated(&primary, "empty_primary");
+}
+
+#[test]
+fn another_installation_on_a_members_address_is_not_followed() {
+    let lab = Lab::new(&Server::newest());
+    let group = running(&lab, 2, 0);
+    let [primary, replica] = members(&group);
+    replica.crash().wipe();
+    let address = primary.ip();
+    primary.move_to_new_ip();
+    let mut other = lab.group("other");
+    let stranger = other.add_member();
+    stranger.move_to(address);
+    other.publish().start();
+    stranger.wait_role("primary").redis().run(&["SET", "theirs", "1"]);
+    assert_gated(replica.start(), "member_silent");
+    replica.cli(&["status"]).assert_says("belongs to another installation");
+}

@@ -11,7 +11,7 @@ pub use self::memory::{Handover, Membership, ReplicationMemory, Steered, Term};
 pub use self::node::{Agent, Node, Presence};
 pub use self::report::{MemberReport, MemberState, ReplicationReport};
 pub use self::server::{Failover, Server};
-pub use self::step::Step;
+pub use self::step::{Step, nowhere};
 pub use self::survey::{Survey, Word};
 
 /// The `replica-priority` of a server whose config sets none.

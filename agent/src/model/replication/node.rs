@@ -107,10 +107,21 @@ impl Node {
         configured.or_else(|| self.server()?.priority).unwrap_or(super::DEFAULT_PRIORITY)
     }
 
+    /// It was made a primary while empty and before any sync, so its history is not its data's.
+    pub fn is_empty_upstart(&self) -> bool {
+        self.server().zip(self.term()).is_some_and(|(server, term)| {
+            server.is_primary()
+                && server.keys == 0
+                && term.primary.as_ref().is_some_and(|recorded| !self.is(recorded))
+                && !term.shares(&[&server.previous_id, &server.id])
+        })
+    }
+
     /// Every name of its data: recorded ids, those of the running server, or those of its files.
     pub fn ids(&self) -> Vec<&str> {
+        let term = self.term().filter(|_| !self.is_empty_upstart());
         let mut ids: Vec<&str> =
-            self.term().iter().flat_map(|term| &term.history).map(String::as_str).collect();
+            term.iter().flat_map(|term| &term.history).map(String::as_str).collect();
         match (self.server().filter(|server| server.synced), self.files()) {
             (Some(server), _) => ids.extend([server.previous_id.as_str(), server.id.as_str()]),
             (None, Some(files)) => {

@@ -57,6 +57,12 @@ pub enum Step {
     },
 }
 
+/// What a member that has left follows: a closed port on its own host. Its own port will not do,
+/// as a server blocks for seconds while it waits for its own reply.
+pub fn nowhere(server: &Endpoint) -> Endpoint {
+    Endpoint::new(server.host.clone(), 1)
+}
+
 impl Step {
     /// Whether it only writes the state file.
     pub fn is_record(&self) -> bool {
@@ -80,7 +86,9 @@ impl fmt::Display for Step {
             Self::SetPriority { server, priority, .. } => {
                 write!(f, "set the priority of {server} to {priority}")
             }
-            Self::Follow { server, primary } if server == primary => write!(f, "detach {server}"),
+            Self::Follow { server, primary } if *primary == nowhere(server) => {
+                write!(f, "detach {server}")
+            }
             Self::Follow { server, primary } => write!(f, "make {server} follow {primary}"),
             Self::Demote { server, primary } => write!(f, "demote {server} to follow {primary}"),
             Self::Promote { server } => write!(f, "promote {server}"),

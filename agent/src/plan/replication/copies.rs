@@ -24,7 +24,9 @@ impl<'a> Copy<'a> {
         let server = node.server();
         if let Some(server) = server.filter(|server| server.synced) {
             let (replication_id, offset) = (server.id.clone(), server.offset);
-            let position = Some(Position { replication_id, offset, exact: true });
+            // A full sync that failed after emptying the server leaves its old id, at offset 1.
+            let is_real = server.keys > 0 || offset > 1;
+            let position = is_real.then_some(Position { replication_id, offset, exact: true });
             return Some(Self {
                 node,
                 has_keys: server.keys > 0,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::candidate::{self, Unfit};
-use super::handover::{begin, busy};
+use super::handover::{busy, prepare};
 use super::leader::leader;
 use crate::model::address::Endpoint;
 use crate::model::problem::Problem;
@@ -19,7 +19,7 @@ const UNCONFIRMED: Duration = Duration::from_secs(15);
 #[derive(Clone, Debug, PartialEq)]
 pub enum Next {
     NothingToHandOver,
-    /// Every other member is going too, or there is none.
+    /// No wait would help: the other members are going too, are paused, or do not exist.
     Alone(Problem),
     /// For at most this long, or else until the drain's deadline.
     Wait(Problem, Option<Duration>),
@@ -61,7 +61,9 @@ pub fn next(survey: &Survey, failed_targets: &[Endpoint]) -> Next {
         Err(Unfit::No(problem)) => return Next::Alone(problem),
     };
     match leader(survey) {
-        Ok(primary) if primary == me => Next::HandOver(begin(survey, Some(me), target)),
+        Ok(primary) if primary == me => {
+            prepare(survey, me, target).map_or_else(Next::Alone, Next::HandOver)
+        }
         Ok(_) => Next::NothingToHandOver,
         Err(problem) => Next::Wait(problem, Some(UNCONFIRMED)),
     }

@@ -93,15 +93,20 @@ fn check_all_answer(survey: &Survey, last: Option<&Node>) -> Result<(), Problem>
         !node.listed && dead && !{ recorded }.any(|primary| node.is(primary))
     };
     let last = last.filter(|last| !forsaken(last) && !survey.members().any(|node| node == *last));
-    let missing: Vec<_> = (survey.members().chain(last))
-        .filter_map(|node| match &node.presence {
-            Presence::Silent(why) => Some((node, why.clone())),
-            Presence::Running(server) if server.loading => {
-                Some((node, format!("{} is loading its data", node.endpoint)))
-            }
-            _ => None,
-        })
-        .collect();
+    // A server that a replica is linked to is alive, whatever `peers` says.
+    let feeding = |node: &&Node| {
+        !node.listed && last != Some(node) && survey.nodes().any(|it| it.is_linked_to(node))
+    };
+    let missing: Vec<_> =
+        (survey.members().chain(last).chain(survey.others.iter().filter(feeding)))
+            .filter_map(|node| match &node.presence {
+                Presence::Silent(why) => Some((node, why.clone())),
+                Presence::Running(server) if server.loading => {
+                    Some((node, format!("{} is loading its data", node.endpoint)))
+                }
+                _ => None,
+            })
+            .collect();
     if missing.is_empty() {
         return Ok(());
     }

@@ -51,11 +51,7 @@ pub fn decide(survey: &Survey, circumstances: Circumstances) -> Decision {
         return Decision::Lead(claim(survey, permit.accept_data_loss));
     }
     match decision {
-        Decision::Wait(problem) => Decision::Wait(Problem::new(
-            "promotion_may_lose_data",
-            format!("`promote` may lose data here: {}", problem.detail),
-            "wait, or run `promote --accept-data-loss`",
-        )),
+        Decision::Wait(problem) => Decision::Wait(may_lose_data(&problem.detail)),
         acting => acting,
     }
 }
@@ -173,4 +169,11 @@ pub const AWAITING_FAILOVER: &str = "awaiting_failover";
 
 fn awaiting_failover(detail: &str) -> Problem {
     Problem::new(AWAITING_FAILOVER, detail, "wait for Sentinel to promote a replica")
+}
+
+pub const MAY_LOSE_DATA: &str = "promotion_may_lose_data";
+
+pub(super) fn may_lose_data(doubt: &str) -> Problem {
+    let detail = format!("`promote` may lose data here: {doubt}");
+    Problem::new(MAY_LOSE_DATA, detail, "wait, or run `promote --accept-data-loss`")
 }

@@ -36,6 +36,15 @@ pub fn begin(survey: &Survey, from: Option<&Node>, to: &Node) -> Handover {
     }
 }
 
+/// The record for a switchover, unless Sentinel could not be steered to its target.
+pub fn prepare(survey: &Survey, from: &Node, to: &Node) -> Result<Handover, Problem> {
+    let handover = begin(survey, Some(from), to);
+    if survey.sentinels.latest().is_some() {
+        steering::steer(survey, &handover, to)?;
+    }
+    Ok(handover)
+}
+
 /// `give_up` is why not to move the primary any more. Once it has moved, the only way is forward.
 pub fn next(survey: &Survey, handover: &Handover, give_up: Option<&Problem>) -> Next {
     let unwind = |problem| Next::Unwind(steering::release(survey, handover), problem);
@@ -147,8 +156,7 @@ fn sentinels_not_ready(survey: &Survey, from: &Node, to: &Node) -> Option<Proble
 }
 
 pub fn busy(other: &Node) -> Problem {
-    let detail = format!("the agent of {} is carrying out a switchover", other.endpoint);
-    Problem::new("switchover_running", detail, "wait for it to end")
+    waiting(format!("the agent of {} is carrying out a switchover", other.endpoint))
 }
 
 pub(super) fn waiting(detail: String) -> Problem {

@@ -131,6 +131,7 @@ pub fn term_under(survey: &Survey, primary: &Node) -> Term {
 pub fn term_in_step(survey: &Survey, primary: &Node) -> Term {
     let mut term = term_under(survey, primary);
     match primary.term().filter(|theirs| !theirs.history.is_empty()) {
+        _ if primary.is_empty_upstart() => term.history.clear(),
         Some(theirs) => term.history.clone_from(&theirs.history),
         None if !survey.is_me(primary) && !term.shares(&primary.ids()) => term.history.clear(),
         None => {}
@@ -159,6 +160,10 @@ pub fn claim(survey: &Survey, forced: bool) -> Term {
     if forced {
         term.epoch =
             terms().map(|term| term.epoch).max().unwrap_or(0).saturating_add(FORCED_EPOCHS);
+        // It also outranks what silent Sentinels remember. Their first answer replaces this.
+        if survey.word() == Word::Unknown {
+            term.sentinel_epoch = u32::MAX.into();
+        }
     }
     term
 }

@@ -7,7 +7,7 @@ use super::election::elect;
 use super::handover::begin;
 use super::leader::{claim, incumbent, latest_term, leader, primaries, term_in_step};
 use super::steering::{electable, set_priority};
-use crate::model::replication::{Failover, Node, Step, Survey, Word};
+use crate::model::replication::{Failover, Node, Step, Survey, Word, nowhere};
 
 /// Sentinel adopts a new primary unaided within `down-after` and 30 s. Until then, a priority of
 /// zero may be all that keeps it from choosing a replica that lacks the latest writes.
@@ -86,10 +86,11 @@ pub fn topology(survey: &Survey) -> Vec<Step> {
     }
 }
 
-/// A replica of itself keeps its data, takes no writes and never passes for a primary.
+/// A replica of nothing keeps its data, takes no writes and never passes for a primary.
 pub(super) fn detach(node: &Node) -> Vec<Step> {
-    let (server, primary) = (node.endpoint.clone(), node.endpoint.clone());
-    let follow = (!node.follows(node)).then_some(Step::Follow { server, primary });
+    let (server, primary) = (node.endpoint.clone(), nowhere(&node.endpoint));
+    let attached = node.server().is_some_and(|it| it.upstream.as_ref() != Some(&primary));
+    let follow = attached.then_some(Step::Follow { server, primary });
     set_priority(node, 0).into_iter().chain(follow).collect()
 }
 

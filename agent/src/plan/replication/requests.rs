@@ -3,9 +3,10 @@
 use super::candidate::{self, Unfit};
 use super::copies::{Copy, check_follow};
 use super::election::elect;
-use super::handover::{begin, busy};
+use super::gate::may_lose_data;
+use super::handover::{begin, busy, prepare};
 use super::leader::{self, claim, leader, primaries};
-use super::{names, repair, steering};
+use super::{names, repair};
 use crate::model::address::Endpoint;
 use crate::model::problem::Problem;
 use crate::model::replication::{Handover, Membership, Node, Step, Survey, Word};
@@ -73,11 +74,7 @@ pub fn switchover(
     };
     let target = target.map_err(Unfit::problem)?;
     candidate::check_format(survey, primary, target)?;
-    let handover = begin(survey, Some(primary), target);
-    if survey.sentinels.latest().is_some() {
-        steering::steer(survey, &handover, target)?;
-    }
-    Ok(Switchover::Begin(handover))
+    prepare(survey, primary, target).map(Switchover::Begin)
 }
 
 pub(super) fn membership(survey: &Survey, member: &Endpoint, left: bool) -> Step {
@@ -190,12 +187,7 @@ pub fn promote(survey: &Survey, accept_data_loss: bool) -> Result<Vec<Step>, Pro
         Err(problem) => Some(problem.detail),
     };
     if let (Some(doubt), false) = (&doubt, accept_data_loss) {
-        let detail = format!("`promote` may lose data here: {doubt}");
-        return Err(Problem::new(
-            "promotion_may_lose_data",
-            detail,
-            "wait, or run `promote --accept-data-loss`",
-        ));
+        return Err(may_lose_data(doubt));
     }
     let rejoin = survey.has_left(me).then(|| membership(survey, &me.endpoint, false));
     let steps = [

@@ -1,7 +1,7 @@
 //! Judges this member's role and fitness, and describes the group.
 
 use super::copies::check_follow;
-use super::leader::{leader, primaries, two_primaries};
+use super::leader::{leader, primaries, term_under, two_primaries};
 use crate::model::info::Role;
 use crate::model::problem::Problem;
 use crate::model::replication::{
@@ -14,6 +14,9 @@ pub fn judge(survey: &Survey, owned: bool) -> Standing {
     let me = &survey.me;
     let agreed = leader(survey);
     let operators_word = !owned && matches!(survey.word(), Word::NoSentinels | Word::Unmonitored);
+    // A survey is not one instant, so in a change of primary it may catch both in that role.
+    let in_change =
+        survey.sentinels.failover_in_progress() || survey.foreign_handovers().next().is_some();
     let mut standing = Standing {
         run_id: me.server().map(|server| server.run_id.clone()).unwrap_or_default(),
         replication: Some(report(survey, agreed.as_ref().ok().copied())),
@@ -23,7 +26,7 @@ pub fn judge(survey: &Survey, owned: bool) -> Standing {
         standing.confirmed_role = Some(Role::Replica);
     } else if operators_word || agreed.as_ref().is_ok_and(|primary| survey.is_me(primary)) {
         standing.confirmed_role = Some(Role::Primary);
-    } else if let (true, Ok(primary)) = (owned, &agreed) {
+    } else if let (true, Ok(primary)) = (owned && !in_change, &agreed) {
         let detail =
             format!("this server acts as a primary, but the group's is {}", primary.endpoint);
         standing.unfit = Some(Problem { detail, ..two_primaries([me, primary]) });
@@ -70,7 +73,10 @@ fn report(survey: &Survey, primary: Option<&Node>) -> ReplicationReport {
     ReplicationReport {
         surveyed_at: survey.at,
         primary: primary.map(|node| node.endpoint.clone()),
-        epoch: survey.me.term().map_or(0, |term| term.epoch),
+        epoch: match primary {
+            Some(primary) => term_under(survey, primary).epoch,
+            None => survey.me.term().map_or(0, |term| term.epoch),
+        },
         priority: survey.me.agent.as_ref().and_then(|agent| agent.priority),
         members: survey.nodes().map(|node| describe(survey, node)).collect(),
         sentinels_listed: views.0.len(),

@@ -110,7 +110,7 @@ async fn join(
             }
             (Some(_), Some(why)) => Problem::new(
                 "sentinel_silent",
-                format!("Sentinel {why}"),
+                format!("the Sentinel at {why}"),
                 "run `join` again once it is up",
             ),
             _ => Problem::new("not_joined", format!("{name} has not yet joined {upstream}"), cure),

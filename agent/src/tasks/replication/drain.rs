@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::reconciler::record_position;
-use super::switch;
+use super::{records, switch};
 use crate::act::Progress;
+use crate::client::{Fault, FaultKind};
 use crate::model::action::Outcome;
 use crate::model::problem::Problem;
 use crate::observe::Pod;
@@ -20,10 +20,18 @@ pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Res
     let mut moved = None;
     let mut waiting: Option<(Problem, Instant)> = None;
     loop {
-        let survey = survey(pod).await?;
+        let survey = match survey(pod).await {
+            Ok(survey) => survey,
+            // A server that is busy with a script answers again when that ends.
+            Err(error) if is_passing(&error) && Instant::now() < deadline => {
+                progress.note(format!("{error:#}"));
+                tokio::time::sleep(POLL).await;
+                continue;
+            }
+            Err(error) => return moved.ok_or(error),
+        };
         if let Some(server) = survey.me.server().filter(|server| server.is_primary()) {
-            // A full volume must not keep the role from moving.
-            if let Err(error) = record_position(pod, server) {
+            if let Err(error) = records::keep_position(pod, server) {
                 tracing::warn!("{error:#}");
             }
         }
@@ -66,4 +74,9 @@ pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Res
         waiting = Some((problem, since));
         tokio::time::sleep(POLL).await;
     }
+}
+
+fn is_passing(error: &anyhow::Error) -> bool {
+    let fault = error.downcast_ref::<Fault>();
+    fault.is_some_and(|fault| fault.says("BUSY") || matches!(fault.kind, FaultKind::Silent(_)))
 }

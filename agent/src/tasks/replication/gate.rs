@@ -4,14 +4,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::act::replication::apply;
+use crate::act::replication::{apply, remember};
 use crate::model::address::Endpoint;
 use crate::model::directive::Directive;
 use crate::model::launch::{LaunchRecord, Verdict};
-use crate::model::replication::Step;
+use crate::model::problem::Problem;
+use crate::model::replication::{ReplicationMemory, Step};
 use crate::observe::Pod;
 use crate::observe::replication::survey_at_gate;
-use crate::plan::replication::gate::{self, AWAITING_FAILOVER, Circumstances, Decision};
+use crate::plan::replication::gate::{
+    self, AWAITING_FAILOVER, Circumstances, Decision, MAY_LOSE_DATA,
+};
 
 /// On top of `down-after`: a round of Sentinel's `INFO`, and its election.
 const SENTINEL_GRACE: Duration = Duration::from_secs(20);
@@ -24,6 +27,10 @@ pub struct Gate {
 impl Gate {
     pub async fn pass(&mut self, pod: &Pod, record: &LaunchRecord) -> Result<Verdict> {
         if !pod.wanted.group.auto_join {
+            // What was recorded behind a gate would vouch for a start that nothing has checked.
+            if let Err(error) = remember(pod, |memory| *memory = ReplicationMemory::default()) {
+                tracing::warn!("{error:#}");
+            }
             return Ok(Verdict::Start(unmanaged(pod, record).await));
         }
         let survey = survey_at_gate(pod, record).await?;
@@ -62,6 +69,11 @@ impl Gate {
         };
         if problem.cause == AWAITING_FAILOVER {
             self.awaiting_failover_since.get_or_insert_with(Instant::now);
+        }
+        // The refusal is in the record now, so `promote` can stop waiting and print it.
+        let is_refusal = |problem: &Problem| problem.cause == MAY_LOSE_DATA;
+        if is_refusal(&problem) && record.problem.as_ref().is_some_and(is_refusal) {
+            pod.run_dir.clear_permit()?;
         }
         Ok(Verdict::Wait(problem))
     }

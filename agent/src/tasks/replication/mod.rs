@@ -4,6 +4,7 @@ mod actions;
 mod drain;
 mod gate;
 mod reconciler;
+mod records;
 mod stragglers;
 mod switch;
 

@@ -5,18 +5,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::stragglers::Stragglers;
-use super::switch;
-use crate::act::replication::{apply, remember};
+use super::{records, switch};
+use crate::act::replication::apply;
 use crate::model::address::Endpoint;
-use crate::model::data_files::Position;
+
 use crate::model::info::{Info, Role};
 use crate::model::problem::Problem;
-use crate::model::replication::{Failover, Server, Step, Survey, Word};
+use crate::model::replication::{Server, Step, Survey, Word};
 use crate::model::snapshot::Snapshot;
 use crate::model::standing::Standing;
 use crate::model::wanted::Group;
 use crate::observe::Pod;
-use crate::observe::replication::{still_named, survey};
+use crate::observe::replication::{Surveyor, still_named};
 use crate::plan::replication::{repair, standing};
 use crate::tasks::Pass;
 
@@ -40,6 +40,7 @@ pub struct Reconciler {
     priority_zero_since: Option<Instant>,
     repair: Option<(Vec<String>, Instant)>,
     stragglers: Stragglers,
+    surveyor: Surveyor,
 }
 
 /// The latest survey's verdict. It holds for as long as nothing that it rests on changes.
@@ -47,8 +48,8 @@ struct Latest {
     at: Instant,
     shape: Shape,
     standing: Standing,
-    /// Nothing is left to do or to wait for.
-    at_rest: bool,
+    /// How long it holds. Zero while anything is left to do or to wait for.
+    holds_for: Duration,
     /// For a primary: its name, and a majority of the Sentinels that gave it.
     witnesses: Option<(Endpoint, Vec<Endpoint>)>,
 }
@@ -68,8 +69,11 @@ impl Reconciler {
         let info = snapshot.info().context("the server does not answer")?;
         let shape = Shape::new(pod, info, may_act);
         self.track(&shape, began);
-        if may_act && pod.wanted.group.auto_join {
-            self.stragglers.pass(pod, info).await?;
+        if may_act
+            && pod.wanted.group.auto_join
+            && let Err(error) = self.stragglers.pass(pod, info).await
+        {
+            tracing::warn!("{error:#}");
         }
         if let Some(standing) = self.still_standing(pod, &shape).await {
             self.confirmed_at = (standing.confirmed_role == Some(Role::Primary)).then_some(began);
@@ -77,30 +81,38 @@ impl Reconciler {
         }
         self.latest = None;
 
-        let survey = survey(pod).await?;
+        let survey = self.surveyor.survey(pod).await?;
         let mut standing = standing::judge(&survey, pod.wanted.group.auto_join);
-        // A primary is confirmed only once its epoch is on the volume, if the volume allows.
-        let recorded = keep_records(pod, &survey, &mut standing).await;
+        // Before the verdict is given, so a primary's epoch is on the volume before it gets traffic.
+        let recorded = records::keep(pod, &survey).await;
         let acted = if may_act { self.act(pod, &survey).await } else { Ok(false) };
-        let at_rest = matches!((&recorded, &acted), (Ok(false), Ok(false)))
-            && standing
-                .replication
-                .as_ref()
-                .is_some_and(|it| it.primary.is_some() && it.handover_to.is_none());
-        let busy = matches!(acted, Ok(true));
+        let (idle, busy) =
+            (matches!((&recorded, &acted), (Ok(false), Ok(false))), matches!(acted, Ok(true)));
         let failures = [recorded.err(), acted.err()].into_iter().flatten();
-        standing.troubles.extend(
-            failures.map(|e| Problem::from_error(&e, "repair_failed", "the agent keeps trying")),
-        );
+        let cure = "the agent keeps trying";
+        standing
+            .troubles
+            .extend(failures.map(|it| Problem::from_error(&it, "repair_failed", cure)));
         self.ride_out_silence(pod, &survey, &mut standing, began);
 
+        let witnesses = witnesses(&survey);
+        let needs_witnesses = survey.me.is_primary() && !survey.sentinels.0.is_empty();
+        let report = standing.replication.as_ref();
+        let at_rest = idle
+            && report.is_some_and(|it| it.primary.is_some() && it.handover_to.is_none())
+            && (witnesses.is_some() || !needs_witnesses);
+        let troubled = !standing.troubles.is_empty()
+            || records::lacks_a_replica(&survey)
+            || (shape.server.priority == Some(0) && survey.me.wanted_priority() > 0);
+        let holds_for = match (at_rest, troubled) {
+            (false, _) => Duration::ZERO,
+            (true, true) => SURVEY_WHEN_TROUBLED,
+            (true, false) => SURVEY_WHEN_SETTLED,
+        };
         let in_change = self.changed_at.is_some_and(|at| at.elapsed() < CHANGE_LASTS);
         let again_in = if busy || (in_change && !at_rest) { PERIOD_IN_CHANGE } else { PERIOD };
-        let witnesses = witnesses(&survey);
-        let at_rest = at_rest
-            && (!survey.me.is_primary() || witnesses.is_some() || survey.sentinels.0.is_empty());
         self.latest =
-            Some(Latest { at: began, shape, standing: standing.clone(), at_rest, witnesses });
+            Some(Latest { at: began, shape, standing: standing.clone(), holds_for, witnesses });
         Ok(Pass { standing, again_in })
     }
 
@@ -114,14 +126,9 @@ impl Reconciler {
 
     /// Spares a settled group the survey.
     async fn still_standing(&self, pod: &Pod, shape: &Shape) -> Option<Standing> {
-        let latest = self.latest.as_ref().filter(|it| it.at_rest && it.shape == *shape)?;
-        let members = latest.standing.replication.iter().flat_map(|report| &report.members);
-        let troubled = !latest.standing.troubles.is_empty()
-            || shape.server.priority == Some(0)
-            || (shape.server.is_primary() && shape.replicas_in_step + 1 < members.count());
-        if latest.at.elapsed() > if troubled { SURVEY_WHEN_TROUBLED } else { SURVEY_WHEN_SETTLED } {
-            return None;
-        }
+        let holds =
+            |latest: &&Latest| latest.at.elapsed() < latest.holds_for && latest.shape == *shape;
+        let latest = self.latest.as_ref().filter(holds)?;
         if let Some((name, sentinels)) = &latest.witnesses
             && !still_named(pod, sentinels, name).await
         {
@@ -157,7 +164,7 @@ impl Reconciler {
     /// Whether there was, or will shortly be, something to do.
     async fn act(&mut self, pod: &Pod, survey: &Survey) -> Result<bool> {
         if survey.my_handover().is_some() {
-            return switch::resume(pod).await;
+            return switch::resume(pod, &mut self.surveyor).await;
         }
         if !pod.wanted.group.auto_join {
             return Ok(false);
@@ -200,33 +207,6 @@ impl Shape {
             may_act,
         }
     }
-}
-
-/// Whether anything was new.
-async fn keep_records(pod: &Pod, survey: &Survey, standing: &mut Standing) -> Result<bool> {
-    if !pod.run_dir.managed() {
-        return Ok(false);
-    }
-    let steps = repair::records(survey);
-    apply(pod, &steps).await?;
-    if let (Some(Step::Record(term)), Some(report)) = (steps.first(), &mut standing.replication) {
-        report.epoch = term.epoch;
-    }
-    let behind = |server: &&Server| {
-        let steady = server.is_primary() && server.failover == Failover::None;
-        steady && server.replicas_in_step().count() + 1 < survey.members().count()
-    };
-    if let Some(server) = survey.me.server().filter(behind) {
-        record_position(pod, server)?;
-    }
-    Ok(!steps.is_empty())
-}
-
-/// Lets this primary prove, after a restart, that its AOF is ahead of a replica that fell behind.
-pub fn record_position(pod: &Pod, server: &Server) -> Result<()> {
-    let position =
-        Position { replication_id: server.id.clone(), offset: server.offset, exact: false };
-    remember(pod, |memory| memory.written = Some(position))
 }
 
 fn witnesses(survey: &Survey) -> Option<(Endpoint, Vec<Endpoint>)> {

@@ -17,33 +17,24 @@ const WATCH_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Stragglers {
-    /// The run of the server that was last seen as a primary, and when.
-    was_primary: Option<(String, Instant)>,
-    /// The count of refused writes when the clients were last dropped.
-    dropped_at: Option<u64>,
+    /// The run of the server that was last seen as a primary.
+    was_primary: Option<String>,
+    /// When it was first seen demoted, and how many writes it had refused at the latest look.
+    demoted: Option<(Instant, u64)>,
 }
 
 impl Stragglers {
     pub async fn pass(&mut self, pod: &Pod, info: &Info) -> Result<()> {
         if info.role() == Some(Role::Primary) {
-            *self = Self {
-                was_primary: Some((info.run_id().into(), Instant::now())),
-                dropped_at: None,
-            };
-            return Ok(());
-        }
-        if let Some((run_id, since)) = &mut self.was_primary
-            && run_id == info.run_id()
-        {
-            if self.dropped_at.is_none() {
-                *since = Instant::now();
-            }
-            let refused =
+            *self = Self { was_primary: Some(info.run_id().to_owned()), demoted: None };
+        } else if self.was_primary.as_deref() == Some(info.run_id()) {
+            let count =
                 info.get("errorstat_READONLY").and_then(|it| part(it, "count")?.parse().ok());
-            let refused = Some(refused.unwrap_or(0));
-            if since.elapsed() < WATCH_FOR && refused != self.dropped_at {
+            let refused = count.unwrap_or(0);
+            let (since, before) = self.demoted.unwrap_or((Instant::now(), refused));
+            self.demoted = Some((since, refused));
+            if refused > before && since.elapsed() < WATCH_FOR {
                 apply(pod, &[Step::DropClients { server: own_endpoint(pod).clone() }]).await?;
-                self.dropped_at = refused;
             }
         }
         Ok(())

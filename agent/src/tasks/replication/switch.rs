@@ -10,16 +10,20 @@ use crate::model::action::Outcome;
 use crate::model::problem::Problem;
 use crate::model::replication::{Handover, Node, Step, Survey};
 use crate::observe::Pod;
-use crate::observe::replication::survey;
+use crate::observe::replication::Surveyor;
 use crate::plan::replication::handover::{self, Next};
 
-pub const POLL: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(50);
 const POLL_WHILE_STEERING: Duration = Duration::from_millis(250);
 /// Each attempt pauses writes, so they get time to flow in between.
 const AFTER_FAILED_ATTEMPT: Duration = Duration::from_secs(1);
 const MAX_ATTEMPTS: u32 = 3;
 /// How long past its deadline a handover that has moved the primary is still seen through.
 const WIND_UP: Duration = Duration::from_secs(3);
+/// For this long after `FAILOVER`, clients are waiting for the next steps.
+const HASTE: Duration = Duration::from_secs(5);
+/// A resumed handover that still waits after this long is reported.
+const STUCK_AFTER: Duration = Duration::from_secs(30);
 const ROLE_PATIENCE: Duration = Duration::from_secs(3);
 
 pub async fn start(
@@ -36,11 +40,16 @@ pub async fn start(
 pub async fn drive(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<Outcome> {
     let mut obstacle =
         Problem::new("switchover_failed", "the switchover ran out of time", "try again");
-    let mut attempts = 0;
+    let (mut attempts, mut surveyor) = (0, Surveyor::default());
+    let mut attempted_at: Option<Instant> = None;
     while Instant::now() < deadline + WIND_UP {
-        let survey = match survey(pod).await {
+        let survey = match attempted_at.filter(|at| at.elapsed() < HASTE) {
+            Some(_) => surveyor.survey_in_haste(pod).await,
+            None => surveyor.survey(pod).await,
+        };
+        let survey = match survey {
             Ok(survey) => survey,
-            // Sentinel drops the clients of each server that it reconfigures.
+            // A long script, say. The record must not be left for so little.
             Err(error) if pod.local().await.is_ok() => {
                 obstacle = failure(&error);
                 tokio::time::sleep(POLL).await;
@@ -57,7 +66,9 @@ pub async fn drive(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<
         match handover::next(&survey, record, give_up) {
             Next::Do(steps) => {
                 let attempt = matches!(steps.as_slice(), [Step::FailOver { .. }]);
-                attempts += u32::from(attempt);
+                if attempt {
+                    (attempts, attempted_at) = (attempts + 1, Some(Instant::now()));
+                }
                 if let Err(error) = apply(pod, &steps).await {
                     obstacle = failure(&error);
                     progress.note(&obstacle.detail);
@@ -75,7 +86,9 @@ pub async fn drive(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<
                 tokio::time::sleep(if record.sent.is_some() { POLL } else { POLL_WHILE_STEERING })
                     .await;
             }
-            Next::Finish(steps) => return finish(pod, &survey, record, &steps).await,
+            Next::Finish(steps) => {
+                return finish(pod, &mut surveyor, &survey, record, &steps).await;
+            }
             Next::Unwind(steps, problem) => {
                 apply(pod, &steps).await?;
                 return Ok(Outcome::Failed(problem));
@@ -88,9 +101,9 @@ pub async fn drive(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<
 
 /// One step of a handover whose action was cut short. Nobody waits for its outcome any more, so
 /// it goes on only if the primary has already moved.
-pub async fn resume(pod: &Pod) -> Result<bool> {
+pub async fn resume(pod: &Pod, surveyor: &mut Surveyor) -> Result<bool> {
     let Some(_lock) = pod.run_dir.try_lock_action()? else { return Ok(false) };
-    let survey = survey(pod).await?;
+    let survey = surveyor.survey(pod).await?;
     let Some(record) = survey.my_handover() else { return Ok(false) };
     let interrupted =
         Problem::new("cancelled", "the switchover was interrupted", "ask for it again");
@@ -100,7 +113,7 @@ pub async fn resume(pod: &Pod) -> Result<bool> {
             tracing::warn!(cause = &*problem.cause, "{problem}");
             apply(pod, &steps).await?;
         }
-        Next::Wait(problem) if survey.at.since(record.since) > Duration::from_secs(30) => {
+        Next::Wait(problem) if survey.at.since(record.since) > STUCK_AFTER => {
             return Err(problem.into());
         }
         Next::Wait(_) => {}
@@ -108,7 +121,13 @@ pub async fn resume(pod: &Pod) -> Result<bool> {
     Ok(true)
 }
 
-async fn finish(pod: &Pod, seen: &Survey, record: &Handover, steps: &[Step]) -> Result<Outcome> {
+async fn finish(
+    pod: &Pod,
+    surveyor: &mut Surveyor,
+    seen: &Survey,
+    record: &Handover,
+    steps: &[Step],
+) -> Result<Outcome> {
     apply(pod, steps).await?;
     let Some(target) = record.to.as_ref().and_then(|to| seen.find(to)) else {
         return Ok(Outcome::Done("the switchover has ended".into()));
@@ -119,7 +138,8 @@ async fn finish(pod: &Pod, seen: &Survey, record: &Handover, steps: &[Step]) -> 
     let mut unsaid = !seen.is_me(target) && is_unsaid(target);
     while unsaid && Instant::now() < deadline {
         tokio::time::sleep(POLL).await;
-        unsaid = survey(pod)
+        unsaid = surveyor
+            .survey_in_haste(pod)
             .await
             .ok()
             .is_none_or(|it| it.find(&target.endpoint).is_some_and(is_unsaid));
