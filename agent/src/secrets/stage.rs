@@ -10,8 +10,8 @@ use zeroize::Zeroizing;
 use crate::model::password::Password;
 use crate::model::problem::Problem;
 use crate::model::secrets::{
-    Certificate, HeldBack, KeyPair, Replaced, Secret, Staged, StagedPassword, StagedTls, TlsFile,
-    TlsMaterial, Trust, pem,
+    Arrival, Certificate, HeldBack, KeyPair, Replaced, Secret, Staged, StagedPassword, StagedTls,
+    TlsFile, TlsMaterial, Trust, pem,
 };
 use crate::model::state::UnknownFields;
 use crate::model::time::Timestamp;
@@ -208,6 +208,7 @@ impl Carried {
         let carried = if of_sentinels { &self.sentinel_password } else { &self.password };
         let mut staged =
             StagedPassword::settled(carried.in_force.clone().map_or(mounted.clone(), |it| it.0));
+        staged.arrival = Arrival { at: now, is_change: !carried.retiring.is_empty() };
         staged.retiring = carried.retiring.clone();
         staged.retiring.retain(|password| password.old != staged.mounted);
         staged.held_back = carried.held_back.clone().filter(|login| *login != staged.mounted);

@@ -125,16 +125,10 @@ fn a_certificate_that_comes_while_the_server_loads_is_served() {
     for server in [Server::oldest(), Server::newest()] {
         let lab = Lab::new(&server);
         let pod = lab.pod("a");
-        pod.add_redis_config("appendonly no").start().wait_ready();
-        let mut redis = pod.redis();
-        // A loading server answers once in 2 MB.
-        let fill = "for i = 1, 200 do redis.call('SETRANGE', i, 250000, 'x') end";
-        redis.run(&["EVAL", fill, "0"]);
-        redis.run(&["CONFIG", "SET", "rdbcompression", "no"]);
-        redis.run(&["SAVE"]);
-        pod.kill(Part::Launch);
-        pod.add_redis_config("key-load-delay 40000");
-        pod.start_part(Part::Launch).wait_not_ready("loading");
+        // Some seconds' worth. The server answers between every thousand commands.
+        let commands = "*3\r\n$3\r\nSET\r\n$1\r\na\r\n$1\r\n1\r\n".repeat(40_000);
+        fs::write(pod.data_dir().join("appendonly.aof"), commands).unwrap();
+        pod.add_redis_config("key-load-delay 50").start().wait_not_ready("loading");
 
         let leaf = lab.ca.leaf();
         pod.mount_tls(&leaf, &lab.ca.pem());

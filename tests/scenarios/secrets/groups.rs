@@ -106,9 +106,9 @@ fn replace_ca_and_password(lab: &Lab, group: &Group<'_>) {
     earlier[0].kill(Part::Serve).start_part(Part::Serve);
     wait_rotation(earlier[0], "ca_rotation", "using_old");
     holds_for("all to wait for the last, past the grace period", Duration::from_secs(4), || {
-        for pod in &group.pods {
+        for pod in group.all() {
             ensure!(served_certificate(&pod.address())? == lab.leaf.der());
-            ping(pod, &lab.access())?;
+            ping(pod, &pod.access())?;
         }
         Ok(())
     });

@@ -13,7 +13,7 @@ pub mod testing;
 pub use acl::User;
 pub use certificate::{BadCertificate, Certificate, Usage};
 pub use material::{Access, Identities, KeyPair, Start, TlsMaterial};
-pub use report::{CertificateSummary, Phase, Rotating, SecretsReport, Trust};
+pub use report::{Arrival, CertificateSummary, Phase, Rotating, SecretsReport, Trust};
 pub use staged::{
     HeldBack, Replaced, Secret, Staged, StagedAcl, StagedPassword, StagedTls, TlsFile,
 };

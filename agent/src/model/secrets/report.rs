@@ -22,6 +22,8 @@ pub struct SecretsReport {
     pub ca_rotation: Option<Rotating>,
     pub password_rotation: Option<Rotating>,
     pub sentinel_password_rotation: Option<Rotating>,
+    pub password_arrival: Option<Arrival>,
+    pub sentinel_password_arrival: Option<Arrival>,
     /// Equal on members that have the same users in force from `acl_file`.
     pub acl_digest: Option<String>,
     /// This Sentinel can take its staged TLS files or login only by restarting.
@@ -50,6 +52,15 @@ pub struct Trust {
     pub trusts: Vec<String>,
     /// Those that a peer needs in order to accept the server and its agent.
     pub rests_on: Vec<String>,
+}
+
+/// When this member got its mounted password. It shows who lags, and nothing about the password.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Arrival {
+    pub at: Timestamp,
+    /// False if the pod started with it.
+    pub is_change: bool,
 }
 
 /// An old CA or password is accepted beside the new one.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::acl::User;
 use super::certificate::Certificate;
 use super::material::{Access, Identities, TlsMaterial};
+use super::report::Arrival;
 use crate::model::password::Password;
 use crate::model::state::UnknownFields;
 use crate::model::time::Timestamp;
@@ -43,6 +44,8 @@ pub type HeldBack = Replaced<Identities>;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StagedPassword {
     pub mounted: Secret,
+    #[serde(default)]
+    pub arrival: Arrival,
     /// Still accepted; the newest first.
     pub retiring: Vec<Replaced<Secret>>,
     /// The one of `retiring` to log in with, while a peer refuses the mounted one.
@@ -134,6 +137,7 @@ impl StagedPassword {
     pub fn settled(mounted: Password) -> Self {
         Self {
             mounted: Secret(mounted),
+            arrival: Arrival::default(),
             retiring: Vec::new(),
             held_back: None,
             accepted_since: None,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::model::password::Password;
-use crate::model::secrets::{Phase, Replaced, Rotating, Secret, StagedPassword};
+use crate::model::secrets::{Arrival, Phase, Replaced, Rotating, Secret, StagedPassword};
 use crate::model::time::Timestamp;
 
 /// How far a member that lags can stretch the grace period.
@@ -26,7 +26,7 @@ pub struct Peer {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Others {
     pub answering: Vec<Peer>,
-    /// A member whose agent says that it still logs in with an old password.
+    /// A member that, going by its agent, still logs in with an old password.
     pub using_old: Option<String>,
 }
 
@@ -37,6 +37,7 @@ pub fn take(before: &StagedPassword, mounted: Password, now: Timestamp) -> Stage
         return before.clone();
     }
     let mut staged = StagedPassword::settled(mounted);
+    staged.arrival = Arrival { at: now, is_change: true };
     let replaced = Replaced { old: before.mounted.clone(), since: now };
     let all = [replaced].into_iter().chain(before.retiring.iter().cloned());
     staged.retiring = all.filter(|it| it.old != staged.mounted).take(MAX_RETIRING).collect();
@@ -76,12 +77,21 @@ pub fn advance(
         match &others.using_old {
             _ if now < end => format!("the grace period to end at {end}"),
             Some(name) => format!("{name} to log in with the new password"),
-            None => return (StagedPassword::settled(staged.mounted.0), None),
+            None => {
+                staged.retiring.clear();
+                String::new()
+            }
         }
     };
     let staged = tidy(staged);
     let rotating = describe(&staged, grace, waiting_for);
     (staged, rotating)
+}
+
+/// Whether a member has the change that reached this one. For members that only log in with the
+/// password, and so cannot be asked to accept it.
+pub fn has_arrived(theirs: Arrival, ours: Arrival) -> bool {
+    theirs.at >= ours.at || theirs.is_change && theirs.at + PATIENCE >= ours.at
 }
 
 /// `None` once it is settled.
@@ -164,6 +174,24 @@ mod tests {
         // A peer that never catches up.
         assert_eq!(text(&step(lagging.clone(), "old", 309)), "old new");
         assert_eq!(text(&step(lagging, "old", 310)), "new");
+    }
+
+    #[test]
+    fn a_member_has_a_change_if_it_saw_one_lately_or_started_since() {
+        let ours = Arrival { at: at(1000), is_change: true };
+        for (second, is_change, expected) in [
+            (940, true, true),
+            (1060, true, true),
+            (600, true, false),
+            (999, false, false),
+            (1001, false, true),
+        ] {
+            assert_eq!(
+                has_arrived(Arrival { at: at(second), is_change }, ours),
+                expected,
+                "{second}"
+            );
+        }
     }
 
     #[test]

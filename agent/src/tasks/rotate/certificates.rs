@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use super::pace::Pace;
-use super::peers as observe;
 use super::round::{Round, Server, Setback};
 use super::serve_tls::ServeTls;
 use crate::model::problem::Problem;
 use crate::model::reload::ReloadKind::Certificate as KIND;
 use crate::model::secrets::{Certificate, StagedTls, TlsMaterial};
 use crate::model::wanted::{TlsSettings, Topology};
+use crate::observe::rotation as observe;
 use crate::plan::rotation::authority;
 use crate::secrets::sources::TlsFiles;
 use crate::secrets::stage::{Carried, Loaded};

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use tokio::task::JoinHandle;
 
-use super::peers::{mismatch, others};
 use super::round::{Round, Server};
 use crate::model::info::{Info, Role};
 use crate::model::problem::Problem;
 use crate::model::wanted::{Member, Topology, Wanted};
+use crate::observe::rotation::{mismatch, others};
 
 /// A few at a time, so that the cost does not grow with the cluster.
 const MEMBERS_A_LOOK: usize = 3;

@@ -4,7 +4,6 @@ mod certificates;
 mod mismatches;
 mod pace;
 mod passwords;
-mod peers;
 mod round;
 mod serve_tls;
 mod users;

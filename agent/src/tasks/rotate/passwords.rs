@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::pace::Pace;
-use super::peers as observe;
 use super::round::{Round, Server, Setback};
 use crate::act::rotation as act;
 use crate::client::{Dialer, Fault, Link};
@@ -16,6 +15,7 @@ use crate::model::secrets::{Access, Phase, Secret, StagedPassword};
 use crate::model::snapshot::PortState;
 use crate::model::version::Capability;
 use crate::model::wanted::{SecretSource, Topology};
+use crate::observe::rotation as observe;
 use crate::plan::rotation::password;
 use crate::secrets::sources;
 use crate::secrets::stage::Carried;
@@ -83,6 +83,8 @@ impl Passwords {
         });
         (round.report.password_rotation, round.report.sentinel_password_rotation) =
             (data, sentinels);
+        round.report.password_arrival = round.staged().password(false).map(|it| it.arrival);
+        round.report.sentinel_password_arrival = round.staged().password(true).map(|it| it.arrival);
         round.report.restart_needed |= round.staged().login_needs_restart;
     }
 
