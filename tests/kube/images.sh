@@ -105,6 +105,13 @@ build_agent_image() {
     -t "docker-archive:$archive:localhost/redis-agent:test" "$context"
 }
 
+build_opstree_image() {
+  local archives=docker-archive:$WORK/images
+  rm -f "$WORK/images/opstree.tar"
+  builder bud --build-arg "AGENT=$archives/redis-agent.tar" --build-arg "REDIS=$archives/redis-7.0.12.tar" \
+    -t "$archives/opstree.tar:localhost/opstree:test" config/opstree
+}
+
 build_images() {
   local server
   SERVER_PREFIXES=$(realpath "$(scripts/get-servers)")
@@ -121,5 +128,6 @@ build_images() {
   cargo build -q --workspace --example kube-writer
   image client fill_client
   build_agent_image
+  build_opstree_image
   rm -rf "$WORK/buildah"
 }

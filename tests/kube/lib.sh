@@ -112,12 +112,13 @@ install_secured() { install "$1" --set tls.existingSecret=tls,auth.existingSecre
 
 # tool_pod NAME IMAGE JQ-FILTER COMMAND...: a pod that passes the restricted level.
 tool_pod() {
-  jq -n --arg name "$1" --arg image "localhost/$2:test" --argjson command "$(printf '%s\0' "${@:4}" | jq -Rs 'split("\u0000")[:-1]')" '
+  jq -n --arg name "$1" --arg image "localhost/$2:test" '
     def mount($name; $source): .spec.volumes += [{$name} + $source] |
       .spec.containers[0].volumeMounts += [{$name, mountPath: "/\($name)"}];
     {apiVersion: "v1", kind: "Pod", metadata: {$name}, spec: {
       restartPolicy: "Never", terminationGracePeriodSeconds: 1,
       securityContext: {runAsNonRoot: true, runAsUser: 1234, seccompProfile: {type: "RuntimeDefault"}},
-      containers: [{name: "main", $image, imagePullPolicy: "Never", $command,
-        securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: ["ALL"]}}}]}} | '"$3" | k create -f -
+      containers: [{name: "main", $image, imagePullPolicy: "Never", command: $ARGS.positional,
+        securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: ["ALL"]}}}]}} | '"$3" --args -- "${@:4}" |
+    k create -f -
 }
