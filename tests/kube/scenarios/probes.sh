@@ -9,7 +9,7 @@ install_secured typo --set $impatient,podSpec.shareProcessNamespace=true
 install_secured frozen --set $impatient,podSpec.shareProcessNamespace=true
 # Loading 3,500 keys then takes 35 s, about three times what a silent server is given.
 install_secured loading --set $impatient \
-  --set redis.config=$'appendonly no\nkey-load-delay 10000\nloading-process-events-interval-bytes 1024'
+  --set redis.config=$'appendonly no\nrdbcompression no\nkey-load-delay 10000\nloading-process-events-interval-bytes 1024'
 secret no-password --from-literal=other=key
 install no-password --set tls.existingSecret=tls,auth.existingSecret=no-password
 secret no-key --from-file=first/{ca.crt,tls.crt}
@@ -43,11 +43,11 @@ signal STOP frozen-0 'redis-server .*:6379'
 
 step "a data set loads for longer than a silent server would be given"
 loading=$(host loading-0 loading)
-cli "$loading" eval "for i = 1, 3500 do redis.call('set', i, 'some text ' .. math.random()) end" 0
+cli "$loading" eval "for i = 1, 3500 do redis.call('set', i, string.rep('x', 500)) end" 0
 cli "$loading" save
 k delete pod loading-0
 eventually prints loading:1 cli "$loading" info persistence
-refused loading agent loading-0 probe ready
+eventually refused loading agent loading-0 probe ready
 await_ready app.kubernetes.io/instance=loading
 equal 3500 "$(cli "$loading" dbsize)"
 equal 0 "$(restarts loading-0)"

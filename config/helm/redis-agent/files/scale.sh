@@ -20,10 +20,8 @@ ask() {
 is_wanted() { case " $WANTED " in *" $1 "*) ;; *) return 1 ;; esac }
 shard_is_wanted() { case $1 in *=*) case " $WANTED" in *" ${1%%=*}="*) ;; *) return 1 ;; esac ;; esac }
 
-# `status` also fails when the member is unwell, so its output is the sign that an agent answered.
-status_of() { ask "$1" status --json 2>/dev/null || true; }
-answers() { [ -n "$(status_of "$1")" ]; }
-has_left() { case $(status_of "$1") in *'"cause": "left"'*) ;; *) return 1 ;; esac }
+answers() { ask "$1" probe live >/dev/null 2>&1; }
+has_left() { case $(ask "$1" probe ready 2>&1) in *": left: "*) ;; *) return 1 ;; esac }
 
 # Prints a member that stays and whose agent answers.
 survivor() {
