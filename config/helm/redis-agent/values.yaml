@@ -100,7 +100,7 @@ external:
 # The Jobs that make members leave before their pods go, and bring back those wanted again.
 scale:
   enabled: true
-  # Any image with a POSIX shell. The default is redis.image.
+  # Any image with sh, sleep and tr. The default is redis.image.
   image: ""
   timeoutSeconds: 3600
 

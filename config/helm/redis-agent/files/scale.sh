@@ -47,7 +47,8 @@ leave() {
     elif [ "${member%%=*}" != "$last_shard" ]; then
       last_shard=${member%%=*}
       echo "$last_shard leaves"
-      ask "$through" leave --shard "$last_shard"
+      # With the final list, no slot goes to a shard that is the next to leave.
+      ask "$through" leave --shard "$last_shard" --peers "$(echo "$WANTED" | tr ' ' ,)"
     fi
   done
 }
