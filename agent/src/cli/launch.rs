@@ -19,6 +19,7 @@ use crate::tasks::launch::Launch;
 const TERMINATION_LOG: &str = "/dev/termination-log";
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// Passed on to the server, such as `-- --maxmemory-policy allkeys-lru`
     #[arg(last = true)]

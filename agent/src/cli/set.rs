@@ -15,9 +15,9 @@ use crate::settings::Flags;
 pub struct Args {
     /// A directive of redis.conf. A second word, as in "client-output-buffer-limit replica", starts the value
     key: String,
-    /// The value; "" is an empty one. It lasts until the server restarts, unless `redis_config` has it too
-    #[arg(required = true, allow_hyphen_values = true)]
-    value: Vec<String>,
+    /// The value, as one argument; "" is an empty one. It lasts until the server restarts, unless `redis_config` has it too
+    #[arg(allow_hyphen_values = true)]
+    value: String,
 }
 
 pub async fn run(flags: &Flags, args: Args) -> ExitCode {
@@ -26,7 +26,7 @@ pub async fn run(flags: &Flags, args: Args) -> ExitCode {
         return exit::bad_usage("the key is not the name of a directive");
     };
     // An operator passes a value as its config file spells it, quotes included.
-    let value = args.value.join(" ");
+    let value = args.value;
     let unquoted = value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
     let words: Vec<&str> = key.chain([unquoted.unwrap_or(&value)]).collect();
     let line = Line::new("set", Directive::new(name, [words.join(" ")]));

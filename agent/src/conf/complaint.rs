@@ -36,12 +36,15 @@ pub fn read(output: &str, lines: &[Line]) -> Complaint {
     // Redis 8 sets unknown names aside for modules, and lists what no module took.
     let warnings: Vec<&str> =
         said.iter().filter_map(|text| Some(text.split_once(" # ")?.1)).collect();
+    // 7.x does not say which, and sets aside only names with a dot.
+    let names_none = output.contains("ApplyConfig")
+        && !["Unresolved Configuration", "Unused Module"].iter().any(|list| output.contains(list));
     let unclaimed = |line: &Line| {
         let listed =
             |head: String| warnings.iter().any(|text| format!("{text} ").starts_with(&head));
         listed(format!(">>> '{} ", line.name()))
             || listed(format!("Unused Module Configuration: {} ", line.name()))
-            || (line.name().contains('.') && warnings.len() == 1 && output.contains("ApplyConfig"))
+            || (line.name().contains('.') && names_none)
     };
     let unknown: Vec<usize> = (0..lines.len()).filter(|index| unclaimed(&lines[*index])).collect();
     if !unknown.is_empty() {

@@ -94,12 +94,31 @@ impl Vetter {
                     }
                 }
                 if faults.is_empty() && self.lacking.len() > known_before {
+                    self.learn_the_rest(lines);
                     return Ok(());
                 }
                 faults
             }
         };
         Err(Faults(faults).problem())
+    }
+
+    /// A server stops at the first name that it lacks, so one question spares a start for each other.
+    fn learn_the_rest(&mut self, lines: &[Line]) {
+        let names = lines.iter().filter(|line| !render::is_by_agent(line)).map(Line::name);
+        let doubted = |name: &&str| {
+            table::support(name, self.binary.version) == Support::Lacks
+                && !self.lacking.contains(*name)
+        };
+        let doubted: Vec<&str> = names.filter(doubted).collect();
+        if doubted.len() > 1
+            && let Ok(has) =
+                trial::defaults(&self.binary, &self.run_dir.join("check"), &[], &doubted)
+        {
+            self.lacking.extend(
+                doubted.into_iter().filter(|name| !has.contains_key(*name)).map(String::from),
+            );
+        }
     }
 
     fn cannot_check(&self, error: &std::io::Error) -> Problem {
