@@ -1,5 +1,7 @@
 //! What a data member keeps in its state file.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::model::address::Endpoint;
@@ -109,6 +111,13 @@ impl ReplicationMemory {
         if term.epoch >= self.term.epoch || other_data {
             self.term = Term { unknown: std::mem::take(&mut self.term.unknown), ..term.clone() };
         }
+    }
+}
+
+impl Handover {
+    /// The time since `FAILOVER` was due, or else since the beginning.
+    pub fn age(&self, now: Timestamp) -> Duration {
+        now.since(self.sent.unwrap_or(self.since))
     }
 }
 

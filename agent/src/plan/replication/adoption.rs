@@ -15,7 +15,8 @@ const SENTINEL_PATIENCE: Duration = Duration::from_secs(30);
 const TARGET_PATIENCE: Duration = Duration::from_secs(15);
 
 pub fn next(survey: &Survey, handover: &Handover, from: Option<&Node>, to: &Node) -> Next {
-    let named = survey.sentinels.latest().filter(|latest| !to.is(&latest.primary));
+    let is_latest = |monitor: &&Monitor| Some(monitor.epoch) == survey.sentinel_epoch();
+    let named = survey.sentinels.monitors().filter(is_latest).find(|it| !to.is(&it.primary));
     if let Some(latest) = named
         && (latest.epoch > handover.sentinel_epoch
             || survey.find(&latest.primary).is_some_and(Node::is_primary))
@@ -53,7 +54,9 @@ pub fn next(survey: &Survey, handover: &Handover, from: Option<&Node>, to: &Node
     if survey.word() == Word::Unknown {
         return Next::Wait(no_majority(survey));
     }
-    if survey.sentinels.monitors().any(|monitor| !to.is(&monitor.primary)) {
+    // One that stays behind cannot win an election, and must not keep every priority at zero.
+    let lagging = survey.sentinels.monitors().any(|monitor| !to.is(&monitor.primary));
+    if lagging && handover.age(survey.at) < SENTINEL_PATIENCE {
         return Next::Wait(waiting(format!("not every Sentinel names {} yet", to.endpoint)));
     }
     Next::Finish(steering::release(survey, handover))
@@ -64,7 +67,7 @@ pub fn without_target(survey: &Survey, handover: &Handover, to: &Node) -> Next {
     if let Some(record) = unrecorded(survey, to).filter(|_| !sentinel_moved(survey, handover)) {
         return Next::Do(vec![record]);
     }
-    let waited = survey.at.since(handover.sent.unwrap_or(handover.since));
+    let waited = handover.age(survey.at);
     let seen_up = |monitor: &Monitor| steering::electable(monitor).any(|r| to.is(&r.endpoint));
     if !to.is_gated() && (waited < TARGET_PATIENCE || survey.sentinels.monitors().any(seen_up)) {
         return Next::Wait(waiting(format!("{} took over, and does not answer", to.endpoint)));
@@ -101,7 +104,7 @@ fn persuade_sentinels(survey: &Survey, handover: &Handover, to: &Node) -> Next {
     let knows = |monitor: &Monitor| {
         monitor.replicas.iter().any(|r| to.is(&r.endpoint) && (r.priority > 0 || !r.says_primary))
     };
-    let overdue = survey.at.since(handover.sent.unwrap_or(handover.since)) > SENTINEL_PATIENCE;
+    let overdue = handover.age(survey.at) > SENTINEL_PATIENCE;
     // A Sentinel that missed being cleared would bring the old primary back.
     if (overdue || !views.monitors().any(knows)) && views.silent().next().is_none() {
         let monitoring = views.0.iter().filter(|view| view.monitor().is_some());

@@ -130,7 +130,7 @@ fn through_sentinel(survey: &Survey) -> Option<Decision> {
     let me = &survey.me;
     let replicas: Vec<_> = (survey.others.iter().filter(|node| node.follows(me)))
         .filter_map(Copy::of)
-        .filter(|copy| copy.live)
+        .filter(|copy| copy.live && copy.counts())
         .collect();
     let is_best = |copy: &&Copy| {
         let own = Copy::of(me).filter(Copy::counts);

@@ -55,8 +55,7 @@ pub fn next(survey: &Survey, handover: &Handover, give_up: Option<&Problem>) -> 
     if let Some(from) = from
         && let Some(server) = from.server().filter(|server| server.failover != Failover::None)
     {
-        let waited = survey.at.since(handover.sent.unwrap_or(handover.since));
-        if server.failover == Failover::Switching && waited > ANSWER_PATIENCE {
+        if server.failover == Failover::Switching && handover.age(survey.at) > ANSWER_PATIENCE {
             return Next::Do(vec![Step::AbortFailover { server: from.endpoint.clone() }]);
         }
         return Next::Wait(waiting(format!(

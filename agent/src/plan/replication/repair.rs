@@ -26,6 +26,10 @@ pub fn records(survey: &Survey) -> Vec<Step> {
             steps.push(Step::Record(term));
         }
     }
+    // If it joins again, its next sync counts as its first.
+    if survey.has_left(me) && me.memory().is_some_and(|memory| !memory.electable_run.is_empty()) {
+        steps.push(Step::RecordElectable { run_id: String::new() });
+    }
     for node in survey.nodes() {
         let known = me.memory().and_then(|memory| memory.membership(&node.endpoint));
         let latest = survey.membership(&node.endpoint).filter(|latest| Some(*latest) != known);

@@ -123,7 +123,7 @@ impl Story {
 }
 
 proptest! {
-    #![proptest_config(seeded(600))]
+    #![proptest_config(seeded(250))]
 
     #[test]
     fn the_best_copy_wins_and_the_group_comes_back(

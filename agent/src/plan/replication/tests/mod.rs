@@ -1,5 +1,6 @@
 //! The planners against a simulated group. Each seed is a sequence of faults and passes.
 
+mod cases;
 mod gate;
 mod switchover;
 mod view;

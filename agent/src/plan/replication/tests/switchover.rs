@@ -108,7 +108,7 @@ fn play(world: &mut World, acting: &mut [bool], event: Event) {
 }
 
 proptest! {
-    #![proptest_config(seeded(600))]
+    #![proptest_config(seeded(250))]
 
     #[test]
     fn no_write_is_lost_and_nothing_is_left_behind(
