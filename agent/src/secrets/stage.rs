@@ -88,21 +88,24 @@ pub fn write(run_dir: &RunDir, staged: &Staged) -> Result<(), Problem> {
     run_dir.write_json(STAGED, staged).map_err(unwritable)
 }
 
-/// Writes those that differ, the CAs first: they cover the old leaf as well as the new one.
+/// Writes all the files if any differs. Valkey's own reload notices a replaced key file, but of
+/// the CA file it compares only the first certificate.
 pub fn write_tls_files(run_dir: &RunDir, material: &TlsMaterial) -> Result<(), Problem> {
-    let write = |file: TlsFile, text: &[u8]| {
-        let path = file.path(run_dir.path());
-        let present = files::read(&path, text.len() as u64).map(Zeroizing::new);
-        if present.is_ok_and(|present| *present == text) {
-            return Ok(());
-        }
-        files::write_private(&path, text).map_err(unwritable)
+    // The CAs go first: they cover the old leaf as well as the new one.
+    let authorities = Zeroizing::new(certificates_pem(&material.authorities));
+    let mut texts = vec![(TlsFile::Authorities, authorities)];
+    texts.extend(material.identities.client.iter().map(|pair| (TlsFile::Client, pair_pem(pair))));
+    texts.push((TlsFile::Server, pair_pem(&material.identities.server)));
+    let is_present = |(file, text): &(TlsFile, Zeroizing<Vec<u8>>)| {
+        let present = files::read(&file.path(run_dir.path()), text.len() as u64);
+        present.is_ok_and(|present| Zeroizing::new(present) == *text)
     };
-    write(TlsFile::Authorities, &certificates_pem(&material.authorities))?;
-    if let Some(client) = &material.identities.client {
-        write(TlsFile::Client, &pair_pem(client))?;
+    if texts.iter().all(is_present) {
+        return Ok(());
     }
-    write(TlsFile::Server, &pair_pem(&material.identities.server))
+    texts.iter().try_for_each(|(file, text)| {
+        files::write_private(&file.path(run_dir.path()), text).map_err(unwritable)
+    })
 }
 
 fn certificates_pem(certificates: &[Certificate]) -> Vec<u8> {

@@ -74,7 +74,10 @@ fn cut_links(group: &Group<'_>) {
                 clients.lines().count() == group.sentinels.len()
             });
         } else if group.shard_names().len() > 1 && pod.server().at_least(7, 2) {
-            redis.run(&["DEBUG", "CLUSTERLINK", "KILL", "ALL", "ALL"]);
+            let nodes: String = redis.query(&["CLUSTER", "NODES"]).unwrap();
+            for id in nodes.lines().filter_map(|line| line.split(' ').next()) {
+                redis.run(&["DEBUG", "CLUSTERLINK", "KILL", "ALL", id]);
+            }
         }
     }
     group.wait_settled();

@@ -182,7 +182,7 @@ fn describe(before: &StagedTls, after: &StagedTls, round: &Round<'_>) -> Option<
         }
     };
     name_missing("trusting", &new, &old);
-    name_missing("no longer trusting", &old, &new);
+    name_missing("distrusting", &old, &new);
     let leaf = new.leaf()?;
     if old.identities.server != new.identities.server || before == after && at_once {
         steps.push(format!("serving {leaf}, valid until {}", leaf.not_after));

@@ -16,7 +16,7 @@ use crate::store::clock;
 use crate::store::lock::Lock;
 
 /// No handshake shows which CAs a server has read, so it is given this long to read them.
-const SELF_RELOAD_TIME: Duration = Duration::from_secs(3 * SELF_RELOAD_SECONDS);
+const SELF_RELOAD_TIME: Duration = Duration::from_secs(5 * SELF_RELOAD_SECONDS);
 const SELF_RELOAD_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
