@@ -15,13 +15,13 @@ fn swap(a: &Pod, b: &Pod) {
 fn all_move(server: &Server) {
     let lab = Lab::isolated(server);
     let group = filled(&lab, 3, 2);
-    group.pods.iter().for_each(|pod| drop(pod.move_to_new_ip()));
+    group.pods.iter().for_each(|pod| _ = pod.move_to_new_ip());
     group.start();
     assert_whole(&group);
 
     // Each primary's address goes to the primary of another shard.
     let primaries = ["s0", "s1", "s2"].map(|shard| group.primary_of(shard));
-    group.pods.iter().for_each(|pod| drop(pod.crash()));
+    group.pods.iter().for_each(|pod| _ = pod.crash());
     swap(&primaries[0], &primaries[1]);
     swap(&primaries[1], &primaries[2]);
     group.start();
@@ -46,12 +46,13 @@ fn isolated_every_pod_moves_on_valkey() {
 #[test]
 fn isolated_running_replicas_never_copy_whoever_takes_their_primarys_ip() {
     let lab = Lab::isolated(&Server::preferring("redis-7.4"));
-    let group = filled(&lab, 3, 2);
+    let group = super::without_automatic_failover(&lab);
     let [a, a_replica, b, b_replica, ..] = &group.pods[..] else { panic!("there are six pods") };
     let counts = [keys(a_replica), keys(b_replica)];
     assert_ne!(counts[0], counts[1]);
 
-    // No election is possible, and the first to start is on the address of the other.
+    // No election is called, and the first to start is on the address of the other.
+    b_replica.cli(&["pause"]).assert_ok();
     swap(a, b);
     a.start().wait_status("hold its full syncs", |status| {
         status["troubles"]

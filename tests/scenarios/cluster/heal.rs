@@ -7,26 +7,16 @@ use anyhow::ensure;
 use redis_agent_tests::{Group, Lab, Part, Server, Signal, holds_for, wait_for};
 
 use super::{
-    assert_whole, configure, fill, filled, keys, keys_beyond_first_shard, node_id, nodes,
-    remove_data_files, wait_for_copies,
+    NO_AUTOMATIC_FAILOVER, assert_whole, configure, fill, filled, keys, keys_beyond_first_shard,
+    node_id, nodes, remove_data_files, wait_for_copies, without_automatic_failover,
 };
-
-/// So long that only the agent can be what replaces a primary.
-const NO_AUTOMATIC_FAILOVER: &str = "cluster-node-timeout 120000";
-
-fn without_automatic_failover(lab: &Lab) -> Group<'_> {
-    let group = lab.cluster(3, 2);
-    configure(&group, NO_AUTOMATIC_FAILOVER);
-    fill(&group);
-    group
-}
 
 fn primaries_return_with_less(server: &Server) {
     let lab = Lab::new(server);
     let group = without_automatic_failover(&lab);
     let losses: [(&str, &dyn Fn(&_)); 3] = [
         ("s0", &|pod| remove_data_files(pod)),
-        ("s1", &|pod| drop(pod.wipe())),
+        ("s1", &|pod| _ = pod.wipe()),
         ("s2", &|pod| fs::remove_file(pod.data_dir().join("nodes.conf")).unwrap()),
     ];
     for (shard, lose) in losses {
@@ -102,9 +92,14 @@ fn a_replica_that_never_synced_is_not_elected() {
     configure(&group, "cluster-replica-validity-factor 0");
     fill(&group);
     let [primary, replica, voter, ..] = &group.pods[..] else { panic!("there are six pods") };
+    primary.redis().run(&["CONFIG", "SET", "repl-diskless-sync-delay", "3600"]);
     remove_data_files(replica.crash());
-    primary.signal_all(Signal::STOP);
     replica.start();
+    wait_for("the replica to wait for its sync", || {
+        ensure!(primary.info()?["slave0"].contains("wait_bgsave"));
+        Ok(())
+    });
+    primary.signal_all(Signal::STOP);
     wait_for("the primary to be found failed", || {
         ensure!(nodes(voter).contains("master,fail ") && nodes(replica).contains("master,fail"));
         Ok(())
@@ -116,6 +111,7 @@ fn a_replica_that_never_synced_is_not_elected() {
     replica.cli(&["promote"]).assert_code(3);
 
     primary.signal_all(Signal::CONT);
+    primary.redis().run(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
     assert_whole(&group);
     assert_eq!(replica.redis().config("cluster-replica-no-failover").unwrap(), "no");
 }
@@ -132,14 +128,14 @@ fn a_shard_with_no_copy_left_waits_for_promote() {
     };
 
     lost.iter().for_each(|pod| remove_data_files(pod.crash()));
-    lost.iter().for_each(|pod| drop(pod.start()));
+    lost.iter().for_each(|pod| _ = pod.start());
     lost[0].wait_not_ready("every copy of this shard is gone");
     lost[0].cli(&["promote", "--accept-data-loss"]).assert_ok();
     assert_only_that_shard_is_empty();
 
     fill_again(&group);
-    lost.iter().for_each(|pod| drop(pod.crash().wipe()));
-    lost.iter().for_each(|pod| drop(pod.start()));
+    lost.iter().for_each(|pod| _ = pod.crash().wipe());
+    lost.iter().for_each(|pod| _ = pod.start());
     lost[1].wait_not_ready("every copy of shard s0 is gone");
     lost[1].cli(&["promote"]).assert_code(3).assert_says("--accept-data-loss");
     lost[1].cli(&["promote", "--accept-data-loss"]).assert_ok();

@@ -14,6 +14,8 @@ use redis_agent_tests::{Group, Lab, Pod, slot_of, wait_for};
 
 const KEYS: usize = 600;
 const NO_PERSISTENCE: &str = "appendonly no\nsave \"\"";
+/// So long that only the agent can be what replaces a primary.
+const NO_AUTOMATIC_FAILOVER: &str = "cluster-node-timeout 120000";
 
 /// Starts the group, and gives every member a copy of its share of [`KEYS`] keys.
 fn fill(group: &Group) {
@@ -24,6 +26,13 @@ fn fill(group: &Group) {
 
 fn filled(lab: &Lab, shards: usize, pods_per_shard: usize) -> Group<'_> {
     let group = lab.cluster(shards, pods_per_shard);
+    fill(&group);
+    group
+}
+
+fn without_automatic_failover(lab: &Lab) -> Group<'_> {
+    let group = lab.cluster(3, 2);
+    configure(&group, NO_AUTOMATIC_FAILOVER);
     fill(&group);
     group
 }

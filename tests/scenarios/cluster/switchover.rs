@@ -78,12 +78,8 @@ fn an_unfit_candidate_or_an_open_slot_is_refused() {
 
     // A drain sits the wait out.
     let drain = primary.spawn_cli(&["drain"]);
-    primary.wait_for_log("waiting: ").redis().run(&[
-        "CONFIG",
-        "SET",
-        "repl-diskless-sync-delay",
-        "0",
-    ]);
+    primary.wait_not_ready("draining");
+    primary.redis().run(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
     drain.finish().assert_ok();
     assert_eq!(group.primary_of("s0"), *replica);
     primary.cli(&["resume"]).assert_ok();

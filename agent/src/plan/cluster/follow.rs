@@ -24,7 +24,12 @@ pub fn head_of<'a>(survey: &'a Survey, shard: &str) -> Option<(&'a Peer, &'a Ser
             Err(_) => {}
         }
     }
-    primaries.into_iter().next()
+    // One that slots may be on their way to keeps its place when an earlier member turns up.
+    primaries.into_iter().min_by_key(|(peer, server)| {
+        let receiving = server.keys > 0 || !server.me().open_slots.is_empty();
+        let admitted = peer.memory().is_some_and(|memory| memory.admitted_run == server.run_id);
+        (!receiving, !admitted)
+    })
 }
 
 /// A node of this shard that has slots by the others' word, and does not say so itself.

@@ -24,7 +24,7 @@ use crate::tasks::Pass;
 const STEADY_PERIOD: Duration = Duration::from_secs(2);
 /// While a replica syncs, so that the gate knows of it if this primary is the next to crash.
 const SYNCING_PERIOD: Duration = Duration::from_millis(250);
-const FIRST_RETRY: Duration = Duration::from_millis(50);
+const FIRST_RETRY: Duration = Duration::from_millis(80);
 const LONGEST_RETRY_UNREADY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
 /// A replica that has acknowledged nothing for longer is not keeping up.
@@ -82,7 +82,10 @@ impl Reconciler {
                 }
             }
         }
-        troubles.extend(fitness::troubles(&view.nodes, view.cluster_ok(), &memory.roster));
+        // A cluster that is still forming is down as a matter of course.
+        if memory.formed {
+            troubles.extend(fitness::troubles(&view.nodes, view.cluster_ok(), &memory.roster));
+        }
         let syncing = info.replicas().iter().any(|replica| !replica.online);
         let period = if syncing { SYNCING_PERIOD } else { STEADY_PERIOD };
         let until_survey = self.survey_due.map(|due| due.saturating_duration_since(Instant::now()));
@@ -158,7 +161,7 @@ impl Reconciler {
 
     fn retry_later(&mut self, longest: Duration) {
         self.survey_due = Some(Instant::now() + self.retry);
-        self.retry = self.retry.mul_f32(1.3).clamp(FIRST_RETRY, longest);
+        self.retry = self.retry.mul_f32(1.5).clamp(FIRST_RETRY, longest);
     }
 
     fn admitted(&self, memory: &ClusterMemory) -> bool {
@@ -233,7 +236,11 @@ fn fingerprint(
     let group = &pod.wanted.group;
     let mut hasher = DefaultHasher::new();
     (&group.peers, group.auto_join, may_act, memory.has_left()).hash(&mut hasher);
-    (view.cluster_ok(), info.link_up(), view.nodes.me().flags.no_failover).hash(&mut hasher);
+    // `leave` sets this flag on the leaver, which tells its agent and those of its replicas.
+    let me = view.nodes.me();
+    let primary = me.primary.and_then(|id| view.nodes.get(id));
+    let barred = (me.flags.no_failover, primary.map(|node| node.flags.no_failover));
+    (view.cluster_ok(), info.link_up(), barred).hash(&mut hasher);
     // The server lists nodes in no fixed order.
     view.nodes.iter().fold(hasher.finish(), |sum, node| {
         let mut hasher = DefaultHasher::new();

@@ -70,7 +70,7 @@ impl Pod {
             via: self.member.endpoint.clone(),
             place: Some(self.place),
             version: None,
-            run_id: String::new(),
+            run_id: "never admitted".into(),
             cluster_ok: nodes.assigned() == SlotSet::all(),
             current_epoch: table.current_epoch,
             node_timeout: Duration::from_secs(5),
