@@ -37,7 +37,9 @@ pub type Numbered<T> = Vec<(usize, T)>;
 pub fn parse(file: &[u8]) -> Result<Numbered<Directive>, Numbered<BadLine>> {
     let file = file.strip_prefix(b"\xef\xbb\xbf").unwrap_or(file);
     let (mut directives, mut faults) = (Vec::new(), Vec::new());
-    for (number, text) in (1..).zip(file.split(|byte| *byte == b'\n')) {
+    // With only CRs, a first comment would swallow the whole file.
+    let end = if file.trim_ascii_end().contains(&b'\n') { b'\n' } else { b'\r' };
+    for (number, text) in (1..).zip(file.split(|byte| *byte == end)) {
         match directive(text) {
             Ok(found) => directives.extend(found.map(|directive| (number, directive))),
             Err(fault) => faults.push((number, fault)),

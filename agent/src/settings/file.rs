@@ -18,10 +18,6 @@ pub fn read(path: &Path, bytes: &[u8]) -> Given {
             return given;
         }
     };
-    if table.is_empty() {
-        // A file that is being rewritten in place is empty for a moment.
-        given.warnings.push(format!("{} holds no settings", path.display()));
-    }
     for (name, value) in table {
         let Some(key) = keys::find(&name) else {
             let message = match keys::nearest(&name) {
@@ -56,6 +52,10 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
 
 /// The parser's own report quotes the line, which may hold a password put there by mistake.
 fn parse(text: &str) -> Result<toml::Table, String> {
+    // A failed template leaves an empty file, whose defaults have no TLS and no password.
+    if text.trim().is_empty() {
+        return Err("the file is empty; restore it, or put a comment in it if that is meant".into());
+    }
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let lenient = || text.lines().map(quote_bare_word).collect::<Vec<_>>().join("\n");
     text.parse().or_else(|_| {

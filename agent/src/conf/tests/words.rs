@@ -27,6 +27,7 @@ fn a_line_splits_as_the_server_splits_it() {
 
 #[test]
 fn a_file_as_people_save_it_means_the_same() {
+    assert_eq!(lines("# mine\rhz 5\r"), lines("\nhz 5"));
     assert_eq!(
         lines("\u{feff}# it's mine\r\n\r\n  MaxMemory\t1gb  \r\n"),
         lines("\n\nmaxmemory 1gb")

@@ -72,6 +72,7 @@ fn a_broken_file_is_named_by_line_and_never_quoted() {
         mistakes.contains("line 2 is not valid TOML") && !mistakes.contains("hunter2"),
         "{mistakes}"
     );
+    Case::new().file(" \n").assert_refused("the file is empty");
     Case::new().file(b"port = \xff").assert_refused("save it as UTF-8");
     Case::new().file("[tls]\ndir = '/tls'").assert_refused("has no sections");
     Case::new().file("port = 1\nPORT = 2").assert_refused("set twice");
