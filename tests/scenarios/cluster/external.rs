@@ -5,12 +5,16 @@ use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use redis::Commands;
 use redis::cluster::ClusterClient;
 use redis_agent_tests::{Lab, PASSWORD, Pod, Server};
 
 use super::{KEYS, assert_whole, fill};
+
+/// The client's own default is a second, which a busy machine exceeds.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A node port: it forwards to wherever its pod is at the time.
 struct Forwarder {
@@ -55,6 +59,7 @@ fn pump(from: &TcpStream, to: &TcpStream) {
 fn assert_client_follows(lab: &Lab, seed: &str, switch_over: impl FnOnce()) {
     let client = ClusterClient::builder([format!("rediss://{seed}")]);
     let client = client.password(PASSWORD.to_owned()).certs(lab.access().certificates());
+    let client = client.connection_timeout(PATIENCE).response_timeout(PATIENCE);
     let mut connection = client.build().unwrap().get_connection().unwrap();
     let mut read_all = || {
         for key in (0..KEYS).step_by(7).map(|number| format!("key:{number}")) {

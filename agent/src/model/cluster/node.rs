@@ -22,7 +22,7 @@ pub struct Node {
     /// Whom a replica follows, if that is known.
     pub primary: Option<NodeId>,
     pub epoch: u64,
-    /// Whether the bus link to it is open. On Redis a link to a wrong address can be open too.
+    /// Whether there is a bus link to it, which may be one that is still being dialled.
     pub connected: bool,
     pub slots: SlotSet,
     /// Only ever on the `myself` line.

@@ -3,7 +3,7 @@
 use super::elect::{Voters, best_replica, is_starting_with_keys};
 use super::follow::{missing_owner, slots_of};
 use super::{Election, Step, fitness};
-use crate::model::cluster::{Node, Peer, Server, Survey};
+use crate::model::cluster::{Absence, Node, Peer, Server, Survey};
 use crate::model::problem::Problem;
 
 /// `None` if it already has its shard's slots.
@@ -22,7 +22,12 @@ pub fn step(
     let owner = lost_owner(survey, peer, server)?;
     let name = survey.name_of(owner.id);
     let in_touch = |(_, s): (_, &Server)| s.nodes.get(owner.id).is_some_and(Node::healthy);
-    if survey.node(owner.id).is_some() || survey.present().any(in_touch) {
+    // Until its timeout, the bus shows a node that it is merely dialling as connected.
+    let is_down = survey.peers.iter().any(|peer| {
+        survey.roster.get(&owner.id) == Some(&peer.member)
+            && peer.server.as_ref().err() == Some(&Absence::Down)
+    });
+    if survey.node(owner.id).is_some() || (!is_down && survey.present().any(in_touch)) {
         let cure = "run `switchover` in its pod, which loses nothing";
         return Err(Problem::new("primary_alive", format!("the primary, {name}, is alive"), cure));
     }

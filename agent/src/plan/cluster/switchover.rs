@@ -101,9 +101,10 @@ fn check<'a>(
     let server = match &peer.server {
         Ok(server) => server,
         Err(Absence::Loading) => return unsynced("is not synced: it is loading its data"),
-        Err(_) => {
+        Err(absence) => {
             let problem = absent(peer, "bring it back, or choose another");
-            let on_the_bus = listed_as_replica(survey, primary, peer).is_some_and(Node::healthy);
+            let on_the_bus = *absence != Absence::Down
+                && listed_as_replica(survey, primary, peer).is_some_and(Node::healthy);
             return Err(if on_the_bus {
                 Obstacle::Brief(problem)
             } else {

@@ -27,6 +27,7 @@ fn obstacle(change: impl FnOnce(&mut Survey, &mut ClusterMemory)) -> String {
 #[test]
 fn each_obstacle_has_its_cause_and_its_length() {
     assert_eq!(obstacle(|_, _| {}), "pod-1:6379");
+    assert_eq!(obstacle(|s, _| s.peers[1].server = Err(Absence::Down)), "lasting member_absent");
     assert_eq!(obstacle(|s, _| s.peers[1].agent = None), "pod-1:6379");
     assert_eq!(obstacle(|s, _| s.peers[2].server = Err(Absence::Down)), "pod-1:6379");
     assert_eq!(
