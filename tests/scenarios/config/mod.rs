@@ -1,1 +1,46 @@
-//! config
+//! Settings, rendering, launch, live config, and the operators' profiles.
+
+mod commands;
+mod launch;
+mod live;
+mod operators;
+mod refusals;
+mod versions;
+
+use redis_agent_tests::*;
+
+/// Runs `launch`, which must fail, and returns what it said.
+#[track_caller]
+fn refused(pod: &Pod, code: i32) -> Output {
+    pod.cli(&["launch"]).assert_code(code)
+}
+
+/// A `server` setting that runs `script` in a shell, with the real binary in `$real`.
+fn wrap_server(pod: &Pod, script: &str) {
+    use std::os::unix::fs::PermissionsExt;
+    let path = pod.dir().join("wrapper");
+    let real = pod.server().binary();
+    // Written by another process: one of our forks could hold the file open as it is run.
+    let text = format!("#!/bin/sh\nreal='{}'\n{script}\n", real.display());
+    let mut write = std::process::Command::new("sh");
+    assert!(
+        write
+            .args(["-c", "printf %s \"$1\" >\"$0\""])
+            .arg(&path)
+            .arg(text)
+            .status()
+            .unwrap()
+            .success()
+    );
+    std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).unwrap();
+    pod.set("server", path);
+}
+
+#[track_caller]
+fn wait_for_value(pod: &Pod, name: &str, expected: &str) {
+    wait_for(&format!("{name} to be {expected:?}"), || {
+        let value = pod.connect()?.config(name)?;
+        anyhow::ensure!(value == expected, "it is {value:?}");
+        Ok(())
+    });
+}
