@@ -93,7 +93,7 @@ pub fn merge(
     learned: &Learned,
     login: Option<&Login>,
 ) -> Merged {
-    let mut lines: Vec<_> = given.iter().filter(|line| is_passed_on(line)).cloned().collect();
+    let mut lines: Vec<_> = given.iter().filter(|line| line.name != "sentinel").cloned().collect();
     let mut own = learned.0.clone();
     let mut replace = |line: Line| {
         own.retain(|kept| !kept.clashes_with(&line));
@@ -136,12 +136,6 @@ pub fn merge(
     lines.extend(placed.into_iter().map(Line::directive));
     let held_back = given.iter().filter_map(Line::of).filter(|line| !is_placed(line));
     Merged { lines, held_back: held_back.filter_map(|line| line.as_set_command()).collect() }
-}
-
-/// Redis 6.2 takes the first `bind` address as the source of its connections, and `*` as loopback.
-/// With no such line it listens everywhere too.
-fn is_passed_on(line: &Directive) -> bool {
-    line.name != "sentinel" && *line != Directive::new("bind", ["*", "-::*"])
 }
 
 /// A replaced Sentinel returns as the same voter, so elections never count a ghost.

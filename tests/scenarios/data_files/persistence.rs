@@ -86,6 +86,8 @@ fn a_clean_restart_moves_nothing_and_reports_the_position() {
     fill(&lab, primary, "k");
     primary.redis().run(&["WAIT", "1", "0"]);
     let written = primary.info().unwrap();
+    replica.wait_status("record its AOF", |status| status["state"]["data"]["aof_current"] == true);
+    wait_aof_whole(replica);
     replica.delete();
     let before = set_aside(replica);
     let data = replica.start().wait_ready().status().unwrap()["launch"]["data"].clone();

@@ -75,6 +75,17 @@ fn leave_and_join_change_the_voters_and_keep_the_quorum() {
 }
 
 #[test]
+fn a_replica_that_left_is_forgotten_while_it_is_still_listed() {
+    let lab = Lab::new(&Server::newest());
+    let group = lab.replication(2, 1);
+    group.start().wait_settled();
+    group.pods[1].cli(&["leave"]).assert_ok();
+    wait_for("Sentinel to forget it", || {
+        view(&group.sentinels[0])?.expect("num-slaves", "0").map(drop)
+    });
+}
+
+#[test]
 fn two_installations_do_not_merge_when_one_gets_the_others_address() {
     let lab = Lab::new(&Server::preferring("redis-7.4"));
     let mut ours = lab.replication(2, 1);

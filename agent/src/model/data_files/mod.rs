@@ -143,3 +143,36 @@ impl DataFiles {
         self.has_keys && self.damage.is_none()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::wanted::Member;
+
+    fn group(name: &str, hosts: &str) -> Group {
+        let member = |host| Member {
+            shard: None,
+            endpoint: format!("{host}:1").parse().unwrap(),
+            http_port: 2,
+        };
+        let name = Some(name.to_owned()).filter(|name| !name.is_empty());
+        Group { name, peers: hosts.split_whitespace().map(member).collect(), ..Group::default() }
+    }
+
+    #[test]
+    fn a_clone_is_told_from_a_group_that_scaled_or_moved() {
+        for (before, now, is_clone) in [
+            (group("g", "a.prod b.prod"), group("g", "a.test b.test"), true),
+            (group("g", "a b"), group("h", "a b"), true),
+            (group("g", "a b"), group("g", "b c d"), false),
+            (group("g", "127.0.0.1"), group("g", "127.0.0.2"), false),
+            (group("", "127.0.0.1"), group("g", "a"), false),
+        ] {
+            let mut memory = DataMemory::default();
+            memory.claim(&before);
+            // A standalone start in between must not hide where the history came from.
+            memory.claim(&group("", ""));
+            assert_eq!(memory.owner.unwrap().differs_from(&Owner::of(&now)), is_clone, "{now:?}");
+        }
+    }
+}

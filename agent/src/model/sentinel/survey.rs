@@ -8,7 +8,7 @@ pub struct Survey {
     pub me: Fellow,
     /// The other listed Sentinels.
     pub others: Vec<Fellow>,
-    /// The listed data members.
+    /// The listed data members, but for those that the primary records as having left.
     pub members: Vec<DataMember>,
     /// Whether the server that the Sentinels name answers this agent. `None` if it refuses the
     /// login, which shows only that something runs there.

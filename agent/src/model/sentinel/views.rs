@@ -184,11 +184,6 @@ impl SentinelViews {
         self.monitors().any(|monitor| monitor.failover_in_progress)
     }
 
-    /// Whether every listed Sentinel answers and names `primary`.
-    pub fn all_name(&self, primary: &Endpoint) -> bool {
-        self.0.iter().all(|view| view.monitor().is_some_and(|m| m.primary == *primary))
-    }
-
     /// The Sentinels that gave no answer, each with the reason.
     pub fn silent(&self) -> impl Iterator<Item = (&Endpoint, &str)> {
         self.0.iter().filter_map(|view| match &view.answer {

@@ -8,6 +8,7 @@ use crate::model::action::ActionState;
 use crate::model::address::Endpoint;
 use crate::model::info::Role;
 use crate::model::sentinel::{AgentSays, DataMember, Fellow, SentinelView, Survey};
+use crate::model::state::State;
 use crate::model::status::Status;
 use crate::model::wanted::Member;
 use crate::observe::Pod;
@@ -24,6 +25,13 @@ pub async fn survey(pod: &Pod) -> anyhow::Result<Survey> {
     });
     let members = group.peers.iter().map(|member| data_member(pod, member));
     let (others, members) = join(join_all(others), join_all(members)).await;
+
+    let (mut members, states): (Vec<_>, Vec<_>) = members.into_iter().unzip();
+    let primarys =
+        members.iter().zip(states).find_map(|(member, state)| state.filter(|_| member.is_primary));
+    if let Some(state) = primarys {
+        members.retain(|member| member.is_primary || !state.replication.has_left(&member.listed));
+    }
 
     let announce = pod.wanted.network.announce.clone();
     let sentinel = group.me.as_ref().map_or(&announce, |me| &me.endpoint).clone();
@@ -47,15 +55,17 @@ pub async fn survey(pod: &Pod) -> anyhow::Result<Survey> {
     Ok(survey)
 }
 
-async fn data_member(pod: &Pod, member: &Member) -> DataMember {
+async fn data_member(pod: &Pod, member: &Member) -> (DataMember, Option<State>) {
     let (status, primary) =
         join(pod.dialer.agent_status(member), is_primary(pod, &member.endpoint)).await;
     let foreign = status.as_ref().is_ok_and(|status| status.group != pod.wanted.group.name);
-    DataMember {
+    let state = status.as_ref().ok().and_then(|status| status.state.clone());
+    let seen = DataMember {
         listed: member.endpoint.clone(),
         is_primary: !foreign && primary.unwrap_or(false),
         agent: if foreign { None } else { says(status) },
-    }
+    };
+    (seen, state)
 }
 
 async fn is_primary(pod: &Pod, endpoint: &Endpoint) -> Result<bool, Fault> {

@@ -48,6 +48,8 @@ pub struct Local {
     pub run_id: String,
     pub quorum_ok: bool,
     pub restart_needed: bool,
+    /// The served certificate has so little time left that waiting would cost more than a restart.
+    pub expiring: bool,
     pub supervised: bool,
 }
 

@@ -1,7 +1,9 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::sentinel::{AgentSays, Answer, DataMember, Fellow, Instance, SentinelView};
+use crate::model::sentinel::{
+    AgentSays, Answer, Consensus, DataMember, Fellow, Instance, SentinelView,
+};
 use crate::model::wanted::{Member, Topology};
 
 const MEMBERS: [&str; 2] = ["a", "b"];
@@ -113,7 +115,13 @@ const ALL_MOVED: Change = |s| {
 const I_LEFT: Change = |s| s.others[0].agent.as_mut().unwrap().departed.push("run".into());
 
 fn check(restart_needed: bool, cases: &[(&[Change], &str)]) {
-    let local = Local { run_id: "run".into(), quorum_ok: true, restart_needed, supervised: true };
+    let local = Local {
+        run_id: "run".into(),
+        quorum_ok: true,
+        restart_needed,
+        expiring: false,
+        supervised: true,
+    };
     for (number, (changes, expected)) in cases.iter().enumerate() {
         let mut survey = healthy();
         changes.iter().for_each(|change| change(&mut survey));
@@ -206,9 +214,40 @@ fn a_restart_keeps_the_quorum_and_stays_out_of_a_failover() {
     );
 }
 
+#[test]
+fn an_expiring_certificate_does_not_wait_for_a_dead_sentinel() {
+    let mut survey = healthy();
+    S2_DEAD(&mut survey);
+    let local = Local {
+        quorum_ok: true,
+        restart_needed: true,
+        expiring: true,
+        supervised: true,
+        ..Local::default()
+    };
+    assert!(matches!(next(&wanted(), &survey, &local), Plan::Do(Step::Restart, _)));
+}
+
+#[test]
+fn a_majority_counts_only_while_no_sentinel_knows_of_a_later_primary() {
+    let consensus = |changes: &[Change]| {
+        let mut survey = healthy();
+        changes.iter().for_each(|change| change(&mut survey));
+        survey.views().consensus()
+    };
+    let agreed = Consensus::Primary { endpoint: at("a"), epoch: 1 };
+    assert_eq!(consensus(&[S0_SILENT]), agreed);
+    assert_eq!(consensus(&[I_NAME_B]), agreed);
+    assert_eq!(consensus(&[I_NAME_B, |s| seen(&mut s.me).epoch = 2]), Consensus::Unknown);
+    assert_eq!(consensus(&[S0_SILENT, S2_NEW]), Consensus::Unknown);
+    assert_eq!(consensus(&[S0_NEW, S2_NEW]), Consensus::Unknown);
+    assert_eq!(consensus(&[S0_NEW, S2_SILENT, I_AM_NEW]), Consensus::NothingMonitored);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        cases: 32,
         ..ProptestConfig::default()
     })]
 

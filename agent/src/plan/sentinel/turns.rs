@@ -117,7 +117,7 @@ pub(super) fn restart(survey: &Survey, local: &Local) -> Plan {
     let needed = usize::from(own.quorum).max(own.voters() / 2 + 1);
     match absent.first() {
         None => Plan::Do(Step::Restart, Duration::ZERO),
-        Some(_) if voters.len() >= needed || !local.quorum_ok => {
+        Some(_) if voters.len() >= needed || !local.quorum_ok || local.expiring => {
             Plan::Do(Step::Restart, GIVE_UP_ON_ABSENT)
         }
         Some(absent) => wait(

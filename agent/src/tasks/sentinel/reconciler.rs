@@ -6,6 +6,7 @@ use super::steps::take;
 use crate::client::Link;
 use crate::model::info::{Info, Role};
 use crate::model::problem::Problem;
+use crate::model::secrets::Certificate;
 use crate::model::sentinel::{Monitor, SentinelReport, Survey, managed_group};
 use crate::model::snapshot::Snapshot;
 use crate::model::standing::Standing;
@@ -18,6 +19,9 @@ use crate::tasks::Pass;
 const AT_REST: Duration = Duration::from_secs(2);
 const UNSETTLED: Duration = Duration::from_secs(1);
 const BEFORE_A_STEP: Duration = Duration::from_millis(300);
+/// A Sentinel with nothing to monitor for this long is no longer part of a start.
+const STARTING: Duration = Duration::from_secs(60);
+const LAST_HOUR: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct Reconciler {
@@ -45,6 +49,7 @@ impl Reconciler {
             run_id: snapshot.info().map(Info::run_id).unwrap_or_default().to_owned(),
             quorum_ok: report.quorum_ok,
             restart_needed: secrets::restart_needed(wanted, &pod.run_dir),
+            expiring: is_expiring(snapshot),
             supervised: pod.run_dir.has(Mark::Supervised),
         };
         let survey = match plan::is_at_rest(wanted, own, &local) {
@@ -76,7 +81,7 @@ impl Reconciler {
                 }
                 Plan::Do(..) | Plan::Done => {}
             }
-            if own.is_none() && since.elapsed() > Duration::from_secs(60) {
+            if own.is_none() && since.elapsed() > STARTING {
                 again_in = AT_REST;
             }
             standing.unfit = unfit(pod, own, survey, &next);
@@ -87,6 +92,11 @@ impl Reconciler {
         standing.sentinel = Some(report);
         Ok(Pass { standing, again_in })
     }
+}
+
+fn is_expiring(snapshot: &Snapshot) -> bool {
+    let served = snapshot.served_certificate.as_ref().and_then(|der| Certificate::parse(der).ok());
+    served.is_some_and(|leaf| leaf.not_after < snapshot.at + LAST_HOUR)
 }
 
 /// A Sentinel that is behind the others would tell clients that there is no primary. While none
