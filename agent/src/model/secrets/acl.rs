@@ -43,7 +43,7 @@ const KEYWORDS: [&str; 16] = [
 /// Parses an ACL file, in which comments are allowed on every server version. Sorted by name.
 pub fn parse(bytes: &[u8]) -> Result<Vec<User>, BadAcl> {
     let mut users = std::collections::BTreeMap::new();
-    for (line, text) in (1..).zip(super::without_bom(bytes).split(|&byte| byte == b'\n')) {
+    for (line, text) in (1..).zip(super::lines(bytes)) {
         let bad = |fault: String| BadAcl { line, fault };
         let mut words = text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         let Some(first) = words.next().filter(|word| !word.starts_with(b"#")) else { continue };
@@ -141,6 +141,7 @@ mod tests {
         let users = parse(CLEAN.as_bytes()).unwrap();
         assert_eq!(users[0].line(), format!("user app on #{hash} ~App:* +get (~log:* +set)"));
         for text in [
+            format!("# users\r{}", CLEAN.replace('\n', "\r")),
             format!("\u{feff}# users\r\n\r\n{}", CLEAN.replace('\n', " \r\n")),
             format!(
                 "  USER ro  ON\tNoPass +@READ\nUser app on #{} ~App:* +GET (~log:* +SET)",

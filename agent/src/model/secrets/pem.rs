@@ -31,10 +31,7 @@ pub enum BadPem {
 /// Text between the blocks is skipped, as OpenSSL skips it.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Block>, BadPem> {
     let mut blocks = Vec::new();
-    // Joined files can each have a byte order mark.
-    let lines =
-        bytes.split(|&byte| byte == b'\n').map(|line| super::without_bom(line).trim_ascii());
-    let mut lines = (1..).zip(lines);
+    let mut lines = (1..).zip(super::lines(bytes).map(<[u8]>::trim_ascii));
     while let Some((start, line)) = lines.next() {
         let label = line.strip_prefix(b"-----BEGIN ").and_then(|rest| rest.strip_suffix(b"-----"));
         let Some(label) = label else { continue };
@@ -106,7 +103,7 @@ mod tests {
         fn blocks_survive_the_ways_that_files_are_saved(
             der in prop::collection::vec(any::<u8>(), 1..300),
             start in prop::sample::select(&["", "\u{feff}", "Bag Attributes\n  name: x\n", "\n  "]),
-            line_end in prop::sample::select(&["\n", "\r\n", " \n\t", "\n\n"]),
+            line_end in prop::sample::select(&["\n", "\r\n", " \n\t", "\n\n", "\r"]),
         ) {
             let mut clean = Vec::new();
             append(&mut clean, "CERTIFICATE", &der);
