@@ -37,6 +37,8 @@ pub fn kill_agent_in_switchover(world: &mut World) {
     let delay = world.random.millis(horizon);
     world.note(format!("on {primary:?}, after {delay:?}"));
     let caller = primary.spawn_cli(&["switchover"]);
+    // The delay counts from the first step, however long the caller takes to start.
+    wait_until("the switchover to begin", || !caller.printed().is_empty());
     std::thread::sleep(delay);
     primary.kill(Part::Serve);
     world.note(format!("the caller saw {:?}", caller.printed()));
