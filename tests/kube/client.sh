@@ -19,7 +19,7 @@ start_client_of_generated() {
 }
 
 secret_value() { k get secret "$1" -o json | jq -j --arg key "$2" '.data[$key] | @base64d'; }
-in_client() { k exec client -- "$@"; }
+in_client() { k exec "--stdin=${PASS_STDIN:-false}" client -- "$@"; }
 
 # cli HOST REDIS-CLI-ARGUMENT...: with the client's certificate and its first password.
 cli() {
@@ -27,6 +27,9 @@ cli() {
   in_client sh -c 'REDISCLI_AUTH=$(head -n 1 /client/passwords) exec timeout 60 redis-cli --tls \
     --cacert /client/ca.crt --cert /client/tls.crt --key /client/tls.key -h "$@"' sh "$@"
 }
+
+# cli_script HOST LINES
+cli_script() { PASS_STDIN=true cli "$1" <<<"$2"; }
 
 # serves NAME HOST:PORT: whether the certificate there has that common name.
 serves() {

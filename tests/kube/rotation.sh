@@ -8,10 +8,11 @@ install_for_rotation() {
 }
 
 cut_links() {
-  local pod
+  local pod cuts
+  [[ $1 != cluster ]] || cuts=$(cli r cluster nodes | awk '{ print "debug clusterlink kill all", $1 }')
   for pod in $(pods "$SERVERS"); do
     eventually prints '^[0-9]+$' cli "$(host "$pod")" client kill type replica
-    [[ $1 != cluster ]] || equal OK "$(cli "$(host "$pod")" debug clusterlink kill all all)"
+    [[ $1 != cluster ]] || prints '(OK.*){5}' cli_script "$(host "$pod")" "$cuts"
   done
 }
 

@@ -33,8 +33,12 @@ nothing_lost "cluster, two rolling restarts"
 step "every pod is deleted at once, and comes back on a new address"
 addresses() { k get pods -l "$SERVERS" -o json | jq -r '.items[] | "\(.metadata.name) \(.status.podIP)"'; }
 addresses >old-addresses
-# Shorter than the grace period: no pod may wait for a peer that is going too.
-k delete pods -l "$SERVERS" --timeout 100s
+k logs --follow --prefix --tail 1 --max-log-requests 6 -l "$SERVERS" >last-words &
+eventually prints '^6$' sh -c 'cut -d" " -f1 last-words | sort -u | wc -l'
+k delete pods -l "$SERVERS" --timeout "${PATIENCE}s"
+wait $!
+# A server that had waited for a peer which is going too would have been killed instead.
+equal 6 "$(grep -c 'ready to exit' last-words)"
 await_ready
 equal "" "$(addresses | comm -12 - old-addresses)"
 eventually cluster_has 3 6

@@ -1,27 +1,26 @@
 # shellcheck shell=bash
-# A real Prometheus finds the pods as the PodMonitor says, and runs every shipped query.
+# A real Prometheus scrapes the pods as the PodMonitor says, and runs every shipped query.
 
 monitoring=$ROOT/config/monitoring
 install group --set mode=replication,replication.replicas=1
 install shards --set mode=cluster,cluster.shards=1,cluster.replicas=0
+await_ready
 
-# What the Prometheus Operator makes of a PodMonitor, kept to this namespace.
-k patch --local -f "$monitoring/podmonitor.yaml" --type merge -p '{}' -o json | jq --arg namespace "$NAMESPACE" '
-  .spec as $spec | $spec.podMetricsEndpoints[0] as $endpoint | {
+# What the Prometheus Operator makes of a PodMonitor. Debian builds Prometheus without Kubernetes
+# discovery, so the pods are listed here, with the labels that discovery would give them.
+k patch --local -f "$monitoring/podmonitor.yaml" --type merge -p '{}' -o json >podmonitor.json
+selector=$(jq -r '.spec.selector.matchLabels | to_entries | map("\(.key)=\(.value)") | join(",")' podmonitor.json)
+k get pods -l "$selector" -o json | jq --slurpfile monitor podmonitor.json '
+  $monitor[0].spec.podMetricsEndpoints[0] as $endpoint | {
     global: {scrape_interval: "2s", evaluation_interval: "2s"},
     rule_files: ["alerts.yaml"],
     scrape_configs: [{job_name: "pods", metrics_path: $endpoint.path,
-      kubernetes_sd_configs: [{role: "pod", namespaces: {names: [$namespace]},
-        selectors: [{role: "pod", label: ($spec.selector.matchLabels | to_entries | map("\(.key)=\(.value)") | join(","))}]}],
-      relabel_configs: ([
-        {source_labels: ["__meta_kubernetes_pod_container_port_name"], regex: $endpoint.port, action: "keep"},
-        {source_labels: ["__meta_kubernetes_namespace"], target_label: "namespace"},
-        {source_labels: ["__meta_kubernetes_pod_name"], target_label: "pod"}] +
-        ($endpoint.relabelings | map({source_labels: .sourceLabels, target_label: .targetLabel})))}]}' >prometheus.json
+      static_configs: [.items[] | {
+        targets: ["\(.status.podIP):\(.spec.containers[].ports[] | select(.name == $endpoint.port).containerPort)"],
+        labels: (.metadata | {namespace, pod: .name} +
+          (.labels | with_entries(.key |= "__meta_kubernetes_pod_label_" + gsub("[^a-zA-Z0-9]"; "_"))))}],
+      relabel_configs: $endpoint.relabelings | map({source_labels: .sourceLabels, target_label: .targetLabel})}]}' >prometheus.json
 k create configmap prometheus --from-file prometheus.json --from-file "$monitoring/alerts.yaml"
-k create role discovery --verb list,watch --resource pods
-k create rolebinding discovery --role discovery --serviceaccount "$NAMESPACE:default"
-await_ready
 tool_pod prometheus prometheus 'mount("config"; {configMap: {name: "prometheus"}}) | mount("data"; {emptyDir: {}})' \
   prometheus --config.file /config/prometheus.json --storage.tsdb.path /data
 
@@ -37,8 +36,8 @@ eventually prints '^$' active_alerts
 step "a bad certificate and a drained pod raise their alerts"
 k patch secret shards-tls -p '{"stringData": {"tls.crt": "no certificate"}}'
 deliver shards-shard-0-0
-agent shards-shard-0-0 drain
-eventually prints 'RedisNotReady:shards.*RedisRotationFailed:shards' active_alerts
+agent group-1 drain
+eventually prints 'RedisNotReady:group.*RedisRotationFailed:shards' active_alerts
 
 step "every rule runs, on metrics that exist"
 api rules >rules.json

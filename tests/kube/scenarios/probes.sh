@@ -66,7 +66,7 @@ step "preStop stops the server cleanly with the sidecar dead"
 cli "$(host looping-0 looping)" set kept yes
 k logs -f looping-0 >looping.log &
 eventually test -s looping.log
-k delete pod looping-0 --timeout 100s
+k delete pod looping-0 --timeout "${PATIENCE}s"
 wait $!
-prints 'ready to exit' cat looping.log
+prints 'User requested shutdown.*ready to exit' cat looping.log
 eventually prints '^yes$' cli "$(host looping-0 looping)" get kept

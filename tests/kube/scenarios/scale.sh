@@ -31,20 +31,20 @@ step "a hook that fails stops the upgrade, with the pods and the data in place"
 before=$(incarnations)
 refused 'pre-upgrade hooks failed' upgrade r --set cluster.shards=3,auth.tokenKey=password
 equal "$before" "$(incarnations)"
-cluster_has 5 10
+cluster_has 5 10 >/dev/null
 
-step "back to 3 by a rollback"
-h rollback r 1 --timeout "${PATIENCE}s"
+step "back to 3"
+upgrade r --set cluster.shards=3
 settles 3 6
 
 step "from 1 replica to 2, with a shard that returns to the volumes it left on"
 upgrade r --set cluster.replicas=2,cluster.shards=4
 settles 4 12
 
-step "back again, while a pod that must go is a primary"
+step "back again by a rollback, while a pod that must go is a primary"
 is_primary() { prints '^primary$' agent "$1" role || { agent "$2" switchover --to "$1" && false; }; }
 eventually is_primary r-shard-1-2 r-shard-1-0
-upgrade r --set cluster.replicas=1,cluster.shards=3
+h rollback r --timeout "${PATIENCE}s"
 settles 3 6
 
 step "the first six pods never restarted, and the generated Secrets stayed"

@@ -17,8 +17,14 @@ ask() {
   /agent/redis-agent "$@" --url "$url"
 }
 
+# A handover drops connections, and a sidecar may restart. Neither should cost the upgrade.
+insist() { ask "$@" || { sleep 3 && ask "$@"; } || { sleep 3 && ask "$@"; }; }
+
 is_wanted() { case " $WANTED " in *" $1 "*) ;; *) return 1 ;; esac }
-shard_is_wanted() { case $1 in *=*) case " $WANTED" in *" ${1%%=*}="*) ;; *) return 1 ;; esac ;; esac }
+shard_# A handover drops connections, and a sidecar may restart. Neither should cost the upgrade.
+insist() { ask "$@" || { sleep 3 && ask "$@"; } || { sleep 3 && ask "$@"; }; }
+
+is_wanted() { case $1 in *=*) case " $WANTED" in *" ${1%%=*}="*) ;; *) return 1 ;; esac ;; esac }
 
 answers() { ask "$1" probe live >/dev/null 2>&1; }
 has_left() { case $(ask "$1" probe ready 2>&1) in *": left: "*) ;; *) return 1 ;; esac }
@@ -43,12 +49,12 @@ leave() {
     through=$(survivor)
     if shard_is_wanted "$member"; then
       echo "${member#*=} leaves"
-      ask "$through" leave --member "${member#*=}"
+      insist "$through" leave --member "${member#*=}"
     elif [ "${member%%=*}" != "$last_shard" ]; then
       last_shard=${member%%=*}
       echo "$last_shard leaves"
       # With the final list, no slot goes to a shard that is the next to leave.
-      ask "$through" leave --shard "$last_shard" --peers "$(echo "$WANTED" | tr ' ' ,)"
+      insist "$through" leave --shard "$last_shard" --peers "$(echo "$WANTED" | tr ' ' ,)"
     fi
   done
 }
