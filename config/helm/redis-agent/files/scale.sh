@@ -21,10 +21,7 @@ ask() {
 insist() { ask "$@" || { sleep 3 && ask "$@"; } || { sleep 3 && ask "$@"; }; }
 
 is_wanted() { case " $WANTED " in *" $1 "*) ;; *) return 1 ;; esac }
-shard_# A handover drops connections, and a sidecar may restart. Neither should cost the upgrade.
-insist() { ask "$@" || { sleep 3 && ask "$@"; } || { sleep 3 && ask "$@"; }; }
-
-is_wanted() { case $1 in *=*) case " $WANTED" in *" ${1%%=*}="*) ;; *) return 1 ;; esac ;; esac }
+shard_is_wanted() { case $1 in *=*) case " $WANTED" in *" ${1%%=*}="*) ;; *) return 1 ;; esac ;; esac }
 
 answers() { ask "$1" probe live >/dev/null 2>&1; }
 has_left() { case $(ask "$1" probe ready 2>&1) in *": left: "*) ;; *) return 1 ;; esac }
