@@ -33,6 +33,8 @@ pub enum Capability {
     BindSourceAddress,
     /// A Sentinel starts although a name in its file does not resolve.
     SentinelToleratesUnresolved,
+    /// A Sentinel looks a name up again when it reconnects.
+    SentinelFollowsNames,
     /// `SENTINEL SET auth-pass` keeps the password out of the log.
     SentinelHidesPasswords,
     /// Several parameters in one `CONFIG SET`, all or nothing.
@@ -63,6 +65,7 @@ impl Capability {
             Self::ClusterHostnames
             | Self::BindSourceAddress
             | Self::SentinelToleratesUnresolved
+            | Self::SentinelFollowsNames
             | Self::SentinelHidesPasswords
             | Self::MultiConfigSet
             | Self::MultiPartAof

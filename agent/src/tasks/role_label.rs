@@ -98,8 +98,7 @@ async fn connect(server: &Endpoint) -> anyhow::Result<http::Connection> {
     roots.add_parsable_certificates(
         CertificateDer::pem_slice_iter(account_text("ca.crt")?.as_bytes()).flatten(),
     );
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config = ClientConfig::builder_with_provider(provider)
+    let config = ClientConfig::builder_with_provider(crate::client::tls::provider())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();

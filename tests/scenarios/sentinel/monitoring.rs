@@ -194,6 +194,24 @@ fn isolated_a_sentinel_starts_although_a_remembered_name_is_gone() {
 }
 
 #[test]
+fn isolated_a_replica_that_returns_on_a_new_ip_can_be_elected_on_the_oldest_server() {
+    let lab = Lab::isolated(&Server::oldest());
+    let group = bare_group(&lab, 2, 1);
+    let (replica, primary, sentinel) = (&group.pods[0], &group.pods[1], &group.sentinels[0]);
+    let flags = || {
+        let replicas: Vec<_> = sentinel.connect()?.query(&["SENTINEL", "REPLICAS", GROUP])?;
+        let replica = Fields(anyhow::Context::context(replicas.into_iter().next(), "no replica")?);
+        anyhow::Ok(replica["flags"].to_owned())
+    };
+    replica.crash();
+    wait_until("the replica to be missed", || flags().is_ok_and(|flags| flags.contains("s_down")));
+    start_bare(replica.move_to_new_ip(), Some(primary));
+    wait_until("the replica to be found", || flags().is_ok_and(|flags| flags == "slave"));
+    primary.crash();
+    wait_for("its election", || view(sentinel)?.expect("ip", &replica.host()).map(drop));
+}
+
+#[test]
 fn a_cloned_sentinel_volume_never_contacts_its_source() {
     let lab = Lab::new(&Server::newest());
     let source = bare_group(&lab, 1, 1);

@@ -31,10 +31,14 @@ pub struct Tls {
     server: Arc<ServerConfig>,
 }
 
+#[expect(deprecated, reason = "post-quantum key exchange needs the far larger aws-lc-rs")]
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 impl Tls {
     pub fn new(material: &TlsMaterial, verify_names: bool) -> Result<Self, Problem> {
-        #[expect(deprecated, reason = "post-quantum key exchange needs the far larger aws-lc-rs")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = provider();
         let identities = &material.identities;
         let served = resolver(&identities.server)?;
         let outgoing = match &identities.client {

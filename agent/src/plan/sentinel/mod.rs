@@ -30,7 +30,7 @@ pub enum Step {
     Tune,
     /// Forget members that are gone.
     Reset,
-    /// Load the staged certificate.
+    /// Load what a running Sentinel cannot: a certificate, a password, a member's new address.
     Restart,
 }
 

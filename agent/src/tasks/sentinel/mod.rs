@@ -2,6 +2,7 @@
 
 mod actions;
 mod config;
+mod moved;
 mod reconciler;
 mod steps;
 

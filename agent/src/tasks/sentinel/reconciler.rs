@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::moved::Moved;
 use super::steps::take;
 use crate::client::Link;
 use crate::model::info::{Info, Role};
@@ -29,6 +30,7 @@ pub struct Reconciler {
     planned: Option<(Plan, Instant)>,
     /// Whether the latest report told the other agents that this one wants its turn.
     claimed: bool,
+    moved: Moved,
 }
 
 impl Reconciler {
@@ -45,10 +47,14 @@ impl Reconciler {
         let answer = observe::sentinel::ask(&link, group.as_deref()).await?;
         let own = answer.monitor();
         let mut report = report(pod, &link, snapshot.info(), group, own).await;
+        let lost_track = match snapshot.info().zip(own) {
+            Some((info, own)) if wanted.group.auto_join => self.moved.needs_restart(pod, info, own).await,
+            _ => false,
+        };
         let local = Local {
             run_id: snapshot.info().map(Info::run_id).unwrap_or_default().to_owned(),
             quorum_ok: report.quorum_ok,
-            restart_needed: secrets::restart_needed(wanted, &pod.run_dir),
+            restart_needed: lost_track || secrets::restart_needed(wanted, &pod.run_dir),
             expiring: is_expiring(snapshot),
             supervised: pod.run_dir.has(Mark::Supervised),
         };
