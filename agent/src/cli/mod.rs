@@ -60,6 +60,9 @@ enum Command {
     Account(account::Args),
     /// Change one directive on the running server
     Set(set::Args),
+    /// The part of `drain --stop` that outlives a preStop hook
+    #[command(hide = true)]
+    StopLater,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -104,6 +107,7 @@ async fn dispatch(command: Command, flags: &Flags) -> ExitCode {
         Command::Status(args) => Box::pin(status::run(flags, args)).await,
         Command::Doctor(args) => Box::pin(doctor::run(flags, args)).await,
         Command::Action(action) => Box::pin(actions::run(flags, action)).await,
+        Command::StopLater => Box::pin(actions::stop_later(flags)).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "redis-agent", &mut script);

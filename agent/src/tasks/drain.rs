@@ -18,31 +18,60 @@ const MAX_STOP_RESERVE: Duration = Duration::from_secs(20);
 /// How long past its deadline a handover may take to wind up.
 const WIND_UP: Duration = Duration::from_secs(5);
 
+/// Time for the hook to return, and for the kubelet's own SIGTERM to do the job.
+const AFTER_THE_HOOK: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    No,
+    Now,
+    /// The caller sees to `stop_later`.
+    Later,
+}
+
+/// Whether this process ends with the server, as a hook in the server's own container does.
+pub fn shares_the_servers_fate(pod: &Pod) -> bool {
+    let of_init = std::fs::read_link("/proc/1/cwd").ok();
+    pod.run_dir.launch_running()
+        && !pod.run_dir.has(Mark::Supervised)
+        && std::process::id() != 1
+        && of_init
+            .is_some_and(|dir| pod.wanted.data_dir.canonicalize().is_ok_and(|data| data == dir))
+}
+
+pub async fn stop_later(pod: &Pod) -> Result<(), Problem> {
+    tokio::time::sleep(AFTER_THE_HOOK).await;
+    shutdown::stop(pod, Instant::now() + pod.wanted.agent.drain_timeout, &Progress::default()).await
+}
+
 /// Ends within `drain_timeout`. It needs no sidecar.
-pub async fn drain(pod: &Pod, stop: bool, progress: &Progress) -> Result<Outcome> {
+pub async fn drain(pod: &Pod, stop: Stop, progress: &Progress) -> Result<Outcome> {
     let timeout = pod.wanted.agent.drain_timeout;
     let deadline = Instant::now() + timeout;
-    let reserve = if stop { MAX_STOP_RESERVE.min(timeout / 3) } else { Duration::ZERO };
+    let reserve = if stop != Stop::No { MAX_STOP_RESERVE.min(timeout / 3) } else { Duration::ZERO };
     pod.run_dir.create()?;
     // A second drain waits for the first, and then finds little left to do.
     let _draining = await_lock(|| pod.run_dir.try_lock_drain(), deadline - reserve).await?;
     pod.run_dir.set(Mark::Draining)?;
     save_users(pod).await;
     let handed_over = Outcome::of(hand_over(pod, deadline - reserve, progress).await);
-    if !stop {
+    if stop == Stop::No {
         return Ok(handed_over);
     }
     // The pod goes either way, and a clean stop keeps what a kill would lose.
-    shutdown::stop(pod, deadline, progress).await?;
+    let mut server = "the server is about to stop";
+    if stop == Stop::Now {
+        shutdown::stop(pod, deadline, progress).await?;
+        server = "the server has stopped";
+    }
     Ok(match handed_over {
-        Outcome::Done(message) => Outcome::Done(format!("{message}; the server has stopped")),
+        Outcome::Done(message) => Outcome::Done(format!("{message}; {server}")),
         Outcome::Refused(why) => {
-            Outcome::Done(format!("the server has stopped with no handover: {}", why.detail))
+            Outcome::Done(format!("{server} with no handover: {}", why.detail))
         }
-        Outcome::Failed(why) => Outcome::Failed(Problem {
-            detail: format!("the server has stopped, but {}", why.detail),
-            ..why
-        }),
+        Outcome::Failed(why) => {
+            Outcome::Failed(Problem { detail: format!("{server}, but {}", why.detail), ..why })
+        }
     })
 }
 

@@ -5,7 +5,7 @@ mod failover;
 use anyhow::{Context, Result};
 use redis::{Cmd, cmd};
 
-use crate::client::{Fault, Link};
+use crate::client::{Fault, FaultKind, Link};
 use crate::model::address::Endpoint;
 use crate::model::info::Role;
 use crate::model::replication::{ReplicationMemory, Step};
@@ -13,15 +13,28 @@ use crate::model::sentinel::Fields;
 use crate::observe::Pod;
 use crate::observe::replication::own_endpoint;
 
+const REDIALS: usize = 2;
+
 /// In order, stopping at the first that fails.
 pub async fn apply(pod: &Pod, steps: &[Step]) -> Result<()> {
     for step in steps {
         if !step.is_record() {
             tracing::info!("{step}");
         }
-        Box::pin(apply_one(pod, step)).await.with_context(|| format!("cannot {step}"))?;
+        let mut result = Box::pin(apply_one(pod, step)).await;
+        // A demoted server's agent and Sentinel both close its clients, this one among them.
+        for _ in 0..REDIALS {
+            if !matches!(step, Step::FailOver { .. }) && result.as_ref().is_err_and(was_cut_off) {
+                result = Box::pin(apply_one(pod, step)).await;
+            }
+        }
+        result.with_context(|| format!("cannot {step}"))?;
     }
     Ok(())
+}
+
+fn was_cut_off(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|fault: &Fault| matches!(fault.kind, FaultKind::Dropped(_)))
 }
 
 async fn apply_one(pod: &Pod, step: &Step) -> Result<()> {

@@ -2,7 +2,8 @@
 
 mod arguments;
 
-use std::process::ExitCode;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 pub use self::arguments::Action;
@@ -15,7 +16,7 @@ use crate::client::http::Reply;
 use crate::model::action::{ActionRecord, ActionState, Outcome, Request};
 use crate::settings::{self, Flags};
 use crate::store::clock;
-use crate::tasks::drain::drain;
+use crate::tasks::drain::{self, Stop};
 
 const POLL: Duration = Duration::from_millis(250);
 const REPLY_DEADLINE: Duration = Duration::from_secs(15);
@@ -44,8 +45,32 @@ async fn drain_here(
 ) -> Result<ActionRecord, ExitCode> {
     let pod = target::pod(flags)?;
     let started = ActionRecord::started("drain", request, clock::now());
-    let result = drain(&pod, stop, &Progress::default()).await;
+    let stop = match stop {
+        false => Stop::No,
+        true if drain::shares_the_servers_fate(&pod) => Stop::Later,
+        true => Stop::Now,
+    };
+    let result = drain::drain(&pod, stop, &Progress::default()).await;
+    if stop == Stop::Later {
+        leave_a_stopper(flags)
+            .map_err(|error| exit::failed(format_args!("cannot stop the server: {error}")))?;
+    }
     Ok(started.finished(Outcome::of(result), clock::now()))
+}
+
+/// A hook that dies with its container counts as failed, and can make the kubelet sit out the
+/// whole grace period. So it returns, and a detached copy stays for a server that refuses SIGTERM.
+fn leave_a_stopper(flags: &Flags) -> std::io::Result<()> {
+    let mut copy = Command::new("/proc/self/exe");
+    copy.arg0("redis-agent").arg("stop-later").args(flags.to_args()).process_group(0);
+    copy.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(drop)
+}
+
+pub async fn stop_later(flags: &Flags) -> ExitCode {
+    match target::pod(flags) {
+        Ok(pod) => drain::stop_later(&pod).await.map_or_else(exit::failed, |()| ExitCode::SUCCESS),
+        Err(code) => code,
+    }
 }
 
 async fn send(flags: &Flags, request: &Request, call: &Call) -> Result<ActionRecord, ExitCode> {

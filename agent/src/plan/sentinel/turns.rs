@@ -90,8 +90,9 @@ pub fn is_whole(monitor: &Monitor, replicas: usize, sentinels: usize) -> bool {
 
 pub(super) fn restart(survey: &Survey, local: &Local) -> Plan {
     let wait = |why: String, cure: &str| {
-        let detail =
-            format!("this Sentinel must restart to load a certificate, a password or an address, and {why}");
+        let detail = format!(
+            "this Sentinel must restart to load a certificate, a password or an address, and {why}"
+        );
         Plan::Wait(Problem::new("sentinel_restart_pending", detail, cure))
     };
     if !local.supervised {

@@ -17,6 +17,7 @@ use crate::observe::Pod;
 use crate::settings;
 use crate::store::clock;
 use crate::store::run_dir::Mark;
+use crate::tasks::drain::Stop;
 use crate::tasks::eye::Eye;
 use crate::tasks::reload::Reloads;
 use crate::tasks::{drain, slots, topology};
@@ -58,7 +59,9 @@ impl Performer {
             Request::Cancel {} => cancel(&pod, actions).await,
             Request::Pause { seconds } => pause(&pod, actions, *seconds).await,
             Request::Resume {} => resume(&pod),
-            Request::Drain { stop } => drain::drain(&pod, *stop, progress).await,
+            Request::Drain { stop } => {
+                drain::drain(&pod, if *stop { Stop::Now } else { Stop::No }, progress).await
+            }
             Request::Promote { accept_data_loss } if at_gate(&pod) => {
                 open_gate(&pod, Permit { accept_data_loss: *accept_data_loss }, progress).await
             }

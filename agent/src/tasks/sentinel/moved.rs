@@ -50,7 +50,9 @@ impl Moved {
 
 async fn answers_at(pod: &Pod, endpoint: &Endpoint) -> Option<Vec<IpAddr>> {
     let addresses = stream::resolve(&endpoint.host).await.ok()?;
-    let ping = async { pod.dialer.log_in(endpoint, "default", &[]).await?.run(&redis::cmd("PING")).await };
-    let answers = ping.await.err().is_none_or(|fault| matches!(fault.kind, FaultKind::Reply { .. }));
+    let ping =
+        async { pod.dialer.log_in(endpoint, "default", &[]).await?.run(&redis::cmd("PING")).await };
+    let answers =
+        ping.await.err().is_none_or(|fault| matches!(fault.kind, FaultKind::Reply { .. }));
     answers.then_some(addresses)
 }

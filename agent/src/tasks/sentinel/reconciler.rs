@@ -48,7 +48,9 @@ impl Reconciler {
         let own = answer.monitor();
         let mut report = report(pod, &link, snapshot.info(), group, own).await;
         let lost_track = match snapshot.info().zip(own) {
-            Some((info, own)) if wanted.group.auto_join => self.moved.needs_restart(pod, info, own).await,
+            Some((info, own)) if wanted.group.auto_join => {
+                self.moved.needs_restart(pod, info, own).await
+            }
             _ => false,
         };
         let local = Local {

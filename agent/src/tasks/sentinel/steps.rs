@@ -22,7 +22,9 @@ pub(super) async fn take(pod: &Pod, link: &Link, step: &Step) -> anyhow::Result<
             act::reset(pod, link).await
         }
         Step::Restart => {
-            tracing::info!("restarting this Sentinel to load a certificate, a password or an address");
+            tracing::info!(
+                "restarting this Sentinel to load a certificate, a password or an address"
+            );
             restart(pod, link).await
         }
     }
