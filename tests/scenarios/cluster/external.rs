@@ -58,9 +58,8 @@ fn pump(from: &TcpStream, to: &TcpStream) {
 /// A stock client that verifies names reads every key, before and after it has to be redirected.
 fn assert_client_follows(lab: &Lab, seed: &str, switch_over: impl FnOnce()) {
     let client = ClusterClient::builder([format!("rediss://{seed}")]);
-    let client = client
-        .password(PASSWORD.to_owned())
-        .certs(lab.access().trusting(lab.ca.pem()).certificates());
+    let client =
+        client.password(PASSWORD).certs(lab.access().trusting(lab.ca.pem()).certificates());
     let client = client.connection_timeout(PATIENCE).response_timeout(PATIENCE);
     let mut connection = client.build().unwrap().get_connection().unwrap();
     let mut read_all = || {

@@ -14,10 +14,11 @@ use super::{
 fn primaries_return_with_less(server: &Server) {
     let lab = Lab::new(server);
     let group = without_automatic_failover(&lab);
-    let losses: [(&str, &dyn Fn(&_)); 3] = [
-        ("s0", &|pod| remove_data_files(pod)),
-        ("s1", &|pod| _ = pod.wipe()),
-        ("s2", &|pod| fs::remove_file(pod.data_dir().join("nodes.conf")).unwrap()),
+    type Loss = fn(&redis_agent_tests::Pod);
+    let losses: [(&str, Loss); 3] = [
+        ("s0", remove_data_files),
+        ("s1", |pod| _ = pod.wipe()),
+        ("s2", |pod| fs::remove_file(pod.data_dir().join("nodes.conf")).unwrap()),
     ];
     for (shard, lose) in losses {
         let [primary, replica] = &group.shard(shard)[..] else { panic!("a shard has two pods") };

@@ -115,10 +115,10 @@ pub fn busy(holder: &str) -> Problem {
 mod tests {
     use super::*;
 
-    fn admit(ledger: &mut Ledger, request: Request) -> Result<Running, ActionRecord> {
+    fn admit(ledger: &mut Ledger, request: Request) -> Result<Running, Box<ActionRecord>> {
         match ledger.admit(request, Progress::default(), false, Timestamp(1)) {
             Admission::New(running) => Ok(running),
-            Admission::Answered(record) => Err(record),
+            Admission::Answered(record) => Err(record.into()),
         }
     }
 

@@ -123,9 +123,8 @@ impl Applier {
         };
         self.judged = is_final.then_some(input);
         let is_news = self.report.failing.replace(problem.clone()).as_ref() != Some(&problem);
-        is_news.then(|| {
-            if is_final { ReloadOutcome::Refused(problem) } else { ReloadOutcome::Failed(problem) }
-        })
+        let outcome = if is_final { ReloadOutcome::Refused } else { ReloadOutcome::Failed };
+        is_news.then(|| outcome(problem))
     }
 }
 

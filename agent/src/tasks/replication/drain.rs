@@ -30,10 +30,10 @@ pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Res
             }
             Err(error) => return moved.ok_or(error),
         };
-        if let Some(server) = survey.me.server().filter(|server| server.is_primary()) {
-            if let Err(error) = records::keep_position(pod, server) {
-                tracing::warn!("{error:#}");
-            }
+        if let Some(server) = survey.me.server().filter(|server| server.is_primary())
+            && let Err(error) = records::keep_position(pod, server)
+        {
+            tracing::warn!("{error:#}");
         }
         let (problem, patience) = match drain::next(&survey, &failed_targets) {
             Next::NothingToHandOver => {
