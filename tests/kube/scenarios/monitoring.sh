@@ -37,6 +37,7 @@ step "a bad certificate and a drained pod raise their alerts"
 k patch secret shards-tls -p '{"stringData": {"tls.crt": "no certificate"}}'
 deliver shards-shard-0-0
 agent group-1 drain
+agent group-0 reload
 eventually prints 'RedisNotReady:group.*RedisRotationFailed:shards' active_alerts
 
 step "every rule runs, on metrics that exist"
