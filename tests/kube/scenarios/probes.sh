@@ -68,5 +68,6 @@ k logs -f looping-0 >looping.log &
 eventually test -s looping.log
 k delete pod looping-0 --timeout "${PATIENCE}s"
 wait $!
-prints 'User requested shutdown.*ready to exit' cat looping.log
+prints 'ready to exit' cat looping.log
+equal "" "$(k get events --field-selector reason=FailedPreStopHook,involvedObject.name=looping-0 -o name)"
 eventually prints '^yes$' cli "$(host looping-0 looping)" get kept
