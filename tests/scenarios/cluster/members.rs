@@ -77,11 +77,10 @@ fn a_new_member_is_removed_by_another_and_returns_only_on_join() {
 fn a_new_shard_joins_without_slots_under_its_first_member() {
     let lab = Lab::new(&Server::preferring("valkey"));
     let mut group = filled(&lab, 2, 1);
-    // Nothing asks the owners of the slots to give the new shard any.
-    for owner in &group.pods {
-        owner.set("auto_join", false).cli(&["reload"]).assert_ok();
-    }
     let added = [group.add_to_shard("s2"), group.add_to_shard("s2")];
+    // A shard that is on record as leaving receives no slots.
+    let peers = group.peers().join(",");
+    group.pods[0].cli(&["leave", "--shard", "s2", "--peers", &peers]).assert_ok();
     for pod in added.iter().rev() {
         group.publish_to(pod);
         pod.start();

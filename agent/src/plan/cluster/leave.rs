@@ -3,6 +3,7 @@
 use super::{Next, Step, ghosts};
 use crate::model::cluster::{NodeId, Server, Survey};
 use crate::model::problem::Problem;
+use crate::model::slot_moves::SlotMemory;
 
 /// The IDs under which the cluster knows the member that a user means by `text`. There are none
 /// for a member that is already gone, and two for one whose ghost lingers.
@@ -38,8 +39,25 @@ pub fn check_holds_nothing(survey: &Survey, id: NodeId) -> Result<(), Problem> {
             format!("{name} holds {} keys of which no other node has a copy", server.keys),
             "finish the move that left them with `rebalance`",
         )),
+        Some((peer, server))
+            if server.me().flags.primary && expects_slots(survey, peer.shard()) =>
+        {
+            Err(Problem::new(
+                "receiving_slots",
+                format!("slots are on their way to {name}"),
+                "try again when they have arrived, or take the whole shard out with `leave --shard`",
+            ))
+        }
         _ => Ok(()),
     }
+}
+
+fn expects_slots(survey: &Survey, shard: Option<&str>) -> bool {
+    let mut orders = SlotMemory::default();
+    let states = survey.peers.iter().filter_map(|peer| peer.agent.as_ref()?.state.as_ref());
+    states.for_each(|state| orders.merge(&state.slots));
+    orders.order_open()
+        && shard.is_some_and(|shard| !orders.is_leaving(shard) && survey.owner_of(shard).is_none())
 }
 
 /// Refuses to remove a replica whose copy may be the last.

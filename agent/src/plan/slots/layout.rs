@@ -149,6 +149,8 @@ impl Holder {
                 format!("the agent of {name} is paused"),
                 "run `redis-agent resume` there",
             ))
+        } else if agent.state.as_ref().is_some_and(|state| state.cluster.has_left()) {
+            Some(Problem::new("peer_changing", format!("{name} is leaving the cluster"), "wait"))
         } else if agent.draining || running.is_some_and(|action| action.action == "switchover") {
             Some(Problem::new("peer_changing", format!("{name} is handing its role over"), "wait"))
         } else {

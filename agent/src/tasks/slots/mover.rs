@@ -116,6 +116,9 @@ impl<'a> Mover<'a> {
         self.progress.note(format!("moving slots from {} to {}", me.name, layout.name_of(to)));
         let method = Method::between(source.server.version, destination.server.version);
         if let Some(method) = method.filter(|_| self.atomic_works && !by_key) {
+            if let Some(problem) = self.objection(view, &destination, layout.name_of(to)).await {
+                return Err(problem.into());
+            }
             let parts = me.bytes_in(slots.len()).div_ceil(ATOMIC_BYTES).max(1) as usize;
             let part = slots.iter().rev().take(slots.len().div_ceil(parts)).collect();
             if let Err(error) =
