@@ -174,6 +174,17 @@ impl Carried {
             sentinel_password: password(&staged.sentinel_password, &wanted.auth.sentinel_password),
             unknown: UnknownFields::new(),
         };
+        // In a new pod the parts are staged one by one, and the later ones have yet to read theirs.
+        if wanted.tls.is_some() && staged.tls.is_none() {
+            carried.identities.clone_from(&present.identities);
+            carried.authorities.clone_from(&present.authorities);
+        }
+        if wanted.auth.password.is_some() && staged.password.is_none() {
+            carried.password.clone_from(&present.password);
+        }
+        if wanted.auth.sentinel_password.is_some() && staged.sentinel_password.is_none() {
+            carried.sentinel_password.clone_from(&present.sentinel_password);
+        }
         let path = wanted.data_dir.join(CARRIED);
         let mut write = || {
             if carried == Self::default() {
@@ -222,4 +233,23 @@ impl Carried {
 fn unwritable(error: io::Error) -> Problem {
     let cure = "mount a writable, memory-backed volume at run_dir in both containers";
     Problem::new("run_dir_unwritable", format!("cannot stage secrets: {error}"), cure)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::rotation::password::take;
+
+    #[test]
+    fn a_part_that_is_not_staged_yet_keeps_its_rotation_on_the_volume() {
+        let volume = tempfile::tempdir().unwrap();
+        let mut wanted = Wanted::defaults(Topology::Standalone);
+        wanted.data_dir = volume.path().into();
+        wanted.auth.password = Some(SecretSource::File("password".into()));
+        let old = StagedPassword::settled(Password::new("old"));
+        let password = Some(take(&old, Password::new("new"), Timestamp(1)));
+        Carried::keep(&wanted, &Staged { password, ..Staged::default() }).unwrap();
+        Carried::keep(&wanted, &Staged::default()).unwrap();
+        assert_eq!(Carried::read(&wanted).password.retiring.len(), 1);
+    }
 }
