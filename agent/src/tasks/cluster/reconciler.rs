@@ -132,7 +132,11 @@ impl Reconciler {
             }
         })?;
 
+        // No election would tell a replica that a primary without slots has left, and the flag that
+        // `leave` sets goes unnoticed if it was cleared only a moment before.
+        let primary_may_leave = server.primary().is_some_and(|primary| !primary.serves_slots());
         let calm = self.admitted(&memory)
+            && !primary_may_leave
             && !memory.borrowed.syncs_held
             && server.nodes.others().all(|node| node.healthy());
         let longest =
