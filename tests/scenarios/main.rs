@@ -7,8 +7,6 @@ mod data_files;
 mod doctor;
 mod harness;
 mod metrics;
-mod monitoring;
-mod operators;
 mod probes;
 mod replication;
 mod secrets;
