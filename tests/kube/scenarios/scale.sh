@@ -16,7 +16,7 @@ even_shares() {
 
 # settles SHARDS MEMBERS
 settles() {
-  deliver
+  eventually deliver # a pod that is going may vanish under it
   await_ready
   eventually cluster_has "$@"
   eventually even_shares "$1"
