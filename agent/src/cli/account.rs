@@ -89,6 +89,11 @@ async fn apply(pod: &Pod, Change { name, rules }: Change) -> Result<ExitCode, Fa
     if pod.wanted.auth.acl_file.is_some() {
         return refuse("`acl_file` is the one source of users; change that file".into());
     }
+    if let (credentials::DEFAULT_USER, Some([hash])) = (name.as_str(), rules.as_deref())
+        && hash.starts_with('#')
+    {
+        return confirm_password(pod, hash).await;
+    }
     if credentials::is_managed(&pod.wanted, &name) {
         return refuse(format!("the agent manages {name:?}; change its password at the source"));
     }
@@ -110,4 +115,16 @@ async fn apply(pod: &Pod, Change { name, rules }: Change) -> Result<ExitCode, Fa
         ));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// An operator reports the `default` account's new password until that succeeds. Peers and
+/// Sentinels log in with it too, so it comes into force by the agent's rotation, never from here.
+async fn confirm_password(pod: &Pod, hash: &str) -> Result<ExitCode, Fault> {
+    let users: Vec<String> = pod.local().await?.call(redis::cmd("ACL").arg("LIST")).await?;
+    if users.iter().any(|user| user.starts_with("user default ") && user.contains(hash)) {
+        print::out("default has this password");
+        return Ok(ExitCode::SUCCESS);
+    }
+    let why = "the new password of `default` is not in force yet; restart the pods one at a time";
+    Ok(exit::with(exit::REFUSED, why))
 }

@@ -21,12 +21,8 @@ pub(super) fn read(derived: &mut Derived, topology: Topology) {
     let services = services.into_iter().find(|(ports, _)| is_set(ports));
     let (balancers, host_port) = (variable("LB_ADVERTISED_HOST"), variable("HOST_NETWORK_PORT"));
     if let Some((ports, bus_ports)) = services {
-        by_service(
-            derived,
-            &ports,
-            Some(&*bus_ports).filter(|_| topology == Topology::Cluster),
-            &balancers,
-        );
+        let bus_ports = Some(&*bus_ports).filter(|_| topology == Topology::Cluster);
+        by_service(derived, &ports, bus_ports, &balancers);
     } else if is_set(&host_port) {
         by_address(derived, HOST_IP);
     } else if derived.is_on("FIXED_POD_IP_ENABLED") && topology != Topology::Cluster {
@@ -48,6 +44,8 @@ fn by_service(derived: &mut Derived, ports: &str, bus_ports: Option<&str>, balan
         derived.set("announce", host, balancers);
         if host.parse::<std::net::IpAddr>().is_err() {
             derived.copy("announce_ip", POD_IP);
+            // Whatever the certificate covers: clients outside cannot reach the pod's address.
+            derived.set("endpoint_type", "hostname", balancers);
         }
         return;
     }

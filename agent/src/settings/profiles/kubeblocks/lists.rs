@@ -1,26 +1,29 @@
 //! The members, from lists that go stale: scaling changes the variables of new processes only.
 //!
-//! So `launch` and every action that the operator calls leave their lists in `run_dir`, and the
-//! sidecar and the other commands prefer those to their own.
+//! So `launch` and every action that the operator calls leave their lists in `run_dir`. No action
+//! tells a pod of a change in another component, so our definitions also mount the lists as a
+//! file. The sidecar and the other commands prefer the newer of the two to their own.
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::PathBuf;
 
 use super::actions::is_called_by_operator;
 use super::engine;
 use crate::model::wanted::{Topology, Wanted};
 use crate::settings::machine::Machine;
 use crate::settings::profiles::{Derived, Known};
+use crate::store::files;
 use crate::store::run_dir::RunDir;
 
 pub const SHARED: &str = "operator-lists.json";
+pub const MOUNTED: &str = "/etc/redis-agent-lists/lists.json";
+const MAX_BYTES: u64 = 1 << 20;
 const AT_START: &str = "operator-lists-at-start.json";
 const SHARDS: &str = "ALL_SHARDS_COMPONENT_SHORT_NAMES";
-const DATA_AGENT_PORT: &str = "REDIS_METRICS_HTTP_PORT";
-const SENTINEL_AGENT_PORT: &str = "SENTINEL_METRICS_HTTP_PORT";
 
 fn is_list(name: &str) -> bool {
-    name.contains("ALL_SHARDS_") || name.ends_with("_POD_FQDN_LIST") || name == "COMPONENT_REPLICAS"
+    name.contains("ALL_SHARDS_") || name.ends_with("_POD_FQDN_LIST")
 }
 
 fn lists(machine: &Machine) -> BTreeMap<String, String> {
@@ -44,15 +47,28 @@ pub fn share_at_start(machine: &Machine, run_dir: &RunDir) -> io::Result<()> {
 pub(super) fn freshest(known: &Known, machine: &Machine) -> Machine {
     let run_dir = known.run_dir.clone().unwrap_or(Wanted::defaults(Topology::Standalone).run_dir);
     let mut machine = machine.clone();
-    let shared: Option<BTreeMap<String, String>> = RunDir::new(&run_dir).read_json(SHARED);
-    if let Some(shared) = shared.filter(|_| !is_called_by_operator(&machine)) {
-        machine.variables.extend(shared.into_iter().filter(|(name, _)| is_list(name)));
+    if !is_called_by_operator(&machine) {
+        let newest = newest([MOUNTED.into(), RunDir::new(&run_dir).join(SHARED)]);
+        machine.variables.extend(newest.into_iter().filter(|(name, _)| is_list(name)));
     }
     machine
 }
 
-pub(super) fn own_agent_port(topology: Topology) -> &'static str {
-    if topology == Topology::Sentinel { SENTINEL_AGENT_PORT } else { DATA_AGENT_PORT }
+fn newest(copies: [PathBuf; 2]) -> BTreeMap<String, String> {
+    let read = |path: PathBuf| {
+        let lists = serde_json::from_slice(&files::read(&path, MAX_BYTES).ok()?).ok()?;
+        Some((path.metadata().ok()?.modified().ok()?, lists))
+    };
+    let newest = copies.into_iter().filter_map(read).max_by_key(|(written, _)| *written);
+    newest.map(|(_, lists)| lists).unwrap_or_default()
+}
+
+/// The variable with the HTTP port of the agents beside this kind of server.
+pub(super) fn agent_port(derived: &Derived, kind: Topology) -> String {
+    match kind {
+        Topology::Sentinel => "SENTINEL_METRICS_HTTP_PORT".into(),
+        _ => engine(derived, "METRICS_HTTP_PORT"),
+    }
 }
 
 pub(super) fn members(derived: &mut Derived, topology: Topology) {
@@ -63,10 +79,11 @@ pub(super) fn members(derived: &mut Derived, topology: Topology) {
     }
     let list = engine(derived, "POD_FQDN_LIST");
     let sentinel_port = derived.get("SENTINEL_SERVICE_PORT").unwrap_or("26379");
+    let agents = |kind| derived.get(&agent_port(derived, kind));
     let peers =
-        entries(derived.get(&list), derived.get("SERVICE_PORT"), derived.get(DATA_AGENT_PORT));
+        entries(derived.get(&list), derived.get("SERVICE_PORT"), agents(Topology::Replication));
     let sentinels = derived.get("SENTINEL_POD_FQDN_LIST");
-    let sentinels = entries(sentinels, Some(sentinel_port), derived.get(SENTINEL_AGENT_PORT));
+    let sentinels = entries(sentinels, Some(sentinel_port), agents(Topology::Sentinel));
     if topology == Topology::Sentinel {
         derived.set("port", sentinel_port, "SENTINEL_SERVICE_PORT");
     }
@@ -104,7 +121,8 @@ fn shards(derived: &Derived) -> Vec<String> {
             own.map(|(_, port)| port).or(derived.get(usual))
         };
         let client = port("REDIS_CLUSTER_ALL_SHARDS_HOST_NETWORK_PORT", "SERVICE_PORT");
-        let agent = port("REDIS_CLUSTER_ALL_SHARDS_METRICS_HOST_NETWORK_PORT", DATA_AGENT_PORT);
+        let agent =
+            port("REDIS_CLUSTER_ALL_SHARDS_METRICS_HOST_NETWORK_PORT", "REDIS_METRICS_HTTP_PORT");
         entries(pods.as_deref(), client, agent)
             .into_iter()
             .map(|entry| format!("{shard}={entry}"))

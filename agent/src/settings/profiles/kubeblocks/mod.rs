@@ -38,7 +38,7 @@ pub fn read(known: &Known, machine: &Machine) -> Given {
     derived.fix("topology", topology.as_str());
     derived.fix("pod_name", pod_name(&machine));
     derived.fix("replica_word", "secondary");
-    derived.copy("http_port", lists::own_agent_port(topology));
+    derived.copy("http_port", &lists::agent_port(&derived, topology));
     lists::members(&mut derived, topology);
     announce::read(&mut derived, topology);
     accounts(&mut derived, known, topology);
@@ -93,11 +93,15 @@ fn accounts(derived: &mut Derived, known: &Known, topology: Topology) {
     }
     // Backup and restore copy this file.
     derived.fix("acl_store", "users.acl");
-    derived.fix("replication_user", derived.get("REDIS_REPL_USER").unwrap_or("kbreplicator"));
-    derived.fix(
-        "sentinel_user",
-        derived.get("REDIS_SENTINEL_USER").unwrap_or("kbreplicator-sentinel"),
-    );
+    // The Valkey addon's pods have no other user for a converted one to log in as.
+    let is_valkey = derived.get("VALKEY_POD_FQDN_LIST").is_some();
+    for (key, variable, usual) in [
+        ("replication_user", "REDIS_REPL_USER", "kbreplicator"),
+        ("sentinel_user", "REDIS_SENTINEL_USER", "kbreplicator-sentinel"),
+    ] {
+        let usual = if is_valkey { "default" } else { usual };
+        derived.set(key, derived.get(variable).unwrap_or(usual), variable);
+    }
 }
 
 fn tls(derived: &mut Derived, known: &Known) {
