@@ -17,6 +17,7 @@ pub mod rotate;
 pub mod sentinel;
 pub mod sidecar;
 pub mod slots;
+mod streak;
 pub mod supervise;
 pub mod topology;
 

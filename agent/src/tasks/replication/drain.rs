@@ -8,17 +8,17 @@ use super::{records, switch};
 use crate::act::Progress;
 use crate::client::{Fault, FaultKind};
 use crate::model::action::Outcome;
-use crate::model::problem::Problem;
 use crate::observe::Pod;
 use crate::observe::replication::survey;
 use crate::plan::replication::drain::{self, Next};
+use crate::tasks::streak::Streak;
 
 const POLL: Duration = Duration::from_millis(250);
 
 pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<Outcome> {
     let mut failed_targets = Vec::new();
     let mut moved = None;
-    let mut waiting: Option<(Problem, Instant)> = None;
+    let mut causes = Streak::default();
     loop {
         let survey = match survey(pod).await {
             Ok(survey) => survey,
@@ -63,15 +63,13 @@ pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Res
             }
         };
         progress.note(&problem.detail);
-        let earlier = waiting.take().filter(|(earlier, _)| earlier.cause == problem.cause);
-        let since = earlier.map_or_else(Instant::now, |(_, since)| since);
+        let waited = causes.see(problem.cause.clone());
         if Instant::now() >= deadline || progress.should_stop() {
             return Ok(Outcome::Failed(problem));
         }
-        if patience.is_some_and(|patience| since.elapsed() > patience) {
+        if patience.is_some_and(|patience| waited > patience) {
             return Ok(Outcome::Done(format!("nothing was handed over, as {}", problem.detail)));
         }
-        waiting = Some((problem, since));
         tokio::time::sleep(POLL).await;
     }
 }

@@ -1,6 +1,6 @@
 //! Surveys the group until this member may start.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -15,13 +15,15 @@ use crate::observe::replication::survey_at_gate;
 use crate::plan::replication::gate::{
     self, AWAITING_FAILOVER, Circumstances, Decision, MAY_LOSE_DATA,
 };
+use crate::tasks::streak::Streak;
 
 /// On top of `down-after`: a round of Sentinel's `INFO`, and its election.
 const SENTINEL_GRACE: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Gate {
-    awaiting_failover_since: Option<Instant>,
+    /// By Sentinel's epoch, so that each failover gets the whole patience.
+    awaiting_failover: Streak<Option<u64>>,
 }
 
 impl Gate {
@@ -38,9 +40,7 @@ impl Gate {
         let patience = down_after.unwrap_or_default() + SENTINEL_GRACE;
         let circumstances = Circumstances {
             permit: pod.run_dir.permit(),
-            sentinel_overdue: self
-                .awaiting_failover_since
-                .is_some_and(|it| it.elapsed() > patience),
+            sentinel_overdue: self.awaiting_failover.of(&survey.sentinel_epoch()) > Some(patience),
         };
         // The pause and the priorities of an earlier handover ended with the server, or are the
         // other agents' to undo.
@@ -68,7 +68,7 @@ impl Gate {
             Decision::Wait(problem) => problem,
         };
         if problem.cause == AWAITING_FAILOVER {
-            self.awaiting_failover_since.get_or_insert_with(Instant::now);
+            self.awaiting_failover.see(survey.sentinel_epoch());
         }
         // The refusal is in the record now, so `promote` can stop waiting and print it.
         let is_refusal = |problem: &Problem| problem.cause == MAY_LOSE_DATA;

@@ -8,7 +8,6 @@ use super::stragglers::Stragglers;
 use super::{records, switch};
 use crate::act::replication::apply;
 use crate::model::address::Endpoint;
-
 use crate::model::info::{Info, Role};
 use crate::model::problem::Problem;
 use crate::model::replication::{Server, Step, Survey, Word};
@@ -19,6 +18,7 @@ use crate::observe::Pod;
 use crate::observe::replication::{Surveyor, still_named};
 use crate::plan::replication::{repair, standing};
 use crate::tasks::Pass;
+use crate::tasks::streak::Streak;
 
 const PERIOD: Duration = Duration::from_secs(1);
 const PERIOD_IN_CHANGE: Duration = Duration::from_millis(200);
@@ -38,7 +38,7 @@ pub struct Reconciler {
     /// When the look that last confirmed this primary began.
     confirmed_at: Option<Instant>,
     priority_zero_since: Option<Instant>,
-    repair: Option<(Vec<String>, Instant)>,
+    repair: Streak<Vec<String>>,
     stragglers: Stragglers,
     surveyor: Surveyor,
 }
@@ -179,21 +179,18 @@ impl Reconciler {
         if !steps.is_empty()
             && let Some(_lock) = pod.run_dir.try_lock_action()?
         {
-            self.repair = None;
+            self.repair.end();
             apply(pod, &steps).await?;
         }
         Ok(pending || !steps.is_empty())
     }
 
     fn has_persisted(&mut self, survey: &Survey, repair: &[Step]) -> bool {
-        let words: Vec<_> = repair.iter().map(Step::to_string).collect();
-        let earlier = self.repair.take().filter(|(earlier, _)| *earlier == words);
-        let since = earlier.map_or_else(Instant::now, |(_, since)| since);
-        self.repair = Some((words, since));
+        let called_for = self.repair.see(repair.iter().map(Step::to_string).collect());
         let named = survey.sentinels.latest().and_then(|monitor| survey.find(&monitor.primary));
         let adopting = matches!(repair, [Step::RecordHandover(_)])
             && named.is_some_and(|n| n.server().is_some());
-        since.elapsed() >= if adopting { ADOPT_AFTER } else { REPAIR_AFTER }
+        called_for >= if adopting { ADOPT_AFTER } else { REPAIR_AFTER }
     }
 }
 

@@ -21,6 +21,7 @@ use crate::store::clock;
 use crate::store::run_dir::Mark;
 use crate::tasks::actions::Actions;
 use crate::tasks::reconcile::is_paused;
+use crate::tasks::streak::Streak;
 
 const FIRST_PERIOD: Duration = Duration::from_millis(250);
 const LONGEST_PERIOD: Duration = Duration::from_secs(5);
@@ -87,7 +88,7 @@ fn has_reason(pod: &Pod, report: &ClusterReport, memory: &SlotMemory) -> bool {
 #[derive(Default)]
 struct Watcher {
     newcomers_since: Option<Instant>,
-    open_since: Option<(Step, Instant)>,
+    due: Streak<Step>,
     reported: Option<String>,
 }
 
@@ -103,13 +104,7 @@ impl Watcher {
             Step::Others(nodes) => view.nudge(pod, &nodes).await,
             Step::Wait(problem) => self.report(format!("slots wait to move: {problem}")),
             step @ (Step::Move { .. } | Step::Close { .. }) => {
-                let since = self
-                    .open_since
-                    .take()
-                    .filter(|(same, _)| *same == step)
-                    .map_or_else(Instant::now, |(_, since)| since);
-                self.open_since = Some((step, since));
-                let abandoned = pod.wanted.group.auto_join && since.elapsed() >= OPEN_SLOT_GRACE;
+                let abandoned = self.due.see(step) >= OPEN_SLOT_GRACE && pod.wanted.group.auto_join;
                 if view.memory.order_open() || abandoned {
                     actions.submit_unasked(Request::MoveSlots {});
                 }
