@@ -20,7 +20,7 @@ pub mod target;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::settings::Flags;
 
@@ -28,10 +28,11 @@ use crate::settings::Flags;
 #[derive(Parser)]
 #[command(name = "redis-agent", version, after_help = exit::HELP)]
 struct Cli {
-    #[command(subcommand)]
-    command: Command,
+    // First, because reading the command takes its flags out of the matches.
     #[command(flatten)]
     flags: Flags,
+    #[command(subcommand)]
+    command: Command,
 }
 
 #[derive(Subcommand)]
@@ -67,8 +68,13 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+fn grammar() -> clap::Command {
+    Flags::offer_to_subcommands(Cli::command())
+}
+
 pub fn main() -> ExitCode {
-    let Cli { command, flags } = Cli::parse();
+    let parsed = Cli::from_arg_matches_mut(&mut grammar().get_matches());
+    let Cli { command, flags } = parsed.unwrap_or_else(|error| error.exit());
     match tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(16)
@@ -110,7 +116,7 @@ async fn dispatch(command: Command, flags: &Flags) -> ExitCode {
         Command::StopLater => Box::pin(actions::stop_later(flags)).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "redis-agent", &mut script);
+            clap_complete::generate(shell, &mut grammar(), "redis-agent", &mut script);
             print::out(String::from_utf8_lossy(&script));
             ExitCode::SUCCESS
         }

@@ -1,4 +1,4 @@
-//! Every setting as a global command-line flag.
+//! Every setting as a command-line flag, before or after the command's name.
 
 use std::collections::BTreeMap;
 
@@ -22,6 +22,12 @@ impl Flags {
         self.iter().map(|(key, value)| format!("--{}={value}", keys::flag(key))).collect()
     }
 
+    /// Lets the subcommands take the flags too. Clap's global arguments would be copied into all
+    /// of them, at a cost of 1 MiB; these are made only for the one that is run.
+    pub fn offer_to_subcommands(command: Command) -> Command {
+        command.mut_subcommands(|subcommand| subcommand.defer(<Self as clap::Args>::augment_args))
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = (&'static str, &str)> {
         self.0.iter().map(|(key, value)| (*key, value.as_str()))
     }
@@ -39,7 +45,7 @@ fn id(key: &str) -> String {
 }
 
 fn arg(key: &str) -> Arg {
-    let arg = Arg::new(id(key)).long(keys::flag(key)).global(true);
+    let arg = Arg::new(id(key)).long(keys::flag(key));
     arg.action(ArgAction::Set).overrides_with(id(key)).help_heading("Settings")
 }
 
@@ -69,8 +75,11 @@ impl clap::Args for Flags {
 
 impl clap::FromArgMatches for Flags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let later = matches.subcommand().map(|(_, matches)| matches);
+        let given =
+            |key| later.into_iter().chain([matches]).find_map(|it| it.get_one::<String>(&id(key)));
         let names = keys::all().map(|key| key.name).chain([CONFIG]);
-        Ok(names.filter_map(|key| Some((key, matches.get_one::<String>(&id(key))?))).collect())
+        Ok(names.filter_map(|key| Some((key, given(key)?))).collect())
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
