@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use redis::{FromRedisValue, Value};
 
 use super::End;
@@ -47,8 +47,8 @@ impl Method {
     }
 }
 
-/// True if the slots have moved, false if it is time to look again. The servers finish a
-/// migration by themselves if the agent dies.
+/// Returns when the slots have moved, or it is time to look again. The servers finish a migration
+/// by themselves if the agent dies.
 pub async fn migrate(
     pod: &Pod,
     method: Method,
@@ -56,7 +56,7 @@ pub async fn migrate(
     destination: &End<'_>,
     slots: &SlotSet,
     progress: &Progress,
-) -> Result<bool> {
+) -> Result<()> {
     let (driver, other) =
         if method == Method::Import { (destination, source) } else { (source, destination) };
     // The driver logs in as its shard's replication user, which other shards lack on purpose.
@@ -91,7 +91,7 @@ async fn run(
     destination: &End<'_>,
     slots: &SlotSet,
     progress: &Progress,
-) -> Result<bool> {
+) -> Result<()> {
     let ranges: Vec<_> = slots.ranges().map(|range| (*range.start(), *range.end())).collect();
     let (mut start, mut cancel) = (redis::cmd("CLUSTER"), redis::cmd("CLUSTER"));
     match method {
@@ -111,7 +111,7 @@ async fn run(
             Err(fault)
                 if fault.says("already the owner") || fault.says("not served by this node") =>
             {
-                return Ok(false);
+                return Ok(());
             }
             Err(fault)
                 if !["in progress", "already", "being"].iter().any(|text| fault.says(text)) =>
@@ -119,7 +119,7 @@ async fn run(
                 return Err(fault.into());
             }
             Err(_) if began.elapsed() > QUEUE_PATIENCE || progress.should_stop() => {
-                return Ok(false);
+                return Ok(());
             }
             Err(_) => pause().await,
         }
@@ -128,31 +128,31 @@ async fn run(
         Method::Import => cancel.arg("MIGRATION").arg("CANCEL").arg("ID").arg(&task),
         Method::Export => cancel.arg("CANCELSLOTMIGRATIONS"),
     };
-    loop {
-        pause().await;
-        let failure = failure(method, driver, &task).await?;
-        // Ownership is the proof, whatever the task says.
-        if source
-            .nodes()
-            .await?
-            .get(destination.server.id())
-            .is_some_and(|node| slots.difference(&node.slots).is_empty())
-        {
-            recount_primaries(method, destination, slots).await;
-            return Ok(true);
+    let has_moved = async {
+        while !progress.should_stop() {
+            pause().await;
+            let failure = failure(method, driver, &task).await?;
+            // Ownership is the proof, whatever the task says.
+            let nodes = source.nodes().await?;
+            let owner = nodes.get(destination.server.id());
+            if owner.is_some_and(|node| slots.difference(&node.slots).is_empty()) {
+                return Ok(true);
+            }
+            if let Some(why) = failure {
+                bail!(why);
+            }
+            ensure!(began.elapsed() <= DEADLINE, "no end within {DEADLINE:?}");
         }
-        let failure = failure.or_else(|| {
-            (began.elapsed() > DEADLINE).then(|| format!("no end within {DEADLINE:?}"))
-        });
-        if failure.is_some() || progress.should_stop() {
-            // It is refused if the task has ended already.
-            let _ = driver.run(&cancel).await;
-            return match failure {
-                Some(why) => bail!("the atomic migration of slots {slots} failed: {why}"),
-                None => Ok(false),
-            };
-        }
+        Ok(false)
+    };
+    let has_moved = has_moved.await;
+    if matches!(has_moved, Ok(true)) {
+        recount_primaries(method, destination, slots).await;
+    } else {
+        // It is refused if the task has ended already.
+        let _ = driver.run(&cancel).await;
     }
+    has_moved.map(drop).with_context(|| format!("the atomic migration of slots {slots} failed"))
 }
 
 /// Redis leaves itself out of the voting primaries after its first import, until some SETSLOT.

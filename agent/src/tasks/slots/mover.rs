@@ -11,7 +11,9 @@ use crate::act::slots::{End, by_key};
 use crate::model::cluster::{NodeId, SlotSet};
 use crate::model::problem::Problem;
 use crate::model::slot_moves::SlotMemory;
+use crate::observe::cluster::migration_running;
 use crate::observe::{self, Pod};
+use crate::plan::cluster::switchover::slots_moving;
 use crate::plan::slots::{Holder, Step};
 
 /// With no slot moved for this long, the caller is told why. The order stays open.
@@ -128,6 +130,10 @@ impl<'a> Mover<'a> {
                 self.atomic_works = false;
             }
             return Ok(());
+        }
+        // After a lost connection, a migration may have outlived the order to cancel it.
+        if method.is_some() && migration_running(&source.link, source.server.version).await? {
+            return Err(slots_moving("an atomic migration is still running").into());
         }
         let resumed = layout
             .holders
