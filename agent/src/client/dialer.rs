@@ -59,10 +59,18 @@ impl Dialer {
             (Some(settings), Some(material)) => Tls::new(material, settings.verify_names)
                 .map_or_else(|problem| Transport::Unavailable(problem.to_string()), Transport::Tls),
         };
+        Self::unconnected(access, Arc::new(transport), wanted.topology == Topology::Sentinel)
+    }
+
+    fn unconnected(
+        access: Access,
+        transport: Arc<Transport>,
+        own_server_is_sentinel: bool,
+    ) -> Self {
         Self(Arc::new(Inner {
             access,
-            transport: Arc::new(transport),
-            own_server_is_sentinel: wanted.topology == Topology::Sentinel,
+            transport,
+            own_server_is_sentinel,
             links: Pool::new(LINK_MAX_IDLE),
             agents: Pool::new(HTTP_MAX_IDLE),
         }))
@@ -88,14 +96,8 @@ impl Dialer {
     /// The same credentials with an empty pool: for a new handshake and login, or a connection
     /// that a slow or unanswered command may block.
     pub fn fresh(&self) -> Self {
-        let inner = &self.0;
-        Self(Arc::new(Inner {
-            access: inner.access.clone(),
-            transport: inner.transport.clone(),
-            own_server_is_sentinel: inner.own_server_is_sentinel,
-            links: Pool::new(LINK_MAX_IDLE),
-            agents: Pool::new(HTTP_MAX_IDLE),
-        }))
+        let Inner { access, transport, own_server_is_sentinel, .. } = &*self.0;
+        Self::unconnected(access.clone(), transport.clone(), *own_server_is_sentinel)
     }
 
     /// Closes idle connections.

@@ -12,6 +12,7 @@ use super::FaultKind;
 use crate::model::address::{Endpoint, Host};
 
 const RESOLVE_DEADLINE: Duration = Duration::from_secs(3);
+const EARLIER_ADDRESS_PATIENCE: Duration = Duration::from_millis(500);
 
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Duplex for T {}
@@ -35,9 +36,22 @@ pub async fn resolve(host: &Host) -> Result<Vec<IpAddr>, FaultKind> {
 pub async fn tcp(endpoint: &Endpoint) -> Result<TcpStream, FaultKind> {
     let ips = resolve(&endpoint.host).await?;
     let addresses: Vec<_> = ips.into_iter().map(|ip| SocketAddr::new(ip, endpoint.port)).collect();
-    let stream = TcpStream::connect(addresses.as_slice()).await?;
+    let stream = connect_to_any(&addresses).await?;
     stream.set_nodelay(true)?;
     Ok(stream)
+}
+
+/// The caller's deadline is for the last address. A silent one before it, such as an IPv6 record
+/// on a path that has only IPv4, must not use that up.
+async fn connect_to_any(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let (last, earlier) = addresses.split_last().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    for address in earlier {
+        let attempt = tokio::time::timeout(EARLIER_ADDRESS_PATIENCE, TcpStream::connect(address));
+        if let Ok(Ok(stream)) = attempt.await {
+            return Ok(stream);
+        }
+    }
+    TcpStream::connect(last).await
 }
 
 pub async fn unix(path: &Path) -> Result<Stream, FaultKind> {
@@ -54,4 +68,25 @@ pub async fn within<T>(
     work: impl Future<Output = Result<T, FaultKind>>,
 ) -> Result<T, FaultKind> {
     tokio::time::timeout(deadline, work).await.unwrap_or(Err(FaultKind::Silent(deadline)))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::{TcpListener, TcpSocket};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_silent_address_does_not_hide_the_next() {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        // With its queue of one taken, a listener lets further requests go unanswered.
+        let full = socket.listen(0).unwrap();
+        let _queued = TcpStream::connect(full.local_addr().unwrap()).await.unwrap();
+        let open = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let addresses = [full.local_addr().unwrap(), open.local_addr().unwrap()];
+        let dial = async { Ok(connect_to_any(&addresses).await?) };
+        let stream = within(Duration::from_secs(30), dial).await.unwrap();
+        assert_eq!(stream.peer_addr().unwrap(), addresses[1]);
+    }
 }
