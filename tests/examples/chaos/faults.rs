@@ -120,8 +120,13 @@ pub fn full_disk(world: &mut World) {
     fs::remove_file(ballast).unwrap();
     world.note("space is free again");
     // A replica that cannot write its AOF aborts, and the kubelet starts it again.
-    std::thread::sleep(Duration::from_millis(1500));
-    if !pod.is_running(Part::Launch) {
+    let has_exited = wait_for("the server to write again, or to exit", || {
+        if !pod.is_running(Part::Launch) {
+            return Ok(true);
+        }
+        pod.info()?.expect("aof_last_write_status", "ok").map(|_| false)
+    });
+    if has_exited {
         world.note("the server has exited; starting it again");
         pod.start_part(Part::Launch);
     }
