@@ -156,6 +156,14 @@ impl Outcome {
         })
     }
 
+    /// For the last part of an action whose earlier parts have changed something.
+    pub fn after_a_change(self) -> Self {
+        match self {
+            Self::Refused(problem) => Self::Failed(problem),
+            other => other,
+        }
+    }
+
     /// The answer of a topology to an action that has no meaning for it.
     pub fn not_for(request: &Request, topology: &str) -> Self {
         Self::Refused(Problem::new(

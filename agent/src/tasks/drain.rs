@@ -48,7 +48,7 @@ pub async fn stop_later(pod: &Pod) -> Result<(), Problem> {
 pub async fn drain(pod: &Pod, stop: Stop, progress: &Progress) -> Result<Outcome> {
     let timeout = pod.wanted.agent.drain_timeout;
     let deadline = Instant::now() + timeout;
-    let reserve = if stop != Stop::No { MAX_STOP_RESERVE.min(timeout / 3) } else { Duration::ZERO };
+    let reserve = (if stop == Stop::No { WIND_UP } else { MAX_STOP_RESERVE }).min(timeout / 3);
     pod.run_dir.create()?;
     // A second drain waits for the first, and then finds little left to do.
     let _draining = await_lock(|| pod.run_dir.try_lock_drain(), deadline - reserve).await?;

@@ -18,6 +18,8 @@ fn switch_over_and_back(server: &Server) {
     let writer = group.writer();
 
     second.cli(&["switchover"]).assert_ok().assert_says("nothing to do");
+    second.cli(&["switchover", "--to", &first.host()]).assert_ok().assert_says("already");
+    second.cli(&["switchover", "--to", &second.host()]).assert_code(3).assert_says("is a replica");
     first.cli(&["switchover"]).assert_ok().assert_says(&format!("{} is now", second.address()));
     assert_eq!(group.primary_of("s0"), *second);
     writer.wait_for_more(50);

@@ -38,7 +38,8 @@ fn a_shard_comes_leaves_and_comes_back_under_a_writer() {
         assert_eq!(new.iter().map(keys_on).sum::<u64>(), 0);
         group.pods.truncate(3);
         wait_even(&group);
-        first.cli(&["leave", "--shard", "s3"]).assert_code(0);
+        let again = first.cli(&["leave", "--shard", "s3"]).assert_code(0);
+        assert!(again.stdout.matches(&new[0].address()).count() <= 1, "{again}");
         holds_for("the shard to stay out", Duration::from_secs(1), || group.settled());
 
         group.pods.extend(new.clone());

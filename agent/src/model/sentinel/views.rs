@@ -68,8 +68,6 @@ pub struct Instance {
     pub disconnected: bool,
     /// Whether its latest INFO said that it is a primary.
     pub says_primary: bool,
-    /// How old that INFO is.
-    pub info_age: Duration,
     /// This and the following are a replica's.
     pub priority: u32,
     pub follows: Option<Endpoint>,
@@ -86,7 +84,6 @@ impl Instance {
             down: has_flag(fields, "s_down") || has_flag(fields, "o_down"),
             disconnected: has_flag(fields, "disconnected"),
             says_primary: is("role-reported", "master") || is("role-reported", "primary"),
-            info_age: millis(fields, "info-refresh"),
             priority: value(fields, "slave-priority").unwrap_or(0),
             follows: endpoint(fields, "master-host", "master-port"),
             link_up: is("master-link-status", "ok"),

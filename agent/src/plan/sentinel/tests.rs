@@ -20,7 +20,6 @@ fn instance(name: &str, follows: Option<&str>) -> Instance {
         down: name.starts_with("gone"),
         disconnected: false,
         says_primary: follows.is_none(),
-        info_age: Duration::ZERO,
         priority: 100,
         follows: follows.map(at),
         link_up: true,

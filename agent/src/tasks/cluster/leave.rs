@@ -1,5 +1,6 @@
 //! `leave`: takes one member out of the cluster, alive or dead.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -28,11 +29,15 @@ pub async fn run(pod: &Pod, member: Option<&str>, progress: &Progress) -> Result
     if let (Some(name), []) = (member, &ids[..]) {
         return Ok(Outcome::Done(format!("nothing to do: the cluster has no member {name:?}")));
     }
+    let mut has_handed_over = false;
     for (_, server) in ids.iter().filter_map(|id| survey.node(*id)) {
         if server.me().serves_slots() && !survey.departures.has_left(server.id()) {
             let deadline = Instant::now() + pod.wanted.agent.drain_timeout;
             match switchover::patiently(pod, Some(server.id()), deadline, progress).await? {
-                Outcome::Done(news) => progress.note(news),
+                Outcome::Done(news) => {
+                    progress.note(news);
+                    has_handed_over = true;
+                }
                 Outcome::Refused(problem) => {
                     let cure =
                         format!("{}, or remove the whole shard with `leave --shard`", problem.cure);
@@ -42,7 +47,8 @@ pub async fn run(pod: &Pod, member: Option<&str>, progress: &Progress) -> Result
             }
         }
     }
-    dismiss(pod, &ids, progress).await
+    let outcome = dismiss(pod, &ids, progress).await?;
+    Ok(if has_handed_over { outcome.after_a_change() } else { outcome })
 }
 
 fn leavers(survey: &Survey, member: Option<&str>) -> Result<Vec<NodeId>, Problem> {
@@ -78,7 +84,9 @@ pub async fn dismiss(pod: &Pod, ids: &[NodeId], progress: &Progress) -> Result<O
             Err(problem) => return Ok(Outcome::Refused(problem)),
         }
     };
-    let names = ids.iter().map(|id| survey.name_of(*id)).collect::<Vec<_>>().join(", ");
+    // A member that was reset has had two IDs.
+    let names: BTreeSet<_> = ids.iter().map(|id| survey.name_of(*id)).collect();
+    let names = Vec::from_iter(names).join(", ");
     // First on record, so that no agent undoes what follows, and any of them can finish it.
     ids.iter().for_each(|id| survey.departures.record_leave(*id, clock::now()));
     remember(pod, |memory| memory.departures.merge(&survey.departures))?;

@@ -60,6 +60,9 @@ pub async fn run(
         if server.me().flags.primary && to.is_some_and(names_me) {
             return Ok(Outcome::Done("nothing to do: this node is already the primary".into()));
         }
+        if let Some((to, primary)) = to.zip(server.me().primary) {
+            return Ok(asked_of_a_replica(&survey, primary, to));
+        }
         match attempt(pod, &survey, me, server, to, progress).await? {
             Attempt::Over(outcome) => return Ok(outcome),
             Attempt::Lost(problem) => return Ok(Outcome::Failed(problem)),
@@ -142,6 +145,22 @@ fn unheard(survey: &Survey, primary: Option<NodeId>) -> Obstacle {
 
 fn nothing_to_hand_over() -> Outcome {
     Outcome::Done("nothing to do: this node is not a primary with slots".into())
+}
+
+/// Only the primary's own agent can keep a switchover and a slot move apart.
+fn asked_of_a_replica(survey: &Survey, primary: NodeId, to: &str) -> Outcome {
+    let name = survey.name_of(primary);
+    match member_named(survey, to) {
+        Ok(target) if target.id() == Some(primary) => {
+            Outcome::Done(format!("nothing to do: {name} is already the primary"))
+        }
+        Ok(_) => Outcome::Refused(Problem::new(
+            "not_primary",
+            format!("this node is a replica of {name}"),
+            "run the command in that primary's pod",
+        )),
+        Err(problem) => Outcome::Refused(problem),
+    }
 }
 
 fn check_expectation(survey: &Survey, server: &Server, expected: &str) -> Result<(), Problem> {

@@ -22,9 +22,6 @@ const JOIN_POLL: Duration = Duration::from_millis(200);
 
 pub async fn perform(pod: &Pod, request: &Request, progress: &Progress) -> Result<Outcome> {
     let deadline = Instant::now() + SWITCHOVER_PATIENCE;
-    if let Request::Rebalance { .. } | Request::Leave { shard: Some(_), .. } = request {
-        return Ok(Outcome::not_for(request, "replication"));
-    }
     if let Err(fault) = pod.local().await {
         let cure = "`status` shows what its start waits for";
         return Ok(Outcome::Refused(Problem::new("server_down", fault.to_string(), cure)));
@@ -132,7 +129,8 @@ async fn leave(
     progress: &Progress,
 ) -> Result<Outcome> {
     let node = subject(&seen, member)?;
-    if leader(&seen).is_ok_and(|primary| primary == node) {
+    let hands_over = leader(&seen).is_ok_and(|primary| primary == node);
+    if hands_over {
         let name = node.endpoint.to_string();
         match switchover(pod, &seen, None, Some(&name), deadline, progress).await? {
             Outcome::Done(_) => seen = survey(pod).await?,
@@ -140,7 +138,11 @@ async fn leave(
         }
     }
     let node = subject(&seen, member)?;
-    apply(pod, &requests::leave(&seen, node).map_err(Refusal)?).await?;
+    match requests::leave(&seen, node) {
+        Ok(steps) => apply(pod, &steps).await?,
+        Err(problem) if hands_over => return Ok(Outcome::Failed(problem)),
+        Err(problem) => return Ok(Outcome::Refused(problem)),
+    }
     Ok(Outcome::Done(format!("{} has left the group, and keeps its data", node.endpoint)))
 }
 

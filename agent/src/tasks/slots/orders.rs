@@ -86,7 +86,8 @@ async fn leave(pod: &Pod, mut view: View, shard: &str, progress: &Progress) -> R
         let mut own = layout.holders.iter().filter(|holder| holder.shard.as_deref() == Some(shard));
         own.any(|holder| !holder.slots.is_empty() || !holder.open.is_empty())
     };
-    if holds(&layout) {
+    let had_slots = holds(&layout);
+    if had_slots {
         view.record(pod, |memory| *memory = ordered).await?;
         view = Mover::new(pod, progress).run(view, Until::AllDone).await?;
         if view.layout.as_ref().map_or(true, holds) {
@@ -96,7 +97,11 @@ async fn leave(pod: &Pod, mut view: View, shard: &str, progress: &Progress) -> R
         view.record(pod, |memory| memory.set_leaving(shard, true, clock::now())).await?;
     }
     members.extend(view.survey.roster.keys().filter(|id| in_shard(&view, id)));
-    cluster::dismiss(pod, &Vec::from_iter(members), progress).await
+    if members.is_empty() {
+        return Ok(Outcome::Done(format!("no member of shard {shard} is in the cluster")));
+    }
+    let outcome = cluster::dismiss(pod, &Vec::from_iter(members), progress).await?;
+    Ok(if had_slots { outcome.after_a_change() } else { outcome })
 }
 
 /// The orders as they would be, if they can be carried out.

@@ -99,7 +99,6 @@ impl World {
             down: self.run(index).is_none(),
             disconnected: self.run(index).is_none(),
             says_primary: self.is_primary(index),
-            info_age: Duration::ZERO,
             priority,
             follows: None,
             link_up: true,
