@@ -73,7 +73,7 @@ pub fn listing(lines: impl IntoIterator<Item = Vec<u8>>) -> Listing {
 /// The content of `acl_store` with `users` as the agent's own. Other users stay as they are.
 pub fn merge_store(wanted: &Wanted, stored: &[u8], users: &[User]) -> Vec<u8> {
     let replaced = |name: String| credentials::is_managed(wanted, &name);
-    let lines = without_bom(stored).split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let lines = without_bom(stored).split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
     let kept = lines.filter(|line| {
         !line.is_empty() && !line.starts_with(b"#") && !name_in(line).is_some_and(replaced)
     });
@@ -139,7 +139,7 @@ mod tests {
     #[test]
     fn a_store_keeps_the_users_that_are_not_the_agents() {
         let wanted = Wanted::defaults(Topology::Replication);
-        let stored = "\u{feff}user default on nopass\r\n# note\n user app on ~* \nuser redis-agent-replica:old on";
+        let stored = "\u{feff}user default on nopass\r\n# note\r user app on ~* \nuser redis-agent-replica:old on";
         let merged = merge_store(&wanted, stored.as_bytes(), &users("user default off"));
         assert_eq!(merged, b"user default off\nuser app on ~*\n");
     }
