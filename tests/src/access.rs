@@ -145,7 +145,10 @@ pub fn served_certificate(address: &str) -> Result<Vec<u8>> {
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which no test needs")]
 fn provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // As most clients offer them. The default leads with P-384, which is slow.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
+    rustls::crypto::CryptoProvider { kx_groups, ..default_provider() }
 }
 
 fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {

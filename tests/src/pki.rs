@@ -31,13 +31,13 @@ pub struct Leaf {
 
 impl Ca {
     pub fn new(names: Vec<String>) -> Self {
-        let issuer = CertifiedIssuer::self_signed(ca_params(), KeyPair::generate().unwrap());
+        let issuer = CertifiedIssuer::self_signed(ca_params(), p256_key());
         Self { issuer: Arc::new(issuer.unwrap()), names }
     }
 
     /// A CA under this one. Append its `pem` to a leaf's `cert` to make the chain.
     pub fn intermediate(&self) -> Self {
-        let key = KeyPair::generate().unwrap();
+        let key = p256_key();
         let issuer = CertifiedIssuer::signed_by(ca_params(), key, &**self.issuer).unwrap();
         Self { issuer: Arc::new(issuer), names: self.names.clone() }
     }
@@ -70,7 +70,7 @@ impl Ca {
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         change(&mut params);
-        let key = KeyPair::generate().unwrap();
+        let key = p256_key();
         let cert = params.signed_by(&key, &**self.issuer).unwrap();
         Leaf { cert: cert.pem(), key: key.serialize_pem() }
     }
@@ -111,6 +111,10 @@ impl Leaf {
     pub fn der(&self) -> Vec<u8> {
         CertificateDer::from_pem_slice(self.cert.as_bytes()).unwrap().to_vec()
     }
+}
+
+fn p256_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
 }
 
 fn ca_params() -> CertificateParams {

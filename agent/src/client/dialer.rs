@@ -18,7 +18,8 @@ use crate::secrets::Access;
 
 /// Covers the lookup, the handshake and the login, on a throttled CPU.
 const DIAL_DEADLINE: Duration = Duration::from_secs(4);
-const LINK_MAX_IDLE: Duration = Duration::from_secs(30);
+/// Longer than the 30 s between the surveys of a settled group.
+const LINK_MAX_IDLE: Duration = Duration::from_secs(40);
 /// Shorter than the time after which an agent closes an idle connection.
 const HTTP_MAX_IDLE: Duration = Duration::from_secs(8);
 

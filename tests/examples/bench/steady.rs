@@ -14,6 +14,8 @@ const ROUNDS: usize = 3;
 const REQUESTS_A_ROUND: usize = 20;
 /// Start-up work ends, and the agent's loops slow down, within this.
 pub const WARM_UP: Duration = Duration::from_secs(3);
+/// A multiple of the agent's slowest period, so that all its work is counted.
+const IDLE_SPAN: Duration = Duration::from_secs(60);
 
 /// A pod with an RSA certificate, which is cert-manager's default, and some keys.
 fn typical_pod(lab: &Lab) -> Pod {
@@ -142,7 +144,7 @@ pub fn idle(server: &Server) -> Vec<Row> {
     ];
     let percents = std::thread::scope(|scope| {
         kinds
-            .map(|(_, pods)| scope.spawn(move || idle_percents(pods, Duration::from_secs(20))))
+            .map(|(_, pods)| scope.spawn(move || idle_percents(pods, IDLE_SPAN)))
             .map(|thread| thread.join().unwrap())
     });
     let row = |((kind, _), percents)| {
