@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::body::Bytes;
+use axum::extract::rejection::{BytesRejection, QueryRejection};
 use axum::extract::{FromRequestParts, Path, Query, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
@@ -15,6 +16,7 @@ use super::Channel;
 use crate::model::action::{ActionRecord, ActionState, Request};
 use crate::model::password::Password;
 use crate::model::problem::Problem;
+use crate::model::text::without_bom;
 use crate::tasks::sidecar::Sidecar;
 
 const DEFAULT_START_WAIT: Duration = Duration::from_secs(20);
@@ -35,9 +37,11 @@ pub async fn start(
     _: Authorized,
     State(sidecar): State<Sidecar>,
     Path(name): Path<String>,
-    Query(patience): Query<Patience>,
-    body: Bytes,
+    patience: Result<Query<Patience>, QueryRejection>,
+    body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, Rejection> {
+    let patience = patience.map_err(|bad| unreadable(bad.status(), bad.body_text()))?;
+    let body = body.map_err(|bad| unreadable(bad.status(), bad.body_text()))?;
     let record = sidecar.actions.submit(parse(&name, &body)?).ok_or_else(|| {
         Rejection(
             StatusCode::SERVICE_UNAVAILABLE,
@@ -52,8 +56,9 @@ pub async fn look_up(
     _: Authorized,
     State(sidecar): State<Sidecar>,
     Path(id): Path<String>,
-    Query(patience): Query<Patience>,
+    patience: Result<Query<Patience>, QueryRejection>,
 ) -> Result<Response, Rejection> {
+    let patience = patience.map_err(|bad| unreadable(bad.status(), bad.body_text()))?;
     sidecar.actions.await_end(&id, patience.or(Duration::ZERO)).await.map(respond).ok_or_else(
         || {
             let detail =
@@ -81,20 +86,19 @@ fn parse(name: &str, body: &[u8]) -> Result<Request, Rejection> {
         ));
     }
     let bad = |error: serde_json::Error| {
-        let problem = Problem::new(
-            "bad_request",
-            format!("bad body for `{name}`: {error}"),
-            "see /openapi.json",
-        );
-        Rejection(StatusCode::BAD_REQUEST, problem)
+        unreadable(StatusCode::BAD_REQUEST, format!("bad body for `{name}`: {error}"))
     };
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii();
+    let body = without_bom(body).trim_ascii();
     let mut fields: Map<String, Value> =
         if body.is_empty() { Map::new() } else { serde_json::from_slice(body).map_err(bad)? };
     // Templates write a value that is absent as an empty string.
     fields.retain(|_, value| value != "");
     fields.insert("action".into(), name.into());
     serde_json::from_value(fields.into()).map_err(bad)
+}
+
+fn unreadable(status: StatusCode, detail: String) -> Rejection {
+    Rejection(status, Problem::new("bad_request", detail, "see /openapi.json"))
 }
 
 fn respond(record: ActionRecord) -> Response {

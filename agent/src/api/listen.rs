@@ -1,6 +1,5 @@
-//! Accepts connections, tells TLS from plaintext, and keeps slow clients from starving a probe.
+//! Accepts connections, tells TLS from plaintext, and gives each client its deadlines.
 
-use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
@@ -13,15 +12,14 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::sync::watch;
-use tokio::task::AbortHandle;
 
 use super::Channel;
+use super::connections::{Connections, Shield};
 use crate::client::stream::Duplex;
 use crate::observe::Pod;
 use crate::store::files;
 use crate::store::run_dir::RunDir;
 
-const MAX_CONNECTIONS: usize = 256;
 /// For the first byte, the handshake, the headers, and the pause between two requests.
 const CLIENT_DEADLINE: Duration = Duration::from_secs(10);
 /// Ends a client that stalls in a body or never reads. It is far above any one request's wait.
@@ -43,7 +41,9 @@ pub async fn serve_tcp(router: Router, pod: watch::Receiver<Pod>) {
     let mut open = Connections::default();
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => open.add(sniff(stream, router.clone(), pod.clone())),
+            Ok((stream, _)) => {
+                open.add(|shield| sniff(stream, router.clone(), pod.clone(), shield)).await
+            }
             Err(_out_of_descriptors) => open.make_room().await,
         }
     }
@@ -57,7 +57,9 @@ pub async fn serve_socket(router: Router, run_dir: RunDir) {
     let mut open = Connections::default();
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => open.add(converse(stream, router.clone(), Channel::Socket)),
+            Ok((stream, _)) => {
+                open.add(|shield| converse(stream, router.clone(), Channel::Socket, shield)).await
+            }
             Err(_out_of_descriptors) => open.make_room().await,
         }
     }
@@ -108,53 +110,35 @@ fn bind_socket(path: &Path) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
-/// At the limit the oldest connection goes: a probe always comes on a new one.
-#[derive(Default)]
-struct Connections(VecDeque<AbortHandle>);
-
-impl Connections {
-    fn add(&mut self, connection: impl Future<Output = ()> + Send + 'static) {
-        self.0.retain(|open| !open.is_finished());
-        if self.0.len() >= MAX_CONNECTIONS {
-            self.close_oldest();
-        }
-        self.0.push_back(tokio::spawn(connection).abort_handle());
-    }
-
-    async fn make_room(&mut self) {
-        self.close_oldest();
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-
-    fn close_oldest(&mut self) {
-        if let Some(oldest) = self.0.pop_front() {
-            oldest.abort();
-        }
-    }
-}
-
-async fn sniff(stream: TcpStream, router: Router, pod: watch::Receiver<Pod>) {
+async fn sniff(stream: TcpStream, router: Router, pod: watch::Receiver<Pod>, shield: Shield) {
     let mut first = [0];
     let _ = stream.set_nodelay(true);
     let Ok(Ok(1)) = tokio::time::timeout(CLIENT_DEADLINE, stream.peek(&mut first)).await else {
         return;
     };
     if first[0] != TLS_HANDSHAKE_RECORD {
-        return converse(stream, router, Channel::Plaintext).await;
+        return converse(stream, router, Channel::Plaintext, shield).await;
     }
     let Some(acceptor) = pod.borrow().dialer.tls().map(|tls| tls.acceptor()) else { return };
     if let Ok(Ok(stream)) =
         tokio::time::timeout(CLIENT_DEADLINE, Box::pin(acceptor.accept(stream))).await
     {
-        converse(stream, router, Channel::Tls).await;
+        converse(stream, router, Channel::Tls, shield).await;
     }
 }
 
-async fn converse(stream: impl Duplex + 'static, router: Router, channel: Channel) {
+async fn converse(stream: impl Duplex + 'static, router: Router, channel: Channel, shield: Shield) {
     let routes = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(channel);
-        routes.call(request)
+        // A flood of reports must not take the places of probes.
+        let is_report = matches!(request.uri().path(), "/metrics" | "/v1/status");
+        let raised = (!is_report).then(|| shield.clone());
+        let response = routes.call(request);
+        async move {
+            let _until_answered = raised;
+            response.await
+        }
     });
     // One stream type keeps a single copy of the HTTP server in the binary.
     let stream: Box<dyn Duplex> = Box::new(stream);

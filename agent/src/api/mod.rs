@@ -1,9 +1,12 @@
 //! The HTTP routes and who may call them.
 
 mod actions;
+mod connections;
 mod listen;
 mod probes;
 mod reports;
+#[cfg(test)]
+mod tests;
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;

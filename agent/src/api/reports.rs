@@ -50,7 +50,6 @@ impl Scraper {
         metrics::render(&Scrape {
             info: info.as_ref(),
             cluster_info: cluster_info.flatten().as_ref(),
-            maxclients: info.as_ref().and_then(|info| info.number("maxclients")),
             status: &sidecar.status(&sight),
             reloads: &sidecar.reloads.inputs().counts,
             actions: &sidecar.actions.counts(),
@@ -80,64 +79,4 @@ pub async fn metrics(State(scraper): State<Scraper>) -> impl IntoResponse {
         }
     };
     ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use serde_json::{Value, json};
-
-    use crate::model::action::{ActionRecord, Request};
-    use crate::model::problem::Problem;
-    use crate::model::status::{ServerSummary, Status};
-
-    fn spec() -> Value {
-        serde_json::from_str(include_str!("openapi.json")).unwrap()
-    }
-
-    fn keys(object: &Value) -> BTreeSet<&str> {
-        object.as_object().unwrap().keys().map(String::as_str).collect()
-    }
-
-    #[test]
-    fn the_description_has_every_route() {
-        let source = include_str!("mod.rs").split(".route(").skip(1);
-        let routes = source.filter_map(|rest| rest.split('"').nth(1));
-        let mut routes: BTreeSet<String> =
-            routes.map(|route| route.replace("{name}", "{id}")).collect();
-        routes.extend(Request::NAMES.map(|name| format!("/v1/actions/{name}")));
-        assert_eq!(keys(&spec()["paths"]), routes.iter().map(String::as_str).collect());
-    }
-
-    #[test]
-    fn the_description_has_every_field() {
-        let spec = spec();
-        for name in Request::NAMES {
-            let request: Request = serde_json::from_value(json!({ "action": name })).unwrap();
-            let mut fields = json!(request);
-            fields.as_object_mut().unwrap().remove("action");
-            let body = &spec["paths"][format!("/v1/actions/{name}")]["post"]["requestBody"];
-            assert_eq!(
-                keys(&body["content"]["application/json"]["schema"]["properties"]),
-                keys(&fields),
-                "{name}"
-            );
-        }
-        for (name, value) in [
-            ("Status", json!(Status::default())),
-            ("ServerSummary", json!(ServerSummary::default())),
-            ("Problem", json!(Problem::new("", "", ""))),
-            (
-                "ActionRecord",
-                json!(ActionRecord::started("", &Request::Cancel {}, Default::default())),
-            ),
-        ] {
-            assert_eq!(
-                keys(&spec["components"]["schemas"][name]["properties"]),
-                keys(&value),
-                "{name}"
-            );
-        }
-    }
 }

@@ -21,7 +21,6 @@ pub struct Scrape<'a> {
     /// The reply to `INFO ALL`; absent when the server did not give one.
     pub info: Option<&'a Info>,
     pub cluster_info: Option<&'a Info>,
-    pub maxclients: Option<u64>,
     pub status: &'a Status,
     /// Counts by kind and outcome.
     pub reloads: &'a BTreeMap<(ReloadKind, &'static str), u64>,

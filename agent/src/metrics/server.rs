@@ -33,8 +33,7 @@ pub fn write(out: &mut Families, scrape: &Scrape) {
     let Some(info) = scrape.info else { return };
     instance(out, info);
     plain_fields(out, info, fields::INFO);
-    let maxclients = scrape.maxclients.map(|count| count as f64).or(info.number("maxclients"));
-    out.number("redis_config_maxclients", "The maxclients setting.", maxclients);
+    out.number("redis_config_maxclients", "The maxclients setting.", info.number("maxclients"));
     out.number("redis_config_maxmemory", "The maxmemory setting.", info.number("maxmemory"));
     let fork = info.number::<f64>("latest_fork_usec").map(|usec| usec / MICROSECONDS);
     out.number("redis_latest_fork_seconds", "How long the latest fork stopped the server.", fork);

@@ -1,16 +1,15 @@
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::model::cluster::seeded;
 use crate::model::problem::Problem;
 
 fn samples(info: &str, status: &Status) -> Vec<String> {
     let text = render(&Scrape {
         info: Some(&Info::parse(info)),
         cluster_info: None,
-        maxclients: None,
         status,
         reloads: &BTreeMap::new(),
         actions: &BTreeMap::new(),
@@ -57,7 +56,7 @@ fn invented_error_codes_are_bounded() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), cases: 64, ..Default::default() })]
+    #![proptest_config(seeded(64))]
 
     /// Prometheus drops a scrape that has a broken line, and one of each repeated series.
     #[test]

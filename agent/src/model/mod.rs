@@ -20,6 +20,7 @@ pub mod snapshot;
 pub mod standing;
 pub mod state;
 pub mod status;
+pub mod text;
 pub mod time;
 pub mod version;
 pub mod wanted;

@@ -1,11 +1,7 @@
 use redis_agent_tests::*;
 use serde_json::json;
 
-use super::ready_pod;
-
-fn post(pod: &Pod, path: &str) -> Request {
-    pod.request("POST", &format!("/v1/actions/{path}")).over(pod.access()).bearer(TOKEN)
-}
+use super::{post, ready_pod};
 
 #[test]
 fn an_action_over_tcp_needs_tls_and_the_token() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use redis_agent_tests::*;
 
-use super::ready_pod;
+use super::{post, ready_pod};
 
 fn descriptors(pod: &Pod) -> usize {
     std::fs::read_dir(format!("/proc/{}/fd", pod.pid(Part::Serve).unwrap())).unwrap().count()
@@ -16,6 +16,13 @@ fn heap_kib(pod: &Pod) -> u64 {
         std::fs::read_to_string(format!("/proc/{}/status", pod.pid(Part::Serve).unwrap())).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
     line.trim().trim_end_matches(" kB").parse().unwrap()
+}
+
+fn status_line(stream: &mut TcpStream) -> String {
+    let mut head = [0; 12];
+    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    stream.read_exact(&mut head).unwrap();
+    String::from_utf8_lossy(&head).into_owned()
 }
 
 fn commands_run(pod: &Pod) -> u64 {
@@ -47,6 +54,50 @@ fn idle_and_slow_clients_never_starve_a_probe_and_are_let_go() {
 }
 
 #[test]
+fn a_probe_that_waits_for_a_frozen_server_outlasts_a_flood_of_connections() {
+    let lab = Lab::new(&Server::newest());
+    let pod = ready_pod(&lab);
+    let send = |request: &str| {
+        let mut stream = TcpStream::connect(pod.http_address()).unwrap();
+        stream.write_all(request.as_bytes()).unwrap();
+        stream
+    };
+    pod.signal_server(Signal::STOP);
+    for flood in ["", "GET /metrics HTTP/1.1\r\n\r\n"] {
+        let mut probe = send("GET /livez HTTP/1.1\r\n\r\n");
+        let _open: Vec<_> = (0..400).map(|_| send(flood)).collect();
+        assert_eq!(status_line(&mut probe), "HTTP/1.1 200");
+    }
+}
+
+#[test]
+fn reloads_actions_restarts_and_dead_peers_leave_no_descriptor_behind() {
+    let lab = Lab::new(&Server::newest());
+    let group = lab.replication(2, 0);
+    group.start().wait_settled();
+    let pod = group.primary();
+    group.others(&pod)[0].crash();
+    let round = |number: u32| {
+        pod.set_redis_config(format!("hz {}", 11 + number));
+        for action in ["reload", "pause", "resume", "rebalance"] {
+            post(&pod, action).send().unwrap();
+        }
+        pod.kill(Part::Launch).start_part(Part::Launch);
+        // With its peer away, only this lets the primary start.
+        wait_for("the server to be back", || {
+            post(&pod, "promote").json(r#"{"accept_data_loss": true}"#).send()?;
+            pod.info()?.expect("role", "master")?;
+            pod.get("/metrics")?;
+            pod.get("/startupz")?.expect(200)
+        });
+    };
+    round(0);
+    let before = descriptors(&pod);
+    (1..=5).for_each(round);
+    wait_until("the descriptors to be as before", || descriptors(&pod) <= before + 2);
+}
+
+#[test]
 fn an_oversized_request_is_refused() {
     let lab = Lab::new(&Server::newest());
     let pod = lab.pod("a");
@@ -63,12 +114,9 @@ fn an_oversized_request_is_refused() {
         ),
     ] {
         let mut stream = TcpStream::connect(pod.http_address()).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         // The agent may answer and close before all of it is sent.
         let _ = stream.write_all(request.as_bytes());
-        let mut head = [0; 12];
-        stream.read_exact(&mut head).unwrap();
-        assert_eq!(String::from_utf8_lossy(&head), format!("HTTP/1.1 {status}"));
+        assert_eq!(status_line(&mut stream), format!("HTTP/1.1 {status}"));
     }
     assert!(pod.status().unwrap()["paused"].is_null());
 }

@@ -131,6 +131,7 @@ fn lost_quorum_and_tilt_show_in_status_and_metrics() {
     other.crash();
     wait_metric("quorum_ok", 0.0);
     sentinel.wait_status("say so", |status| has_trouble(status, "sentinel_no_quorum"));
+    crate::agent::openapi::assert_status_is_described(sentinel);
     sentinel.cli(&["doctor"]).assert_code(1).assert_says("sentinel_no_quorum");
 
     sentinel.signal_server(Signal::STOP);

@@ -1,0 +1,95 @@
+//! The open connections of one listener, and which of them gives way to a new one.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use tokio::task::AbortHandle;
+
+const MAX_CONNECTIONS: usize = 256;
+
+/// A connection's own token. While a clone of it exists, others are closed before that connection.
+pub type Shield = Arc<()>;
+
+/// The oldest first. A new connection is never refused, because it may be a probe.
+#[derive(Default)]
+pub struct Connections(VecDeque<(AbortHandle, Weak<()>)>);
+
+impl Connections {
+    pub async fn add<F>(&mut self, connection: impl FnOnce(Shield) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.0.retain(|(task, _)| !task.is_finished());
+        if self.0.len() >= MAX_CONNECTIONS {
+            self.close_one();
+        }
+        if self.0.len() >= MAX_CONNECTIONS / 2 {
+            // However fast clients arrive, a probe is read before it can be closed.
+            tokio::task::yield_now().await;
+        }
+        let shield = Shield::default();
+        let watched = Arc::downgrade(&shield);
+        self.0.push_back((tokio::spawn(connection(shield)).abort_handle(), watched));
+    }
+
+    pub async fn make_room(&mut self) {
+        self.close_one();
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+
+    /// Looks only at the older half: the newer ones may be probes that have not been read yet.
+    fn close_one(&mut self) {
+        let mut older = self.0.iter().take(self.0.len() / 2);
+        let place = older.position(|(_, shield)| shield.strong_count() <= 1).unwrap_or(0);
+        if let Some((task, _)) = self.0.remove(place) {
+            task.abort();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Opens a connection that never ends. The result is dead once the connection is closed.
+    async fn open(connections: &mut Connections, is_shielded: bool) -> Weak<()> {
+        let mut alive = Weak::new();
+        let connection = |shield: Shield| {
+            alive = Arc::downgrade(&shield);
+            async move {
+                let _held = (is_shielded.then(|| shield.clone()), shield);
+                std::future::pending().await
+            }
+        };
+        connections.add(connection).await;
+        alive
+    }
+
+    #[tokio::test]
+    async fn a_flood_closes_its_own_kind_and_never_a_probe_that_is_being_answered() {
+        let mut connections = Connections::default();
+        let probe = open(&mut connections, true).await;
+        let idle = open(&mut connections, false).await;
+        for _ in 0..3 * MAX_CONNECTIONS {
+            open(&mut connections, false).await;
+        }
+        assert!(probe.upgrade().is_some() && idle.upgrade().is_none());
+        assert_eq!(connections.0.len(), MAX_CONNECTIONS);
+    }
+
+    #[tokio::test]
+    async fn shields_neither_lift_the_limit_nor_keep_a_newcomer_out() {
+        let mut connections = Connections::default();
+        let oldest = open(&mut connections, true).await;
+        for _ in 0..MAX_CONNECTIONS {
+            open(&mut connections, true).await;
+        }
+        let unread = open(&mut connections, false).await;
+        for _ in 0..MAX_CONNECTIONS / 4 {
+            open(&mut connections, true).await;
+        }
+        assert!(unread.upgrade().is_some() && oldest.upgrade().is_none());
+        assert_eq!(connections.0.len(), MAX_CONNECTIONS);
+    }
+}
