@@ -53,8 +53,6 @@ pub enum Capability {
     AtomicExport,
     /// `tls-auto-reload-interval`.
     ReloadsCertificates,
-    /// `cluster-announce-client-*`.
-    ClientOnlyAnnounce,
 }
 
 impl Capability {
@@ -66,15 +64,13 @@ impl Capability {
             | Self::BindSourceAddress
             | Self::SentinelToleratesUnresolved
             | Self::SentinelFollowsNames
-            | Self::SentinelHidesPasswords
             | Self::MultiConfigSet
             | Self::MultiPartAof
             | Self::ShutdownWaitsForReplicas
             | Self::UnpausesAfterClusterFailover => (from(7, 0), from(7, 2)),
             Self::AtomicImport => (from(8, 4), None),
-            Self::FreshElections | Self::AtomicExport | Self::ClientOnlyAnnounce => {
-                (None, from(9, 0))
-            }
+            Self::SentinelHidesPasswords => (Some(Release(6, 2, 8)), from(7, 2)),
+            Self::FreshElections | Self::AtomicExport => (None, from(9, 0)),
             Self::ReloadsCertificates => (None, from(9, 1)),
         }
     }

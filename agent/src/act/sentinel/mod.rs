@@ -9,6 +9,7 @@ use crate::conf::credentials::{self, Login};
 use crate::model::address::Endpoint;
 use crate::model::problem::Problem;
 use crate::model::sentinel::{Answer, Monitor, tuning, wanted_quorum};
+use crate::model::version::Capability;
 use crate::observe::{self, Pod};
 
 /// Sentinel learns of replicas from an INFO every 10 s, and of its peers from a hello every 2 s.
@@ -19,13 +20,6 @@ pub async fn register(pod: &Pod, sentinel: &Endpoint, primary: &Endpoint) -> any
     monitor(pod, &pod.dialer.sentinel(sentinel).await?, primary).await
 }
 
-/// Overrules what `sentinel` has learned. One that is missed and has a higher epoch undoes it.
-pub async fn repoint(pod: &Pod, sentinel: &Endpoint, primary: &Endpoint) -> anyhow::Result<()> {
-    let link = pod.dialer.sentinel(sentinel).await?;
-    remove(pod, &link).await?;
-    monitor(pod, &link, primary).await
-}
-
 pub async fn monitor(pod: &Pod, link: &Link, primary: &Endpoint) -> anyhow::Result<()> {
     let group = group(pod)?;
     // Sent together, the login is set before Sentinel first connects.
@@ -33,12 +27,25 @@ pub async fn monitor(pod: &Pod, link: &Link, primary: &Endpoint) -> anyhow::Resu
     commands.cmd("SENTINEL").arg("MONITOR").arg(group).arg(primary.host.to_string());
     commands.arg(primary.port).arg(wanted_quorum(&pod.wanted)).add_command(tune_command(pod)?);
     if let Some(login) = login(pod) {
+        if would_log_password(pod, link).await? {
+            tracing::warn!(
+                "this Sentinel writes the data password to its log; use Redis 6.2.8 or later for it"
+            );
+        }
         commands.arg("auth-user").arg(&login.user).arg("auth-pass").arg(login.password.expose());
     }
     for result in link.pipeline::<()>(&commands).await? {
         unless(result, "Duplicate").with_context(|| format!("monitor {group} at {primary}"))?;
     }
     Ok(())
+}
+
+/// Whether `monitor` would put the password in the Sentinel's log. It does so at the highest log
+/// level, and has no command that changes how it logs.
+pub async fn would_log_password(pod: &Pod, link: &Link) -> Result<bool, Fault> {
+    let version = link.info("server").await?.version();
+    Ok(!pod.dialer.access().passwords.is_empty()
+        && version.is_some_and(|version| !version.has(Capability::SentinelHidesPasswords)))
 }
 
 /// `None` for a Sentinel that an operator told nothing about the data servers: there, no password

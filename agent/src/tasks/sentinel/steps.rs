@@ -4,7 +4,6 @@ use super::config::{HELD_BACK, TO_MONITOR};
 use crate::act::sentinel as act;
 use crate::client::{Fault, FaultKind, Link, stream};
 use crate::model::address::Endpoint;
-use crate::model::version::Capability;
 use crate::observe::Pod;
 use crate::plan::sentinel::Step;
 use crate::store::run_dir::Mark;
@@ -32,10 +31,7 @@ pub(super) async fn take(pod: &Pod, link: &Link, step: &Step) -> anyhow::Result<
 
 async fn monitor(pod: &Pod, link: &Link, primary: &Endpoint) -> anyhow::Result<()> {
     tracing::info!("monitoring the primary at {primary}");
-    let version = link.info("server").await?.version();
-    let would_log_password = !pod.dialer.access().passwords.is_empty()
-        && version.is_some_and(|version| !version.has(Capability::SentinelHidesPasswords));
-    if would_log_password && pod.run_dir.has(Mark::Supervised) {
+    if pod.run_dir.has(Mark::Supervised) && act::would_log_password(pod, link).await? {
         // Sentinel would refuse the command for this too, but a start would only drop the line.
         stream::resolve(&primary.host).await.map_err(|kind| Fault::new(primary, kind))?;
         pod.run_dir.write_json(TO_MONITOR, primary)?;
