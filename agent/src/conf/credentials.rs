@@ -2,6 +2,7 @@
 //!
 //! `requirepass` is never written: an ACL file silently cancels it, and it holds one password only.
 
+use super::owned;
 use crate::model::directive::Directive;
 use crate::model::password::Password;
 use crate::model::secrets::{Access, Start, TlsFile, User};
@@ -34,7 +35,7 @@ pub struct Login {
 pub fn directives(wanted: &Wanted, version: ServerVersion, start: &Start) -> Vec<Directive> {
     let mut lines = tls_directives(wanted, version, &start.access);
     if let Some(store) = &wanted.auth.acl_store {
-        lines.push(Directive::new("aclfile", [store.as_os_str().as_encoded_bytes()]));
+        lines.push(owned::path("aclfile", store));
     } else {
         let managed = managed_users(wanted, &start.access);
         let users = managed.iter().chain(&start.users);
@@ -57,9 +58,7 @@ pub fn directives(wanted: &Wanted, version: ServerVersion, start: &Start) -> Vec
 
 fn tls_directives(wanted: &Wanted, version: ServerVersion, access: &Access) -> Vec<Directive> {
     let Some(settings) = &wanted.tls else { return Vec::new() };
-    let file = |name: &str, file: TlsFile| {
-        Directive::new(name, [file.path(&wanted.run_dir).as_os_str().as_encoded_bytes()])
-    };
+    let file = |name: &str, file: TlsFile| owned::path(name, &file.path(&wanted.run_dir));
     let mut lines =
         vec![file("tls-cert-file", TlsFile::Server), file("tls-key-file", TlsFile::Server)];
     if settings.client_identity.is_some() {
@@ -87,7 +86,7 @@ fn tls_directives(wanted: &Wanted, version: ServerVersion, access: &Access) -> V
     lines
 }
 
-/// Whether a line from elsewhere would compete with `directives`.
+/// Whether a `user` or `sentinel` line would compete with `directives`. The name alone does not say.
 pub fn owns(wanted: &Wanted, line: &Directive) -> bool {
     let first = line.args.first().map(|arg| String::from_utf8_lossy(arg)).unwrap_or_default();
     match line.name.as_str() {
@@ -96,24 +95,6 @@ pub fn owns(wanted: &Wanted, line: &Directive) -> bool {
             auth.acl_file.is_some() || auth.acl_store.is_some() || is_managed(wanted, &first)
         }
         "sentinel" => ["sentinel-user", "sentinel-pass"].contains(&&*first.to_ascii_lowercase()),
-        "requirepass"
-        | "aclfile"
-        | "masteruser"
-        | "masterauth"
-        | "primaryuser"
-        | "primaryauth"
-        | "tls-cert-file"
-        | "tls-key-file"
-        | "tls-key-file-pass"
-        | "tls-client-cert-file"
-        | "tls-client-key-file"
-        | "tls-client-key-file-pass"
-        | "tls-ca-cert-file"
-        | "tls-ca-cert-dir"
-        | "tls-auth-clients"
-        | "tls-replication"
-        | "tls-cluster"
-        | "tls-auto-reload-interval" => true,
         _ => false,
     }
 }
@@ -238,6 +219,7 @@ fn derived_name(stem: &str, wanted: &Wanted, shard: Option<&str>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::conf::merge;
     use crate::conf::syntax::masked;
     use crate::model::wanted::Member;
 
@@ -260,7 +242,7 @@ mod tests {
     /// Each masked line, cut after its first four words.
     fn outline(wanted: &Wanted, start: &Start) -> Vec<String> {
         let lines = directives(wanted, "redis-7.2.4".parse().unwrap(), start);
-        assert!(lines.iter().all(|line| owns(wanted, line)));
+        assert!(lines.iter().all(|line| merge::owner(wanted, line).is_some()));
         let text = |line: Directive| {
             let args = line.args.iter().take(3).map(|arg| String::from_utf8_lossy(arg));
             format!("{} {}", line.name, args.collect::<Vec<_>>().join(" "))

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::syntax;
+use super::{syntax, table};
 use crate::model::directive::Directive;
 use crate::model::problem::Problem;
 
@@ -27,8 +27,12 @@ impl Line {
         &self.directive.name
     }
 
-    /// A sentence about this line. It leaves the arguments out, as they may be secret.
+    /// A sentence about this line. It leaves the arguments out, as they may be secret. So may a
+    /// strange word that stands alone, as in a password file that was taken for a config.
     pub fn remark(&self, text: impl AsRef<str>) -> String {
+        if self.directive.args.is_empty() && !table::is_known(self.name()) {
+            return format!("{}: the line {}", self.origin, text.as_ref());
+        }
         format!("{}: `{}` {}", self.origin, self.name(), text.as_ref())
     }
 

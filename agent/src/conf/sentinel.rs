@@ -7,7 +7,6 @@ use super::syntax;
 use crate::model::address::{Endpoint, Host};
 use crate::model::directive::Directive;
 use crate::model::password::sha256_hex;
-
 use crate::model::sentinel::{managed_group, tuning};
 use crate::model::wanted::Wanted;
 
@@ -52,9 +51,8 @@ impl Learned {
     /// Passes over what it cannot read: Sentinel writes passwords without quotes, so its own file
     /// need not parse.
     pub fn parse(file: &[u8]) -> Self {
-        let file = file.strip_prefix(b"\xef\xbb\xbf").unwrap_or(file);
         let mut lines: Vec<Line> = Vec::new();
-        for text in file.split(|byte| *byte == b'\n') {
+        for text in syntax::lines(file) {
             let parsed = syntax::directive(text).ok().flatten().as_ref().and_then(Line::of);
             let line = bare_password(text).or(parsed.filter(Line::is_learned));
             lines.extend(line.filter(|line| !lines.iter().any(|seen| seen.clashes_with(line))));
@@ -150,7 +148,6 @@ fn stable_id(wanted: &Wanted) -> Option<String> {
 /// An `auth-pass` line whose password runs, unquoted, to the end of the line.
 fn bare_password(text: &[u8]) -> Option<Line> {
     let rest = text.strip_prefix(b"sentinel auth-pass ")?;
-    let rest = rest.strip_suffix(b"\r").unwrap_or(rest);
     let (group, password) = rest.split_at(rest.iter().position(|byte| *byte == b' ')?);
     let quoted =
         password.starts_with(b" \"") && syntax::split(password).is_ok_and(|w| w.len() == 1);
@@ -183,16 +180,28 @@ impl Line {
     }
 
     /// Scripts and renamed commands come from the user's file alone, so that removing one works.
+    /// A damaged line would keep Sentinel from ever starting.
     fn is_learned(&self) -> bool {
+        let number = |word: &[u8]| str::from_utf8(word).ok()?.parse::<u64>().ok();
+        let up_to = |most: u64, word: &[u8]| number(word).is_some_and(|n| (1..=most).contains(&n));
+        let is_address = |port: &[u8]| self.host().is_some() && up_to(u16::MAX.into(), port);
         match (self.kind.as_str(), self.args.as_slice()) {
             ("myid", [id]) => id.len() == 40,
-            ("current-epoch", [_]) => true,
-            ("monitor" | "known-sentinel", [_, _, port, _]) | ("known-replica", [_, _, port]) => {
-                self.host().is_some() && port != b"0"
+            ("monitor", [_, _, port, quorum]) => is_address(port) && up_to(u16::MAX.into(), quorum),
+            ("known-sentinel", [_, _, port, _]) | ("known-replica", [_, _, port]) => {
+                is_address(port)
             }
-            (kind, [_, _]) => {
-                self.group().is_some() && self.host().is_none() && !kind.ends_with("-script")
-            }
+            ("auth-user" | "auth-pass", [_, _]) => true,
+            ("down-after-milliseconds" | "failover-timeout", [_, span]) => up_to(u64::MAX, span),
+            ("current-epoch", [value])
+            | (
+                "config-epoch"
+                | "leader-epoch"
+                | "parallel-syncs"
+                | "master-reboot-down-after-period"
+                | "primary-reboot-down-after-period",
+                [_, value],
+            ) => number(value).is_some(),
             _ => false,
         }
     }
@@ -289,8 +298,26 @@ mod tests {
             assert!(text.contains(kept), "{kept} in {text}");
         }
         assert_eq!(render(&wanted(false), "", &text, None).0, text);
-        let untidy = format!("\u{feff}{}", OLD.replace('\n', "\r\n"));
-        assert_eq!(render(&wanted(false), "", &untidy, None).0, text);
+        for end in ["\r\n", "\r"] {
+            let untidy = format!("\u{feff}{}", OLD.replace('\n', end));
+            assert_eq!(render(&wanted(false), "", &untidy, None).0, text);
+        }
+    }
+
+    #[test]
+    fn a_damaged_line_that_would_stop_sentinel_is_not_carried_over() {
+        for line in [
+            "monitor g 127.0.",
+            "monitor g a.test x 2",
+            "monitor g a.test 6379 0",
+            "known-replica g b.test 99999",
+            "known-sentinel g 127.",
+            "down-after-milliseconds g 0",
+            "failover-timeout g soon",
+            "rename-command g config",
+        ] {
+            assert_eq!(Learned::parse(format!("sentinel {line}").as_bytes()).0, [], "{line}");
+        }
     }
 
     #[test]

@@ -1,10 +1,14 @@
 //! The words and quotes of a server's config file.
 
 use crate::model::directive::Directive;
+use crate::model::secrets::acl;
+use crate::model::text::without_bom;
 
 /// The largest config file that is read.
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 
+/// Names appear in messages, and are compared with every known one.
+const MAX_NAME_BYTES: usize = 128;
 const MASK: &[u8] = b"***";
 
 /// Directives whose arguments are secret. Valkey says `primary` where Redis says `master`.
@@ -35,17 +39,22 @@ pub type Numbered<T> = Vec<(usize, T)>;
 
 /// Reads a whole file. A BOM, CRLF, blank lines and comments are passed over.
 pub fn parse(file: &[u8]) -> Result<Numbered<Directive>, Numbered<BadLine>> {
-    let file = file.strip_prefix(b"\xef\xbb\xbf").unwrap_or(file);
     let (mut directives, mut faults) = (Vec::new(), Vec::new());
-    // With only CRs, a first comment would swallow the whole file.
-    let end = if file.trim_ascii_end().contains(&b'\n') { b'\n' } else { b'\r' };
-    for (number, text) in (1..).zip(file.split(|byte| *byte == end)) {
+    for (number, text) in (1..).zip(lines(file)) {
         match directive(text) {
             Ok(found) => directives.extend(found.map(|directive| (number, directive))),
             Err(fault) => faults.push((number, fault)),
         }
     }
     if faults.is_empty() { Ok(directives) } else { Err(faults) }
+}
+
+/// As in the server, a CR within a line does not end it. But in a file that has only CRs it does,
+/// or a first comment would swallow the rest.
+pub fn lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let end = if file.trim_ascii_end().contains(&b'\n') { b'\n' } else { b'\r' };
+    let lines = file.strip_suffix(b"\n").unwrap_or(file).split(move |byte| *byte == end);
+    lines.map(|line| without_bom(line.strip_suffix(b"\r").unwrap_or(line)))
 }
 
 /// Reads one line; `None` for a blank line or a comment.
@@ -60,7 +69,8 @@ pub fn directive(text: &[u8]) -> Result<Option<Directive>, BadLine> {
 }
 
 pub fn is_name(text: &str) -> bool {
-    text.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
+    text.len() <= MAX_NAME_BYTES
+        && text.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
@@ -156,11 +166,22 @@ pub fn masked(directive: &Directive) -> Directive {
         name if SECRET.contains(&name) => 0,
         "rename-command" => 1,
         "sentinel" if is("sentinel-pass") => 1,
-        "sentinel" if is("auth-pass") => 2,
+        // The group may have been left out.
+        "sentinel" if is("auth-pass") => {
+            if directive.args.len() == 3 {
+                2
+            } else {
+                1
+            }
+        }
         "user" => {
-            for rule in masked.args.iter_mut().skip(1) {
-                if let Some(mark @ (b'>' | b'<' | b'#' | b'!')) = rule.first() {
-                    *rule = [&[*mark], MASK].concat();
+            for (place, word) in masked.args.iter_mut().enumerate() {
+                let is_plain_name = place == 0 && !word.contains(&b'>');
+                match word.first() {
+                    Some(mark @ (b'>' | b'<' | b'#' | b'!')) => *word = [&[*mark], MASK].concat(),
+                    // It may be a password that lost its `>` or was split at a space.
+                    _ if !is_plain_name && acl::rule(word).is_none() => *word = MASK.to_vec(),
+                    _ => {}
                 }
             }
             return masked;

@@ -51,8 +51,10 @@ pub fn is_universal(name: &str) -> bool {
 }
 
 pub fn nearest(name: &str) -> Option<&'static str> {
-    let scored = names().map(|known| (strsim::damerau_levenshtein(name, known), known));
-    scored.min().filter(|(edits, _)| *edits <= 1 + name.len() / 5).map(|(_, known)| known)
+    let most = 1 + name.len() / 5;
+    let close = names().filter(|known| known.len().abs_diff(name.len()) <= most);
+    let scored = close.map(|known| (strsim::damerau_levenshtein(name, known), known));
+    scored.min().filter(|(edits, _)| *edits <= most).map(|(_, known)| known)
 }
 
 /// Whether the name has the shape of a module's setting, which no table can hold.

@@ -21,15 +21,17 @@ pub fn of(lines: &[Line]) -> Values {
     let mut values = Values::new();
     for line in lines {
         let key = key(&line.directive);
-        let before = values.remove(&key).map(|value| value.bytes).unwrap_or_default();
+        let mut bytes = values.remove(&key).map(|value| value.bytes).unwrap_or_default();
         let own = words(&line.directive).join(&b' ');
-        let bytes = match line.name() {
+        match line.name() {
             name if table::is_file_only(name) => {
-                [before, syntax::line(&line.directive).into_bytes()].join(&b'\n')
+                bytes.extend(format!("\n{}", syntax::line(&line.directive)).bytes());
             }
-            "save" if !before.is_empty() && !own.is_empty() => [before, own].join(&b' '),
-            _ => own,
-        };
+            "save" if !bytes.is_empty() && !own.is_empty() => {
+                bytes.extend([b" ", &own[..]].concat())
+            }
+            _ => bytes = own,
+        }
         values.insert(key, Value { line: line.clone(), bytes });
     }
     values

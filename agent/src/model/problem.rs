@@ -4,8 +4,11 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
+/// A detail may quote outside text, and peers must still be able to read the status that holds it.
+const MAX_DETAIL_BYTES: usize = 16 << 10;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{detail}; {cure}")]
+#[error("{detail}{} {cure}", if self.detail.ends_with('?') { "" } else { ";" })]
 pub struct Problem {
     /// A stable word in snake case. It is a metric label, so it holds no outside text.
     pub cause: Cow<'static, str>,
@@ -17,16 +20,29 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(cause: &'static str, detail: impl Into<String>, cure: impl Into<String>) -> Self {
-        Self { cause: cause.into(), detail: detail.into(), cure: cure.into() }
+        let mut detail: String = detail.into();
+        if detail.len() > MAX_DETAIL_BYTES {
+            detail = format!("{}...", &detail[..detail.floor_char_boundary(MAX_DETAIL_BYTES)]);
+        }
+        Self { cause: cause.into(), detail, cure: cure.into() }
     }
-}
 
-impl Problem {
     /// Keeps a `Problem` that the error carries, and words any other error as one.
     pub fn from_error(error: &anyhow::Error, cause: &'static str, cure: &str) -> Self {
         error
             .downcast_ref()
             .cloned()
             .unwrap_or_else(|| Self::new(cause, format!("{error:#}"), cure))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_detail_is_cut_between_characters() {
+        let detail = Problem::new("cause", "€".repeat(100_000), "cure").detail;
+        assert_eq!(detail, "€".repeat(MAX_DETAIL_BYTES / 3) + "...");
     }
 }

@@ -1,6 +1,6 @@
 //! Loads, validates and stages certificates, passwords and users.
 
-mod decrypt;
+pub mod decrypt;
 pub mod sources;
 pub mod stage;
 mod start;

@@ -9,7 +9,8 @@ use zeroize::Zeroizing;
 pub use super::tls_files::TlsFiles;
 use crate::model::password::Password;
 use crate::model::problem::Problem;
-use crate::model::secrets::{User, acl, without_bom};
+use crate::model::secrets::{User, acl};
+use crate::model::text::{is_utf16, without_bom};
 use crate::model::wanted::{SecretSource, Topology, Wanted};
 use crate::plan::rotation::users;
 use crate::store::files;
@@ -40,8 +41,11 @@ pub fn password(what: &str, source: &SecretSource) -> Result<Password, Problem> 
     let (bytes, place) = match source {
         SecretSource::File(path) => (read_file(what, path)?, path.display().to_string()),
         SecretSource::Variable(name) => {
-            let value = std::env::var_os(name).unwrap_or_default();
-            (Zeroizing::new(value.into_vec()), format!("the variable {name}"))
+            let value = std::env::var_os(name);
+            // The setting may have been given the password in place of a name.
+            let is_name = value.is_some() || !name.contains(char::is_lowercase);
+            let shown = if is_name { name.as_str() } else { "that the settings name" };
+            (Zeroizing::new(value.unwrap_or_default().into_vec()), format!("the variable {shown}"))
         }
     };
     let bytes = without_bom(&bytes);
@@ -52,14 +56,22 @@ pub fn password(what: &str, source: &SecretSource) -> Result<Password, Problem> 
     } else if bytes.len() > MAX_PASSWORD_BYTES {
         let detail = format!("{what} in {place} is longer than {MAX_PASSWORD_BYTES} bytes");
         Err(Problem::new("secret_too_long", detail, "point the setting at the right file"))
+    } else if is_utf16(bytes) {
+        let detail = format!("{what} in {place} is UTF-16 text");
+        Err(Problem::new("file_unreadable", detail, "save it as UTF-8"))
     } else {
         Ok(Password::new(bytes))
     }
 }
 
-/// An HTTP header cannot carry spaces at its ends.
+/// An HTTP header can carry neither spaces at its ends nor control characters.
 pub fn token(source: &SecretSource) -> Result<Password, Problem> {
-    password("the token", source).map(|token| Password::new(token.expose().trim_ascii()))
+    let token = Password::new(password("the token", source)?.expose().trim_ascii());
+    if token.expose().iter().any(|byte| byte.is_ascii_control() && *byte != b'\t') {
+        let detail = "the token holds a line break or another control character";
+        return Err(Problem::new("file_unreadable", detail, "put it on one line in `token_file`"));
+    }
+    Ok(token)
 }
 
 /// A Sentinel lacks the commands that the data servers' users are given.
@@ -130,5 +142,26 @@ mod tests {
             assert_eq!(read(empty).unwrap_err(), "secret_empty");
         }
         assert_eq!(read(&[b'x'; 4097]).unwrap_err(), "secret_too_long");
+        assert_eq!(read(&[b'x'; 4096]).unwrap().len(), 4096);
+        assert_eq!(read(b"\xff\xfep\0w\0").unwrap_err(), "file_unreadable");
+        assert_eq!(read(&vec![b'x'; (1 << 20) + 1]).unwrap_err(), "file_unreadable");
+    }
+
+    #[test]
+    fn a_token_that_no_header_can_carry_is_refused() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let read = |content: &str| {
+            std::fs::write(&file, content).unwrap();
+            token(&SecretSource::File(file.path().into()))
+        };
+        assert_eq!(read(" one\r\r\n\n").unwrap().expose(), b"one");
+        assert!(read("one\ntwo\n").unwrap_err().detail.contains("line break"));
+    }
+
+    #[test]
+    fn a_password_given_in_place_of_a_variables_name_is_not_repeated() {
+        let said = |name: &str| password("it", &SecretSource::Variable(name.into())).unwrap_err();
+        assert_eq!(said("hunter2").detail, "it in the variable that the settings name is empty");
+        assert_eq!(said("NOT_SET").detail, "it in the variable NOT_SET is empty");
     }
 }

@@ -149,7 +149,11 @@ impl Reading {
                 Some(before) => password::take(before, mounted, now),
                 None => carried.resume_password(mounted, of_sentinels, now),
             });
-            let kept = self.or_last_good(taken, before);
+            let kept = match taken {
+                // The same source has just been reported as the data servers' password.
+                Err(_) if of_sentinels && auth.password == auth.sentinel_password => before,
+                taken => self.or_last_good(taken, before),
+            };
             *self.staged.password_mut(of_sentinels) =
                 kept.map(|it| password::expire(it, auth.password_grace, now));
         }

@@ -73,6 +73,39 @@ fn a_config_that_cannot_be_read_says_where_and_why() {
 }
 
 #[test]
+fn a_config_may_reach_each_limit_and_not_pass_it() {
+    type Files = Vec<(String, String)>;
+    fn with_main(main: String, others: impl Iterator<Item = (String, String)>) -> Files {
+        others.chain([("redis.conf".into(), main)]).collect()
+    }
+    let nested = |depth: usize| {
+        let text = |n| if n == depth { "hz 1".into() } else { format!("include {}", n + 1) };
+        with_main(text(0), (1..=depth).map(|n| (n.to_string(), text(n))))
+    };
+    let many = |count: usize| {
+        with_main("include d/*".into(), (1..count).map(|n| (format!("d/{n}"), "hz 1".into())))
+    };
+    let long = |count: usize| with_main("hz 1\n".repeat(count), std::iter::empty());
+    let large = |bytes: usize| {
+        with_main("include a".into(), [("a".into(), "#".repeat(bytes - 9))].into_iter())
+    };
+    for (make, most, limit) in [
+        (nested as fn(usize) -> Files, 16, "16 nested includes"),
+        (many, 256, "256 files"),
+        (long, 10_000, "10000 directives"),
+        (large, 1 << 20, "1 MiB in all"),
+    ] {
+        let said = |size| {
+            let files = make(size);
+            let files: Vec<_> = files.iter().map(|(name, text)| (&**name, &**text)).collect();
+            read(tree(&files).path())
+        };
+        assert!(!said(most).contains("limit"), "{limit}");
+        assert!(said(most + 1).ends_with(&format!("passes the limit of {limit}")), "{limit}");
+    }
+}
+
+#[test]
 fn modules_are_the_shared_objects_that_exist() {
     let root =
         tree(&[("m/b.so", ""), ("m/a.so", ""), ("m/notes", ""), ("x/c.so", ""), ("x/d.so", "")]);

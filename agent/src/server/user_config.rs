@@ -1,6 +1,7 @@
 //! Reads the user's redis.conf, with every `include` replaced by the lines that it names.
 
 use std::ffi::OsStr;
+use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,10 @@ use crate::conf::syntax;
 use crate::model::wanted::Wanted;
 use crate::store::files;
 
+/// These are for `redis_config`, the arguments and all that they include, together.
 const MAX_FILES: usize = 256;
+const MAX_DIRECTIVES: usize = 10_000;
+const MAX_DEPTH: usize = 16;
 
 #[derive(Default)]
 struct Reader {
@@ -19,6 +23,9 @@ struct Reader {
     /// The files being read, outermost first.
     open: Vec<PathBuf>,
     bytes: u64,
+    directives: usize,
+    /// A limit or a loop has been reported, and nothing more is read.
+    stopped: bool,
 }
 
 /// The lines of `redis_config`, then those of `arguments`.
@@ -45,13 +52,19 @@ impl Reader {
     }
 
     fn file(&mut self, path: &Path, named_by: &str) {
+        if self.stops(self.files.len() >= MAX_FILES, named_by, format_args!("{MAX_FILES} files"))
+            || self.stops(
+                self.open.len() > MAX_DEPTH,
+                named_by,
+                format_args!("{MAX_DEPTH} nested includes"),
+            )
+        {
+            return;
+        }
         let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         if self.open.contains(&real) {
+            self.stopped = true;
             return self.faults.push(format!("{named_by}: {} includes itself", path.display()));
-        }
-        if self.files.len() >= MAX_FILES || self.bytes > syntax::MAX_FILE_BYTES {
-            let fault = format!("{named_by}: over the limit of {MAX_FILES} files or 1 MiB in all");
-            return self.faults.push(fault);
         }
         self.files.push(path.to_owned());
         let bytes = match files::read(path, syntax::MAX_FILE_BYTES) {
@@ -59,6 +72,9 @@ impl Reader {
             Err(error) => return self.faults.push(format!("{named_by}: cannot read {error}")),
         };
         self.bytes += bytes.len() as u64;
+        if self.stops(self.bytes > syntax::MAX_FILE_BYTES, named_by, format_args!("1 MiB in all")) {
+            return;
+        }
         let origin = |number| format!("{}:{number}", path.display());
         match syntax::parse(&bytes) {
             Ok(directives) => {
@@ -76,6 +92,11 @@ impl Reader {
     }
 
     fn line(&mut self, line: Line, dir: &Path) {
+        self.directives += 1;
+        let too_many = self.directives > MAX_DIRECTIVES;
+        if self.stops(too_many, &line.origin, format_args!("{MAX_DIRECTIVES} directives")) {
+            return;
+        }
         match (line.name(), line.directive.args.as_slice()) {
             ("include", [pattern]) => {
                 for path in expand(&dir.join(OsStr::from_bytes(pattern))) {
@@ -86,6 +107,15 @@ impl Reader {
             _ => self.lines.push(line),
         }
     }
+
+    /// Whether reading must stop, at this limit or an earlier one.
+    fn stops(&mut self, is_over: bool, origin: &str, limit: fmt::Arguments) -> bool {
+        if is_over && !self.stopped {
+            self.faults.push(format!("{origin}: the config passes the limit of {limit}"));
+            self.stopped = true;
+        }
+        self.stopped
+    }
 }
 
 /// The files that `*` and `?` in the last part of `pattern` stand for, in order.
@@ -95,7 +125,13 @@ fn expand(pattern: &Path) -> Vec<PathBuf> {
     else {
         return vec![pattern.to_owned()];
     };
-    let entries = dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let entries = Path::new(".")
+        .join(dir)
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.file_name());
     // As in a shell, hidden files do not match: the kubelet keeps `..data` beside mounted files.
     let found =
         entries.filter(|file| !file.as_bytes().starts_with(b".") && fits(name, file.as_bytes()));
@@ -108,12 +144,15 @@ fn fits(pattern: &[u8], name: &[u8]) -> bool {
     // `reached[n]` is whether the pattern so far can stand for the first n bytes of the name.
     let mut reached: Vec<bool> = (0..=name.len()).map(|length| length == 0).collect();
     for mark in pattern {
-        let step = |length: usize| match (mark, length.checked_sub(1)) {
-            (b'*', _) => reached[..=length].contains(&true),
-            (_, Some(last)) => reached[last] && (*mark == b'?' || *mark == name[last]),
-            (_, None) => false,
-        };
-        reached = (0..=name.len()).map(step).collect();
+        if *mark == b'*' {
+            let first = reached.iter().position(|is_reached| *is_reached).unwrap_or(reached.len());
+            reached[first..].fill(true);
+        } else {
+            for (length, byte) in name.iter().enumerate().rev() {
+                reached[length + 1] = reached[length] && (*mark == b'?' || mark == byte);
+            }
+            reached[0] = false;
+        }
     }
     reached[name.len()]
 }

@@ -80,20 +80,23 @@ impl Vetter {
             Complaint::Other(reason) => vec![refused(usize::MAX, &reason)],
             Complaint::Value(index, reason) => vec![refused(index, &reason)],
             Complaint::Unknown(indexes) => {
-                let known_before = self.lacking.len();
+                let known_before = self.lacking.clone();
                 let mut faults = Vec::new();
                 for index in indexes {
                     match lines.get(index).filter(|line| !render::is_by_agent(line)) {
                         Some(line) if !table::is_known(line.name()) => {
                             faults.push(merge::unknown(line))
                         }
-                        Some(line) if !table::is_universal(line.name()) => {
+                        Some(line)
+                            if !table::is_universal(line.name())
+                                && !known_before.contains(line.name()) =>
+                        {
                             self.lacking.insert(line.name().to_owned());
                         }
                         _ => faults.push(refused(index, "wrong number of arguments, or unknown")),
                     }
                 }
-                if faults.is_empty() && self.lacking.len() > known_before {
+                if faults.is_empty() && self.lacking != known_before {
                     self.learn_the_rest(lines);
                     return Ok(());
                 }

@@ -8,6 +8,8 @@ use std::time::Duration;
 use super::mistake::{Mistake, Source};
 
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
+/// More help nobody, and each is compared with all before it.
+const MAX_MISTAKES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Value {
@@ -69,7 +71,7 @@ impl Given {
 
     pub fn fault_at(&mut self, key: &str, source: Source, message: impl Display) {
         let mistake = Mistake { key: key.to_owned(), source, message: message.to_string() };
-        if !self.mistakes.contains(&mistake) {
+        if self.mistakes.len() < MAX_MISTAKES && !self.mistakes.contains(&mistake) {
             self.mistakes.push(mistake);
         }
     }

@@ -47,6 +47,10 @@ pub fn read(given: &mut Given, key: &str, form: Form) -> Vec<Member> {
 }
 
 fn parse(entry: &str, form: Form) -> Result<Member, String> {
+    if entry.contains("://") || entry.contains('@') {
+        // Not quoted: a URL may hold a password.
+        return Err("an entry is a URL; write host[:port]".to_owned());
+    }
     let is_name = |text: &str| {
         !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
@@ -60,10 +64,6 @@ fn parse(entry: &str, form: Form) -> Result<Member, String> {
             return Err(format!("{entry:?} names a shard, which only a cluster's peers do"));
         }
     };
-    if address.contains("://") {
-        // Not quoted: a URL may hold a password.
-        return Err("an entry is a URL; write host[:port]".to_owned());
-    }
     let (address, http_port) = match address.split_once('/') {
         Some((address, http_port)) => (address, port(http_port).map_err(|bad| bad.to_string())?),
         None => (address, form.http_port),

@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::flags::Flags;
 use self::given::Given;
-use self::machine::Machine;
+pub use self::machine::Machine;
 pub use self::mistake::{Mistake, Mistakes, Source};
 use self::profiles::{Known, Profile, kubeblocks};
 use crate::model::action::Request;
@@ -40,7 +40,7 @@ pub struct Loaded {
     pub warnings: Vec<String>,
     /// The settings file, to watch.
     pub file: Option<PathBuf>,
-    /// Set when `wanted` is the last good copy: what is wrong with the settings as they are now.
+    /// What is wrong with the settings as they are now. `wanted` is then a stand-in.
     pub mistakes: Option<Mistakes>,
 }
 
@@ -166,7 +166,8 @@ fn profile(flags: &Flags, machine: &Machine) -> Option<Profile> {
     known(lower, upper).0.profile
 }
 
-fn read(flags: &Flags, machine: &Machine) -> Loaded {
+/// The settings on `machine`. With mistakes, `wanted` has defaults in place of the bad values.
+pub fn read(flags: &Flags, machine: &Machine) -> Loaded {
     let (mut given, upper) = layers(flags, machine);
     let (known, mistakes) = known(given.clone(), upper.clone());
     given.mistakes.extend(mistakes);

@@ -22,13 +22,18 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
         }
         let mut bytes = Vec::with_capacity(metadata.len().min(limit) as usize);
         file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 > limit {
-            let message = format!("larger than the limit of {limit} bytes");
-            return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
-        }
-        Ok(bytes)
+        within(limit, bytes)
     };
     read().map_err(naming(path))
+}
+
+/// Passes `bytes` on unless they are over `limit`. What could not be read back must not be written.
+pub fn within(limit: u64, bytes: Vec<u8>) -> io::Result<Vec<u8>> {
+    if bytes.len() as u64 > limit {
+        let message = format!("larger than the limit of {limit} bytes");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+    }
+    Ok(bytes)
 }
 
 /// As `read`, with `None` for a file that does not exist.

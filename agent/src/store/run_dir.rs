@@ -10,11 +10,13 @@ use serde::de::DeserializeOwned;
 
 use super::files;
 use super::lock::Lock;
+use crate::conf::owned;
 use crate::model::action::Permit;
 use crate::model::launch::LaunchRecord;
 use crate::model::time::Timestamp;
 
-const MAX_RECORD_BYTES: u64 = 4 << 20;
+/// The largest config is recorded twice, and an escape takes five bytes.
+const MAX_RECORD_BYTES: u64 = 16 << 20;
 const LAUNCH_RECORD: &str = "launch.json";
 const SILENCE: &str = "silent-since.json";
 const PERMIT: &str = "permit.json";
@@ -55,7 +57,7 @@ impl RunDir {
     }
 
     pub fn server_socket(&self) -> PathBuf {
-        self.join("server.sock")
+        self.join(owned::SOCKET)
     }
 
     pub fn agent_socket(&self) -> PathBuf {
@@ -68,7 +70,9 @@ impl RunDir {
     }
 
     pub fn write_json(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
-        files::write_private(&self.join(name), &serde_json::to_vec(value)?)
+        let (path, json) = (self.join(name), serde_json::to_vec(value)?);
+        let json = files::within(MAX_RECORD_BYTES, json).map_err(files::naming(&path))?;
+        files::write_private(&path, &json)
     }
 
     pub fn launch_record(&self) -> Option<LaunchRecord> {

@@ -9,6 +9,7 @@ use super::files;
 use super::lock::Lock;
 use crate::model::problem::Problem;
 use crate::model::state::{FORMAT, State};
+use crate::model::text::without_bom;
 
 pub const FILE_NAME: &str = "redis-agent.json";
 const MAX_BYTES: u64 = 4 << 20;
@@ -27,8 +28,7 @@ impl StateFile {
         let Some(bytes) = files::read_if_present(&self.0, MAX_BYTES).map_err(unusable)? else {
             return Ok(State { format: FORMAT, ..State::default() });
         };
-        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        let state: State = serde_json::from_slice(json).map_err(|error| {
+        let state: State = serde_json::from_slice(without_bom(&bytes)).map_err(|error| {
             Problem::new(
                 "state_file",
                 format!("{} is damaged: {error}", self.0.display()),
@@ -66,6 +66,7 @@ impl StateFile {
         if state != before {
             state.format = FORMAT;
             let json = serde_json::to_vec_pretty(&state).map_err(|error| unusable(error.into()))?;
+            let json = files::within(MAX_BYTES, json).map_err(unusable)?;
             files::write_durable(&self.0, &json).map_err(unusable)?;
         }
         Ok(result)
@@ -101,6 +102,14 @@ mod tests {
         assert_eq!(json["later"][0], 1);
         assert_eq!(json["cluster"]["also_later"], true);
         assert!(json["pause"].is_object());
+    }
+
+    #[test]
+    fn a_state_too_large_to_read_back_is_not_written() {
+        let (_dir, file) = holding("{}");
+        let grow = |state: &mut State| state.sentinel.departed.push("x".repeat(MAX_BYTES as usize));
+        assert!(file.update(grow).unwrap_err().detail.contains("larger than the limit"));
+        assert_eq!(file.read().unwrap(), State::default());
     }
 
     #[test]

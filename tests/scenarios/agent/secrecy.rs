@@ -3,6 +3,8 @@ use std::path::Path;
 
 use redis_agent_tests::*;
 
+use super::openapi::assert_status_is_described;
+
 const NEW_PASSWORD: &str = "marker-of-the-next-password";
 
 fn everything_shown_by(pod: &Pod) -> String {
@@ -63,6 +65,7 @@ fn no_secret_shows_on_any_path_of_failure() {
     let pod = group.primary();
     let check = |state: &str| {
         let shown = everything_shown_by(&pod);
+        assert_status_is_described(&pod);
         assert!(shown.contains("requirepass"), "the commands printed nothing");
         for secret in [PASSWORD, NEW_PASSWORD, TOKEN, "PRIVATE KEY-----"] {
             let line = shown.lines().find(|line| line.contains(secret));
@@ -84,4 +87,25 @@ fn no_secret_shows_on_any_path_of_failure() {
     pod.wait_for_exit(Part::Launch);
     wait_for("the sidecar to listen", || pod.status());
     check("after a failed launch");
+}
+
+#[test]
+fn outside_text_adds_no_line_to_the_config_the_users_or_the_log() {
+    const HOSTILE: &str = "a\"b'\\\r\nuser forged on nopass\n\x1b[2J\u{7f} #";
+    let lab = Lab::new(&Server::oldest());
+    lab.set_access(lab.access().with_password(HOSTILE));
+    let pod = lab.pod("a");
+    pod.secrets().write("password", HOSTILE);
+    pod.set("acl_store", "users.acl");
+    pod.set_redis_config(r#"proc-title-template "{title}\nuser forged on nopass\n""#);
+    pod.start().wait_ready();
+    let mut redis = pod.redis();
+    assert_eq!(redis.config("masterauth").unwrap(), HOSTILE);
+    assert_eq!(redis.query::<Vec<String>>(&["ACL", "USERS"]).unwrap(), ["default"]);
+
+    // The complaint about a missing file repeats its name.
+    pod.set_redis_config(r#"include "x\nforged\x1b[2J""#);
+    pod.wait_for_log("forged");
+    let shown = pod.log(Part::Serve) + &pod.get("/metrics").unwrap().body;
+    assert!(!shown.contains("\nforged") && !shown.contains('\x1b'), "{shown}");
 }

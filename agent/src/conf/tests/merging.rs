@@ -44,7 +44,7 @@ fn what_a_version_lacks_is_dropped_and_a_typo_is_not() {
     );
     assert_eq!(dropped("redis-7.0", "latency-tracking no\ngopher-enabled no"), ["gopher-enabled"]);
     assert_eq!(dropped("redis-99", "lookahead 8\navailability-zone a"), ["availability-zone"]);
-    let text = "hz 5\nmaxmemry 1gb\nenable-debug-command no\nzzz 1\nsave 60\nhz\nsearch-timeout 1";
+    let text = "hz 5\nmaxmemry 1gb\nenable-debug-command no\nzzz 1\nsave 60\nhz\nsearch-timeout 1\nhunter2";
     insta::assert_snapshot!(check(&wanted, "redis-6.2", text), @r#"
     refused:
     redis.conf:2: `maxmemry` is no directive; did you mean `maxmemory`?
@@ -53,6 +53,7 @@ fn what_a_version_lacks_is_dropped_and_a_typo_is_not() {
     redis.conf:5: `save` takes pairs of seconds and changes
     redis.conf:6: `hz` has no value
     redis.conf:7: `search-timeout` belongs to no loaded module; check `loadmodule` and `modules_dirs`
+    redis.conf:8: the line is no directive
     "#);
 }
 

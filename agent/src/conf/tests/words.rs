@@ -38,7 +38,8 @@ fn a_file_as_people_save_it_means_the_same() {
 fn every_secret_is_masked() {
     let text = "requirepass s3\nmasterauth s3\nprimaryauth s3\ntls-key-file-pass s3\n\
                 user a on >s3 <s3 #s3 !s3\nrename-command FLUSHALL s3\n\
-                sentinel auth-pass g s3\nsentinel SENTINEL-PASS s3";
+                sentinel auth-pass g s3\nsentinel SENTINEL-PASS s3\nsentinel auth-pass s3\n\
+                user a on s3 >two s3\nuser >s3 on\nuser \"a on >s3\"";
     for line in lines(text) {
         assert!(!syntax::line(&syntax::masked(&line.directive)).contains("s3"), "{}", line.origin);
     }
@@ -59,6 +60,7 @@ fn arguments_are_read_as_a_stock_entrypoint_reads_them() {
         "maxmemory 1gb\nloadmodule m.so A 1\n"
     );
     assert_eq!(parse("--proc-title-template --x"), "proc-title-template --x\n");
+    assert_eq!(parse("'--requirepass\"s3\"'"), "argument 1: the line has no value");
     assert_eq!(parse("--hz"), "argument 1: `hz` has no value");
     assert!(parse("--sentinel").contains("`topology`"));
 }

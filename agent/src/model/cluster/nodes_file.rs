@@ -30,7 +30,8 @@ pub fn corrected(text: &str, tls: bool, correction: impl Fn(&Node) -> Correction
             if let Some((own, right)) =
                 shard_id(line).zip(node.primary.and_then(|p| shard_ids.get(&p)))
             {
-                *address = address.replace(own, right);
+                *address =
+                    address.replace(&format!("shard-id={own}"), &format!("shard-id={right}"));
             }
             match correction(&node) {
                 Correction::Keep => {}
@@ -106,7 +107,7 @@ mod tests {
     fn corrects_only_what_it_is_asked_to() {
         let [a, b, c] = ["a", "b", "c"].map(|digit| digit.repeat(40));
         let file = format!(
-            "{a} 127.0.0.1:0@16379,a.pods,tls-port=6379,shard-id=11 myself,slave {b} 0 0 1 connected\n\
+            "{a} 127.0.0.1:0@16379,a.pods,tls-port=6379,shard-id=1 myself,slave {b} 0 0 1 connected\n\
              {b} 127.0.0.2:0@16379,b.pods,tls-port=6379,shard-id=22,new=x master - 0 0 1 connected 0-9\n\
              {c} :0@0 master,noaddr - 0 0 2 disconnected 10\n\
              vars currentEpoch 2 lastVoteEpoch 0\n\n"

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::model::password::sha256_hex;
+use crate::model::text::{is_utf16, lines};
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct User {
@@ -42,8 +43,11 @@ const KEYWORDS: [&str; 16] = [
 
 /// Parses an ACL file, in which comments are allowed on every server version. Sorted by name.
 pub fn parse(bytes: &[u8]) -> Result<Vec<User>, BadAcl> {
+    if is_utf16(bytes) {
+        return Err(BadAcl { line: 1, fault: "is UTF-16 text, and must be UTF-8".into() });
+    }
     let mut users = std::collections::BTreeMap::new();
-    for (line, text) in (1..).zip(super::lines(bytes)) {
+    for (line, text) in (1..).zip(lines(bytes)) {
         let bad = |fault: String| BadAcl { line, fault };
         let mut words = text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         let Some(first) = words.next().filter(|word| !word.starts_with(b"#")) else { continue };
@@ -66,7 +70,8 @@ fn plain_text(word: &[u8]) -> Option<&str> {
     str::from_utf8(word).ok().filter(|text| !text.contains(char::is_control))
 }
 
-fn rule(word: &[u8]) -> Option<String> {
+/// The rule in its usual spelling; `None` if the word is no rule.
+pub fn rule(word: &[u8]) -> Option<String> {
     match word {
         [b'>', password @ ..] => return Some(format!("#{}", sha256_hex(password))),
         [b'<', password @ ..] => return Some(format!("!{}", sha256_hex(password))),
@@ -163,6 +168,7 @@ mod tests {
         ] {
             assert_eq!(parse(text.as_bytes()).unwrap_err().to_string(), message);
         }
+        assert!(parse(b"\xff\xfeu\0").unwrap_err().fault.contains("UTF-16"));
     }
 
     #[test]

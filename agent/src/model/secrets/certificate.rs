@@ -230,10 +230,10 @@ impl TryFrom<String> for Certificate {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::super::testing::Authority;
     use super::*;
+    use crate::model::cluster::seeded;
 
     #[test]
     fn names_are_matched_as_clients_match_them() {
@@ -257,7 +257,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(seeded(256))]
 
         #[test]
         fn a_cut_certificate_is_an_error(length in 0usize..250) {

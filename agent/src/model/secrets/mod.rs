@@ -18,14 +18,4 @@ pub use staged::{
     HeldBack, Replaced, Secret, Staged, StagedAcl, StagedPassword, StagedTls, TlsFile,
 };
 
-/// Drops the mark that some editors put at the start of a file.
-pub fn without_bom(bytes: &[u8]) -> &[u8] {
-    bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)
-}
-
-/// Lines that end in LF, CRLF or CR. Joined files can each start with a byte order mark.
-fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let lines = bytes.split(|&byte| byte == b'\n');
-    let lines = lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line));
-    lines.flat_map(|line| line.split(|&byte| byte == b'\r')).map(without_bom)
-}
+pub use super::text::without_bom;

@@ -3,6 +3,8 @@
 use base64ct::{Base64, Encoding};
 use zeroize::Zeroizing;
 
+use crate::model::text::{is_utf16, lines, without_bom};
+
 pub struct Block {
     pub label: String,
     /// The value of `DEK-Info`, which an encrypted key in the traditional format has.
@@ -31,7 +33,7 @@ pub enum BadPem {
 /// Text between the blocks is skipped, as OpenSSL skips it.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Block>, BadPem> {
     let mut blocks = Vec::new();
-    let mut lines = (1..).zip(super::lines(bytes).map(<[u8]>::trim_ascii));
+    let mut lines = (1..).zip(lines(bytes).map(<[u8]>::trim_ascii));
     while let Some((start, line)) = lines.next() {
         let label = line.strip_prefix(b"-----BEGIN ").and_then(|rest| rest.strip_suffix(b"-----"));
         let Some(label) = label else { continue };
@@ -56,10 +58,10 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Block>, BadPem> {
     if !blocks.is_empty() {
         return Ok(blocks);
     }
-    Err(match super::without_bom(bytes).trim_ascii() {
+    Err(match without_bom(bytes).trim_ascii() {
         [] => BadPem::Empty,
         [0x30, 0x80..=0x84, ..] => BadPem::Der,
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => BadPem::Utf16,
+        text if is_utf16(text) => BadPem::Utf16,
         text if text.starts_with(b"LS0tLS1") => BadPem::EncodedTwice,
         _ => BadPem::NoBlock,
     })
@@ -77,9 +79,9 @@ pub fn append(out: &mut Vec<u8>, label: &str, der: &[u8]) {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::model::cluster::seeded;
 
     #[test]
     fn what_is_not_pem_is_named() {
@@ -97,7 +99,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(seeded(256))]
 
         #[test]
         fn blocks_survive_the_ways_that_files_are_saved(

@@ -30,11 +30,24 @@ fn no_match_or_two_is_an_error() {
 fn a_list_must_fit_the_topology() {
     replication("a=redis-1").assert_refused("names a shard");
     replication("redis-1,REDIS-1:6379").assert_refused("lists redis-1:6379 twice");
-    replication("redis-1,redis://:hunter2@a").assert_refused("is a URL");
+    for url in ["redis://:hunter2@a", "user:hunter2@a", "redis://:hunter2==@a"] {
+        let said = replication(&format!("redis-1,{url}")).mistakes();
+        assert!(said.contains("is a URL") && !said.contains("hunter2"), "{said}");
+    }
     replication("").assert_refused("peers (not set)");
     replication("redis-1").flag("sentinels", "s").assert_refused("group (not set)");
     replication("redis-1").flag("topology", "cluster").assert_refused("names no shard");
     assert!(replication("").flag("auto_join", "no").wanted().group.me.is_none());
+}
+
+#[test]
+fn members_and_mistakes_are_limited() {
+    let list = |count: usize, host: &str| {
+        replication(&(1..=count).map(|n| format!("{host}-{n},")).collect::<String>())
+    };
+    assert_eq!(list(4096, "redis").wanted().group.peers.len(), 4096);
+    list(4097, "redis").assert_refused("the limit of 4096 members");
+    list(4096, "no host").assert_refused("100 mistakes");
 }
 
 #[test]

@@ -10,6 +10,7 @@ use crate::model::data_files::{Aof, Layout, Stored};
 use crate::store::files;
 
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
+const MAX_NAME_BYTES: usize = 255;
 
 /// Of several, the one that was written last.
 pub fn find(dir: &Path, layout: &Layout, depth: Depth) -> io::Result<Option<Aof>> {
@@ -71,7 +72,8 @@ fn listed_parts(manifest: &[u8]) -> Option<Vec<String>> {
         let value = |key: &[u8]| {
             words.chunks_exact(2).find(|pair| pair[0].eq_ignore_ascii_case(key)).map(|p| &p[1])
         };
-        let name = String::from_utf8(value(b"file")?.clone()).ok().filter(|n| !n.contains('/'))?;
+        let name =
+            String::from_utf8(value(b"file")?.clone()).ok().filter(|name| is_file_name(name))?;
         match value(b"type")?.as_slice() {
             b"b" => parts.insert(0, name),
             b"i" => parts.push(name),
@@ -80,6 +82,10 @@ fn listed_parts(manifest: &[u8]) -> Option<Vec<String>> {
         }
     }
     Some(parts)
+}
+
+fn is_file_name(name: &str) -> bool {
+    name.len() <= MAX_NAME_BYTES && !name.contains(['/', '\0'])
 }
 
 /// Without their manifest the server would start empty and write over the parts.
@@ -94,4 +100,18 @@ fn orphans(dir: &Path, layout: &Layout, in_dir: &[String]) -> io::Result<Option<
         }
     }
     Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_manifest_that_lists_what_no_file_can_be_called_is_invalid() {
+        let parts = |name: &str| listed_parts(format!("file {name} seq 1 type i\n").as_bytes());
+        assert_eq!(parts("\"a b\""), Some(vec!["a b".into()]));
+        for name in ["../a", "\"a\\x00\"", &"a".repeat(256)] {
+            assert_eq!(parts(name), None, "{name}");
+        }
+    }
 }

@@ -41,7 +41,11 @@ impl<R: BufRead> Walk<R> {
         if self.input.fill_buf()?.starts_with(b"#") {
             return self.line_of(b'#');
         }
-        for _ in 0..self.count(b'*')? {
+        let arguments = self.count(b'*')?;
+        if arguments == 0 {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        for _ in 0..arguments {
             let length = self.count(b'$')?.saturating_add(2);
             let mut left = length;
             while left > 0 {
@@ -98,6 +102,7 @@ mod tests {
             (b"\0\0\0\0", &bad),
             (b"*1\r\nPING\r\n", &bad),
             (b"*x\r\n", &bad),
+            (b"*0\r\n", &bad),
             (b"*1\r\n$18446744073709551615\r\n", &Ending::Cut),
         ] {
             assert_eq!(&check(&[SET, rest].concat()[..]).unwrap(), expected);

@@ -11,7 +11,7 @@ use crate::model::data_files::Layout;
 use crate::store::clock;
 use crate::store::files::{self, naming};
 
-const SET_ASIDE_DIR: &str = "set-aside";
+pub const SET_ASIDE_DIR: &str = "set-aside";
 /// Where an AOF is put together, so that it appears whole or not at all.
 const STAGING_DIR: &str = "temp-redis-agent-aof";
 

@@ -13,6 +13,8 @@ const END: u8 = 255;
 const MAX_STRING: u64 = 256;
 /// Functions and module data come before the first key. Past this much, keys are assumed.
 const MAX_HEAD: u64 = 1 << 20;
+/// Servers write about ten, and those that matter come first.
+const MAX_FIELDS: usize = 64;
 const FIRST_WITH_CHECKSUM: RdbFormat = RdbFormat(5);
 
 #[derive(Debug, PartialEq)]
@@ -118,7 +120,12 @@ impl<R: Read> Reader<R> {
     fn reaches_keys(&mut self, fields: &mut Vec<(String, String)>) -> io::Result<bool> {
         loop {
             match self.array()? {
-                [AUX] => fields.push((self.string()?, self.string()?)),
+                [AUX] => {
+                    let field = (self.string()?, self.string()?);
+                    if fields.len() < MAX_FIELDS {
+                        fields.push(field);
+                    }
+                }
                 [FUNCTION] => drop(self.string()?),
                 [MODULE_AUX] => self.skip_module_data()?,
                 [opcode] => return Ok(opcode != END),
@@ -249,7 +256,17 @@ mod tests {
         assert_eq!(end(b"more of the value"), End::Missing);
     }
 
+    #[test]
+    fn a_head_of_countless_fields_keeps_only_the_first() {
+        let mut fields = Vec::new();
+        let file = [b"\xfa\x01a\x00".repeat(1000), vec![END]].concat();
+        assert!(!Reader(&file[..]).reaches_keys(&mut fields).unwrap());
+        assert_eq!(fields.len(), MAX_FIELDS);
+    }
+
     proptest! {
+        #![proptest_config(crate::model::cluster::seeded(256))]
+
         #[test]
         fn any_bytes_after_the_magic_give_the_format(rest in any::<Vec<u8>>(), opcode in 245_u8..) {
             let file = [b"VALKEY080", &[opcode][..], &rest].concat();
