@@ -87,7 +87,8 @@ pub fn file_path(flags: &Flags) -> Option<PathBuf> {
 
 /// The bytes of all that can change under a running process, to tell when to load again.
 pub fn content(flags: &Flags, run_dir: &RunDir) -> Vec<u8> {
-    let paths = file_path(flags).into_iter().chain([run_dir.join(kubeblocks::lists::SHARED)]);
+    let lists = [run_dir.join(kubeblocks::lists::SHARED), kubeblocks::lists::MOUNTED.into()];
+    let paths = file_path(flags).into_iter().chain(lists);
     paths.flat_map(|path| files::read(&path, file::MAX_BYTES).unwrap_or(vec![0])).collect()
 }
 
