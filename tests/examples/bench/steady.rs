@@ -120,12 +120,16 @@ pub fn memory(server: &Server) -> Vec<Row> {
     let ours = pod.request("GET", "/metrics");
     let first = after_scrapes(agent_of(&pod), &ours);
     let peer = after_scrapes(exporter.pid(), &theirs);
+    let [own, peers_own] = [agent_of(&pod), exporter.pid()].map(anonymous_mib);
     let last = Samples::of(9, || after_scrapes(agent_of(&pod), &ours)).0[8];
     vec![
         Row::new("resident after 1,000 scrapes", "MiB", first)
             .beside("redis_exporter", peer)
             .target(Target::Fraction(3.0)),
-        Row::new("resident after 10,000 scrapes", "MiB", last).target(Target::AtMost(5.0)),
+        Row::new("of that, heap and stacks", "MiB", own).beside("redis_exporter", peers_own),
+        Row::new("resident after 10,000 scrapes", "MiB", last)
+            .beside("after 1,000", first)
+            .target(Target::Times(1.05)),
     ]
 }
 
