@@ -89,20 +89,25 @@ make_builder_image() {
   commit_image builder "$root" ""
 }
 
+# Builds the whole Dockerfile, and leaves its binary at $WORK/redis-agent.
+build_dockerfile() {
+  local container
+  unpack_debian_packages
+  make_builder_image
+  builder bud --pull-never --build-arg BUILDER=localhost/builder:test -t localhost/built:test .
+  container=$(builder from --pull-never localhost/built:test)
+  install "$(builder mount "$container")/usr/local/bin/redis-agent" "$WORK/redis-agent"
+  rm -rf "$WORK/buildah"
+}
+
+# The Dockerfile's last stage, around a binary that is built already.
 build_agent_image() {
-  local archive=$WORK/images/redis-agent.tar context=.
-  if [[ -n ${KUBE_TEST_BINARY:-} ]]; then
-    # The real last stage, around the binary that was given.
-    context=$WORK/context
-    mkdir -p "$context" && cp "$KUBE_TEST_BINARY" "$context/redis-agent"
-    # shellcheck disable=SC2016
-    sed -n '/^FROM ${BASE}/,$ {s/${BASE}/scratch/; s/--from=build //; p}' Dockerfile >"$context/Dockerfile"
-  else
-    make_builder_image
-  fi
+  local archive=$WORK/images/redis-agent.tar context=$WORK/context
+  mkdir -p "$context" && cp "$1" "$context/redis-agent"
+  # shellcheck disable=SC2016
+  sed -n '/^FROM ${BASE}/,$ {s/${BASE}/scratch/; s/--from=build //; p}' Dockerfile >"$context/Dockerfile"
   rm -f "$archive"
-  builder bud --pull-never --build-arg BUILDER=localhost/builder:test \
-    -t "docker-archive:$archive:localhost/redis-agent:test" "$context"
+  builder bud --pull-never -t "docker-archive:$archive:localhost/redis-agent:test" "$context"
 }
 
 build_opstree_image() {
@@ -112,14 +117,18 @@ build_opstree_image() {
     -t "$archives/opstree.tar:localhost/opstree:test" config/opstree
 }
 
+unpack_debian_packages() {
+  [[ ! -x $WORK/debian/bin/busybox ]] || return 0
+  mkdir -p "$WORK/debian"
+  (cd "$WORK/debian" && apt-get download -qq -o APT::Sandbox::User=root musl busybox-static &&
+    for package in *.deb; do dpkg -x "$package" .; done)
+}
+
 build_images() {
   local server
   SERVER_PREFIXES=$(realpath "$(scripts/get-servers)")
-  mkdir -p "$WORK"/{images,debian}
-  if [[ ! -x $WORK/debian/bin/busybox ]]; then
-    (cd "$WORK/debian" && apt-get download -qq -o APT::Sandbox::User=root musl busybox-static &&
-      for package in *.deb; do dpkg -x "$package" .; done)
-  fi
+  mkdir -p "$WORK/images"
+  unpack_debian_packages
   for server in redis-6.2.6 redis-7.0.12 redis-8.8.0; do image_once $server fill_server $server; done
   image_once busybox add_busybox
   image_once musl fill_musl
@@ -127,7 +136,8 @@ build_images() {
   image_once prometheus fill_prometheus
   cargo build -q --workspace --example kube-writer
   image client fill_client
-  build_agent_image
+  [[ -n ${KUBE_TEST_BINARY:-} ]] || build_dockerfile
+  build_agent_image "${KUBE_TEST_BINARY:-$WORK/redis-agent}"
   build_opstree_image
   rm -rf "$WORK/buildah"
 }
