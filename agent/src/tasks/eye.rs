@@ -44,7 +44,7 @@ pub struct Eye {
     look_began: watch::Sender<Instant>,
     handshake_wanted: watch::Sender<bool>,
     role: watch::Sender<Option<Role>>,
-    /// Changes with the server's run, role, primary or link.
+    /// Changes with the server's run, role, primary, link or ability to write.
     shape: watch::Sender<String>,
     pod: watch::Receiver<Pod>,
     standing: watch::Receiver<Arc<Standing>>,
@@ -216,8 +216,15 @@ impl Eye {
         if sight.silent_since.is_none() {
             pod.run_dir.end_silence();
         }
-        const SHAPE: [&str; 6] =
-            ["run_id", "role", "loading", "master_host", "master_port", "master_link_status"];
+        const SHAPE: [&str; 7] = [
+            "run_id",
+            "role",
+            "loading",
+            "master_host",
+            "master_port",
+            "master_link_status",
+            "aof_last_write_status",
+        ];
         let shape =
             snapshot.info().map(|info| SHAPE.map(|name| info.get(name).unwrap_or("-")).join(" "));
         set_if_changed(&self.shape, shape.unwrap_or_default()) | readiness_changed | role_changed

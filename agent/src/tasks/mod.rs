@@ -1,6 +1,7 @@
 //! The loops, each owning its state.
 
 pub mod actions;
+mod aof_gap;
 pub mod cluster;
 pub mod data_files;
 pub mod drain;

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::actions::Actions;
 use super::eye::{Eye, set_if_changed};
-use super::{Pass, data_files, topology};
+use super::{Pass, aof_gap, data_files, topology};
 use crate::model::problem::Problem;
 use crate::model::snapshot::Snapshot;
 use crate::model::standing::Standing;
@@ -75,6 +75,7 @@ pub async fn run(
 #[derive(Default)]
 struct Reconciler {
     files: data_files::Keeper,
+    aof: aof_gap::Mender,
     group: topology::Reconciler,
 }
 
@@ -89,6 +90,9 @@ impl Reconciler {
                 .err()
                 .map(|error| Problem::from_error(&error, "data_files", "the agent keeps trying"));
             pass.standing.troubles.extend(trouble);
+            if let Some(info) = snapshot.info() {
+                pass.standing.troubles.extend(self.aof.pass(pod, info, may_act).await);
+            }
             Ok(pass)
         };
         let pass = tokio::time::timeout(PASS_DEADLINE, both);

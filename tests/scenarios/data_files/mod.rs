@@ -2,6 +2,7 @@
 
 mod conversion;
 mod damage;
+mod full_volume;
 mod persistence;
 mod restore;
 mod upgrades;

@@ -1,0 +1,116 @@
+//! Whether the AOF must be rewritten after a failed write.
+//!
+//! A multi-part AOF is not opened for appending. When the server cuts off half a write, its next
+//! one still starts where that half ended. The zeros in between make the file unloadable.
+
+use crate::model::info::{Info, part};
+use crate::model::version::Capability;
+
+/// What is known about one run of the server.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Watch {
+    run_id: String,
+    /// They show a failure that no look saw, also one from before the agent started.
+    refused_writes: u64,
+    aof: Aof,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Aof {
+    #[default]
+    Sound,
+    Failing,
+    /// Writes work again, and this many rewrites had begun by then.
+    Suspect(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Nothing,
+    /// Of about this many bytes, at most.
+    Rewrite(u64),
+    AwaitRewrite,
+}
+
+impl Watch {
+    pub fn see(&mut self, info: &Info) -> Need {
+        if self.run_id != info.run_id() {
+            *self = Self { run_id: info.run_id().to_owned(), ..Self::default() };
+        }
+        let number = |name| info.number(name).unwrap_or(0);
+        let refused = info.get("errorstat_MISCONF").and_then(|it| part(it, "count")?.parse().ok());
+        let before = std::mem::replace(&mut self.refused_writes, refused.unwrap_or(0));
+        let exposed = info.is("aof_enabled", "1")
+            && info.version().is_some_and(|version| version.has(Capability::MultiPartAof));
+        let (begun, rewriting) = (number("aof_rewrites"), info.is("aof_rewrite_in_progress", "1"));
+        let has_succeeded = !rewriting && info.is("aof_last_bgrewrite_status", "ok");
+        // A snapshot that cannot be saved has writes refused too.
+        let cannot_write = info.is("aof_last_write_status", "err")
+            || self.refused_writes > before && info.is("rdb_last_bgsave_status", "err");
+        self.aof = match self.aof {
+            _ if !exposed => Aof::Sound,
+            _ if cannot_write => Aof::Failing,
+            aof if aof == Aof::Failing || self.refused_writes > before => Aof::Suspect(begun),
+            Aof::Suspect(then) if begun != then && has_succeeded => Aof::Sound,
+            aof => aof,
+        };
+        match self.aof {
+            Aof::Sound | Aof::Failing => Need::Nothing,
+            _ if rewriting || info.is("aof_rewrite_scheduled", "1") => Need::AwaitRewrite,
+            _ => Need::Rewrite(number("aof_current_size").min(number("used_memory"))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Need::{AwaitRewrite, Nothing, Rewrite};
+    use super::*;
+
+    /// Each look is the fields that differ from those of a healthy server.
+    #[track_caller]
+    fn check(looks: &[(&str, Need)]) {
+        let usual = "redis_version:7.2.4 run_id:a aof_enabled:1 aof_rewrites:1 used_memory:900 \
+                     aof_current_size:500 aof_last_bgrewrite_status:ok";
+        let mut watch = Watch::default();
+        for (fields, need) in looks {
+            let pairs =
+                usual.split(' ').chain(fields.split(' ')).filter_map(|it| it.split_once(':'));
+            let fields: std::collections::BTreeMap<_, _> = pairs.collect();
+            let lines: Vec<_> =
+                fields.iter().map(|(name, value)| format!("{name}:{value}")).collect();
+            assert_eq!(watch.see(&Info::parse(lines.join("\r\n"))), *need, "{fields:?}");
+        }
+    }
+
+    const FULL: &str = "aof_last_write_status:err";
+
+    #[test]
+    fn only_a_rewrite_that_began_after_the_failure_and_succeeded_ends_the_need() {
+        check(&[
+            ("", Nothing),
+            (FULL, Nothing),
+            ("aof_rewrites:2 aof_rewrite_in_progress:1", AwaitRewrite),
+            ("aof_rewrites:2", Rewrite(500)),
+            ("aof_rewrites:3 aof_last_bgrewrite_status:err", Rewrite(500)),
+            ("aof_rewrites:4", Nothing),
+        ]);
+    }
+
+    #[test]
+    fn refused_writes_show_a_failure_that_was_missed() {
+        check(&[
+            ("errorstat_MISCONF:count=3", Rewrite(500)),
+            ("errorstat_MISCONF:count=3 aof_rewrites:2", Nothing),
+            ("errorstat_MISCONF:count=9 aof_rewrites:2 rdb_last_bgsave_status:err", Nothing),
+            ("errorstat_MISCONF:count=9 aof_rewrites:2", Rewrite(500)),
+        ]);
+    }
+
+    #[test]
+    fn another_run_an_older_format_or_no_aof_needs_nothing() {
+        for after in ["run_id:b", "redis_version:6.2.6", "aof_enabled:0"] {
+            check(&[(FULL, Nothing), (after, Nothing)]);
+        }
+    }
+}

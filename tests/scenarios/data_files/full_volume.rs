@@ -1,0 +1,38 @@
+//! A volume that fills up under a running server.
+
+use std::io::{self, Read};
+
+use super::*;
+
+#[test]
+fn isolated_the_aof_loads_after_its_volume_was_full() {
+    let lab = Lab::isolated(&Server::newest());
+    let pod = lab.pod("a");
+    let mut mount = Command::new("mount");
+    mount.args(["-t", "tmpfs", "-o", "size=8m", "volume"]).arg(pod.data_dir());
+    lab.spawn(&mount).finish().assert_ok();
+    let mut redis = pod.start().wait_ready().redis();
+    // The server leaves the gap only in a file that it has opened for a rewrite.
+    redis.run(&["BGREWRITEAOF"]);
+    let rewritten = |count| {
+        let info = pod.info()?;
+        info.expect("aof_rewrites", count)?.expect("aof_rewrite_in_progress", "0").map(drop)
+    };
+    wait_for("the first rewrite", || rewritten("1"));
+    fill(&lab, &pod, "before");
+
+    let ballast = pod.data_dir().join("ballast");
+    let mut file = fs::File::create(&ballast).unwrap();
+    io::copy(&mut io::repeat(0).take(16 << 20), &mut file).unwrap_err();
+    drop(file);
+    redis.run(&["SET", "large", &"x".repeat(70_000)]);
+    wait_for("the write to fail", || pod.get("/readyz")?.expect(503).map(drop));
+    redis.query::<()>(&["DEL", "large"]).unwrap_err();
+    fs::remove_file(ballast).unwrap();
+    wait_for("writes to work again", || redis.query::<()>(&["DEL", "large"]));
+    fill(&lab, &pod, "after");
+
+    wait_for("the agent's rewrite", || rewritten("2"));
+    pod.wait_for_log("gap in the AOF").crash().start().wait_ready();
+    assert_holds(&pod, &["before", "after"]);
+}
