@@ -31,13 +31,22 @@ impl<'a> Voters<'a> {
 
     /// A voter that answers and would not vote for `replica`, because it does not know it as one.
     pub fn unaware_of(&self, replica: &Server) -> Option<&'a Peer> {
-        let is_aware = |voter: &Server| {
-            let there = voter.nodes.get(replica.id());
-            let here = replica.nodes.get(voter.id());
-            there.is_some_and(|node| node.healthy() && node.primary == replica.me().primary)
-                && here.is_some_and(Node::healthy)
+        self.answering.iter().find(|(_, voter)| !is_aware(voter, replica)).map(|(peer, _)| *peer)
+    }
+
+    /// A replica that stands before its votes can reach it may not stand again for four node
+    /// timeouts, and its slots stay unserved for that long.
+    pub fn would_elect(&self, replica: &Server) -> bool {
+        let knows_place = |view: &Server, other: &Server| {
+            let node = view.nodes.get(other.id());
+            other.place.is_none_or(|place| node.is_some_and(|node| node.address.is_at(place)))
         };
-        self.answering.iter().find(|(_, voter)| !is_aware(voter)).map(|(peer, _)| *peer)
+        self.most(|voter| {
+            is_aware(voter, replica)
+                && knows_place(voter, replica)
+                && knows_place(replica, voter)
+                && voter.current_epoch <= replica.current_epoch
+        })
     }
 
     pub fn no_majority(&self, cure: impl Into<String>) -> Problem {
@@ -46,6 +55,12 @@ impl<'a> Voters<'a> {
             format!("only {some} of {all} primaries answer, and an election needs a majority");
         Problem::new("no_majority", detail, cure)
     }
+}
+
+fn is_aware(voter: &Server, replica: &Server) -> bool {
+    let there = voter.nodes.get(replica.id());
+    there.is_some_and(|node| node.healthy() && node.primary == replica.me().primary)
+        && replica.nodes.get(voter.id()).is_some_and(Node::healthy)
 }
 
 /// Of the replicas that answer and hold a copy, the one with the most of it.
@@ -76,7 +91,7 @@ pub(super) fn rescue(Subject { survey, server, .. }: Subject, owner: &Node) -> O
     let gone = !best.link_up && (unnoticed || ghosts::replaced(survey, owner));
     let mates = survey.peers.iter().filter(|peer| peer.shard() == best_peer.shard());
     let better_may_come = !best.has_synced && mates.into_iter().any(is_starting_with_keys);
-    (gone && !better_may_come && best.id() == server.id())
+    (gone && !better_may_come && best.id() == server.id() && voters.would_elect(best))
         .then_some(Next::Take(Step::Elect(Election::Force)))
 }
 

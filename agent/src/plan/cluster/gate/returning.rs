@@ -77,7 +77,9 @@ pub(super) fn judge(
             _ if arrival.accept_data_loss => {
                 return Err(Entry::Elect(replica.id(), Election::Takeover));
             }
-            _ if can_elect => return Err(Entry::Elect(replica.id(), Election::Force)),
+            _ if can_elect && voters.would_elect(replica) => {
+                return Err(Entry::Elect(replica.id(), Election::Force));
+            }
             _ => return Err(Entry::Wait(outranked(peer, &voters))),
         }
     }
