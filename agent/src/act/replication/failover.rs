@@ -12,6 +12,7 @@ use crate::client::{Fault, Link, knock};
 use crate::model::address::Endpoint;
 use crate::model::replication::{Failover, Server};
 use crate::observe::Pod;
+use crate::plan::replication::abort::{Abort, LONGEST_STALL};
 
 const POLL: Duration = Duration::from_millis(2);
 const DIAL_PATIENCE: Duration = Duration::from_secs(2);
@@ -25,26 +26,12 @@ pub async fn run(pod: &Pod, from: &Endpoint, to: &Endpoint, listed_as: &Endpoint
         true => MAX_PAUSE,
         false => (pod.wanted.sentinel.down_after / 3).clamp(MIN_PAUSE, MAX_PAUSE),
     };
-    let mut nudge = open_nudge(pod, to).await;
+    let nudge = open_nudge(pod, to).await;
     let link = reach(pod, from).await?;
     let mut command = cmd("FAILOVER");
     command.arg("TO").arg(listed_as.host.to_string()).arg(listed_as.port);
     link.run(command.arg("TIMEOUT").arg(pause.as_millis().to_string())).await?;
-    let deadline = Instant::now() + pause * 2;
-    let server = loop {
-        let server = Server::new(&link.info("replication").await?);
-        match server.failover {
-            Failover::None => break server,
-            // The server's own timeout covers only the catching up.
-            _ if Instant::now() > deadline => {
-                abort(&link).await?;
-                break Server::new(&link.info("replication").await?);
-            }
-            Failover::CatchingUp => send_nudge(&mut nudge).await,
-            Failover::Switching => {}
-        }
-        tokio::time::sleep(POLL).await;
-    };
+    let server = see_out(&link, pause * 2, nudge).await?;
     ensure!(
         !server.is_primary(),
         "{to} did not take over within {pause:?}, or refused {from}'s login"
@@ -53,7 +40,34 @@ pub async fn run(pod: &Pod, from: &Endpoint, to: &Endpoint, listed_as: &Endpoint
 }
 
 pub async fn abort(link: &Link) -> Result<(), Fault> {
-    unless_it_says(link.run(cmd("FAILOVER").arg("ABORT")).await, "No failover in progress")
+    see_out(link, Duration::ZERO, None).await.map(drop)
+}
+
+/// Waits for the failover to end, and aborts it after `patience`: the server's own timeout covers
+/// only the catching up.
+async fn see_out(
+    link: &Link,
+    patience: Duration,
+    mut nudge: Option<Stream>,
+) -> Result<Server, Fault> {
+    let link = link.with_deadline(LONGEST_STALL);
+    let began = Instant::now();
+    let mut abort = Abort::after(patience);
+    loop {
+        let asked = began.elapsed();
+        let server = Server::new(&link.info("replication").await?);
+        match server.failover {
+            Failover::None => return Ok(server),
+            _ if abort.is_due(asked, began.elapsed()) => {
+                let aborted = link.run(cmd("FAILOVER").arg("ABORT")).await;
+                unless_it_says(aborted, "No failover in progress")?;
+                return Ok(Server::new(&link.info("replication").await?));
+            }
+            Failover::CatchingUp => send_nudge(&mut nudge).await,
+            Failover::Switching => {}
+        }
+        tokio::time::sleep(POLL).await;
+    }
 }
 
 /// A replica reports its offset once a second, and writes are paused until it does. `REPLCONF

@@ -11,6 +11,7 @@ pub mod repair;
 pub mod requests;
 pub mod standing;
 
+pub mod abort;
 mod adoption;
 mod steering;
 

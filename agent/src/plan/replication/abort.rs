@@ -1,0 +1,58 @@
+//! When to abort a `FAILOVER` that does not end.
+//!
+//! An abort that crosses the target's consent leaves two primaries. A server that has just been
+//! held up may be in that very exchange, so it first gets a moment to finish.
+
+use std::time::Duration;
+
+/// Redis 6.2 and its target can each block for 5 s, waiting for the other's reply over TLS.
+pub const LONGEST_STALL: Duration = Duration::from_secs(8);
+/// A reply that takes longer shows that the server was held up.
+const STALL: Duration = Duration::from_millis(100);
+const MOMENT: Duration = Duration::from_millis(500);
+
+/// All times count from the start of the watch.
+pub struct Abort {
+    at: Duration,
+}
+
+impl Abort {
+    pub fn after(patience: Duration) -> Self {
+        Self { at: patience.max(MOMENT) }
+    }
+
+    /// For each reply that shows the failover still running.
+    pub fn is_due(&mut self, asked: Duration, answered: Duration) -> bool {
+        if answered.saturating_sub(asked) > STALL && answered < LONGEST_STALL * 2 {
+            self.at = self.at.max(answered + MOMENT);
+        }
+        answered > self.at
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_is_aborted_only_after_a_moment_of_prompt_replies() {
+        // Patience, then each look's start and end in ms, and the verdict on the last.
+        let cases: [(u64, &[(u64, u64)], bool); 7] = [
+            (4000, &[(3990, 3991)], false),
+            (4000, &[(4000, 4001)], true),
+            (4000, &[(10, 5050)], false),
+            (4000, &[(10, 5050), (5500, 5501)], false),
+            (4000, &[(10, 5050), (5560, 5561)], true),
+            (0, &[(0, 1)], false),
+            // One that is always slow does not keep writes paused for good.
+            (4000, &[(15_000, 15_900), (15_900, 16_800)], true),
+        ];
+        let ms = Duration::from_millis;
+        for (patience, looks, expected) in cases {
+            let mut abort = Abort::after(ms(patience));
+            let verdicts: Vec<_> =
+                looks.iter().map(|(from, to)| abort.is_due(ms(*from), ms(*to))).collect();
+            assert_eq!(verdicts.last(), Some(&expected), "{looks:?}");
+        }
+    }
+}
