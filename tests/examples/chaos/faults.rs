@@ -1,5 +1,5 @@
 //! Faults. One of an agent may lose nothing. One of a server may lose only what that server
-//! acknowledged and no replica had.
+//! acknowledged and the elected replica lacked.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -86,6 +86,7 @@ pub fn freeze_server(world: &mut World) {
     let pod = doomed_pod(world);
     pod.signal_server(Signal::STOP);
     outage(world);
+    world.revive(&pod);
     pod.signal_server(Signal::CONT);
 }
 
@@ -107,6 +108,7 @@ pub fn partition(world: &mut World) {
     let pod = doomed_pod(world);
     world.lab.cut_off(&[&pod]);
     outage(world);
+    world.revive(&pod);
     world.lab.heal();
 }
 
@@ -117,6 +119,7 @@ pub fn full_disk(world: &mut World) {
     let filled = io::copy(&mut io::repeat(0).take(64 << 20), &mut File::create(&ballast).unwrap());
     assert_eq!(filled.unwrap_err().kind(), io::ErrorKind::StorageFull);
     world.linger(LONGEST_OUTAGE_MILLIS);
+    world.revive(&pod);
     fs::remove_file(ballast).unwrap();
     world.note("space is free again");
     // A replica that cannot write its AOF aborts, and the kubelet starts it again.
@@ -130,6 +133,15 @@ pub fn full_disk(world: &mut World) {
         world.note("the server has exited; starting it again");
         pod.start_part(Part::Launch);
     }
+    wait_for("the agent to close the gap in the AOF", || {
+        let parts = fs::read_dir(pod.data_dir().join("appendonlydir")).into_iter().flatten();
+        for part in parts.flatten().map(|entry| entry.path()) {
+            // The writers send only text.
+            let is_log = part.to_string_lossy().ends_with(".incr.aof");
+            ensure!(!is_log || !fs::read(&part)?.contains(&0), "{part:?} holds zeros");
+        }
+        Ok(())
+    });
 }
 
 fn doomed_pod(world: &mut World) -> Pod {

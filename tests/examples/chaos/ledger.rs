@@ -14,6 +14,9 @@ pub struct Casualty {
     pub addresses: Vec<String>,
     /// Its replicas held all that it had acknowledged by then.
     pub replicated_until: Instant,
+    /// When it came back to life, if it has several replicas. One may have been elected by then,
+    /// while another still confirms its writes.
+    pub resumed_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -26,12 +29,14 @@ pub struct Totals {
     pub operations: usize,
     pub acknowledged: usize,
     pub lost_with_a_server: usize,
+    /// Of those, the ones that a replica confirmed after another had been elected.
+    pub passed_over: usize,
     pub wrongly_lost: usize,
 }
 
 impl Casualty {
     fn excuses(&self, ack: &Ack) -> bool {
-        !ack.confirmed
+        (!ack.confirmed || self.resumed_at.is_some_and(|resumed| ack.at >= resumed))
             && ack.at >= self.replicated_until
             && self.addresses.iter().any(|address| **address == *ack.by)
     }
@@ -60,6 +65,7 @@ impl Ledger {
 
         totals.acknowledged += acks.len();
         totals.lost_with_a_server += excused.len();
+        totals.passed_over += excused.iter().filter(|ack| ack.confirmed).count();
         totals.wrongly_lost += wrong.len() + older.len();
         if !older.is_empty() {
             let (count, total) = (older.len(), self.kept.len());
@@ -86,6 +92,7 @@ impl Totals {
         self.operations += other.operations;
         self.acknowledged += other.acknowledged;
         self.lost_with_a_server += other.lost_with_a_server;
+        self.passed_over += other.passed_over;
         self.wrongly_lost += other.wrongly_lost;
     }
 }
@@ -94,9 +101,13 @@ impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{} operations passed; {} writes acknowledged, {} unreplicated ones lost with a failed \
-             server, {} lost against the promises",
-            self.operations, self.acknowledged, self.lost_with_a_server, self.wrongly_lost
+            "{} operations passed; {} writes acknowledged, {} lost with a failed server \
+             ({} of them confirmed by a replica that was passed over), {} lost against the promises",
+            self.operations,
+            self.acknowledged,
+            self.lost_with_a_server,
+            self.passed_over,
+            self.wrongly_lost
         )
     }
 }

@@ -1,6 +1,7 @@
 //! One group of pods under test, and the checks around each operation.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::process::Command;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -15,6 +16,8 @@ const FIRST_KEYS: usize = 1000;
 const PACE: Duration = Duration::from_millis(15);
 /// Sentinel takes up to 36 s to adopt a primary that it was not told of, and cures follow that.
 const SETTLE_LIMIT: Duration = Duration::from_secs(150);
+/// A failover can still begin this long after the primary is back.
+const DETECTORS_LAG: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Topology {
@@ -118,6 +121,10 @@ impl<'a> World<'a> {
         ];
         operation(self);
         self.settle();
+        if self.casualty.is_some() && self.topology != Topology::Replication {
+            std::thread::sleep(DETECTORS_LAG);
+            self.settle();
+        }
         writers.iter().for_each(|writer| writer.wait_for_more(10));
         let mut acks: Vec<_> = writers.into_iter().flat_map(|writer| writer.stop().acks).collect();
         acks.sort_by_key(|ack| ack.at);
@@ -218,7 +225,16 @@ impl<'a> World<'a> {
             });
         }
         let addresses = vec![pod.address(), format!("{}:{}", pod.host(), pod.port())];
-        self.casualty = Some(Casualty { addresses, replicated_until });
+        self.casualty = Some(Casualty { addresses, replicated_until, resumed_at: None });
+    }
+
+    /// Declares that the same process of the doomed server is about to serve again.
+    pub fn revive(&mut self, pod: &Pod) {
+        let can_pass_over =
+            self.topology != Topology::Replication && self.group.others(pod).len() > 1;
+        if let Some(casualty) = self.casualty.as_mut().filter(|_| can_pass_over) {
+            casualty.resumed_at = Some(Instant::now());
+        }
     }
 
     /// A stopped pod gets another address, where names follow addresses.
@@ -239,6 +255,11 @@ impl<'a> World<'a> {
         for pod in self.group.all() {
             let status = pod.status()?;
             ensure!(status["action"]["state"] != "running", "{pod:?} runs {}", status["action"]);
+        }
+        for sentinel in &self.group.sentinels {
+            let monitor: BTreeMap<String, String> =
+                sentinel.connect()?.query(&["SENTINEL", "MASTER", GROUP])?;
+            ensure!(monitor["flags"] == "master", "{sentinel:?} sees {}", monitor["flags"]);
         }
         Ok(())
     }
