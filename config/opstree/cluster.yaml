@@ -20,7 +20,9 @@ spec:
     secret: {secretName: redis-tls}
   podSecurityContext: {runAsUser: 1000, fsGroup: 1000}
   # The agent serves the exporter's metrics on the exporter's port, so leave redisExporter off.
-  redisLeader: &probes
+  redisLeader: &pods
+    # Above the agent's drain_timeout of 90 s, with time left for a last save.
+    terminationGracePeriodSeconds: 120
     readinessProbe:
       httpGet: {path: /readyz, port: 9121}
       periodSeconds: 2
@@ -28,7 +30,7 @@ spec:
       exec: {command: [redis-agent, probe, live]}
       periodSeconds: 30
       timeoutSeconds: 10
-  redisFollower: *probes
+  redisFollower: *pods
   storage:
     volumeClaimTemplate:
       spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}

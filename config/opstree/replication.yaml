@@ -16,6 +16,8 @@ spec:
     key: tls.key
     secret: {secretName: redis-tls}
   podSecurityContext: {runAsUser: 1000, fsGroup: 1000}
+  # Above the agent's drain_timeout of 90 s, with time left for a last save.
+  terminationGracePeriodSeconds: 120
   # The agent serves the exporter's metrics on the exporter's port, so leave redisExporter off.
   readinessProbe:
     httpGet: {path: /readyz, port: 9121}

@@ -111,7 +111,7 @@ async fn apply(pod: &Pod, Change { name, rules }: Change) -> Result<ExitCode, Fa
         print::out(format_args!("{name} {done}"));
     } else {
         print::out(format_args!(
-            "{name} {done} until the server restarts; `acl_store` would keep it"
+            "{name} {done}; without `acl_store`, a restart forgets this change"
         ));
     }
     Ok(ExitCode::SUCCESS)

@@ -3,10 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::{Derived, Known};
+use crate::model::secrets::acl;
 use crate::settings::given::Given;
 use crate::settings::machine::Machine;
+use crate::store::files;
 
 const EXTERNAL_CONFIG: &str = "/etc/redis/external.conf.d";
+const MAX_ACL_BYTES: u64 = 16 << 20;
 /// The image's script and the operator's init container spell it differently.
 const AOF_NAMES: [&str; 2] = ["Appendonly.aof", "appendonly.aof"];
 
@@ -104,11 +107,30 @@ fn data_server(derived: &mut Derived, known: &Known, is_cluster: bool) {
     }
     derived.fix("redis_defaults", lines);
     if derived.asks_for("acl_file", "ACL_MODE") {
-        let path = derived.get("ACL_FILE_PATH").unwrap_or("/etc/redis/user.acl");
-        // On a volume of its own the file is writable, and users are made at run time.
-        let key = if Path::new(path).starts_with(&data_dir) { "acl_store" } else { "acl_file" };
-        derived.set(key, path, "ACL_FILE_PATH");
+        users(derived, known, &data_dir);
     }
+}
+
+fn users(derived: &mut Derived, known: &Known, data_dir: &Path) {
+    let path = derived.get("ACL_FILE_PATH").unwrap_or("/etc/redis/user.acl");
+    // On a volume of its own the file is writable, and users are made at run time.
+    let is_store = Path::new(path).starts_with(data_dir);
+    derived.set(if is_store { "acl_store" } else { "acl_file" }, path, "ACL_FILE_PATH");
+    let has_password = known.has_password || derived.get("REDIS_PASSWORD").is_some();
+    if !has_password && guards_default_user(Path::new(path)) {
+        let message = format!(
+            "is not set, so the agent would open the `default` user that {path} restricts; \
+             set `redisSecret` to its password"
+        );
+        derived.fault("password_variable", "REDIS_PASSWORD", message);
+    }
+}
+
+fn guards_default_user(file: &Path) -> bool {
+    let bytes = files::read(file, MAX_ACL_BYTES).unwrap_or_default();
+    // Line by line, as a fault elsewhere in the file must not hide this one.
+    let mut users = bytes.split(|byte| *byte == b'\n').flat_map(acl::parse).flatten();
+    users.any(|user| user.name == "default" && !user.is_open())
 }
 
 fn node_port(derived: &mut Derived) {

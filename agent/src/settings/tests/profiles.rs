@@ -4,7 +4,7 @@ use rcgen::{CertificateParams, DnType, KeyPair};
 
 use super::{Case, announced};
 use crate::model::action::Request;
-use crate::model::wanted::{Member, SecretSource, Topology};
+use crate::model::wanted::{EndpointType, Member, SecretSource, Topology};
 use crate::settings::profiles::kubeblocks::{actions, lists};
 use crate::store::run_dir::RunDir;
 
@@ -107,9 +107,29 @@ fn kubeblocks_has_five_ways_to_announce() {
     ] {
         assert_eq!(announced(&case.wanted()), expected);
     }
+    let by_name =
+        shard().variables(balanced).variables("CURRENT_SHARD_LB_ADVERTISED_HOST=l-1:a.test");
+    assert_eq!(by_name.wanted().network.endpoint_type, EndpointType::Hostname);
     replica()
         .variables("REDIS_ADVERTISED_PORT=s-0:31000")
         .assert_refused("has no port for demo-redis-2");
+}
+
+#[test]
+fn kubeblocks_valkey_addon_has_its_own_names_and_one_user() {
+    let case = Case::new().variables(EVERY_POD).variables(
+        "CURRENT_POD_NAME=v-1 VALKEY_POD_FQDN_LIST=v-0.h,v-1.h VALKEY_COMPONENT_NAME=v \
+         VALKEY_DEFAULT_PASSWORD=p VALKEY_HOST_NETWORK_PORT=1057 SERVICE_PORT=1057 \
+         VALKEY_METRICS_HTTP_PORT=1058",
+    );
+    let wanted = case.wanted();
+    assert_eq!(entries(&wanted.group.peers), "v-0.h:1057/1058 v-1.h:1057/1058");
+    assert_eq!(announced(&wanted), "192.0.2.1:1057 192.0.2.1 11057");
+    assert_eq!(
+        wanted.auth.password,
+        Some(SecretSource::Variable("VALKEY_DEFAULT_PASSWORD".into()))
+    );
+    assert_eq!(wanted.auth.replication_user.unwrap(), "default");
 }
 
 #[test]
@@ -198,4 +218,32 @@ fn opstree_settings_follow_its_variables() {
     );
     let sentinel = pod().variables("SETUP_MODE=sentinel MASTER_PASSWORD=p").wanted();
     assert_eq!((sentinel.own_password(), sentinel.auth.password.is_some()), (None, true));
+}
+
+#[test]
+fn opstree_never_opens_a_default_user_that_its_acl_volume_guards() {
+    let pod = |acl: &str| {
+        let case = Case::new();
+        fs::write(case.dir.path().join("user.acl"), acl).unwrap();
+        let paths = format!("DATA_DIR={0} ACL_FILE_PATH={0}/user.acl", case.dir.path().display());
+        case.variables("REDIS_AGENT_PROFILE=opstree SETUP_MODE=standalone ACL_MODE=true")
+            .variables(&paths)
+    };
+    for acl in
+        ["user default on >p ~* +@all", "\u{feff}USER  default off\r\n", "?\nuser default >p"]
+    {
+        pod(acl).assert_refused("set `redisSecret`");
+        assert!(pod(acl).variables("REDIS_PASSWORD=p").wanted().auth.password.is_some());
+        assert!(
+            pod(acl)
+                .variables("REDIS_AGENT_PASSWORD_VARIABLE=none")
+                .wanted()
+                .auth
+                .password
+                .is_none()
+        );
+    }
+    for acl in ["", "user app on >p", "user default on nopass ~* &* +@all"] {
+        assert!(pod(acl).wanted().auth.acl_store.is_some());
+    }
 }
