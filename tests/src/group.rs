@@ -268,5 +268,7 @@ impl Group<'_> {
 }
 
 fn is_at(pod: &Pod, host: &str) -> bool {
-    host == pod.host() || host == pod.ip().to_string()
+    host == pod.host()
+        || host == pod.ip().to_string()
+        || pod.setting("announce").is_some_and(|announced| announced == host)
 }

@@ -18,6 +18,7 @@ for round in 1 2; do
   done
   sleep 0.1
 done
+rmdir /sys/fs/cgroup/"${LAB_DIR##*/}"-* /sys/fs/cgroup/cpu/"${LAB_DIR##*/}"-*
 [ -n "$TEST_KEEP" ] || rm -rf -- "$LAB_DIR"
 "#;
 

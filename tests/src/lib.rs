@@ -6,6 +6,7 @@
 
 mod access;
 mod connection;
+mod cpu;
 mod exporter;
 mod group;
 mod http;
@@ -25,6 +26,7 @@ mod writer;
 
 pub use access::{Access, served_certificate};
 pub use connection::{Connection, Fields};
+pub use cpu::CpuLimit;
 pub use group::Group;
 pub use http::{Request, Response};
 pub use lab::{DOMAIN, GROUP, Lab, PASSWORD, SENTINEL_PASSWORD, TOKEN};

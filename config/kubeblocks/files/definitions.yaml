@@ -29,6 +29,7 @@ parts:
       - {name: tools, mountPath: /tools}
       - {name: run, mountPath: /run/redis-agent}
       - {name: config, mountPath: /etc/conf}
+      - {name: lists, mountPath: /etc/redis-agent-lists}
     readinessProbe:
       httpGet: {path: /readyz, port: http-metrics}
       periodSeconds: 2
@@ -43,6 +44,8 @@ parts:
   - &pod
     # Above the agent's drain_timeout of 90 s, with time left for a last save.
     terminationGracePeriodSeconds: 120
+    # Else a Service named `sentinel` in the namespace would set SENTINEL_SERVICE_PORT.
+    enableServiceLinks: false
     initContainers:
       - name: init-agent
         args: [install, /tools]
@@ -59,9 +62,17 @@ parts:
     updateStrategy: Serial
     minReadySeconds: 5
     tls: {volumeName: tls, mountPath: *tls-path, caFile: ca.crt, certFile: tls.crt, keyFile: tls.key}
+    # With a `containerName`, a Cluster's `disableExporter` would remove the server's container.
+    exporter: {scrapePath: /metrics, scrapePort: http-metrics}
     volumes: [{name: data, needSnapshot: true}]
+    # This is data, not a script. Unlike one of `configs`, it changes with no effect on the pods.
+    scripts: [{name: lists, template: lists.json.tpl, volumeName: lists}]
     systemAccounts:
-      - {name: default, initAccount: true, passwordConfig: {length: 24, numDigits: 6, numSymbols: 0}}
+      - name: default
+        initAccount: true
+        passwordConfig: {length: 24, numDigits: 6, numSymbols: 0}
+        # Without one, KubeBlocks reports a changed password as an error for ever.
+        statement: {update: "ACL SETUSER ${KB_ACCOUNT_NAME} >${KB_ACCOUNT_PASSWORD}"}
 
   # An attempt is killed at 60 s. The work goes on in the agent, and the next attempt waits for it.
   - &patient
@@ -80,7 +91,6 @@ parts:
     roles:
       - {name: primary, updatePriority: 2, isExclusive: true}
       - {name: secondary, updatePriority: 1}
-    exporter: {containerName: redis, scrapePath: /metrics, scrapePort: http-metrics}
     hostNetwork: {containerPorts: [{container: redis, ports: [redis, http-metrics]}]}
     services:
       - name: redis
@@ -105,7 +115,7 @@ parts:
         volumeName: config
         externalManaged: true
         reconfigure: {exec: {container: redis, command: *set, targetPodSelector: All}}
-    # Changes of membership go to all pods, because that is how running agents get the new lists.
+    # Changes of membership go to all pods, so that each has the new lists before the action ends.
     lifecycleActions:
       roleProbe: {periodSeconds: 1, timeoutSeconds: 3, exec: {container: redis, command: *role, env: *own-address}}
       postProvision: {<<: *patient, preCondition: RuntimeReady, exec: {container: redis, command: *join}}
@@ -169,7 +179,6 @@ components:
     <<: *component
     description: The Sentinels of the `replication` definition.
     serviceKind: redis-sentinel
-    exporter: {containerName: redis-sentinel, scrapePath: /metrics, scrapePort: http-metrics}
     hostNetwork: {containerPorts: [{container: redis-sentinel, ports: [redis-sentinel, http-metrics]}]}
     services:
       - name: redis-sentinel
@@ -219,7 +228,6 @@ components:
     roles:
       - {name: primary, updatePriority: 2}
       - {name: secondary, updatePriority: 1}
-    exporter: {containerName: redis-cluster, scrapePath: /metrics, scrapePort: http-metrics}
     hostNetwork: {containerPorts: [{container: redis-cluster, ports: [redis-cluster, cluster-bus, http-metrics]}]}
     services:
       - <<: *node-ports
@@ -259,7 +267,12 @@ components:
         - {name: CURRENT_SHARD_COMPONENT_SHORT_NAME, valueFrom: {componentVarRef: {shortName: Required}}}
         - {name: CURRENT_SHARD_POD_FQDN_LIST, valueFrom: {componentVarRef: {podFQDNs: Required}}}
         - name: ALL_SHARDS_COMPONENT_SHORT_NAMES
-          valueFrom: {componentVarRef: {compDef: *shards, shortName: Required, multipleClusterObjectOption: {strategy: combined}}}
+          valueFrom:
+            componentVarRef:
+              compDef: *shards
+              shortName: Required
+              # A shard that started before the others existed would form a cluster of its own.
+              multipleClusterObjectOption: {strategy: combined, requireAllComponentObjects: true}
         - name: ALL_SHARDS_POD_FQDN_LIST
           valueFrom: {componentVarRef: {compDef: *shards, podFQDNs: Required, multipleClusterObjectOption: {strategy: individual}}}
         - {name: CURRENT_SHARD_ADVERTISED_PORT, valueFrom: *node-port}

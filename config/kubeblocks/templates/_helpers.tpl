@@ -8,9 +8,11 @@ labels:
   app.kubernetes.io/version: {{ $.Chart.AppVersion | quote }}
 annotations:
   kubeblocks.io/crd-api-version: apps.kubeblocks.io/v1
+  {{- /* Else a changed `accounts` would make the definition unavailable to every Cluster. */}}
+  apps.kubeblocks.io/skip-immutable-check: "true"
 {{- end }}
 
-{{/* A definition cannot change while a Cluster uses it, so each release adds its own and keeps the old. */}}
+{{/* A changed definition restarts the pods that use it, so each release adds its own and keeps the old. */}}
 {{- define "addon.versioned" -}}
 {{- $ := first . -}}
 {{ include "addon.metadata" (list $ (printf "redis-agent-%s-%s" (last .) $.Chart.Version)) }}

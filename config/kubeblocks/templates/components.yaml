@@ -10,6 +10,9 @@
 {{- $_ = set $spec "systemAccounts" (append $spec.systemAccounts $account) }}
 {{- end }}
 
+{{- $_ = set (first $spec.scripts) "template" (printf "redis-agent-lists-%s" $.Chart.Version) }}
+{{- $_ = set (first $spec.scripts) "namespace" $.Release.Namespace }}
+
 {{- range $spec.configs }}
 ---
 apiVersion: v1
@@ -29,11 +32,8 @@ spec:
   templateName: {{ .name }}
   fileName: redis.conf
   fileFormatConfig: {format: redis}
-  # A change to one of these restarts the pods. Any other goes to `redis-agent set`.
   staticParameters:
-    [always-show-logo, appenddirname, appendfilename, databases, dbfilename, disable-thp,
-     enable-debug-command, enable-module-command, enable-protected-configs, io-threads,
-     io-threads-do-reads, loadmodule, rdbchecksum, rename-command, set-proc-title, tcp-backlog]
+    {{- $.Files.Get "files/static-parameters.yaml" | fromYamlArray | toYaml | nindent 4 }}
 {{- $_ = set . "template" (printf "redis-agent-%s-%s" $kind $.Chart.Version) }}
 {{- $_ = set . "namespace" $.Release.Namespace }}
 {{- end }}

@@ -6,6 +6,8 @@ use std::process::Command;
 
 use redis_agent_tests::*;
 
+use super::build_module;
+
 #[test]
 fn the_users_lines_and_arguments_apply_and_the_agents_win() {
     for server in Server::all() {
@@ -126,21 +128,10 @@ fn a_server_announces_an_ipv6_address() {
 
 #[test]
 fn the_images_modules_are_loaded_with_their_arguments() {
-    const MODULE: &str = r#"
-        int RedisModule_OnLoad(void **context, void **argv, int argc) {
-            void (*name)(void *, const char *, int, int);
-            ((int (*)(const char *, void *))context[0])("RedisModule_SetModuleAttribs", &name);
-            name(context, "sample", 40 + argc, 1);
-            return 0;
-        }"#;
     for server in Server::spread() {
         let lab = Lab::new(&server);
         let pod = lab.pod("a");
-        fs::write(pod.dir().join("sample.c"), MODULE).unwrap();
-        let mut compile = pod.command("cc");
-        lab.spawn(compile.args(["-shared", "-fPIC", "-o", "sample.so", "sample.c"]))
-            .finish()
-            .assert_ok();
+        build_module(&lab, &pod.dir().join("sample.so"));
         pod.set("modules_dirs", [pod.dir()])
             .set("module_args", ["sample=A B"])
             .start_part(Part::Launch);

@@ -7,6 +7,9 @@ mod operators;
 mod refusals;
 mod versions;
 
+use std::path::Path;
+use std::process::Command;
+
 use redis_agent_tests::*;
 
 /// Runs `launch`, which must fail, and returns what it said.
@@ -22,7 +25,7 @@ fn wrap_server(pod: &Pod, script: &str) {
     let real = pod.server().binary();
     // Written by another process: one of our forks could hold the file open as it is run.
     let text = format!("#!/bin/sh\nreal='{}'\n{script}\n", real.display());
-    let mut write = std::process::Command::new("sh");
+    let mut write = Command::new("sh");
     assert!(
         write
             .args(["-c", "printf %s \"$1\" >\"$0\""])
@@ -43,4 +46,20 @@ fn wait_for_value(pod: &Pod, name: &str, expected: &str) {
         anyhow::ensure!(value == expected, "it is {value:?}");
         Ok(())
     });
+}
+
+/// A module named `sample`, whose version is 40 plus the number of its arguments.
+fn build_module(lab: &Lab, path: &Path) {
+    const MODULE: &str = r#"
+        int RedisModule_OnLoad(void **context, void **argv, int argc) {
+            void (*name)(void *, const char *, int, int);
+            ((int (*)(const char *, void *))context[0])("RedisModule_SetModuleAttribs", &name);
+            name(context, "sample", 40 + argc, 1);
+            return 0;
+        }"#;
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    let mut compile =
+        lab.spawn(Command::new("cc").args(["-shared", "-fPIC", "-xc", "-", "-o"]).arg(path));
+    compile.feed(MODULE.as_bytes());
+    compile.finish().assert_ok();
 }

@@ -32,6 +32,7 @@ pub fn prepare(pod: &Pod, volumes: &[(PathBuf, String)]) {
     write("/sys/fs/cgroup/memory.max", &MEMORY_LIMIT.to_string());
     write("/sys/fs/cgroup/memory/memory.limit_in_bytes", &MEMORY_LIMIT.to_string());
     write("/dev/termination-log", "");
+    set_hostname(pod, pod.name());
     let mut mounts = vec![
         (agent_binary(), "/image/redis-agent".to_owned()),
         (pod.server().binary().ancestors().nth(2).unwrap().to_owned(), "/opt/server".to_owned()),
@@ -63,11 +64,29 @@ pub fn prepare(pod: &Pod, volumes: &[(PathBuf, String)]) {
     fs::write(pod.dir().join("fstab"), table).unwrap();
 }
 
-/// The mounts exist only for this command, so no clean-up can reach through them.
+/// Under hostNetwork a pod has its node's name.
+pub fn set_hostname(pod: &Pod, name: &str) {
+    fs::write(pod.dir().join("hostname"), name).unwrap();
+}
+
 pub fn command(pod: &Pod, variables: &Variables, argv: &[impl AsRef<str>]) -> Command {
+    limited_command(pod, None, variables, argv)
+}
+
+/// The mounts exist only for this command, so no clean-up can reach through them.
+pub fn limited_command(
+    pod: &Pod,
+    limit: Option<CpuLimit>,
+    variables: &Variables,
+    argv: &[impl AsRef<str>],
+) -> Command {
     let mut command = pod.command("unshare");
-    let enter = "mount --all --fstab fstab && exec chroot root /usr/bin/env -i \"$@\"";
-    command.args(["--mount", "sh", "-c", enter, "sh"]).arg(format!("PATH={PATH}"));
+    let enter = "mount --all --fstab fstab; hostname -F hostname; echo $$ >\"$0\"
+                 exec chroot root /usr/bin/env -i \"$@\"";
+    command.args(["--mount", "--uts", "sh", "-ec", enter]);
+    command
+        .arg(limit.map_or("/dev/null".into(), |limit| limit.entrance()))
+        .arg(format!("PATH={PATH}"));
     command.args(variables.iter().map(|(name, value)| format!("{name}={value}")));
     command.args(argv.iter().map(AsRef::as_ref));
     command
@@ -83,16 +102,28 @@ pub fn start_stock(pod: &Pod, config: &str, text: &str, more: &[&str]) {
     pod.start_as(Part::Run, &command(pod, &variables([("TEXT", text)]), &argv));
 }
 
+/// The end of a pod whose server has no agent.
+pub fn stop(pod: &Pod) {
+    wait_until("the server to stop", || {
+        // A server refuses to stop while it writes its first AOF.
+        !pod.is_running(Part::Run) || !pod.signal(Part::Run, Signal::TERM).is_running(Part::Run)
+    });
+    pod.crash();
+}
+
+/// Expects a refusal of the pod's settings, and returns what `kubectl describe` would show.
+pub fn termination_message(pod: &Pod) -> String {
+    pod.wait_for_exit(Part::Run).assert_code(2);
+    fs::read_to_string(inside(pod, "/dev/termination-log")).unwrap()
+}
+
 /// Forms a cluster of `pods` by `redis-cli`, as both operators do.
 pub fn create_cluster(pods: &[Pod], replicas: usize) {
-    let addresses: Vec<String> =
-        pods.iter().map(|pod| pod.redis()).zip(pods).map(|(_, pod)| pod.address()).collect();
-    let replicas = replicas.to_string();
+    pods.iter().for_each(|pod| drop(pod.redis()));
+    let (addresses, replicas): (Vec<_>, _) =
+        (pods.iter().map(Pod::address).collect(), replicas.to_string());
     let mut args = vec!["--cluster", "create"];
-    args.extend(addresses.iter().map(String::as_str).chain([
-        "--cluster-replicas",
-        &replicas,
-        "--cluster-yes",
-    ]));
+    args.extend(addresses.iter().map(String::as_str));
+    args.extend(["--cluster-replicas", &replicas, "--cluster-yes"]);
     pods[0].redis_cli(&args).assert_ok();
 }

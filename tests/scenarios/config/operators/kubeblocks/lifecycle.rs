@@ -4,37 +4,31 @@ use anyhow::ensure;
 use redis_agent_tests::*;
 
 use super::{DEFINITIONS, KubeBlocks};
+use crate::config::build_module;
 use crate::config::operators::container::{self, MEMORY_LIMIT};
+use crate::config::operators::wait_for_app_user;
 
-pub(super) fn wait_for_app_user(pod: &Pod) {
-    let access = pod.access().with_user("app", "app pass");
-    wait_for(&format!("the user `app` on {pod:?}"), || access.connect(&pod.address()));
-}
-
-fn provision_app_user(operator: &KubeBlocks, pod: &Pod) {
-    let statement = "ACL SETUSER ${KB_ACCOUNT_NAME} reset on >${KB_ACCOUNT_PASSWORD} ~* +@read";
-    let parameters = [
-        ("KB_ACCOUNT_NAME", "app"),
-        ("KB_ACCOUNT_PASSWORD", "app pass"),
-        ("KB_ACCOUNT_STATEMENT", statement),
-    ];
-    operator.act(pod, "accountProvision", &parameters);
-    wait_for_app_user(pod);
-}
+/// The exit code of a process that SIGKILL ended.
+const KILLED: i32 = 137;
 
 #[test]
 fn isolated_replication_with_a_users_certificate_serves_tls_and_takes_every_action() {
     let lab = Lab::isolated(&Server::preferring("redis-7.2"));
     let mut operator = KubeBlocks::replication(&lab, 2, 3);
-    operator.provision();
     let [first, second] = [0, 1].map(|index| operator.group.pods[index].clone());
+    let modules = container::inside(&first, "/opt/redis-stack/lib");
+    build_module(&lab, &modules.join("rejson.so"));
+    std::fs::write(modules.join("libother.so"), "not a module").unwrap();
+    operator.provision();
     assert_eq!([operator.role(&first), operator.role(&second)], ["primary", "secondary"]);
     assert_eq!(served_certificate(&format!("{}:6379", first.ip())).unwrap(), lab.leaf.der());
     assert!(first.access().plaintext().connect(&first.address()).is_err());
     assert_eq!(first.redis().config("maxmemory").unwrap(), (MEMORY_LIMIT * 8 / 10).to_string());
+    let modules: String = first.redis().query(&["INFO", "modules"]).unwrap();
+    assert!(modules.contains("name=sample,ver=42"), "{modules}");
     operator.hook(&first, &operator.container(&first)["livenessProbe"]).assert_ok();
 
-    provision_app_user(&operator, &first);
+    operator.provision_app_user(&first);
     let account = &operator.definition(&first)["lifecycleActions"]["accountProvision"];
     let refusal = operator.call(&first, account, &[("KB_ACCOUNT_STATEMENT", "SET key value")], &[]);
     assert!(refusal.assert_code(2).stderr.contains("must be ACL SETUSER"));
@@ -46,81 +40,77 @@ fn isolated_replication_with_a_users_certificate_serves_tls_and_takes_every_acti
 
     // The running pods never get the third in their variables.
     let writer = operator.group.wait_settled().writer();
-    let third = operator.add(Group::add_member);
-    operator.start(&third);
-    operator.wait_ready(&third);
-    let fqdn = third.host();
-    operator.act(
-        &first,
-        "memberJoin",
-        &[("KB_JOIN_MEMBER_POD_NAME", third.name()), ("KB_JOIN_MEMBER_POD_FQDN", &fqdn)],
-    );
+    let third = operator.scale_out(Group::add_member);
+    operator.spread_lists();
     wait_for_app_user(&third);
     operator.switchover(&first, Some(&third));
     assert_eq!([operator.role(&first), operator.role(&third)], ["secondary", "primary"]);
 
-    operator.switchover(&third, None);
-    operator.group.pods.pop();
-    operator.act(
-        &first,
-        "memberLeave",
-        &[("KB_LEAVE_MEMBER_POD_NAME", third.name()), ("KB_LEAVE_MEMBER_POD_FQDN", &fqdn)],
-    );
-    operator.stop(&third);
+    operator.scale_in(&[third]);
+    operator.spread_lists();
     operator.group.wait_settled();
-    writer.finish();
-}
+    let written = writer.stop();
 
-#[test]
-fn isolated_shards_behind_node_ports_share_an_account_whose_password_rolls() {
-    let lab = Lab::isolated(&Server::newest());
-    let mut operator = KubeBlocks::cluster(&lab, 2);
-    operator.open_node_ports();
-    operator.provision();
-    let pods = operator.group.pods.clone();
-    let writer = operator.group.writer();
-    wait_for("every node to be known by its node port", || {
-        let nodes: String = pods[0].connect()?.query(&["CLUSTER", "NODES"])?;
-        let announced = format!(" {}:310", operator.node.as_deref().unwrap());
-        ensure!(nodes.matches(&announced).count() == 6, "{nodes}");
-        Ok(())
-    });
-    provision_app_user(&operator, &pods[0]);
-
-    // Shards are updated in parallel, and in each the secondary goes first.
-    operator.password = Some("the next password".into());
+    // Stop, then Start, where the Sentinels must be ready before the servers get their turn.
+    operator.group.sentinels.iter().for_each(|pod| operator.stop(pod));
     std::thread::scope(|scope| {
-        for shard in operator.group.shard_names() {
-            let (operator, primary) = (&operator, operator.group.primary_of(shard));
-            let order = [operator.group.others(&primary), vec![primary]].concat();
-            scope.spawn(move || order.iter().for_each(|pod| operator.recreate(pod)));
-        }
+        operator.group.pods.iter().for_each(|pod| _ = scope.spawn(|| operator.stop(pod)))
     });
-    lab.set_access(lab.access().with_password("the next password"));
-    for shard in operator.group.shard_names() {
-        let primary = operator.group.primary_of(shard);
-        let replica = operator.group.others(&primary).remove(0);
-        wait_for("the replica to log in with the new password", || {
-            ensure!(replica.connect()?.config("masterauth")? == "the next password");
-            Ok(())
-        });
-        primary.redis().run(&["CLIENT", "KILL", "TYPE", "replica"]);
-        wait_for("the link", || replica.info()?.expect("master_link_status", "up").map(drop));
+    for component in [&operator.group.sentinels, &operator.group.pods] {
+        component.iter().for_each(|pod| operator.start(pod));
+        component.iter().for_each(|pod| operator.wait_ready(pod));
     }
-    wait_for_app_user(&pods[0]);
-    writer.finish();
+    operator.group.wait_settled().pods.iter().for_each(wait_for_app_user);
+    written.assert_none_lost();
 }
 
 #[test]
-fn isolated_a_missing_account_secret_is_the_pods_termination_message() {
+fn isolated_sentinels_come_and_go_and_the_rest_still_fail_over() {
     let lab = Lab::isolated(&Server::newest());
-    let mut operator = KubeBlocks::cluster(&lab, 1);
-    operator.password = None;
-    let pod = &operator.group.pods[0];
-    operator.start(pod);
-    pod.wait_for_exit(Part::Run).assert_code(2);
-    let message = std::fs::read_to_string(container::inside(pod, "/dev/termination-log")).unwrap();
-    assert!(message.contains("the Secret of the `default` account is missing"), "{message}");
+    let mut operator = KubeBlocks::replication(&lab, 2, 3);
+    operator.provision();
+    let added = [(); 2].map(|()| operator.scale_out(Group::add_sentinel));
+    operator.spread_lists();
+    let primary = operator.group.wait_settled().primary();
+    operator.scale_in(&added);
+    operator.spread_lists();
+    operator.group.wait_settled();
+
+    // Two are a majority only for agents that know that the five have become three.
+    operator.group.sentinels[2].crash();
+    primary.crash();
+    operator.group.others(&primary)[0].wait_role("primary");
+}
+
+#[test]
+fn isolated_the_built_in_issuer_serves_one_component_and_is_refused_for_two() {
+    let lab = Lab::isolated(&Server::newest());
+    let issue = |pod: &Pod| {
+        let (component, ca) = (super::vars::component(pod), pod.dir().join("issuer.crt"));
+        let leaf = lab.ca.leaf_by_script(&format!(
+            "openssl req -x509 -newkey rsa:2048 -nodes -keyout ca.key -subj /CN=KubeBlocks -out {ca:?}
+             echo 'subjectAltName=DNS:localhost,DNS:*.{component}-headless.default.svc.cluster.local' >ext.cnf
+             openssl req -newkey rsa:2048 -nodes -keyout tls.key -subj '/CN={component} peer' |
+             openssl x509 -req -CA {ca:?} -CAkey ca.key -set_serial 1 -extfile ext.cnf -out tls.crt"
+        ));
+        (leaf, std::fs::read_to_string(ca).unwrap())
+    };
+    lab.set_access(lab.access().unverified());
+    let mut operator = KubeBlocks::replication(&lab, 2, 0);
+    let (leaf, ca) = issue(&operator.group.pods[0]);
+    operator.group.pods.iter().for_each(|pod| _ = pod.mount_tls(&leaf, &ca));
+    operator.provision();
+    let primary = operator.group.wait_settled().primary();
+    operator.switchover(primary.wait_serving(&leaf), None);
+    assert_eq!(operator.role(&primary), "secondary");
+
+    let sentinel = operator.add(Group::add_sentinel);
+    let (leaf, ca) = issue(&sentinel);
+    for pod in [sentinel.mount_tls(&leaf, &ca), primary.crash()] {
+        operator.start(pod);
+        let message = container::termination_message(pod);
+        assert!(message.contains("`issuer: UserProvided` with the same Secret"), "{message}");
+    }
 }
 
 #[test]
@@ -129,7 +119,7 @@ fn isolated_shards_and_their_members_come_and_go() {
     let mut operator = KubeBlocks::cluster(&lab, 1);
     operator.provision();
     let first = operator.group.pods[0].clone();
-    provision_app_user(&operator, &first);
+    operator.provision_app_user(&first);
     let writer = operator.group.writer();
     let actions = &DEFINITIONS["sharding"]["lifecycleActions"];
 
@@ -146,28 +136,34 @@ fn isolated_shards_and_their_members_come_and_go() {
     wait_until("an even share", || added.slot_count().is_ok_and(|slots| slots == 4096));
     wait_for_app_user(&added);
 
-    let replica = operator.add(|group| group.add_to_shard("shard-m2p"));
-    let fqdn = replica.host();
-    operator.start(&replica);
-    operator.wait_ready(&replica);
-    operator.act(&first, "memberJoin", &[("KB_JOIN_MEMBER_POD_FQDN", &fqdn)]);
+    let replica = operator.scale_out(|group| group.add_to_shard("shard-m2p"));
     operator.group.wait_settled();
-    operator.group.pods.pop();
-    operator.act(&first, "memberLeave", &[("KB_LEAVE_MEMBER_POD_FQDN", &fqdn)]);
-    operator.stop(&replica);
+    operator.scale_in(&[replica]);
 
-    for _ in 0..2 {
-        operator
-            .call(
-                &added,
-                &actions["shardRemove"],
-                &[("KB_REMOVE_SHARD_NAME", "demo-shard-b4d")],
-                &[],
-            )
-            .assert_ok();
-    }
+    // No slot can arrive while the others take no writes, so each attempt meets its limit.
+    operator.group.router().fill("key", 200);
+    let staying = operator.group.pods[..3].to_vec();
+    let tell_all = |command| staying.iter().for_each(|pod| drop(pod.redis().run(command)));
+    tell_all(&["CLIENT", "PAUSE", "60000", "WRITE"]);
+    let remove =
+        |action| operator.call(&added, action, &[("KB_REMOVE_SHARD_NAME", "demo-shard-b4d")], &[]);
+    let mut hasty = actions["shardRemove"].clone();
+    (hasty["timeoutSeconds"], hasty["retryPolicy"]) = (1.into(), serde_json::Value::Null);
+    let running = wait_for("an attempt that starts the work", || {
+        remove(&hasty).assert_code(KILLED);
+        let action = added.status()?["action"].take();
+        ensure!(action["action"] == "leave" && action["state"] == "running", "{action}");
+        Ok(action["id"].clone())
+    });
+    remove(&hasty).assert_code(KILLED);
+    tell_all(&["CLIENT", "UNPAUSE"]);
+    added.wait_status("finish that very action with no caller", |status| {
+        status["action"]["id"] == running && status["action"]["state"] == "done"
+    });
+    remove(&actions["shardRemove"]).assert_ok();
     operator.stop(&added);
     operator.group.pods.pop();
-    operator.group.wait_settled();
+    operator.spread_lists();
+    operator.group.wait_settled().router().assert_filled("key", 200);
     writer.finish();
 }

@@ -1,25 +1,44 @@
 //! Plays KubeBlocks for the definitions in config/kubeblocks.
 
+mod accounts;
+mod actions;
 mod adoption;
+mod announcing;
 mod lifecycle;
 mod vars;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 
+use anyhow::ensure;
 use redis_agent_tests::*;
 use serde_json::Value;
 
-use super::container::{self, Variables, variables};
+use super::container::{self, Variables};
 use super::{manifest, words};
 
 const CLUSTER: &str = "demo";
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config/kubeblocks/files");
+const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config/kubeblocks");
 
 static DEFINITIONS: LazyLock<Value> =
-    LazyLock::new(|| manifest(&fs::read_to_string(format!("{CHART}/definitions.yaml")).unwrap()));
+    LazyLock::new(|| manifest(&chart_file("files/definitions.yaml")));
+
+fn chart_file(name: &str) -> String {
+    fs::read_to_string(format!("{CHART}/{name}")).unwrap()
+}
+
+/// How the Cluster asks for its pods to be reached.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Exposure {
+    Headless,
+    NodePort,
+    LoadBalancer,
+    HostNetwork,
+    FixedIp,
+}
 
 struct KubeBlocks<'lab> {
     lab: &'lab Lab,
@@ -27,8 +46,12 @@ struct KubeBlocks<'lab> {
     group: Group<'lab>,
     /// The password in the account's Secret, if there is one.
     password: Option<String>,
-    /// The node's address, if each pod has a NodePort Service.
-    node: Option<String>,
+    sentinel_password: String,
+    exposure: Exposure,
+    /// The CPU limit of each container.
+    millicores: Option<u32>,
+    /// Whether variables have the Valkey addon's names.
+    is_valkey_addon: bool,
     /// What each pod's containers were started with, kbagent included. It goes stale.
     started_with: Mutex<BTreeMap<String, Variables>>,
 }
@@ -50,8 +73,16 @@ impl<'lab> KubeBlocks<'lab> {
     }
 
     fn new(lab: &'lab Lab) -> Self {
-        let (group, password) = (lab.group(CLUSTER), Some(PASSWORD.into()));
-        Self { lab, group, password, node: None, started_with: Mutex::default() }
+        Self {
+            lab,
+            group: lab.group(CLUSTER),
+            password: Some(PASSWORD.into()),
+            sentinel_password: SENTINEL_PASSWORD.into(),
+            exposure: Exposure::Headless,
+            millicores: None,
+            is_valkey_addon: false,
+            started_with: Mutex::default(),
+        }
     }
 
     /// Makes a pod and its volumes, and starts nothing.
@@ -60,7 +91,7 @@ impl<'lab> KubeBlocks<'lab> {
         let definition = self.definition(&pod);
         if let Some(template) = definition["configs"][0]["template"].as_str() {
             // The harness's short timers stand for the user's parameters.
-            let template = fs::read_to_string(format!("{CHART}/{template}")).unwrap();
+            let template = chart_file(&format!("files/{template}"));
             pod.set_redis_config(template + &pod.config().read("redis.conf"));
         }
         let tools = self.lab.dir().join("tools");
@@ -70,6 +101,7 @@ impl<'lab> KubeBlocks<'lab> {
                 "data" => pod.data_dir(),
                 "run" => pod.run_dir(),
                 "config" => pod.config().dir().into(),
+                "lists" => lists(&pod).dir().into(),
                 "tools" => tools.clone(),
                 other => panic!("no volume {other}"),
             };
@@ -85,7 +117,10 @@ impl<'lab> KubeBlocks<'lab> {
         // The pods share one copy of the binary.
         if tools.read_dir().unwrap().next().is_none() {
             let args = words(&definition["runtime"]["initContainers"][0]["args"]);
-            self.run(&pod, &Variables::new(), &[vec!["redis-agent".into()], args].concat())
+            let argv = [vec!["redis-agent".into()], args].concat();
+            self.lab
+                .spawn(&container::command(&pod, &Variables::new(), &argv))
+                .finish()
                 .assert_ok();
         }
         pod
@@ -94,6 +129,7 @@ impl<'lab> KubeBlocks<'lab> {
     fn kind(&self, pod: &Pod) -> &'static str {
         match self.group.shard_of(pod) {
             _ if pod.is_sentinel() => "sentinel",
+            "" if self.group.sentinels.is_empty() => "standalone",
             "" => "replication",
             _ => "shard",
         }
@@ -103,20 +139,53 @@ impl<'lab> KubeBlocks<'lab> {
         &DEFINITIONS["components"][self.kind(pod)]
     }
 
+    /// What is left of the pod by `disableExporter`, which the stock cluster chart sets.
     fn container(&self, pod: &Pod) -> &'static Value {
-        &self.definition(pod)["runtime"]["containers"][0]
+        let definition = self.definition(pod);
+        let mut containers = definition["runtime"]["containers"].as_array().unwrap().iter();
+        containers.find(|it| it["name"] != definition["exporter"]["containerName"]).unwrap()
     }
 
-    fn run(&self, pod: &Pod, variables: &Variables, argv: &[String]) -> Output {
-        self.lab.spawn(&container::command(pod, variables, argv)).finish()
+    fn cpu_limit(&self, pod: &Pod, container: &str) -> Option<CpuLimit> {
+        Some(self.lab.cpu_limit(&format!("{}-{container}", pod.name()), self.millicores?))
+    }
+
+    /// A command in the pod's own container, with the variables that it was started with.
+    fn in_container(&self, pod: &Pod, argv: &Value) -> Command {
+        let mut variables = self.started_with.lock().unwrap()[pod.name()].clone();
+        variables.extend(self.fields(pod, &self.container(pod)["env"]));
+        container::limited_command(pod, self.cpu_limit(pod, "server"), &variables, &words(argv))
     }
 
     fn start(&self, pod: &Pod) {
-        let mut variables = self.vars(pod, true);
-        self.started_with.lock().unwrap().insert(pod.name().into(), variables.clone());
-        variables.extend(self.fields(pod, &self.container(pod)["env"]));
-        let argv = words(&self.container(pod)["command"]);
-        pod.start_as(Part::Run, &container::command(pod, &variables, &argv));
+        self.render_lists(pod);
+        self.started_with.lock().unwrap().insert(pod.name().into(), self.vars(pod, true));
+        pod.start_as(Part::Run, &self.in_container(pod, &self.container(pod)["command"]));
+    }
+
+    /// What the definition's file template comes to, and the kubelet brings to the pod.
+    fn render_lists(&self, pod: &Pod) {
+        let template = self.definition(pod)["scripts"][0]["template"].as_str().unwrap();
+        let text = chart_file(&format!("files/{template}"));
+        let pattern = text.split("regexMatch \"").nth(1).unwrap().split('"').next().unwrap();
+        let mut vars = self.vars(pod, false);
+        vars.retain(|name, _| pattern.split('|').any(|part| format!("{name}$").contains(part)));
+        lists(pod).write(template.trim_end_matches(".tpl"), serde_json::to_vec(&vars).unwrap());
+    }
+
+    /// Brings the mounted lists up to date, and waits until every agent goes by them.
+    fn spread_lists(&self) {
+        self.group.all().for_each(|pod| self.render_lists(pod));
+        let digest = |pod: &Pod| Ok(pod.status()?["peers_digest"].clone());
+        wait_for("the agents to have the same lists", || {
+            let digests: Vec<_> = self.group.all().map(digest).collect::<anyhow::Result<_>>()?;
+            ensure!(digests.iter().all(|one| *one == digests[0]), "{digests:?}");
+            for pod in self.group.pods.iter().filter(|_| !self.group.sentinels.is_empty()) {
+                let listed = pod.status()?["replication"]["sentinels_listed"].clone();
+                ensure!(listed == self.group.sentinels.len(), "{pod:?} lists {listed} Sentinels");
+            }
+            Ok(())
+        });
     }
 
     /// Starts all pods at once, waits for the readiness probes, then runs postProvision.
@@ -141,9 +210,7 @@ impl<'lab> KubeBlocks<'lab> {
 
     /// Runs one of the kubelet's exec hooks, which has the container's own variables.
     fn hook(&self, pod: &Pod, handler: &Value) -> Output {
-        let mut variables = self.started_with.lock().unwrap()[pod.name()].clone();
-        variables.extend(self.fields(pod, &self.container(pod)["env"]));
-        self.run(pod, &variables, &words(&handler["exec"]["command"]))
+        self.lab.spawn(&self.in_container(pod, &handler["exec"]["command"])).finish()
     }
 
     /// Deletes the pod as the kubelet does. Its volume stays.
@@ -162,85 +229,8 @@ impl<'lab> KubeBlocks<'lab> {
         self.start(pod);
         self.wait_ready(pod);
     }
+}
 
-    fn switchover(&self, pod: &Pod, candidate: Option<&Pod>) {
-        let (role, own, other) = (self.role(pod), pod.host(), candidate.map(Pod::host));
-        let mut parameters = vec![
-            ("KB_SWITCHOVER_ROLE", role.as_str()),
-            ("KB_SWITCHOVER_CURRENT_NAME", pod.name()),
-            ("KB_SWITCHOVER_CURRENT_FQDN", &own),
-        ];
-        parameters
-            .extend(candidate.map(|candidate| ("KB_SWITCHOVER_CANDIDATE_NAME", candidate.name())));
-        parameters.extend(other.as_deref().map(|fqdn| ("KB_SWITCHOVER_CANDIDATE_FQDN", fqdn)));
-        self.act(pod, "switchover", &parameters);
-    }
-
-    /// The first answer of the role probe. It gets no parameters, so its lists may be stale.
-    fn role(&self, pod: &Pod) -> String {
-        let probe = &self.definition(pod)["lifecycleActions"]["roleProbe"];
-        let answer = || self.attempt(pod, probe, Variables::new(), &[]).ok();
-        wait_for(&format!("the role of {pod:?}"), answer).stdout.trim().to_owned()
-    }
-
-    /// Runs a component's action on `pod`, or on all its component's pods if it asks for that.
-    /// The controller may repeat an action that succeeded, so this does.
-    fn act(&self, pod: &Pod, name: &str, parameters: &[(&str, &str)]) {
-        let action = &self.definition(pod)["lifecycleActions"][name];
-        for _ in 0..2 {
-            for target in self.targets(pod, action) {
-                self.call(&target, action, parameters, &[]).assert_ok();
-            }
-        }
-    }
-
-    fn targets(&self, pod: &Pod, action: &Value) -> Vec<Pod> {
-        let component =
-            self.group.all().filter(|other| vars::component(other) == vars::component(pod));
-        match action["exec"]["targetPodSelector"].as_str() {
-            Some("All") => component.cloned().collect(),
-            _ => vec![pod.clone()],
-        }
-    }
-
-    /// With the current variables, but for credentials, and the action's retries.
-    fn call(
-        &self,
-        pod: &Pod,
-        action: &Value,
-        parameters: &[(&str, &str)],
-        args: &[&str],
-    ) -> Output {
-        let mut parameters = variables(parameters.iter().copied());
-        parameters.extend(self.vars(pod, false));
-        let mut retries = action["retryPolicy"]["maxRetries"].as_u64().unwrap_or(0);
-        loop {
-            let output = self.attempt(pod, action, parameters.clone(), args);
-            if output.code == 0 || retries == 0 {
-                return output;
-            }
-            retries -= 1;
-            let interval = action["retryPolicy"]["retryIntervalSeconds"].as_u64().unwrap_or(0);
-            std::thread::sleep(std::time::Duration::from_secs(interval));
-        }
-    }
-
-    /// As a child of kbagent: no shell, the `env` of all actions, and SIGKILL at the time limit.
-    fn attempt(&self, pod: &Pod, action: &Value, parameters: Variables, args: &[&str]) -> Output {
-        assert_eq!(action["exec"]["container"], self.container(pod)["name"]);
-        let mut variables = self.started_with.lock().unwrap()[pod.name()].clone();
-        for other in self.definition(pod)["lifecycleActions"].as_object().unwrap().values() {
-            variables.extend(self.fields(pod, &other["exec"]["env"]));
-        }
-        variables.insert("KB_AGENT_ACTION".into(), "[]".into());
-        variables.extend(parameters);
-        let limit = action["timeoutSeconds"].as_u64().unwrap_or(30).min(60).to_string();
-        let mut argv = vec!["timeout".to_owned(), "--signal=KILL".into(), limit];
-        argv.extend(
-            words(&action["exec"]["command"])
-                .into_iter()
-                .chain(args.iter().map(|arg| (*arg).into())),
-        );
-        self.run(pod, &variables, &argv)
-    }
+fn lists(pod: &Pod) -> Mount {
+    Mount::at(pod.dir().join("lists"))
 }

@@ -1,12 +1,11 @@
 //! Resolves a definition's `vars` and `env` into the formats that KubeBlocks gives them.
 
-use std::process::Command;
-
 use redis_agent_tests::*;
 use serde_json::Value;
 
-use super::{CLUSTER, KubeBlocks};
+use super::{CLUSTER, Exposure, KubeBlocks};
 use crate::config::operators::container::{Variables, variables};
+use crate::config::operators::services::{node_ports, outer_host};
 
 /// The full name of the pod's component, such as `demo-shard-a7k`.
 pub fn component(pod: &Pod) -> &str {
@@ -17,21 +16,27 @@ fn short_name(pod: &Pod) -> &str {
     &component(pod)[CLUSTER.len() + 1..]
 }
 
-fn node_port(pod: &Pod, port_name: &str) -> u16 {
-    u16::from(pod.ip().octets()[3]) + if port_name == "advertised-bus" { 32000 } else { 31000 }
-}
+/// Not 10000 above the client port.
+const HOST_BUS_PORT: u16 = 1070;
 
 impl KubeBlocks<'_> {
     pub(super) fn vars(&self, pod: &Pod, with_credentials: bool) -> Variables {
         // The Cluster's own `env`.
         let mut all = variables([
             ("CUSTOM_SENTINEL_MASTER_NAME", CLUSTER),
+            ("REDISJSON_ARGS", "A B"),
             ("REDIS_AGENT_SENTINEL_DOWN_AFTER", "4s"),
             ("REDIS_AGENT_SENTINEL_FAILOVER_TIMEOUT", "6s"),
         ]);
+        if self.exposure == Exposure::FixedIp {
+            all.insert("FIXED_POD_IP_ENABLED".into(), "true".into());
+        }
         let lists = self.definition(pod)["vars"].as_array().unwrap();
         for var in lists.iter().flat_map(|list| list.as_array().unwrap()) {
-            let name = var["name"].as_str().unwrap().to_owned();
+            let mut name = var["name"].as_str().unwrap().to_owned();
+            if self.is_valkey_addon && !name.contains("_AGENT_") && !name.contains("SENTINEL_") {
+                name = name.replace("REDIS_", "VALKEY_");
+            }
             let Some((kind, from)) =
                 var["valueFrom"].as_object().and_then(|from| from.iter().next())
             else {
@@ -82,23 +87,40 @@ impl KubeBlocks<'_> {
         let asks = |field: &str| !from[field].is_null();
         match kind {
             "clusterVarRef" => Some(CLUSTER.into()),
-            "tlsVarRef" => Some("true".into()),
-            "credentialVarRef" if pod.is_sentinel() => Some(SENTINEL_PASSWORD.into()),
+            "tlsVarRef" => Some(pod.setting("tls_dir").is_some().to_string()),
+            "credentialVarRef" if pod.is_sentinel() => Some(self.sentinel_password.clone()),
             "credentialVarRef" => self.password.clone(),
             "componentVarRef" if asks("podFQDNs") => Some(list(&Pod::host)),
             "componentVarRef" if asks("componentName") => Some(component(pod).into()),
             "componentVarRef" if asks("shortName") => Some(short_name(pod).into()),
-            "serviceVarRef" if self.node.is_some() && from["name"] == "redis-advertised" => {
-                let port = from["port"]["name"].as_str().unwrap();
-                let service = |pod: &Pod| {
-                    pod.name()
-                        .replace(component(pod), &format!("{}-redis-advertised", component(pod)))
+            "serviceVarRef" if self.has_service(from["name"].as_str().unwrap()) => {
+                let value = |pod: &Pod| match from["port"]["name"].as_str() {
+                    Some(port) => {
+                        node_ports(pod)[usize::from(port == "advertised-bus")].to_string()
+                    }
+                    None => outer_host(pod).unwrap(),
                 };
-                Some(list(&|pod| format!("{}:{}", service(pod), node_port(pod, port))))
+                let service = format!("{}-{}", component(pod), from["name"].as_str().unwrap());
+                Some(list(&|pod| {
+                    format!("{}:{}", pod.name().replace(component(pod), &service), value(pod))
+                }))
+            }
+            "hostNetworkVarRef" if self.exposure == Exposure::HostNetwork => {
+                assert_eq!(from["container"]["name"], self.container(pod)["name"]);
+                Some(match from["container"]["port"]["name"].as_str().unwrap() {
+                    "http-metrics" => pod.setting("http_port")?.to_string(),
+                    "cluster-bus" => HOST_BUS_PORT.to_string(),
+                    _ => pod.port().to_string(),
+                })
             }
             "serviceVarRef" | "hostNetworkVarRef" if from["optional"] == true => None,
             _ => panic!("cannot resolve {kind}: {from}"),
         }
+    }
+
+    fn has_service(&self, name: &str) -> bool {
+        let balanced = name.contains("-lb-");
+        self.exposure == if balanced { Exposure::LoadBalancer } else { Exposure::NodePort }
     }
 
     /// The downward API.
@@ -107,38 +129,16 @@ impl KubeBlocks<'_> {
             let value = match entry["valueFrom"]["fieldRef"]["fieldPath"].as_str().unwrap() {
                 "metadata.name" => pod.name().into(),
                 "status.podIP" => pod.ip().to_string(),
-                "status.hostIP" => self.node.clone().unwrap_or_default(),
+                "status.hostIP" => match self.exposure {
+                    Exposure::NodePort => outer_host(pod).unwrap(),
+                    Exposure::HostNetwork => pod.ip().to_string(),
+                    // Nothing listens there.
+                    _ => "192.0.2.253".into(),
+                },
                 other => panic!("no field {other}"),
             };
             (entry["name"].as_str().unwrap().to_owned(), value)
         };
         env.as_array().into_iter().flatten().map(field).collect()
-    }
-
-    /// Gives each pod two ports on a node address, translated as kube-proxy does it.
-    /// All of it is in the lab's own network namespace.
-    pub(super) fn open_node_ports(&mut self) {
-        let node = self.lab.new_ip();
-        let mut rules = String::new();
-        for pod in &self.group.pods {
-            for (name, port) in [("redis-advertised", 6379), ("advertised-bus", 16379)] {
-                rules += &format!(
-                    "ip daddr {node} tcp dport {} dnat to {}:{port}\n",
-                    node_port(pod, name),
-                    pod.ip()
-                );
-            }
-        }
-        let script = format!(
-            "ip address add {node}/32 dev lab
-             echo 1 >/proc/sys/net/ipv4/ip_forward
-             nft 'table ip node {{
-               chain pods {{ type nat hook prerouting priority -100; {rules} }}
-               chain test {{ type nat hook output priority -100; {rules} }}
-               chain back {{ type nat hook postrouting priority 100; ct status dnat masquerade; }}
-             }}'"
-        );
-        self.lab.spawn(Command::new("sh").args(["-ec", &script])).finish().assert_ok();
-        self.node = Some(node.to_string());
     }
 }
