@@ -2,6 +2,7 @@
 
 mod account;
 mod actions;
+mod completions;
 mod doctor;
 pub mod exit;
 mod install;
@@ -44,7 +45,7 @@ enum Command {
     /// Be the sidecar: probes, metrics, rotation and actions
     Serve,
     /// Be `launch` and `serve` in one process tree
-    Run(run::Args),
+    Run(launch::Args),
     /// Print the server's config, with secrets masked
     Render(render::Args),
     /// Exit 0 if the server is live, ready or started
@@ -114,11 +115,6 @@ async fn dispatch(command: Command, flags: &Flags) -> ExitCode {
         Command::Doctor(args) => Box::pin(doctor::run(flags, args)).await,
         Command::Action(action) => Box::pin(actions::run(flags, action)).await,
         Command::StopLater => Box::pin(actions::stop_later(flags)).await,
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut grammar(), "redis-agent", &mut script);
-            print::out(String::from_utf8_lossy(&script));
-            ExitCode::SUCCESS
-        }
+        Command::Completions { shell } => completions::run(shell, &grammar()),
     }
 }

@@ -26,7 +26,9 @@ pub fn escaped(text: &str, keep_layout: bool) -> String {
     for c in text.chars() {
         match c {
             '\n' | '\t' if keep_layout => escaped.push(c),
-            c if c.is_ascii_control() => escaped.extend(c.escape_default()),
+            '\n' | '\r' | '\t' => escaped.extend(c.escape_default()),
+            // In this form it is also right inside a string of JSON.
+            c if c.is_control() => escaped += &format!("\\u{:04x}", u32::from(c)),
             c => escaped.push(c),
         }
     }
@@ -44,4 +46,17 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
         cells.join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_control_character_gets_through_and_json_stays_json() {
+        let text = "a\n\r\t\x1b[2J\x7f\u{85}\u{9b}é";
+        assert_eq!(escaped(text, false), r"a\n\r\t\u001b[2J\u007f\u0085\u009bé");
+        let json = escaped(&serde_json::to_string_pretty(&[text]).unwrap(), true);
+        assert_eq!(serde_json::from_str::<[String; 1]>(&json).unwrap(), [text]);
+    }
 }

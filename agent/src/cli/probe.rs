@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::target::{self, Target};
 use super::{exit, print};
 use crate::observe::{Pod, liveness};
-use crate::settings::{self, Flags};
+use crate::settings::Flags;
 
 const DEADLINE: Duration = Duration::from_secs(4);
 
@@ -59,8 +59,7 @@ pub async fn ask(
 
 /// Bad settings prove nothing about the server, so they never fail this.
 async fn live(flags: &Flags) -> ExitCode {
-    let wanted = settings::load_or_last_good(flags)
-        .map_or_else(|_| settings::best_effort(flags), |loaded| loaded.wanted);
+    let (wanted, _) = target::settings_in_force(flags);
     match liveness::check(&Pod::open(wanted)).await {
         Ok(why) => {
             print::out(why);

@@ -5,8 +5,9 @@ use std::process::ExitCode;
 use super::exit;
 use crate::client::Fault;
 use crate::client::agent::{Agent, Url};
+use crate::model::wanted::Wanted;
 use crate::observe::Pod;
-use crate::settings::{self, Flags};
+use crate::settings::{self, Flags, Mistakes};
 use crate::store::run_dir::RunDir;
 
 #[derive(clap::Args)]
@@ -37,6 +38,14 @@ pub fn pod(flags: &Flags) -> Result<Pod, ExitCode> {
     settings::load_or_last_good(flags)
         .map(|loaded| Pod::open(loaded.wanted))
         .map_err(exit::bad_usage)
+}
+
+/// For commands that bad settings must not stop: the last good ones, else whatever can be read.
+pub fn settings_in_force(flags: &Flags) -> (Wanted, Option<Mistakes>) {
+    match settings::load_or_last_good(flags) {
+        Ok(loaded) => (loaded.wanted, loaded.mistakes),
+        Err(mistakes) => (settings::best_effort(flags), Some(mistakes)),
+    }
 }
 
 pub fn unreachable(fault: &Fault) -> ExitCode {

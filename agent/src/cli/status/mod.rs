@@ -17,7 +17,7 @@ use crate::model::standing::Standing;
 use crate::model::status::{MemberSummary, Status};
 use crate::observe::local::Observer;
 use crate::observe::{Pod, health};
-use crate::settings::{self, Flags};
+use crate::settings::Flags;
 use crate::tasks::topology::Reconciler;
 
 const AGENT_DEADLINE: Duration = Duration::from_secs(3);
@@ -59,10 +59,7 @@ async fn remote(flags: &Flags, target: &Target) -> Result<Report, ExitCode> {
 }
 
 async fn local(flags: &Flags) -> Report {
-    let (wanted, mistakes) = match settings::load_or_last_good(flags) {
-        Ok(loaded) => (loaded.wanted, loaded.mistakes),
-        Err(mistakes) => (settings::best_effort(flags), Some(mistakes)),
-    };
+    let (wanted, mistakes) = target::settings_in_force(flags);
     let pod = Pod::open(wanted);
     let mut status = of(&pod).await;
     status
