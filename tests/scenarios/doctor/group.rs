@@ -22,6 +22,8 @@ fn each_fault_of_a_peer_is_told_from_the_others() {
     finds(pod, "user_refused", &peer.address());
     peer.set("group", "other").start_part(Part::Serve);
     finds(pod, "foreign_peer", "other");
+    peer.crash().start_part(Part::Serve);
+    finds(pod, "peer_not_ready", "server_down");
 
     let other_ca = lab.new_ca();
     peer.crash().wipe().mount_tls(&other_ca.leaf(), &other_ca.pem()).start_bare_tls_server(&[]);
@@ -40,6 +42,26 @@ fn a_peer_that_lacks_our_ca_is_found_before_any_link_breaks() {
     group.pods[0].mount_tls(&other_ca.leaf(), &(other_ca.pem() + &lab.ca.pem()));
     group.pods[1].start_bare_tls_server(&[]).start_part(Part::Serve);
     finds(&group.pods[0], "peer_distrusts_us", "lacks the CA");
+}
+
+#[test]
+fn a_peer_with_another_name_is_refused_only_under_tls_verify_names() {
+    let lab = Lab::new(&Server::newest());
+    let group = lab.replication(2, 0);
+    let [pod, peer] = &group.pods[..] else { unreachable!() };
+    group.start().wait_settled();
+    let misnamed = lab.ca.leaf_for(&["other.test"]);
+    peer.mount_tls(&misnamed, &lab.ca.pem()).wait_serving(&misnamed);
+    let url = format!("https://{}", peer.http_address());
+    wait_for("the peer's agent to be refused", || {
+        let output = pod.cli(&["status", "--url", &url, "--tls-verify-names"]);
+        anyhow::ensure!(output.code == 1 && output.says("other.test"), "{output}");
+        Ok(())
+    });
+    pod.cli(&["status", "--url", &url]).assert_ok();
+    finds_nothing(pod);
+    pod.set_env("REDIS_AGENT_TLS_VERIFY_NAMES", "true");
+    assert_eq!(finds(pod, "certificate_name", "other.test"), "error");
 }
 
 #[test]

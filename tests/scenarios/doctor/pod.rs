@@ -104,6 +104,9 @@ fn dropped_and_pending_directives() {
     pod.add_redis_config(foreign).start().wait_ready();
     finds(&pod, "directives_dropped", foreign.split(' ').next().unwrap());
     finds(pod.add_redis_config("databases 4"), "restart_pending", "databases");
+    for command in ["status", "reload"] {
+        pod.cli(&[command]).assert_ok().assert_says("restart").assert_says("databases");
+    }
 }
 
 #[test]

@@ -1,9 +1,15 @@
 //! A status as a person reads it.
 
+use std::time::Duration;
+
 use crate::cli::print::table;
+use crate::model::action::ActionRecord;
 use crate::model::info::Role;
+use crate::model::secrets::Rotating;
+use crate::model::state::Pause;
 use crate::model::status::{MemberSummary, ServerSummary, Status};
 use crate::model::wanted::Topology;
+use crate::plan::doctor::{dropped_directives, mebibytes};
 
 pub fn describe(status: &Status, members: &[MemberSummary]) -> String {
     let mut parts = vec![table(&this_pod(status))];
@@ -22,67 +28,52 @@ pub fn describe(status: &Status, members: &[MemberSummary]) -> String {
 }
 
 fn this_pod(status: &Status) -> Vec<[String; 2]> {
-    let launch = status.launch.as_ref();
-    let topology = status.topology.map_or("unknown", Topology::as_str);
+    let Status { launch, config, secrets, .. } = status;
+    let ready = match &status.not_ready {
+        Some(why) => format!("no, {}: {why}", why.cause),
+        None => "yes".into(),
+    };
+    let group = status.group.as_ref().map(|group| format!(", group {group}")).unwrap_or_default();
+    let topology = format!("{}{group}", status.topology.map_or("unknown", Topology::as_str));
+    let sidecar = if status.sidecar_running { &status.agent_version } else { "not running" };
+    let pause = |pause: &Pause| match pause.until {
+        Some(end) => format!("until {end}"),
+        None => "until `resume`".into(),
+    };
+    let action =
+        |it: &ActionRecord| format!("{}, {}: {}", it.action, it.state.as_str(), it.message);
+    let rotation = |it: &Rotating| format!("is being replaced, waiting for {}", it.waiting_for);
     let list = |items: &[String]| Some(items.join("; ")).filter(|text| !text.is_empty());
     let rows = [
-        (
-            "Ready",
-            Some(
-                status
-                    .not_ready
-                    .as_ref()
-                    .map_or("yes".into(), |why| format!("no, {}: {why}", why.cause)),
-            ),
-        ),
+        ("Ready", Some(ready)),
         ("Role", Some(role(status.role))),
-        (
-            "Topology",
-            Some(
-                status
-                    .group
-                    .as_ref()
-                    .map_or(topology.into(), |group| format!("{topology}, group {group}")),
-            ),
-        ),
+        ("Topology", Some(topology)),
         ("Address", status.announce.as_ref().map(ToString::to_string)),
         ("Server", Some(status.server.as_ref().map_or("not answering".into(), server))),
         ("Follows", status.server.as_ref().and_then(follows)),
         ("Certificate", status.certificate_expiry.map(|expiry| format!("expires {expiry}"))),
-        (
-            "Sidecar",
-            Some(if status.sidecar_running {
-                status.agent_version.clone()
-            } else {
-                "not running".into()
-            }),
-        ),
-        (
-            "Paused",
-            status.paused.as_ref().map(|pause| {
-                pause.until.map_or("until `resume`".into(), |end| format!("until {end}"))
-            }),
-        ),
+        ("CA", secrets.ca_rotation.as_ref().map(rotation)),
+        ("Password", secrets.password_rotation.as_ref().map(rotation)),
+        ("Sidecar", Some(sidecar.into())),
+        ("Paused", status.paused.as_ref().map(pause)),
         ("Draining", status.draining.then(|| "yes".into())),
-        (
-            "Action",
-            status.action.as_ref().map(|action| {
-                format!("{}, {}: {}", action.action, action.state.as_str(), action.message)
-            }),
-        ),
-        ("Dropped", launch.and_then(|launch| list(&launch.dropped))),
-        ("Warnings", launch.and_then(|launch| list(&launch.warnings))),
+        ("Action", status.action.as_ref().map(action)),
+        ("Needs restart", list(&config.pending_restart)),
+        ("Dropped", list(dropped_directives(status))),
+        ("Warnings", launch.as_ref().and_then(|launch| list(&launch.warnings))),
     ];
     rows.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])).collect()
 }
 
 fn server(server: &ServerSummary) -> String {
     let version = server.version.map_or("unknown version".into(), |version| version.to_string());
-    let uptime = humantime::format_duration(std::time::Duration::from_secs(server.uptime_seconds));
-    let limit = if server.maxmemory > 0 {
-        format!(" of {}", mebibytes(server.maxmemory))
-    } else {
-        String::new()
+    let uptime = humantime::format_duration(Duration::from_secs(server.uptime_seconds));
+    if server.role == Some(Role::Sentinel) {
+        return format!("{version}, up {uptime}");
+    }
+    let limit = match server.maxmemory {
+        0 => String::new(),
+        bytes => format!(" of {}", mebibytes(bytes)),
     };
     format!(
         "{version}, up {uptime}, {} keys, {}{limit}",
@@ -125,8 +116,4 @@ fn group(members: &[MemberSummary]) -> Vec<[String; 7]> {
 
 fn role(role: Option<Role>) -> String {
     role.map_or("unknown", Role::as_str).into()
-}
-
-fn mebibytes(bytes: u64) -> String {
-    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }

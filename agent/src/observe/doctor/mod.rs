@@ -2,6 +2,8 @@
 
 mod visit;
 
+use std::path::{Path, PathBuf};
+
 use futures_util::future::{join, join_all};
 
 use self::visit::visit;
@@ -34,6 +36,7 @@ pub async fn examine(pod: &Pod, status: Status) -> Examination {
         trust: tls.map(|material| material.trust(status.at)),
         clients_are_sent_to: clients_are_sent_to(pod).await,
         cluster_info: cluster_info(pod).await,
+        set_aside: set_aside(pod),
         visits,
         sentinels,
         status,
@@ -56,4 +59,22 @@ async fn cluster_info(pod: &Pod) -> Option<Info> {
         return None;
     }
     pod.local().await.ok()?.text(redis::cmd("CLUSTER").arg("INFO")).await.ok().map(Info::parse)
+}
+
+fn set_aside(pod: &Pod) -> Option<(PathBuf, u64)> {
+    let dir = pod.wanted.data_dir.join("set-aside");
+    // A directory for each time, an AOF's directory in that, and its files.
+    let bytes = bytes_under(&dir, 3);
+    (bytes > 0).then_some((dir, bytes))
+}
+
+/// Follows no link, and leaves out what it cannot read.
+fn bytes_under(dir: &Path, levels: u8) -> u64 {
+    let entries = dir.read_dir().into_iter().flatten().flatten();
+    let sizes = entries.map(|entry| match entry.metadata() {
+        Ok(it) if it.is_file() => it.len(),
+        Ok(it) if it.is_dir() && levels > 1 => bytes_under(&entry.path(), levels - 1),
+        _ => 0,
+    });
+    sizes.fold(0, u64::saturating_add)
 }

@@ -13,7 +13,7 @@ use crate::conf::credentials;
 use crate::model::address::Endpoint;
 use crate::model::secrets::Certificate;
 use crate::model::wanted::{Member, Topology};
-use crate::observe::Pod;
+use crate::observe::{Pod, cluster};
 use crate::plan::doctor::{Place, Reach, Visit};
 
 const STEP_DEADLINE: Duration = Duration::from_secs(4);
@@ -110,15 +110,13 @@ async fn refused_user(pod: &Pod, member: &Member) -> Option<String> {
     (fault.kind == FaultKind::Auth).then_some(login.user)
 }
 
-/// The member says which port its bus has, in the address of its own line: `ip:port@bus,name`.
+/// Tries the port that the member itself gives for its bus.
 async fn bus_fault(pod: &Pod, member: &Endpoint) -> Option<String> {
     if pod.wanted.topology != Topology::Cluster {
         return None;
     }
     let link = pod.dialer.peer(member).await.ok()?;
-    let nodes = link.text(redis::cmd("CLUSTER").arg("NODES")).await.ok()?;
-    let own_line = nodes.lines().find(|line| line.contains(" myself,"))?;
-    let port = own_line.split_once('@')?.1.split([',', ' ']).next()?.parse().ok()?;
+    let port = cluster::glance(&link).await.ok()?.nodes.me().address.bus_port;
     let bus = Endpoint::new(member.host.clone(), port);
     let fault = within(STEP_DEADLINE, stream::tcp(&bus)).await.err()?;
     Some(format!("on port {port} {fault}"))

@@ -1,5 +1,6 @@
 //! What `doctor` saw.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::model::address::{Endpoint, Host};
@@ -22,6 +23,8 @@ pub struct Examination {
     pub visits: Vec<Visit>,
     pub sentinels: SentinelViews,
     pub cluster_info: Option<Info>,
+    /// The directory of data files that were moved out of the way, and their bytes.
+    pub set_aside: Option<(PathBuf, u64)>,
 }
 
 /// One server, approached as a client and its peers would.

@@ -1,22 +1,21 @@
 //! Findings about failover and slots, from the servers' own word.
 
 use super::{Examination, Findings};
+use crate::model::cluster::SLOT_COUNT;
 use crate::model::sentinel::{Consensus, SentinelViews};
 use crate::model::wanted::Wanted;
-
-const SLOTS: u32 = 16384;
 
 pub(super) fn check(wanted: &Wanted, seen: &Examination, found: &mut Findings) {
     if !wanted.group.sentinels.is_empty() {
         check_sentinels(&seen.sentinels, found);
     }
     let Some(cluster) = &seen.cluster_info else { return };
-    let count = |name| cluster.number::<u32>(name).unwrap_or(0);
-    let unassigned = SLOTS.saturating_sub(count("cluster_slots_assigned"));
+    let count = |name| cluster.number::<usize>(name).unwrap_or(0);
+    let unassigned = SLOT_COUNT.saturating_sub(count("cluster_slots_assigned"));
     if unassigned > 0 {
         found.error(
             "slots_unassigned",
-            format!("{unassigned} of {SLOTS} slots have no owner"),
+            format!("{unassigned} of {SLOT_COUNT} slots have no owner"),
             "a new cluster forms once every member of `peers` runs; else `status` lists the slots",
         );
     }
@@ -24,7 +23,7 @@ pub(super) fn check(wanted: &Wanted, seen: &Examination, found: &mut Findings) {
     if failing > 0 {
         found.error(
             "slots_failing",
-            format!("{failing} of {SLOTS} slots belong to a primary that does not answer"),
+            format!("{failing} of {SLOT_COUNT} slots belong to a primary that does not answer"),
             "bring that primary back, or run `redis-agent promote` on one of its replicas",
         );
     }

@@ -37,17 +37,39 @@ struct Findings(Vec<Finding>);
 pub fn findings(wanted: &Wanted, seen: &Examination) -> Vec<Finding> {
     let mut found = Findings::default();
     seen.inputs.iter().for_each(|problem| found.add(Level::Error, problem.clone()));
+    let status = &seen.status;
     certificates::check(wanted, seen, &mut found);
     seen.visits.iter().for_each(|visit| reach::check(wanted, seen, visit, &mut found));
     group::check(wanted, seen, &mut found);
-    check_server(wanted, &seen.status, &mut found);
+    check_server(wanted, status, &mut found);
+    if let Some((dir, bytes)) = &seen.set_aside {
+        found.warning(
+            "set_aside",
+            format!(
+                "{} holds {} of data files that were in the way",
+                dir.display(),
+                mebibytes(*bytes)
+            ),
+            "delete them once you are sure that you do not need them; the agent never does",
+        );
+    }
     let causes: Vec<_> = found.0.iter().map(|finding| finding.problem.cause.clone()).collect();
-    let reported = seen.status.not_ready.iter().chain(&seen.status.troubles);
+    let reported = status.not_ready.iter().chain(&status.troubles);
     for problem in reported.filter(|problem| !causes.contains(&problem.cause)) {
         found.add(Level::Error, problem.clone());
     }
     found.0.sort_by_key(|finding| finding.level);
     found.0
+}
+
+/// The sidecar follows changes to the config; without it, only those of the start are known.
+pub fn dropped_directives(status: &Status) -> &[String] {
+    let at_start = status.launch.as_ref().filter(|_| !status.sidecar_running);
+    at_start.map_or(&status.config.dropped, |launch| &launch.dropped)
+}
+
+pub fn mebibytes(bytes: u64) -> String {
+    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }
 
 fn check_server(wanted: &Wanted, status: &Status, found: &mut Findings) {
@@ -58,8 +80,7 @@ fn check_server(wanted: &Wanted, status: &Status, found: &mut Findings) {
             "run `redis-agent resume`",
         );
     }
-    let at_start = status.launch.as_ref().map(|launch| &launch.dropped);
-    let dropped = at_start.filter(|_| !status.sidecar_running).unwrap_or(&status.config.dropped);
+    let dropped = dropped_directives(status);
     if !dropped.is_empty() {
         found.warning(
             "directives_dropped",

@@ -20,7 +20,10 @@ pub(super) fn check(wanted: &Wanted, seen: &Examination, visit: &Visit, found: &
     if visit.place == Place::Announced {
         return check_announced(wanted, seen, visit, found);
     }
-    if let Some(problem) = obstacle(wanted, visit) {
+    // A start that waits or was refused has a cause of its own, which says more than a closed port.
+    let start_held = seen.status.launch.as_ref().is_some_and(|launch| launch.problem.is_some());
+    let is_explained = |problem: &Problem| start_held && problem.cause == "server_unreachable";
+    if let Some(problem) = obstacle(wanted, visit).filter(|problem| !is_explained(problem)) {
         found.add(Level::Error, problem);
     }
     if visit.open_to_anyone {
@@ -82,6 +85,10 @@ fn obstacle(wanted: &Wanted, visit: &Visit) -> Option<Problem> {
         Reach::TlsNotPlaintext => {
             ("wrong_protocol", "speaks TLS, and plaintext is asked for".into(), all_or_none.into())
         }
+        Reach::NotTrusted(why) if lacks_its_name(wanted, visit) => {
+            let cure = "add that name to its certificate, or turn `tls_verify_names` off";
+            ("certificate_name", why.clone(), cure.into())
+        }
         Reach::NotTrusted(why) => ("peer_untrusted", why.clone(), SAME_CA.into()),
         Reach::DistrustsUs(why) => ("peer_distrusts_us", why.clone(), SAME_CA.into()),
         Reach::WrongPassword => {
@@ -91,6 +98,11 @@ fn obstacle(wanted: &Wanted, visit: &Visit) -> Option<Problem> {
         }
     };
     Some(Problem::new(cause, format!("{name} {what}"), cure))
+}
+
+fn lacks_its_name(wanted: &Wanted, visit: &Visit) -> bool {
+    wanted.tls.as_ref().is_some_and(|tls| tls.verify_names)
+        && visit.certificate.as_ref().is_some_and(|served| !served.covers(&visit.endpoint.host))
 }
 
 fn check_announced(wanted: &Wanted, seen: &Examination, visit: &Visit, found: &mut Findings) {
@@ -116,6 +128,10 @@ fn check_announced(wanted: &Wanted, seen: &Examination, visit: &Visit, found: &m
 
 fn check_agent(seen: &Examination, name: &str, theirs: &Status, found: &mut Findings) {
     let ours = &seen.status;
+    if let Some(Problem { cause, detail, .. }) = &theirs.not_ready {
+        let detail = format!("{name} is not ready, with the cause {cause}: {detail}");
+        found.warning("peer_not_ready", detail, "run `doctor` in that pod");
+    }
     if let Some((our_trust, their_trust)) = seen.trust.as_ref().zip(theirs.secrets.trust.as_ref())
         && !our_trust.rests_on.iter().all(|authority| their_trust.trusts.contains(authority))
     {
