@@ -25,6 +25,7 @@ pub fn judge(
         snapshot,
         standing,
         launch: launch.as_ref(),
+        launch_running: launch.is_some() && pod.run_dir.launch_running(),
         draining: pod.run_dir.has(Mark::Draining),
         unconfigured: bad_settings.cloned().or_else(|| missing_secret(pod)).as_ref(),
     })

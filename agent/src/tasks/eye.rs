@@ -197,10 +197,19 @@ impl Eye {
             |health: &Health| health.not_ready.as_ref().map(|problem| problem.cause.clone());
         let readiness_changed =
             earlier.as_ref().map(|earlier| cause(&earlier.health)) != Some(cause(health));
+        // A native sidecar starts before the container that runs `launch`.
+        let never_ran = || {
+            let is_early =
+                |it: &Arc<Sight>| cause(&it.health).as_deref() == Some("secrets_pending");
+            earlier.as_ref().is_none_or(is_early)
+                && (!pod.run_dir.managed() || pod.run_dir.launch_running())
+        };
+        let is_expected = |problem: &Problem| {
+            PART_OF_EVERY_START.contains(&&*problem.cause)
+                || (problem.cause == "server_down" && never_ran())
+        };
         match &health.not_ready {
-            Some(problem)
-                if readiness_changed && PART_OF_EVERY_START.contains(&&*problem.cause) =>
-            {
+            Some(problem) if readiness_changed && is_expected(problem) => {
                 tracing::info!(cause = &*problem.cause, "not ready: {problem}");
             }
             Some(problem) if readiness_changed => {

@@ -51,6 +51,19 @@ fn status_works_with_the_sidecar_or_the_server_dead_or_frozen() {
 }
 
 #[test]
+fn only_a_server_that_has_run_is_warned_of_as_down() {
+    let lab = Lab::new(&Server::newest());
+    let pod = lab.pod("a");
+    pod.start_part(Part::Serve).wait_for_log("server_down");
+    pod.start_part(Part::Launch).wait_ready();
+    let warns =
+        || pod.log(Part::Serve).lines().any(|it| it.contains("WARN") && it.contains("server_down"));
+    assert!(!warns());
+    pod.kill(Part::Launch);
+    wait_until("a warning", warns);
+}
+
+#[test]
 fn status_names_why_the_launch_failed() {
     let lab = Lab::new(&Server::newest());
     let pod = lab.pod("a");

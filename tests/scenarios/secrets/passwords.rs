@@ -38,6 +38,7 @@ fn nothing_opens_the_server() {
     closed().unwrap();
     pod.secrets().remove("password");
     wait_failing(&pod, "password", "file_missing");
+    assert!(!pod.log(Part::Serve).contains("Sentinel"), "there are none to speak of");
     pod.kill(Part::Launch).kill(Part::Serve).start().wait_ready();
     closed().unwrap();
 

@@ -12,11 +12,10 @@ use crate::model::launch::{LaunchRecord, Phase};
 use crate::model::problem::Problem;
 use crate::model::snapshot::{PAUSED, PortState, ServerState, Snapshot};
 use crate::model::standing::Standing;
-use crate::model::time::Timestamp;
 use crate::model::wanted::{Topology, Wanted};
 
-/// From the exec until the server has its sockets open.
-const TIME_TO_LISTEN: Duration = Duration::from_secs(1);
+/// From the exec until the server has its sockets open, on a starved CPU and with modules to load.
+const TIME_TO_LISTEN: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub struct Facts<'a> {
@@ -25,6 +24,8 @@ pub struct Facts<'a> {
     pub standing: &'a Standing,
     /// Needed only while the server is down.
     pub launch: Option<&'a LaunchRecord>,
+    /// Whether the process that wrote `launch` still exists.
+    pub launch_running: bool,
     pub draining: bool,
     /// Why the agent has no settings or no password to judge the server by.
     pub unconfigured: Option<&'a Problem>,
@@ -82,7 +83,7 @@ pub fn troubles(info: &Info) -> Vec<Problem> {
 fn port_fault(facts: Facts) -> Option<Problem> {
     let port = facts.wanted.network.port;
     let cause = match (&facts.snapshot.server, &facts.snapshot.port) {
-        (ServerState::Down, _) => return Some(why_down(facts.launch, facts.snapshot.at)),
+        (ServerState::Down, _) => return Some(why_down(facts)),
         (ServerState::Silent(length), _) => Cause::Silent(*length),
         (ServerState::Refusing { code, .. }, _) if code == PAUSED => Cause::ClientsPaused,
         (ServerState::Answering(info), _) if is_full(info) => Cause::TooManyClients,
@@ -103,15 +104,14 @@ fn port_fault(facts: Facts) -> Option<Problem> {
     Some(cause.into())
 }
 
-fn why_down(launch: Option<&LaunchRecord>, now: Timestamp) -> Problem {
-    match launch {
-        Some(LaunchRecord {
-            phase: Phase::Gated | Phase::Failed, problem: Some(problem), ..
-        }) => problem.clone(),
-        Some(LaunchRecord { phase: Phase::Preparing | Phase::Gated, .. }) => Cause::Starting.into(),
-        Some(started) if now.since(started.since) < TIME_TO_LISTEN => Cause::Starting.into(),
-        _ => Cause::Down.into(),
-    }
+fn why_down(facts: Facts) -> Problem {
+    let Some(launch) = facts.launch else { return Cause::Down.into() };
+    let is_starting = match (launch.phase, &launch.problem) {
+        (Phase::Gated | Phase::Failed, Some(problem)) => return problem.clone(),
+        (Phase::Started, _) => facts.snapshot.at.since(launch.since) < TIME_TO_LISTEN,
+        _ => true,
+    };
+    if is_starting && facts.launch_running { Cause::Starting } else { Cause::Down }.into()
 }
 
 fn is_full(info: &Info) -> bool {

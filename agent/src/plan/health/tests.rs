@@ -1,4 +1,5 @@
 use super::*;
+use crate::model::time::Timestamp;
 
 const PRIMARY: &str = "redis_mode:standalone\nrun_id:a\nrole:master\n";
 const REPLICA: &str = "redis_mode:standalone\nrun_id:a\nrole:slave\nmaster_host:p\nmaster_port:1\n";
@@ -20,6 +21,7 @@ fn health(topology: Topology, standing: &Standing, server: ServerState, port: Po
         snapshot: &snapshot,
         standing,
         launch: None,
+        launch_running: false,
         draining: false,
         unconfigured: None,
     })
@@ -105,5 +107,34 @@ fn a_group_member_is_primary_only_on_a_verdict_about_this_run() {
             (role, ready),
             "{run_id} {confirmed_role:?}"
         );
+    }
+}
+
+#[test]
+fn a_server_that_does_not_listen_yet_is_starting_while_its_process_exists() {
+    for (phase, seconds, launch_running, cause) in [
+        (Phase::Preparing, 99, true, "starting"),
+        (Phase::Preparing, 0, false, "server_down"),
+        (Phase::Started, 5, true, "starting"),
+        (Phase::Started, 0, false, "server_down"),
+        (Phase::Started, 99, true, "server_down"),
+    ] {
+        let snapshot = Snapshot {
+            at: Timestamp::from_seconds(seconds),
+            server: ServerState::Down,
+            port: PortState::Closed,
+            served_certificate: None,
+            synced: false,
+        };
+        let health = judge(Facts {
+            wanted: &Wanted::defaults(Topology::Standalone),
+            snapshot: &snapshot,
+            standing: &Standing::default(),
+            launch: Some(&LaunchRecord { phase, ..LaunchRecord::default() }),
+            launch_running,
+            draining: false,
+            unconfigured: None,
+        });
+        assert_eq!(health.not_ready.unwrap().cause, cause, "{phase:?} {seconds} {launch_running}");
     }
 }

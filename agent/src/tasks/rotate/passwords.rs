@@ -45,6 +45,19 @@ fn name(of_sentinels: bool) -> &'static str {
     if of_sentinels { "the Sentinels' password" } else { "the password" }
 }
 
+/// Sentinels that share the data servers' password take the same steps, which are told once.
+fn is_echo(round: &Round<'_>, of_sentinels: bool) -> bool {
+    let auth = &round.pod.wanted.auth;
+    of_sentinels && auth.password == auth.sentinel_password
+}
+
+fn announce(round: &mut Round<'_>, of_sentinels: bool, step: &str) {
+    if !is_echo(round, of_sentinels) {
+        let whose = if of_sentinels { "for the Sentinels, " } else { "" };
+        round.applied(KIND, format!("{whose}{step}"));
+    }
+}
+
 impl Passwords {
     pub fn hurry(&mut self) {
         self.follows.iter_mut().for_each(|follow| follow.look = Pace::default());
@@ -58,6 +71,7 @@ impl Passwords {
         for (of_sentinels, source) in [(false, &auth.password), (true, &auth.sentinel_password)] {
             if let Some(source) = source
                 && let Err(setback) = self.take(round, source, of_sentinels).await
+                && !(matches!(setback, Setback::Refused(_)) && is_echo(round, of_sentinels))
             {
                 round.set_back(KIND, setback);
             }
@@ -122,10 +136,7 @@ impl Passwords {
             stage(round, next, of_sentinels)?;
             *follow = Follow { waiting_for: "this server to take it".into(), ..Follow::default() };
             if before.is_some() {
-                round.applied(
-                    KIND,
-                    format!("{} has changed; the old one works for now", name(of_sentinels)),
-                );
+                announce(round, of_sentinels, "a new one is accepted beside the old");
             }
         }
         follow.seen = Some(Ok(mounted));
@@ -170,7 +181,7 @@ impl Passwords {
             stage(round, next, of_sentinels)?;
             self.tell_server(round, info).await?;
             if let Some(step) = step {
-                round.applied(KIND, format!("{}: {step}", name(of_sentinels)));
+                announce(round, of_sentinels, step);
             }
         }
         Ok(())
