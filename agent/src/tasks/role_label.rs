@@ -86,7 +86,7 @@ async fn set_label(key: &str, role: Option<Role>) -> anyhow::Result<()> {
     let refusal = reply.json::<Value>().unwrap_or_default();
     let cure = match reply.status {
         StatusCode::FORBIDDEN => "; give the pod's service account `patch` on this pod",
-        StatusCode::NOT_FOUND => "; set REDIS_AGENT_POD_NAME from metadata.name",
+        StatusCode::NOT_FOUND => "; set POD_NAME from metadata.name",
         _ => "",
     };
     let message = refusal["message"].as_str().unwrap_or("no reason given");
@@ -117,9 +117,10 @@ fn api_server() -> anyhow::Result<Endpoint> {
     Ok(format!("{host}:{}", variable("KUBERNETES_SERVICE_PORT")?).parse()?)
 }
 
-/// On the host's network the hostname is the node's, so the variable comes first.
+/// On the host's network the hostname is the node's, so the variables come first.
 fn pod_name() -> String {
-    std::env::var("REDIS_AGENT_POD_NAME").unwrap_or_else(|_| {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    variable("REDIS_AGENT_POD_NAME").or_else(|| variable("POD_NAME")).unwrap_or_else(|| {
         let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
         hostname.split('.').next().unwrap_or_default().to_owned()
     })

@@ -10,9 +10,10 @@ use super::Actions;
 use super::ledger::{Running, busy};
 use crate::act::Progress;
 use crate::model::action::{ActionState, Outcome, Permit, Request};
-use crate::model::launch::Phase;
+use crate::model::launch::{LaunchRecord, Phase};
 use crate::model::problem::Problem;
 use crate::model::state::Pause;
+use crate::model::wanted::Topology;
 use crate::observe::Pod;
 use crate::settings;
 use crate::store::clock;
@@ -26,6 +27,8 @@ use crate::tasks::{drain, slots, topology};
 const LOCK_PATIENCE: Duration = Duration::from_secs(15);
 const STOP_PATIENCE: Duration = Duration::from_secs(60);
 const GATE_PATIENCE: Duration = Duration::from_secs(30);
+const UNREADY_PATIENCE: Duration = Duration::from_secs(3);
+const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub struct Performer {
@@ -66,16 +69,35 @@ impl Performer {
                 open_gate(&pod, Permit { accept_data_loss: *accept_data_loss }, progress).await
             }
             _ if !request.changes_topology() => topology::perform(&pod, request, progress).await,
-            _ => match drain::await_lock(
-                || pod.run_dir.try_lock_action(),
-                Instant::now() + LOCK_PATIENCE,
-            )
-            .await?
-            {
-                Some(_lock) => topology::perform(&pod, request, progress).await,
-                None => Ok(Outcome::Refused(busy("a drain or a repair"))),
-            },
+            _ => {
+                let outcome = change_topology(&pod, request, progress).await?;
+                let is_own_leave =
+                    matches!(request, Request::Leave { member: None, shard: None, .. });
+                if is_own_leave && matches!(outcome, Outcome::Done(_)) {
+                    self.await_unready(&pod).await;
+                }
+                Ok(outcome)
+            }
         }
+    }
+
+    /// Whoever asked for a `leave` may probe at once, before the reconciler's next pass.
+    async fn await_unready(&self, pod: &Pod) {
+        let deadline = Instant::now() + UNREADY_PATIENCE;
+        while pod.wanted.topology != Topology::Sentinel
+            && Instant::now() < deadline
+            && self.eye.glance().await.health.not_ready.is_none()
+        {
+            tokio::time::sleep(POLL).await;
+        }
+    }
+}
+
+async fn change_topology(pod: &Pod, request: &Request, progress: &Progress) -> Result<Outcome> {
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    match drain::await_lock(|| pod.run_dir.try_lock_action(), deadline).await? {
+        Some(_lock) => topology::perform(pod, request, progress).await,
+        None => Ok(Outcome::Refused(busy("a drain or a repair"))),
     }
 }
 
@@ -130,14 +152,11 @@ fn resume(pod: &Pod) -> Result<Outcome> {
     let was_draining = pod.run_dir.has(Mark::Draining);
     pod.run_dir.clear(Mark::Draining)?;
     let was_paused = pod.state.update(|state| state.pause.take().is_some())?;
-    Ok(Outcome::Done(
-        if was_paused || was_draining {
-            "resumed"
-        } else {
-            "nothing to do: not paused or draining"
-        }
-        .into(),
-    ))
+    let said = match was_paused || was_draining {
+        true => "resumed",
+        false => "nothing to do: not paused or draining",
+    };
+    Ok(Outcome::Done(said.into()))
 }
 
 fn at_gate(pod: &Pod) -> bool {
@@ -147,6 +166,14 @@ fn at_gate(pod: &Pod) -> bool {
 
 /// A permit that the gate does not use is taken back: it must not open some later gate.
 async fn open_gate(pod: &Pod, permit: Permit, progress: &Progress) -> Result<Outcome> {
+    // Only replication's gate can prove a start harmless, and none can on damaged files.
+    if let Some(LaunchRecord { problem: Some(problem), data, .. }) = pod.run_dir.launch_record()
+        && !permit.accept_data_loss
+        && (pod.wanted.topology != Topology::Replication
+            || data.is_some_and(|data| data.damage.is_some()))
+    {
+        return Ok(Outcome::Refused(problem));
+    }
     pod.run_dir.leave_permit(permit)?;
     progress.note("left a permit for the waiting gate");
     let deadline = Instant::now() + GATE_PATIENCE;
@@ -155,7 +182,7 @@ async fn open_gate(pod: &Pod, permit: Permit, progress: &Progress) -> Result<Out
         && Instant::now() < deadline
         && !progress.should_stop()
     {
-        tokio::time::sleep(Duration::from_millis(50)).await;
+        tokio::time::sleep(POLL).await;
     }
     pod.run_dir.clear_permit()?;
     Ok(match pod.run_dir.launch_record().and_then(|record| record.problem) {

@@ -84,15 +84,16 @@ impl Inspector {
                 let aside = data_files::set_aside(dir, &layout, false).map_err(unusable)?;
                 tracing::info!("moved the AOF, which is out of date, to {}", aside.display());
             }
-            Preparation::LoadAofOnce | Preparation::None => {
-                if preparation == Preparation::LoadAofOnce {
-                    tracing::info!("loading the AOF, which is newer than any snapshot");
-                    lines.push(Directive::set("appendonly", "yes"));
-                }
-                let found = volume.aof.map(|aof| aof.file_name);
-                let other_case = found.filter(|name| *name != layout.aof_name);
-                lines.extend(other_case.map(|name| Directive::set("appendfilename", name)));
+            Preparation::LoadAofOnce => {
+                tracing::info!("loading the AOF, which is newer than any snapshot");
+                lines.push(Directive::set("appendonly", "yes"));
             }
+            Preparation::None => {}
+        }
+        if matches!(preparation, Preparation::LoadAofOnce | Preparation::None) {
+            let found = volume.aof.map(|aof| aof.file_name);
+            let other_case = found.filter(|name| *name != layout.aof_name);
+            lines.extend(other_case.map(|name| Directive::set("appendfilename", name)));
         }
         pod.state.update(|state| {
             state.data.aof_on_for_loading = preparation == Preparation::LoadAofOnce;

@@ -46,6 +46,20 @@ impl Inputs {
     pub fn failing(&self) -> impl Iterator<Item = &Problem> {
         self.bad_settings.iter().chain(self.secrets.failing.values()).chain(&self.config.failing)
     }
+
+    /// The watcher is usually faster than whoever asks, who still needs to know what is pending.
+    fn standing_after(&self, applied: String) -> String {
+        let mut pending = self.config.pending_restart.clone();
+        pending.extend(self.settings_pending.as_ref().map(|_| "the changed settings".into()));
+        let news = match applied.is_empty() {
+            true => "nothing has changed since the agent last read the files".into(),
+            false => applied,
+        };
+        match pending.join(", ") {
+            pending if news.contains(&pending) => news,
+            pending => format!("{news}; a restart is needed for {pending}"),
+        }
+    }
 }
 
 impl Reloads {
@@ -72,11 +86,7 @@ impl Reloads {
         let applied = inputs.forced.1.join("; ");
         let mut failing = inputs.failing().cloned();
         let Some(mut problem) = failing.next() else {
-            return Outcome::Done(if applied.is_empty() {
-                "nothing has changed".into()
-            } else {
-                applied
-            });
+            return Outcome::Done(inputs.standing_after(applied));
         };
         for other in failing {
             problem.cure = format!("{}. Also: {other}", problem.cure);
