@@ -6,6 +6,7 @@ mod config;
 mod data_files;
 mod doctor;
 mod harness;
+mod manual;
 mod metrics;
 mod probes;
 mod replication;
