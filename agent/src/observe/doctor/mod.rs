@@ -14,6 +14,7 @@ use crate::model::status::Status;
 use crate::model::wanted::Topology;
 use crate::plan::doctor::{Examination, Place};
 use crate::secrets;
+use crate::store::data_files::SET_ASIDE_DIR;
 
 pub async fn examine(pod: &Pod, status: Status) -> Examination {
     let (network, group) = (&pod.wanted.network, &pod.wanted.group);
@@ -62,7 +63,7 @@ async fn cluster_info(pod: &Pod) -> Option<Info> {
 }
 
 fn set_aside(pod: &Pod) -> Option<(PathBuf, u64)> {
-    let dir = pod.wanted.data_dir.join("set-aside");
+    let dir = pod.wanted.data_dir.join(SET_ASIDE_DIR);
     // A directory for each time, an AOF's directory in that, and its files.
     let bytes = bytes_under(&dir, 3);
     (bytes > 0).then_some((dir, bytes))
