@@ -52,7 +52,8 @@ fn every_cause_of_the_probes_and_of_doctor_is_in_the_manual() {
 /// A setting, a JSON field, a cause or a metric that is renamed leaves its old name behind.
 #[test]
 fn every_name_in_snake_case_is_in_the_code() {
-    let elsewhere = ["config", "scripts"].iter().flat_map(|path| files(&in_repository(path)));
+    let elsewhere =
+        ["config", "scripts", "tests/fuzz"].iter().flat_map(|path| files(&in_repository(path)));
     let code = source("agent/src") + &elsewhere.map(|(_, text)| text).collect::<String>();
     let known: BTreeSet<_> = words(&code).collect();
     let is_known = |name: &str| {
