@@ -141,7 +141,25 @@ macro_rules! stored_as_text {
 pub(crate) use stored_as_text;
 
 stored_as_text!(Host);
-stored_as_text!(Endpoint);
+
+impl From<Endpoint> for String {
+    fn from(endpoint: Endpoint) -> Self {
+        endpoint.to_string()
+    }
+}
+
+/// Unlike a user's text, it takes port 0. A server can report that for its primary or a replica,
+/// and a status or state that holds it must still be readable.
+impl TryFrom<String> for Endpoint {
+    type Error = BadAddress;
+
+    fn try_from(text: String) -> Result<Self, BadAddress> {
+        match text.strip_suffix(":0") {
+            Some(host) => Ok(Self::new(host.parse()?, 0)),
+            None => text.parse(),
+        }
+    }
+}
 
 #[cfg(test)]
 mod tests {
@@ -173,6 +191,14 @@ mod tests {
     fn servers_print_ipv6_without_brackets() {
         let endpoint: Endpoint = "fd00:5::2:22379".parse().unwrap();
         assert_eq!(endpoint.to_string(), "[fd00:5::2]:22379");
+    }
+
+    #[test]
+    fn a_stored_endpoint_reads_back_even_with_port_zero() {
+        for (host, port) in [("a.test", 0), ("fd00::", 0), ("::1", 6379), ("127.0.0.1", 10)] {
+            let endpoint = Endpoint::new(host.parse().unwrap(), port);
+            assert_eq!(Endpoint::try_from(String::from(endpoint.clone())), Ok(endpoint));
+        }
     }
 
     #[test]

@@ -13,7 +13,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "# Server\r\nredis_version:7.2.4\r\nos:Linux\r\nrole:master\r\nmaster_repl_offset:42\r\n\
          slave0:ip=fd00::2,port=7000,state=online,offset=41,lag=1\r\ndb0:keys=3,expires=1,avg_ttl=9\r\n\
          cmdstat_get:calls=2,usec=5\r\nerrorstat_ERR:count=1\r\ncluster_state:ok\r\n",
-        "valkey_version:9.1.0\r\nrole:slave\r\nmaster_host:a.test\r\nmaster_port:1\r\n\
+        "valkey_version:9.1.0\r\nrole:slave\r\nmaster_host:a.test\r\nmaster_port:0\r\n\
          master_link_status:up\r\nslave_repl_offset:7\r\nlatest_fork_usec:15\r\n",
         "redis_mode:sentinel\r\nmaster0:name=g,status=ok,address=a:1,slaves=2,sentinels=3\r\n",
     ])
