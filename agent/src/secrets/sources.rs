@@ -64,6 +64,14 @@ pub fn password(what: &str, source: &SecretSource) -> Result<Password, Problem> 
     }
 }
 
+/// White space at the ends counts, but an editor is likelier than its owner to have put it there.
+pub(super) fn stray_space(password: &Password) -> Option<Problem> {
+    (password.expose().trim_ascii() != password.expose()).then(|| {
+        let detail = "a password starts or ends with white space, which clients must send too";
+        Problem::new("password_space", detail, "remove it, unless it is meant")
+    })
+}
+
 /// An HTTP header can carry neither spaces at its ends nor control characters.
 pub fn token(source: &SecretSource) -> Result<Password, Problem> {
     let token = Password::new(password("the token", source)?.expose().trim_ascii());

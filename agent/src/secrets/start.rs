@@ -42,6 +42,8 @@ pub fn stage_for_start(wanted: &Wanted, run_dir: &RunDir) -> Result<Start, Vec<P
         stage::write(run_dir, &staged).map_err(one)?;
     }
     warnings.extend(Carried::keep(wanted, &staged).err());
+    let mounted = [&staged.password, &staged.sentinel_password].into_iter().flatten();
+    warnings.extend(mounted.filter_map(|it| sources::stray_space(&it.mounted.0)).take(1));
     let users = staged.acl.unwrap_or_default().users;
     if let Some(store) = &wanted.auth.acl_store {
         write_store(wanted, store, &credentials::managed_users(wanted, &access)).map_err(one)?;

@@ -90,8 +90,50 @@ fn no_secret_shows_on_any_path_of_failure() {
 }
 
 #[test]
+fn a_password_in_the_wrong_place_is_not_repeated() {
+    for server in [Server::oldest(), Server::newest()] {
+        let lab = Lab::new(&server);
+        let pod = lab.pod("a");
+        let check = |what: &str, commands: &[&str], output: Output| {
+            let shown: String = commands.iter().map(|it| pod.cli(&[it]).to_string()).collect();
+            let shown = format!("{shown}{}{}", output.stdout, output.stderr);
+            assert!(output.code != 0 && !shown.contains(NEW_PASSWORD), "{what}: {shown}");
+        };
+        for line in [
+            "PASSWORD",
+            "requirepas PASSWORD",
+            "requirepass\"PASSWORD\"",
+            "requirepass 'PASSWORD",
+            "user app on PASSWORD",
+            "user app on >two PASSWORD",
+            "user app on #PASSWORD",
+            "user app on <PASSWORD",
+            "user app (>PASSWORD",
+            "rename-command NOSUCH PASSWORD",
+        ] {
+            pod.set_redis_config(line.replace("PASSWORD", NEW_PASSWORD));
+            check(line, &["render"], pod.cli(&["launch"]));
+        }
+        let file = pod.secrets().path("next");
+        pod.secrets().write("next", NEW_PASSWORD);
+        let (file, url) = (file.to_str().unwrap(), format!("user:{NEW_PASSWORD}@a.test"));
+        for flags in [
+            &["--acl-file", file][..],
+            &["--tls-key-file", file],
+            &["--tls-ca-file", file],
+            &["--sentinel-password-variable", NEW_PASSWORD],
+            &["--topology", "replication", "--peers", &url],
+        ] {
+            // A pod that has launched before would fall back on its last good input.
+            let pod = lab.pod(flags[0].trim_start_matches('-'));
+            check(flags[0], &[], pod.cli(&[&["launch"], flags].concat()));
+        }
+    }
+}
+
+#[test]
 fn outside_text_adds_no_line_to_the_config_the_users_or_the_log() {
-    const HOSTILE: &str = "a\"b'\\\r\nuser forged on nopass\n\x1b[2J\u{7f} #";
+    const HOSTILE: &str = "a\"b'\\\r\nuser forged on nopass\n\x1b[2J\u{7f} # ";
     let lab = Lab::new(&Server::oldest());
     lab.set_access(lab.access().with_password(HOSTILE));
     let pod = lab.pod("a");
@@ -99,6 +141,7 @@ fn outside_text_adds_no_line_to_the_config_the_users_or_the_log() {
     pod.set("acl_store", "users.acl");
     pod.set_redis_config(r#"proc-title-template "{title}\nuser forged on nopass\n""#);
     pod.start().wait_ready();
+    assert!(pod.log(Part::Launch).contains("starts or ends with white space"));
     let mut redis = pod.redis();
     assert_eq!(redis.config("masterauth").unwrap(), HOSTILE);
     assert_eq!(redis.query::<Vec<String>>(&["ACL", "USERS"]).unwrap(), ["default"]);
