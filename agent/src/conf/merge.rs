@@ -4,7 +4,7 @@ use super::line::{Faults, Line};
 use super::table::{self, Support};
 use super::{credentials, defaults, owned, values};
 use crate::model::directive::Directive;
-use crate::model::version::ServerVersion;
+use crate::model::version::{Capability, ServerVersion};
 use crate::model::wanted::{Topology, Wanted};
 
 /// Commands that the agent, Sentinel or the servers among themselves send by name.
@@ -77,6 +77,7 @@ pub fn merge(
             }
         }
     }
+    faults.extend(unreachable_bus(wanted, version));
     if !faults.is_empty() {
         return Err(Faults(faults));
     }
@@ -178,5 +179,19 @@ fn memory_warning(lines: &[Line], limit: Option<u64>) -> Option<String> {
             "leaves no room under the container's limit of {limit} bytes, \
              so the server can be killed before it evicts"
         ))
+    })
+}
+
+/// Such a node would announce a port on which it does not listen, and never join.
+fn unreachable_bus(wanted: &Wanted, version: ServerVersion) -> Option<String> {
+    let network = &wanted.network;
+    let (asked, fixed) = (network.bus_port, u32::from(network.port) + 10_000);
+    let is_fixed =
+        wanted.topology == Topology::Cluster && !version.has(Capability::ClusterHostnames);
+    (is_fixed && u32::from(asked) != fixed && network.announce_bus_port == asked).then(|| {
+        format!(
+            "`bus_port` is {asked}, but the bus of {version} is always at `port` + 10000; \
+             unset it, or use Redis 7 or newer"
+        )
     })
 }

@@ -100,3 +100,13 @@ fn the_table_names_each_directive_once() {
     assert_eq!(names.len(), table::names().count());
     assert!(table::is_universal("hz") && !table::is_universal("cluster-port"));
 }
+
+#[test]
+fn a_bus_port_is_refused_where_the_server_cannot_listen_on_it() {
+    let mut wanted = Wanted::defaults(Topology::Cluster);
+    wanted.network.announce_bus_port = 1060;
+    assert_eq!(check(&wanted, "redis-6.2", "").matches("refused").count(), 0);
+    wanted.network.bus_port = 1060;
+    assert_eq!(check(&wanted, "redis-7.0", "").matches("refused").count(), 0);
+    assert!(check(&wanted, "redis-6.2", "").starts_with("refused:\n`bus_port` is 1060"));
+}
