@@ -42,6 +42,9 @@ fn a_late_member_a_stale_list_and_killed_agents_only_delay_it() {
     for shard in group.shard_names() {
         assert_eq!(group.primary_of(shard), group.shard(shard)[0]);
     }
+    // No clash of epochs has put a future replica above the primaries.
+    let last = group.primary_of("s2").redis().fields(&["CLUSTER", "INFO"]).unwrap();
+    assert_eq!(&last["cluster_current_epoch"], &last["cluster_my_epoch"]);
 }
 
 #[test]

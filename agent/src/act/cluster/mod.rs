@@ -15,7 +15,10 @@ pub async fn take(pod: &Pod, survey: &Survey, peer: &Peer, step: &Step) -> Resul
         match step {
             Step::Claim { epoch, add, release } => claim(&link, *epoch, add, release).await?,
             Step::Seize(slots) => seize(&link, slots).await?,
-            Step::Meet(places) => {
+            Step::Meet { places, epoch } => {
+                if let Some(epoch) = epoch {
+                    take_epoch(&link, *epoch).await?;
+                }
                 for place in places {
                     let mut meet = cluster("MEET");
                     link.run(meet.arg(place.ip.to_string()).arg(place.port).arg(place.bus_port))
@@ -50,7 +53,7 @@ pub fn describe(survey: &Survey, peer: &Peer, step: &Step) -> String {
         Step::Claim { add, .. } if add.is_empty() => format!("taking back the slots of {name}"),
         Step::Claim { add, .. } => format!("giving {name} its first {} slots", add.len()),
         Step::Seize(slots) => format!("giving {name} the {} slots of a lost shard", slots.len()),
-        Step::Meet(places) => format!("introducing {name} to {} other nodes", places.len()),
+        Step::Meet { places, .. } => format!("introducing {name} to {} other nodes", places.len()),
         Step::Follow(id) => format!("making {name} a replica of {}", survey.name_of(*id)),
         Step::Forget { ghost, .. } => {
             format!("forgetting node {} ({})", ghost.short(), survey.name_of(*ghost))
@@ -76,9 +79,13 @@ async fn claim(link: &Link, epoch: u64, add: &SlotSet, release: &SlotSet) -> Res
     if add.is_empty() {
         return Ok(());
     }
-    // Distinct epochs only save time: where this is refused, the servers settle them.
-    excusing("ERR", link.run(cluster("SET-CONFIG-EPOCH").arg(epoch)).await)?;
+    take_epoch(link, epoch).await?;
     excusing("already busy", link.run(&with_slots("ADDSLOTS", add)).await)
+}
+
+/// Where this is refused, the servers settle their epochs by themselves.
+async fn take_epoch(link: &Link, epoch: u64) -> Result<(), Fault> {
+    excusing("ERR", link.run(cluster("SET-CONFIG-EPOCH").arg(epoch)).await)
 }
 
 /// One transaction, so that no news of the old owner comes between the commands.

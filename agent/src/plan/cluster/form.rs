@@ -4,6 +4,9 @@ use super::{Next, Step, Subject, absent};
 use crate::model::cluster::{Peer, Server, SlotSet, Survey};
 use crate::model::problem::Problem;
 
+/// Leaves the lower epochs to the other members; see `meet::first_epoch`.
+const FIRST_OWNERS_EPOCH: u64 = 10_000;
+
 pub(super) fn next(subject: Subject, digest: Option<&str>) -> Next {
     let Subject { survey, server, .. } = subject;
     let claims = || survey.present().map(|(_, server)| server.nodes.assigned());
@@ -42,7 +45,7 @@ pub(super) fn next(subject: Subject, digest: Option<&str>) -> Next {
         ));
     }
     Next::Take(Step::Claim {
-        epoch: position.map_or(0, |at| at as u64 + 1),
+        epoch: position.map_or(0, |at| FIRST_OWNERS_EPOCH + at as u64),
         add: target.difference(own),
         release: own.difference(&target),
     })

@@ -41,10 +41,22 @@ pub(super) fn next(Subject { survey, server, .. }: Subject) -> Next {
     let places = strangers.iter().filter_map(|(_, other)| other.place);
     let places: Vec<_> = places.filter(|place| !being_met(*place)).collect();
     match strangers.first() {
-        _ if !places.is_empty() => Next::Take(Step::Meet(places)),
+        _ if !places.is_empty() => {
+            Next::Take(Step::Meet { places, epoch: first_epoch(survey, server) })
+        }
         Some((peer, _)) => Next::Wait(joining(format!("it has yet to meet {}", peer.name()))),
         None => split.map_or(Next::Settled, Next::Wait),
     }
+}
+
+/// Two new nodes that meet with epoch 0 settle that by one taking the highest epoch of all. Valkey
+/// may then ignore its news of having become a replica for good, as older than what it knows.
+/// So each takes an epoch of its own, below those of the members listed earlier and of all owners.
+fn first_epoch(survey: &Survey, server: &Server) -> Option<u64> {
+    let from_the_end = survey.peers.iter().rev().position(|peer| peer.id() == Some(server.id()))?;
+    let epoch = from_the_end as u64 + 1;
+    let mut owners = survey.present().flat_map(|(_, other)| other.nodes.owners());
+    (server.blank() && owners.all(|owner| owner.epoch > epoch)).then_some(epoch)
 }
 
 /// Nodes of one cluster, or of one that is forming.

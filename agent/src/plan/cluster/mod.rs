@@ -29,7 +29,11 @@ pub enum Step {
     },
     /// Takes slots from an owner that is gone, with an epoch above all others.
     Seize(SlotSet),
-    Meet(Vec<Place>),
+    /// A node that knows nobody first takes the epoch, if there is one.
+    Meet {
+        places: Vec<Place>,
+        epoch: Option<u64>,
+    },
     Follow(NodeId),
     /// The one step that goes to other nodes: a node that is missed teaches the rest again.
     Forget {

@@ -259,7 +259,7 @@ impl World {
                 table.me_mut().slots = table.me().slots.difference(release).union(add);
             }
             Step::Seize(slots) => self.table(pod).win(slots),
-            Step::Meet(places) => {
+            Step::Meet { places, .. } => {
                 for place in places {
                     let Some(other) = self.listening_at(Some(*place)).filter(|o| *o != pod) else {
                         continue;
