@@ -136,12 +136,16 @@ pub fn full_disk(world: &mut World) {
     wait_for("the agent to close the gap in the AOF", || {
         let parts = fs::read_dir(pod.data_dir().join("appendonlydir")).into_iter().flatten();
         for part in parts.flatten().map(|entry| entry.path()) {
-            // The writers send only text.
             let is_log = part.to_string_lossy().ends_with(".incr.aof");
-            ensure!(!is_log || !fs::read(&part)?.contains(&0), "{part:?} holds zeros");
+            ensure!(!is_log || !fs::read(&part)?.windows(5).any(ends_a_gap), "{part:?} has a gap");
         }
         Ok(())
     });
+}
+
+/// A zero just before a command. Migrated keys hold zeros too.
+fn ends_a_gap(bytes: &[u8]) -> bool {
+    matches!(bytes, [0, b'*', b'1'..=b'9', b'\r', b'\n'])
 }
 
 fn doomed_pod(world: &mut World) -> Pod {

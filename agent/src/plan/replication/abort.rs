@@ -36,8 +36,9 @@ mod tests {
 
     #[test]
     fn a_server_is_aborted_only_after_a_moment_of_prompt_replies() {
-        // Patience, then each look's start and end in ms, and the verdict on the last.
-        let cases: [(u64, &[(u64, u64)], bool); 7] = [
+        /// Each one's start and end, in ms.
+        type Looks = &'static [(u64, u64)];
+        let cases: [(u64, Looks, bool); 7] = [
             (4000, &[(3990, 3991)], false),
             (4000, &[(4000, 4001)], true),
             (4000, &[(10, 5050)], false),
