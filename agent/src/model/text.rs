@@ -5,9 +5,10 @@ pub fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)
 }
 
-/// The mark alone could also start a binary password.
+/// The mark alone could also start a binary password. In text, at least every fourth byte is zero.
 pub fn is_utf16(bytes: &[u8]) -> bool {
-    matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) && bytes.contains(&0)
+    matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
+        && bytes.iter().filter(|byte| **byte == 0).count() * 4 >= bytes.len()
 }
 
 /// Lines that end in LF, CRLF or CR. Joined files can each start with a byte order mark.
