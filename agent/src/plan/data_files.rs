@@ -62,7 +62,10 @@ pub fn describe(
         _ => return DataFiles::default(),
     };
     let position = volume.rdb.as_ref().filter(|rdb| rdb.damage.is_none()).and_then(|rdb| {
-        Some(Position { exact: rdb.as_of >= stored.as_of, ..rdb.position.clone()? })
+        // Times are whole seconds, and the first keys can follow a first sync within one.
+        let exact = rdb.as_of > stored.as_of
+            || (rdb.as_of == stored.as_of && rdb.has_keys == stored.has_keys);
+        Some(Position { exact, ..rdb.position.clone()? })
     });
     let damage = too_new(stored, in_parts, layout, server).or_else(|| corrupt(stored, source));
     DataFiles {
@@ -170,8 +173,10 @@ mod tests {
 
     #[test]
     fn a_snapshot_behind_the_aof_gives_only_a_lower_bound() {
-        for (saved_at, exact) in [(4, false), (6, true)] {
-            let mut volume = volume(Some((saved_at, KEYS)), Some((5, KEYS)));
+        for (snapshot, exact) in
+            [((4, KEYS), false), ((5, EMPTY), false), ((5, KEYS), true), ((6, KEYS), true)]
+        {
+            let mut volume = volume(Some(snapshot), Some((5, KEYS)));
             volume.rdb.as_mut().unwrap().position = Some(Position::default());
             let memory = DataMemory { aof_current: true, ..DataMemory::default() };
             let data = describe(&volume, &layout(true), &memory, "redis-7.2".parse().unwrap());
