@@ -18,9 +18,10 @@ fn filled_cluster(lab: &Lab, shards: usize, pods_per_shard: usize) -> Group<'_> 
 /// Waits until these shards share all slots evenly and none is open, then checks every key.
 #[track_caller]
 fn wait_even(group: &Group) {
-    let primaries: Vec<Pod> =
-        group.shard_names().iter().map(|shard| group.primary_of(shard)).collect();
     wait_for("an even spread", || {
+        // Anew each time: a new shard's first pod to start is a primary until it has joined.
+        let primaries: Vec<Pod> =
+            group.shard_names().iter().map(|shard| group.primary_of(shard)).collect();
         let counts = primaries.iter().map(Pod::slot_count).collect::<anyhow::Result<Vec<_>>>()?;
         let share = 16384 / counts.len() as u32;
         ensure!(
