@@ -21,7 +21,7 @@ pub async fn run(flags: &Flags) -> ExitCode {
 async fn serve(flags: &Flags) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (wanted, bad_settings) = match settings::load_or_last_good(flags) {
+    let (wanted, bad_settings) = match settings::load_in_force(flags) {
         Ok(loaded) => {
             loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
             (loaded.wanted, None)

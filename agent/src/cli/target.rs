@@ -35,14 +35,12 @@ impl Target {
 
 /// This pod, by the last good settings if the present ones are bad.
 pub fn pod(flags: &Flags) -> Result<Pod, ExitCode> {
-    settings::load_or_last_good(flags)
-        .map(|loaded| Pod::open(loaded.wanted))
-        .map_err(exit::bad_usage)
+    settings::load_in_force(flags).map(|loaded| Pod::open(loaded.wanted)).map_err(exit::bad_usage)
 }
 
 /// For commands that bad settings must not stop: the last good ones, else whatever can be read.
 pub fn settings_in_force(flags: &Flags) -> (Wanted, Option<Mistakes>) {
-    match settings::load_or_last_good(flags) {
+    match settings::load_in_force(flags) {
         Ok(loaded) => (loaded.wanted, loaded.mistakes),
         Err(mistakes) => (settings::best_effort(flags), Some(mistakes)),
     }

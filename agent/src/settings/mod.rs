@@ -14,6 +14,7 @@ mod mistake;
 mod network;
 mod profiles;
 mod security;
+mod started;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -26,8 +27,11 @@ use self::given::Given;
 pub use self::machine::Machine;
 pub use self::mistake::{Mistake, Mistakes, Source};
 use self::profiles::{Known, Profile, kubeblocks};
+use self::started::Started;
+pub use self::started::{latest_start, remember_start};
 use crate::model::action::Request;
 use crate::model::wanted::Wanted;
+use crate::plan::live_settings::adopt;
 use crate::store::files;
 use crate::store::run_dir::RunDir;
 
@@ -38,8 +42,8 @@ const LAST_GOOD: &str = "settings.json";
 pub struct Loaded {
     pub wanted: Wanted,
     pub warnings: Vec<String>,
-    /// The settings file, to watch.
-    pub file: Option<PathBuf>,
+    /// The settings file as it was read, if `wanted` came from it.
+    pub text: Option<String>,
     /// What is wrong with the settings as they are now. `wanted` is then a stand-in.
     pub mistakes: Option<Mistakes>,
 }
@@ -54,8 +58,24 @@ pub fn load(flags: &Flags) -> Result<Loaded, Mistakes> {
 }
 
 /// As `load`, but bad settings give way to the copy that `remember` left in `run_dir`.
-pub fn load_or_last_good(flags: &Flags) -> Result<Loaded, Mistakes> {
+fn load_or_last_good(flags: &Flags) -> Result<Loaded, Mistakes> {
     or_last_good(read(flags, &Machine::this()))
+}
+
+/// As `load_or_last_good`, but what shapes a running server is as it was at that server's start.
+pub fn load_in_force(flags: &Flags) -> Result<Loaded, Mistakes> {
+    let machine = Machine::this();
+    let now = or_last_good(read(flags, &machine))?;
+    let run_dir = RunDir::new(&now.wanted.run_dir);
+    let differs = |started: &Started| started.text.is_none() || started.text != now.text;
+    let Some(started) = Started::read(&run_dir).filter(differs) else { return Ok(now) };
+    if !run_dir.launch_running() {
+        return Ok(now);
+    }
+    let then = started.text.map(|text| read_from(flags, &machine, Ok(text.into_bytes())));
+    let then = then.filter(|then| then.mistakes.is_none());
+    let running = then.map_or(started.wanted, |then| then.wanted);
+    Ok(Loaded { wanted: adopt(&running, &now.wanted), ..now })
 }
 
 /// As `load_or_last_good`, for the process that starts the server, whose variables are the newest.
@@ -71,7 +91,7 @@ pub fn load_for_start(flags: &Flags) -> Result<Loaded, Mistakes> {
 fn or_last_good(loaded: Loaded) -> Result<Loaded, Mistakes> {
     let Some(mistakes) = &loaded.mistakes else { return Ok(loaded) };
     let wanted = last_good(&loaded.wanted.run_dir).ok_or_else(|| mistakes.clone())?;
-    Ok(Loaded { wanted, warnings: Vec::new(), ..loaded })
+    Ok(Loaded { wanted, warnings: Vec::new(), text: None, ..loaded })
 }
 
 /// Whatever can be read, with defaults for the rest. Good for finding `run_dir` and a port to
@@ -147,8 +167,8 @@ fn locate(flags: &Flags, machine: &Machine) -> Option<PathBuf> {
 }
 
 /// What lies under a profile, and what lies over it.
-fn layers(flags: &Flags, machine: &Machine) -> (Given, Given) {
-    let lower = locate(flags, machine).as_deref().map(read_file).unwrap_or_default();
+fn layers(flags: &Flags, machine: &Machine, content: &io::Result<Vec<u8>>) -> (Given, Given) {
+    let lower = locate(flags, machine).map(|path| parse_file(&path, content)).unwrap_or_default();
     let mut upper = variables::read(machine);
     for (key, value) in flags.iter() {
         upper.set(key, value, Source::Flag);
@@ -163,25 +183,35 @@ fn known(mut lower: Given, upper: Given) -> (Known, Vec<Mistake>) {
 }
 
 fn profile(flags: &Flags, machine: &Machine) -> Option<Profile> {
-    let (lower, upper) = layers(flags, machine);
+    let (lower, upper) = layers(flags, machine, &read_file(flags, machine));
     known(lower, upper).0.profile
 }
 
 /// The settings on `machine`. With mistakes, `wanted` has defaults in place of the bad values.
 pub fn read(flags: &Flags, machine: &Machine) -> Loaded {
-    let (mut given, upper) = layers(flags, machine);
+    read_from(flags, machine, read_file(flags, machine))
+}
+
+fn read_from(flags: &Flags, machine: &Machine, content: io::Result<Vec<u8>>) -> Loaded {
+    let (mut given, upper) = layers(flags, machine, &content);
     let (known, mistakes) = known(given.clone(), upper.clone());
     given.mistakes.extend(mistakes);
     given.overlay(profiles::read(&known, machine));
     given.overlay(upper);
     let wanted = build::wanted(&mut given, machine, last_good);
     let mistakes = Some(Mistakes(given.mistakes)).filter(|mistakes| !mistakes.0.is_empty());
-    Loaded { wanted, warnings: given.warnings, file: locate(flags, machine), mistakes }
+    let text = content.ok().and_then(|bytes| file::decode(&bytes).ok());
+    Loaded { wanted, warnings: given.warnings, text, mistakes }
 }
 
-fn read_file(path: &Path) -> Given {
-    match files::read(path, file::MAX_BYTES) {
-        Ok(bytes) => file::read(path, &bytes),
+/// Having no file is like having an empty one.
+fn read_file(flags: &Flags, machine: &Machine) -> io::Result<Vec<u8>> {
+    locate(flags, machine).map_or(Ok(Vec::new()), |path| files::read(&path, file::MAX_BYTES))
+}
+
+fn parse_file(path: &Path, content: &io::Result<Vec<u8>>) -> Given {
+    match content {
+        Ok(bytes) => file::read(path, bytes),
         Err(error) => {
             let mut given = Given::default();
             let message = format!("cannot read {error}; check the path and its mount");

@@ -53,7 +53,7 @@ impl Launch {
         lock: &Lock,
         record: &mut LaunchRecord,
     ) -> Result<()> {
-        let Loaded { wanted, warnings, mistakes, .. } = loaded;
+        let Loaded { wanted, warnings, mistakes, text } = loaded;
         let run_dir = RunDir::new(&wanted.run_dir);
         let mut terminate = signal(SignalKind::terminate())?;
         run_dir.write_launch_record(record)?;
@@ -63,7 +63,7 @@ impl Launch {
         let mut launch = Self::detect(wanted, arguments, record)?;
         // Before the gate, so that a bad config is reported at once and the gate can read it.
         launch.prepare(record)?;
-        settings::remember(&launch.wanted)?;
+        settings::remember_start(&launch.wanted, text)?;
         run_dir.write_launch_record(record)?;
         let version = launch.vetter.binary.version;
         let Opened::Start(last) = gate::wait(flags, &launch.wanted, version, record).await? else {

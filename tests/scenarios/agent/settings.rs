@@ -25,11 +25,17 @@ fn a_typo_in_the_settings_file_changes_nothing() {
 fn a_setting_that_shapes_the_server_waits_for_its_next_start() {
     let lab = Lab::new(&Server::newest());
     let pod = ready_pod(&lab);
-    let sidecar = pod.pid(Part::Serve);
     pod.set("port", 7001);
-    let status =
-        pod.wait_status("see the change", |status| has_trouble(status, "settings_pending"));
-    assert_eq!(status["ready"], true);
+    let is_pending = |status: &Value| has_trouble(status, "settings_pending");
+    assert_eq!(pod.wait_status("see the change", is_pending)["ready"], true);
+
+    // Processes that start later also go by what the server has.
+    pod.kill(Part::Serve);
+    pod.cli(&["status"]).assert_says("sidecar");
+    assert!(!pod.cli(&["status", "--json"]).stdout.contains("7001"));
+    pod.start_part(Part::Serve).wait_ready().wait_status("see the change again", is_pending);
+
+    let sidecar = pod.pid(Part::Serve);
     pod.kill(Part::Launch).start_part(Part::Launch);
     pod.wait_status("follow the server", |status| {
         status["ready"] == true && !has_trouble(status, "settings_pending")

@@ -9,7 +9,6 @@ use crate::model::wanted::Wanted;
 use crate::observe::Pod;
 use crate::plan::live_settings::adopt;
 use crate::settings::{self, Flags};
-use crate::store::clock;
 
 pub struct SettingsFile {
     flags: Flags,
@@ -19,8 +18,8 @@ pub struct SettingsFile {
     bad: Option<Problem>,
     /// Whether the file asks for something that only a new start of the server can give.
     pending: bool,
-    /// When the file last asked for nothing of that kind.
-    settled_at: Timestamp,
+    /// The latest start of the server that the sidecar's settings were compared with.
+    start: Option<Timestamp>,
 }
 
 #[derive(Default)]
@@ -32,7 +31,7 @@ pub struct Change {
 
 impl SettingsFile {
     pub fn new(flags: Flags, usable: bool) -> Self {
-        Self { flags, usable, content: None, bad: None, pending: false, settled_at: clock::now() }
+        Self { flags, usable, content: None, bad: None, pending: false, start: None }
     }
 
     pub fn path(&self) -> Option<PathBuf> {
@@ -63,11 +62,11 @@ impl SettingsFile {
             Change::default()
         };
         self.content = content;
-        if !self.pending {
-            self.settled_at = clock::now();
-        } else if pod.run_dir.launch_record().is_some_and(|record| record.began > self.settled_at) {
-            // The Redis container has started again, with the new settings.
-            change.start_anew = true;
+        let start = settings::latest_start(&pod.run_dir);
+        if std::mem::replace(&mut self.start, start) != start && self.usable {
+            let has_another_shape = |wanted: Wanted| adopt(&pod.wanted, &wanted) != wanted;
+            change.start_anew |= settings::load_in_force(&self.flags)
+                .is_ok_and(|in_force| has_another_shape(in_force.wanted));
         }
         change
     }
