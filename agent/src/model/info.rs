@@ -107,6 +107,12 @@ impl Info {
         }
     }
 
+    /// How many commands it has answered with this error code.
+    pub fn errors(&self, code: &str) -> u64 {
+        let line = self.get(&format!("errorstat_{code}"));
+        line.and_then(|line| part(line, "count")?.parse().ok()).unwrap_or(0)
+    }
+
     pub fn loading(&self) -> bool {
         self.is("loading", "1")
     }

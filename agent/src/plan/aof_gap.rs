@@ -3,11 +3,13 @@
 //! A multi-part AOF is not opened for appending. When the server cuts off half a write, its next
 //! one still starts where that half ended. The zeros in between make the file unloadable.
 
-use crate::model::info::{Info, part};
+use serde::{Deserialize, Serialize};
+
+use crate::model::info::Info;
 use crate::model::version::Capability;
 
 /// What is known about one run of the server.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watch {
     run_id: String,
     /// They show a failure that no look saw, also one from before the agent started.
@@ -15,7 +17,7 @@ pub struct Watch {
     aof: Aof,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum Aof {
     #[default]
     Sound,
@@ -38,8 +40,7 @@ impl Watch {
             *self = Self { run_id: info.run_id().to_owned(), ..Self::default() };
         }
         let number = |name| info.number(name).unwrap_or(0);
-        let refused = info.get("errorstat_MISCONF").and_then(|it| part(it, "count")?.parse().ok());
-        let before = std::mem::replace(&mut self.refused_writes, refused.unwrap_or(0));
+        let before = std::mem::replace(&mut self.refused_writes, info.errors("MISCONF"));
         let exposed = info.is("aof_enabled", "1")
             && info.version().is_some_and(|version| version.has(Capability::MultiPartAof));
         let (begun, rewriting) = (number("aof_rewrites"), info.is("aof_rewrite_in_progress", "1"));

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use crate::act::Progress;
 use crate::model::info::Info;
 use crate::model::problem::Problem;
 use crate::observe::Pod;
@@ -11,17 +12,38 @@ use crate::plan::aof_gap::{Need, Watch};
 
 /// A rewrite forks the server, so one that fails is not tried again at once.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(100);
+/// For `drain` and a restarted sidecar. It is in `run_dir`, as the volume is what ran full.
+const RECORD: &str = "aof-watch.json";
 
 #[derive(Default)]
 pub struct Mender {
-    watch: Watch,
+    watch: Option<Watch>,
     asked_at: Option<Instant>,
+    under_way: bool,
+}
+
+/// For a server that is about to stop. Gives the trouble if the AOF cannot be mended in time.
+pub async fn mend_by(pod: &Pod, deadline: Instant, progress: &Progress) -> Option<Problem> {
+    let mut mender = Mender::default();
+    loop {
+        let info = async { pod.local().await?.info("default").await };
+        let info = tokio::time::timeout_at((deadline + POLL).into(), info).await.ok()?.ok()?;
+        let trouble = mender.pass(pod, &info, true).await?;
+        if !mender.under_way || Instant::now() + POLL >= deadline {
+            return Some(trouble);
+        }
+        progress.note("waiting for the AOF to be rewritten");
+        tokio::time::sleep(POLL).await;
+    }
 }
 
 impl Mender {
     /// The trouble to report, for as long as the AOF cannot be trusted.
     pub async fn pass(&mut self, pod: &Pod, info: &Info, may_act: bool) -> Option<Problem> {
-        let cure = match self.watch.see(info) {
+        let need = self.see(pod, info);
+        self.under_way = need == Need::AwaitRewrite;
+        let cure = match need {
             Need::Nothing => {
                 self.asked_at = None;
                 return None;
@@ -37,15 +59,34 @@ impl Mender {
         Some(Problem::new("aof_gap", detail, format!("before the server stops, {cure}")))
     }
 
+    fn see(&mut self, pod: &Pod, info: &Info) -> Need {
+        let recorded = || pod.run_dir.read_json(RECORD).unwrap_or_default();
+        let watch = self.watch.get_or_insert_with(recorded);
+        let before = watch.clone();
+        let need = watch.see(info);
+        if *watch != before
+            && pod.run_dir.managed()
+            && let Err(error) = pod.run_dir.write_json(RECORD, watch)
+        {
+            tracing::warn!("`drain` will not know of a failed write to the AOF: {error}");
+        }
+        need
+    }
+
     async fn rewrite(&mut self, pod: &Pod, bytes: u64) -> Result<String> {
         let volume = rustix::fs::statvfs(&pod.wanted.data_dir)?;
         if volume.f_bavail.saturating_mul(volume.f_frsize) < bytes {
             return Ok(format!("free {} MiB on the volume for a rewrite", bytes.div_ceil(1 << 20)));
         }
         if self.asked_at.is_none_or(|at| at.elapsed() > RETRY_AFTER) {
-            pod.local().await?.run(&redis::cmd("BGREWRITEAOF")).await?;
+            match pod.local().await?.run(&redis::cmd("BGREWRITEAOF")).await {
+                // `drain` and the sidecar may ask at the same moment.
+                Err(fault) if !fault.says("already in progress") => return Err(fault.into()),
+                _ => {}
+            }
             self.asked_at = Some(Instant::now());
         }
+        self.under_way = true;
         Ok("let the agent's rewrite succeed; the server's log shows how it goes".into())
     }
 }

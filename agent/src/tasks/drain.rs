@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::topology;
+use super::{aof_gap, topology};
 use crate::act::{Progress, shutdown};
 use crate::client::FaultKind;
 use crate::model::action::Outcome;
@@ -55,6 +55,14 @@ pub async fn drain(pod: &Pod, stop: Stop, progress: &Progress) -> Result<Outcome
     pod.run_dir.set(Mark::Draining)?;
     save_users(pod).await;
     let handed_over = Outcome::of(hand_over(pod, deadline - reserve, progress).await);
+    let gap = match pod.run_dir.managed() {
+        true => aof_gap::mend_by(pod, deadline - reserve, progress).await,
+        false => None,
+    };
+    let handed_over = match (handed_over, gap) {
+        (Outcome::Done(_) | Outcome::Refused(_), Some(gap)) => Outcome::Failed(gap),
+        (outcome, _) => outcome,
+    };
     if stop == Stop::No {
         return Ok(handed_over);
     }

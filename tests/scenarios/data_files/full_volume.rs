@@ -4,9 +4,15 @@ use std::io::{self, Read};
 
 use super::*;
 
-#[test]
-fn isolated_the_aof_loads_after_its_volume_was_full() {
-    let lab = Lab::isolated(&Server::newest());
+fn wait_rewritten(pod: &Pod, count: &str) {
+    wait_for("the rewrite", || {
+        let info = pod.info()?;
+        info.expect("aof_rewrites", count)?.expect("aof_rewrite_in_progress", "0").map(drop)
+    });
+}
+
+/// `while_full` runs before there is room again.
+fn pod_with_a_gap(lab: &Lab, while_full: impl FnOnce(&Pod)) -> Pod {
     let pod = lab.pod("a");
     let mut mount = Command::new("mount");
     mount.args(["-t", "tmpfs", "-o", "size=8m", "volume"]).arg(pod.data_dir());
@@ -14,12 +20,8 @@ fn isolated_the_aof_loads_after_its_volume_was_full() {
     let mut redis = pod.start().wait_ready().redis();
     // The server leaves the gap only in a file that it has opened for a rewrite.
     redis.run(&["BGREWRITEAOF"]);
-    let rewritten = |count| {
-        let info = pod.info()?;
-        info.expect("aof_rewrites", count)?.expect("aof_rewrite_in_progress", "0").map(drop)
-    };
-    wait_for("the first rewrite", || rewritten("1"));
-    fill(&lab, &pod, "before");
+    wait_rewritten(&pod, "1");
+    fill(lab, &pod, "before");
 
     let ballast = pod.data_dir().join("ballast");
     let mut file = fs::File::create(&ballast).unwrap();
@@ -28,11 +30,33 @@ fn isolated_the_aof_loads_after_its_volume_was_full() {
     redis.run(&["SET", "large", &"x".repeat(70_000)]);
     wait_for("the write to fail", || pod.get("/readyz")?.expect(503).map(drop));
     redis.query::<()>(&["DEL", "large"]).unwrap_err();
+    while_full(&pod);
     fs::remove_file(ballast).unwrap();
     wait_for("writes to work again", || redis.query::<()>(&["DEL", "large"]));
-    fill(&lab, &pod, "after");
+    fill(lab, &pod, "after");
+    pod
+}
 
-    wait_for("the agent's rewrite", || rewritten("2"));
+#[test]
+fn isolated_drain_mends_the_aof_that_a_dead_sidecar_saw_fail() {
+    let lab = Lab::isolated(&Server::newest());
+    let pod = pod_with_a_gap(&lab, |pod| {
+        let record = || fs::read_to_string(pod.run_dir().join("aof-watch.json"));
+        wait_until("the sidecar to see it", || record().is_ok_and(|it| it.contains("Failing")));
+        pod.kill(Part::Serve);
+    });
+    // Now the server shows no trace of the failure.
+    pod.redis().run(&["CONFIG", "RESETSTAT"]);
+    pod.cli(&["drain"]).assert_ok();
+    pod.crash().start().wait_ready();
+    assert_holds(&pod, &["before", "after"]);
+}
+
+#[test]
+fn isolated_the_aof_loads_after_its_volume_was_full() {
+    let lab = Lab::isolated(&Server::newest());
+    let pod = pod_with_a_gap(&lab, |_| {});
+    wait_rewritten(&pod, "2");
     pod.wait_for_log("gap in the AOF").crash().start().wait_ready();
     assert_holds(&pod, &["before", "after"]);
 }
