@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustls::NamedGroup;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, SupportedKxGroup};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{
@@ -109,9 +111,17 @@ impl Access {
     }
 
     fn handshake(&self, address: &str) -> Result<StreamOwned<ClientConnection, TcpStream>> {
+        self.handshake_by(address, provider())
+    }
+
+    fn handshake_by(
+        &self,
+        address: &str,
+        provider: CryptoProvider,
+    ) -> Result<StreamOwned<ClientConnection, TcpStream>> {
         let (host, _) = address.rsplit_once(':').context("the address has no port")?;
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())?;
-        let mut session = ClientConnection::new(Arc::new(self.tls_config()?), name)?;
+        let mut session = ClientConnection::new(Arc::new(self.tls_config(provider)?), name)?;
         let mut socket = self.dial(address)?;
         while session.is_handshaking() {
             session.complete_io(&mut socket).context("TLS handshake")?;
@@ -119,8 +129,8 @@ impl Access {
         Ok(StreamOwned::new(session, socket))
     }
 
-    fn tls_config(&self) -> Result<ClientConfig> {
-        let builder = ClientConfig::builder_with_provider(provider().into())
+    fn tls_config(&self, provider: CryptoProvider) -> Result<ClientConfig> {
+        let builder = ClientConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?;
         let builder = match &self.trusted {
             Some(pem) => {
@@ -143,12 +153,23 @@ pub fn served_certificate(address: &str) -> Result<Vec<u8>> {
     Ok(leaf.context("no certificate was presented")?.to_vec())
 }
 
+/// The key exchange that `host:port` picks from those `offered`.
+pub fn key_exchange(
+    address: &str,
+    offered: &[&'static dyn SupportedKxGroup],
+) -> Result<NamedGroup> {
+    let provider = CryptoProvider { kx_groups: offered.to_vec(), ..provider() };
+    let access = Access::default().unverified();
+    let stream = access.handshake_by(address, provider)?;
+    Ok(stream.conn.negotiated_key_exchange_group().context("no keys were exchanged")?.name())
+}
+
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which no test needs")]
-fn provider() -> rustls::crypto::CryptoProvider {
+fn provider() -> CryptoProvider {
     use rustls::crypto::ring::{default_provider, kx_group};
     // As most clients offer them. The default leads with P-384, which is slow.
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
-    rustls::crypto::CryptoProvider { kx_groups, ..default_provider() }
+    CryptoProvider { kx_groups, ..default_provider() }
 }
 
 fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {

@@ -24,7 +24,7 @@ mod server;
 mod wait;
 mod writer;
 
-pub use access::{Access, served_certificate};
+pub use access::{Access, key_exchange, served_certificate};
 pub use connection::{Connection, Fields};
 pub use cpu::CpuLimit;
 pub use group::Group;

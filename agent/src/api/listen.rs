@@ -119,9 +119,9 @@ async fn sniff(stream: TcpStream, router: Router, pod: watch::Receiver<Pod>, shi
     if first[0] != TLS_HANDSHAKE_RECORD {
         return converse(stream, router, Channel::Plaintext, shield).await;
     }
-    let Some(acceptor) = pod.borrow().dialer.tls().map(|tls| tls.acceptor()) else { return };
+    let Some(tls) = pod.borrow().dialer.tls().cloned() else { return };
     if let Ok(Ok(stream)) =
-        tokio::time::timeout(CLIENT_DEADLINE, Box::pin(acceptor.accept(stream))).await
+        tokio::time::timeout(CLIENT_DEADLINE, Box::pin(tls.accept(stream))).await
     {
         converse(stream, router, Channel::Tls, shield).await;
     }

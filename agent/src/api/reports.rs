@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use axum::Json;
 use axum::body::Bytes;
-use axum::extract::State;
+use axum::extract::{Query, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use serde::Deserialize;
 use tokio::sync::Mutex;
 
 use crate::metrics::{self, Scrape};
@@ -18,11 +19,22 @@ use crate::tasks::sidecar::Sidecar;
 
 /// A flood of scrapes costs the server at most ten a second.
 const SHARED_FOR: Duration = Duration::from_millis(100);
-/// Readiness in the metrics may come from the observer's own look, once a second.
-const HEALTH_MAX_AGE: Duration = Duration::from_millis(1100);
+/// Readiness in the metrics may come from the observer's own look, about once a second.
+const HEALTH_MAX_AGE: Duration = Duration::from_millis(1200);
 
-pub async fn status(State(sidecar): State<Sidecar>) -> Json<Status> {
-    Json(sidecar.status(&*sidecar.eye.glance().await))
+#[derive(Deserialize)]
+pub struct StatusQuery {
+    /// Leaves out `cluster`, which grows with the cluster and which no peer reads.
+    #[serde(default)]
+    brief: bool,
+}
+
+pub async fn status(
+    State(sidecar): State<Sidecar>,
+    Query(query): Query<StatusQuery>,
+) -> Json<Status> {
+    let status = sidecar.status(&*sidecar.eye.glance().await);
+    Json(Status { cluster: status.cluster.filter(|_| !query.brief), ..status })
 }
 
 pub async fn openapi() -> impl IntoResponse {

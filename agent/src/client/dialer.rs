@@ -134,11 +134,13 @@ impl Dialer {
         open(endpoint.to_string(), self.peer_stream(endpoint), user, passwords).await
     }
 
-    /// A peer agent's status, over TLS when TLS is on.
+    /// A peer agent's status without its `cluster`, over TLS when TLS is on.
     pub async fn agent_status(&self, member: &Member) -> Result<Status, Fault> {
         let agent = member.agent();
-        let status =
-            self.ask_agent(&agent, Method::GET, "/v1/status").await.and_then(|reply| reply.json());
+        let status = self
+            .ask_agent(&agent, Method::GET, "/v1/status?brief=true")
+            .await
+            .and_then(|reply| reply.json());
         status.map_err(|kind| Fault::new(format_args!("the agent at {agent}"), kind))
     }
 

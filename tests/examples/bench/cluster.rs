@@ -184,6 +184,11 @@ pub fn scale(server: &Server) -> Vec<Row> {
         let resident = Samples(group.pods.iter().map(|pod| resident_mib(agent_of(pod))).collect());
         [seconds.into(), idle, resident]
     });
+    let by_redis_cli = seconds_to_form(&cluster_of(&Lab::new(server), 30, 2), |group| {
+        create_with_redis_cli(&group.pods, "1")
+    });
+    let forming = Row::new("60 nodes: forming", "s", large[0].clone())
+        .beside("`redis-cli --cluster create`", by_redis_cli);
     let kinds = [
         ("forming", "s"),
         ("idle CPU of an agent", "% of a core"),
@@ -195,6 +200,7 @@ pub fn scale(server: &Server) -> Vec<Row> {
             .target(Target::Times(10.0))
     };
     let mut rows: Vec<_> = kinds.into_iter().zip(large.into_iter().zip(small)).map(row).collect();
+    rows.insert(1, forming);
     rows.push(
         Row::new("3 to 4 shards, 2 million keys", "s", rebalance_by_agents(server, 10 * KEYS))
             .beside("200,000 keys", rebalance_by_agents(server, KEYS))

@@ -123,4 +123,6 @@ fn the_status_of_a_cluster_is_as_it_is_described() {
     let pod = group.start().pods[0].wait_ready();
     pod.wait_status("report its shard", |status| status["cluster"]["shards"][0].is_object());
     assert_status_is_described(pod);
+    let brief = pod.get("/v1/status?brief=true").unwrap().json().unwrap();
+    assert!(brief["cluster"].is_null() && brief["state"]["cluster"]["formed"] == true);
 }

@@ -96,6 +96,16 @@ fn keys_and_files_work_in_every_form_that_the_server_takes() {
 }
 
 #[test]
+fn the_agent_takes_the_slow_key_exchange_only_from_a_client_that_has_no_other() {
+    use rustls::crypto::ring::kx_group::{SECP384R1, X25519};
+    let lab = Lab::new(&Server::newest());
+    let pod = lab.pod("a");
+    let address = pod.start().wait_ready().http_address();
+    assert_eq!(key_exchange(&address, &[X25519, SECP384R1]).unwrap(), X25519.name());
+    assert_eq!(key_exchange(&address, &[SECP384R1]).unwrap(), SECP384R1.name());
+}
+
+#[test]
 fn a_cluster_needs_client_usage_and_can_take_it_from_a_second_certificate() {
     let lab = Lab::new(&Server::oldest());
     let only = |usage| lab.ca.leaf_with(|it| it.extended_key_usages = vec![usage]);

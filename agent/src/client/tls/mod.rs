@@ -10,12 +10,12 @@ use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::kx_group;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::server::NoServerSessionStorage;
+use rustls::server::{Acceptor, NoServerSessionStorage};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, ServerConfig};
+use rustls::{ClientConfig, NamedGroup, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::{LazyConfigAcceptor, TlsConnector, server};
 
 pub use self::explain::explain;
 use self::verify::{Expect, Verifier};
@@ -31,12 +31,17 @@ pub struct Tls {
     peers: Arc<ClientConfig>,
     own: Arc<ClientConfig>,
     server: Arc<ServerConfig>,
+    /// For a client that offers none of `QUICK_GROUPS`.
+    server_with_p384: Arc<ServerConfig>,
 }
+
+/// P-384 is ten times the work of these.
+const QUICK_GROUPS: [NamedGroup; 2] = [NamedGroup::X25519, NamedGroup::secp256r1];
 
 #[expect(deprecated, reason = "post-quantum key exchange needs the far larger aws-lc-rs")]
 pub fn provider() -> Arc<CryptoProvider> {
-    // The first group's share goes in the hello. The default, P-384, is ten times the work, and
-    // makes OpenSSL ask for a second hello.
+    // The first group's share goes in the hello. The default, P-384, makes OpenSSL ask for a
+    // second hello.
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
     Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
 }
@@ -72,14 +77,19 @@ impl Tls {
         let peers = client(Expect::SignedBy { authorities: trusted.clone(), verify_names })?;
         let own = client(Expect::CallerCompares)?;
 
-        let mut server = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(unusable)?
-            .with_no_client_auth()
-            .with_cert_resolver(served);
-        server.session_storage = Arc::new(NoServerSessionStorage {});
-        server.send_tls13_tickets = 0;
-        Ok(Self { peers, own, server: Arc::new(server) })
+        let server = |provider| {
+            let mut config = ServerConfig::builder_with_provider(provider)
+                .with_safe_default_protocol_versions()
+                .map_err(unusable)?
+                .with_no_client_auth()
+                .with_cert_resolver(served.clone());
+            config.session_storage = Arc::new(NoServerSessionStorage {});
+            config.send_tls13_tickets = 0;
+            Ok::<_, Problem>(Arc::new(config))
+        };
+        let mut quick = (*provider).clone();
+        quick.kx_groups.retain(|group| QUICK_GROUPS.contains(&group.name()));
+        Ok(Self { peers, own, server: server(quick.into())?, server_with_p384: server(provider)? })
     }
 
     /// Verifies the peer against the CA, and against `host` if names are checked.
@@ -102,8 +112,14 @@ impl Tls {
         TlsConnector::from(self.own.clone()).connect(name, tcp).await
     }
 
-    pub fn acceptor(&self) -> TlsAcceptor {
-        TlsAcceptor::from(self.server.clone())
+    /// A rustls server insists on P-384 wherever both sides have it, whatever their order.
+    pub async fn accept(&self, tcp: TcpStream) -> io::Result<server::TlsStream<TcpStream>> {
+        let start = LazyConfigAcceptor::new(Acceptor::default(), tcp).await?;
+        let offered = start.client_hello().named_groups().unwrap_or_default();
+        let is_quick = offered.iter().any(|group| QUICK_GROUPS.contains(group));
+        start
+            .into_stream(if is_quick { &self.server } else { &self.server_with_p384 }.clone())
+            .await
     }
 }
 

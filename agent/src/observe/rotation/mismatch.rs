@@ -48,7 +48,7 @@ pub async fn with(pod: &Pod, member: &Member, thorough: bool) -> Option<Problem>
 async fn as_its_agent_says(member: &Member) -> Result<Option<bool>, FaultKind> {
     let agent = member.agent();
     let mut connection = http::Connection::over(tcp(&agent).await?, agent.to_string()).await?;
-    let status: Status = connection.get("/v1/status").await?.json()?;
+    let status: Status = connection.get("/v1/status?brief=true").await?.json()?;
     Ok(status.secrets.tls)
 }
 
