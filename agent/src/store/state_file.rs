@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::files;
@@ -16,22 +16,57 @@ const MAX_BYTES: u64 = 4 << 20;
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
-pub struct StateFile(Arc<Path>);
+pub struct StateFile {
+    path: Arc<Path>,
+    /// Every pass and every status reads the file, which seldom changes.
+    parsed: Arc<Mutex<Option<Parsed>>>,
+    read_only: bool,
+}
+
+#[derive(Debug)]
+struct Parsed {
+    bytes: Vec<u8>,
+    state: Arc<State>,
+}
 
 impl StateFile {
     pub fn new(data_dir: &Path) -> Self {
-        Self(data_dir.join(FILE_NAME).into())
+        Self { path: data_dir.join(FILE_NAME).into(), parsed: Arc::default(), read_only: false }
+    }
+
+    /// The same file, where `update` works out its result and writes nothing.
+    pub fn read_only(&self) -> Self {
+        Self { read_only: true, ..self.clone() }
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.read_only
     }
 
     /// An absent file is a volume with no history. A damaged one is never taken for that.
     pub fn read(&self) -> Result<State, Problem> {
-        let Some(bytes) = files::read_if_present(&self.0, MAX_BYTES).map_err(unusable)? else {
-            return Ok(State { format: FORMAT, ..State::default() });
+        self.peek().map(Arc::unwrap_or_clone)
+    }
+
+    /// As `read`, without a copy.
+    pub fn peek(&self) -> Result<Arc<State>, Problem> {
+        let Some(bytes) = files::read_if_present(&self.path, MAX_BYTES).map_err(unusable)? else {
+            return Ok(Arc::new(State { format: FORMAT, ..State::default() }));
         };
-        let state: State = serde_json::from_slice(without_bom(&bytes)).map_err(|error| {
+        let mut parsed = self.parsed.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = parsed.as_ref().filter(|known| known.bytes == bytes) {
+            return Ok(known.state.clone());
+        }
+        let state = Arc::new(self.parse(&bytes)?);
+        *parsed = Some(Parsed { bytes, state: state.clone() });
+        Ok(state)
+    }
+
+    fn parse(&self, bytes: &[u8]) -> Result<State, Problem> {
+        let state: State = serde_json::from_slice(without_bom(bytes)).map_err(|error| {
             Problem::new(
                 "state_file",
-                format!("{} is damaged: {error}", self.0.display()),
+                format!("{} is damaged: {error}", self.path.display()),
                 "restore it, or move it away so that this member counts as having no history",
             )
         })?;
@@ -40,7 +75,7 @@ impl StateFile {
                 "state_file",
                 format!(
                     "{} has format {}, and this agent reads up to {FORMAT}",
-                    self.0.display(),
+                    self.path.display(),
                     state.format
                 ),
                 "run the newer redis-agent that wrote it",
@@ -51,7 +86,10 @@ impl StateFile {
 
     /// Reads, changes and writes under a lock. Nothing is written if nothing changed.
     pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> Result<T, Problem> {
-        let lock_path = self.0.with_extension("lock");
+        if self.read_only {
+            return Ok(change(&mut self.read()?));
+        }
+        let lock_path = self.path.with_extension("lock");
         let _lock =
             Lock::take_within(&lock_path, LOCK_PATIENCE).map_err(unusable)?.ok_or_else(|| {
                 Problem::new(
@@ -67,7 +105,7 @@ impl StateFile {
             state.format = FORMAT;
             let json = serde_json::to_vec_pretty(&state).map_err(|error| unusable(error.into()))?;
             let json = files::within(MAX_BYTES, json).map_err(unusable)?;
-            files::write_durable(&self.0, &json).map_err(unusable)?;
+            files::write_durable(&self.path, &json).map_err(unusable)?;
         }
         Ok(result)
     }

@@ -19,7 +19,8 @@ const MAX_AGE: Duration = Duration::from_millis(100);
 const PROBE_PATIENCE: Duration = Duration::from_millis(420);
 /// Longer than any one look can take.
 const TASK_PATIENCE: Duration = Duration::from_secs(30);
-const IDLE_PERIOD: Duration = Duration::from_secs(1);
+/// A little over the reconcilers' second, so that their look takes the place of this one.
+const IDLE_PERIOD: Duration = Duration::from_millis(1100);
 /// While the server starts or syncs, the pod should turn ready without waiting a whole period.
 const UNSETTLED_PERIOD: Duration = Duration::from_millis(100);
 const UNSETTLED_FOR: Duration = Duration::from_secs(10);

@@ -102,7 +102,7 @@ impl Reconciler {
 
 /// A state file that cannot be read may hold a pause.
 pub fn is_paused(pod: &Pod) -> bool {
-    pod.state.read().map_or(true, |state| state.pause_at(clock::now()).is_some())
+    pod.state.peek().map_or(true, |state| state.pause_at(clock::now()).is_some())
 }
 
 /// One failed pass takes no healthy server out of its Service.

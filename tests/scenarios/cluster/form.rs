@@ -92,6 +92,25 @@ fn a_settled_agent_sends_nothing_to_its_peers_and_status_shows_the_shards() {
 }
 
 #[test]
+fn without_a_sidecar_status_and_doctor_only_look() {
+    let lab = Lab::new(&Server::newest());
+    let group = lab.cluster(1, 1);
+    let pod = group.start().pods[0].wait_ready();
+    let mut server = pod.crash().start_part(Part::Launch).redis();
+    wait_for("the cluster", || {
+        server.fields(&["CLUSTER", "INFO"])?.expect("cluster_state", "ok").map(drop)
+    });
+    let mut traces = || {
+        let bar = server.query::<Vec<String>>(&["CONFIG", "GET", "cluster-replica-no-failover"]);
+        (bar.unwrap(), fs::read_to_string(pod.data_dir().join("redis-agent.json")).unwrap())
+    };
+    let before = traces();
+    pod.cli(&["status"]).assert_ok().assert_says("cluster ok");
+    pod.cli(&["doctor"]).assert_says("sidecar");
+    assert_eq!(traces(), before);
+}
+
+#[test]
 fn backups_restored_to_new_volumes_found_a_new_cluster() {
     let lab = Lab::new(&Server::preferring("redis-7.4"));
     let group = filled(&lab, 2, 2);

@@ -77,12 +77,13 @@ async fn local(flags: &Flags) -> Report {
     Report { members: members.await, status }
 }
 
-/// From the sidecar, else by looking.
+/// From the sidecar, else by looking, which changes nothing.
 pub async fn of(pod: &Pod) -> Status {
     let fault = match ask(&Agent::Socket(pod.run_dir.agent_socket())).await {
         Ok(status) => return status,
         Err(fault) => fault,
     };
+    let pod = &Pod { state: pod.state.read_only(), ..pod.clone() };
     let snapshot = Observer::new(pod).look().await;
     let mut standing = Standing::default();
     if let Some(info) = snapshot.info().filter(|info| !info.loading())

@@ -46,10 +46,10 @@ pub async fn perform(pod: &Pod, request: &Request, progress: &Progress) -> Resul
 
 /// Changes the memory and returns it. The lock and the disk are touched only for a real change.
 fn remember(pod: &Pod, change: impl Fn(&mut ClusterMemory)) -> Result<ClusterMemory, Problem> {
-    let before = pod.state.read()?.cluster;
-    let mut after = before.clone();
+    let before = pod.state.peek()?;
+    let mut after = before.cluster.clone();
     change(&mut after);
-    if after == before {
+    if after == before.cluster {
         return Ok(after);
     }
     pod.state.update(|state| {

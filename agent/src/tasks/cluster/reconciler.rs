@@ -113,7 +113,8 @@ impl Reconciler {
         let fit = self.unfit.is_none() && !has_left;
 
         let loans = me.memory().map(|memory| memory.borrowed.clone()).unwrap_or_default();
-        if pod.run_dir.managed() {
+        // A pause does not keep a loan, but a mere look by `status` returns none.
+        if pod.run_dir.managed() && !pod.state.is_read_only() {
             if loans.election_barred && !has_left && (fit || server.link_up) {
                 borrowed::allow_election(pod, link).await?;
             }

@@ -21,6 +21,8 @@ use crate::tasks::Pass;
 use crate::tasks::streak::Streak;
 
 const PERIOD: Duration = Duration::from_secs(1);
+/// Nothing waits on a settled replica, and a change of its role or link starts a pass at once.
+const PERIOD_AS_SETTLED_REPLICA: Duration = Duration::from_secs(3);
 const PERIOD_IN_CHANGE: Duration = Duration::from_millis(200);
 /// A change of role or upstream is followed closely for this long.
 const CHANGE_LASTS: Duration = Duration::from_secs(10);
@@ -77,7 +79,9 @@ impl Reconciler {
         }
         if let Some(standing) = self.still_standing(pod, &shape).await {
             self.confirmed_at = (standing.confirmed_role == Some(Role::Primary)).then_some(began);
-            return Ok(Pass { standing, again_in: PERIOD });
+            let is_idle = info.link_up() && !self.stragglers.is_watching();
+            let again_in = if is_idle { PERIOD_AS_SETTLED_REPLICA } else { PERIOD };
+            return Ok(Pass { standing, again_in });
         }
         self.latest = None;
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::act::replication::apply;
-use crate::model::info::{Info, Role, part};
+use crate::model::info::{Info, Role};
 use crate::model::replication::Step;
 use crate::observe::Pod;
 use crate::observe::replication::own_endpoint;
@@ -24,13 +24,15 @@ pub struct Stragglers {
 }
 
 impl Stragglers {
+    pub fn is_watching(&self) -> bool {
+        self.demoted.is_some_and(|(since, _)| since.elapsed() < WATCH_FOR)
+    }
+
     pub async fn pass(&mut self, pod: &Pod, info: &Info) -> Result<()> {
         if info.role() == Some(Role::Primary) {
             *self = Self { was_primary: Some(info.run_id().to_owned()), demoted: None };
         } else if self.was_primary.as_deref() == Some(info.run_id()) {
-            let count =
-                info.get("errorstat_READONLY").and_then(|it| part(it, "count")?.parse().ok());
-            let refused = count.unwrap_or(0);
+            let refused = info.errors("READONLY");
             let (since, before) = self.demoted.unwrap_or((Instant::now(), refused));
             self.demoted = Some((since, refused));
             if refused > before && since.elapsed() < WATCH_FOR {

@@ -47,15 +47,17 @@ pub async fn keep_balanced(
     loop {
         let pod = pods.borrow().clone();
         let report = standings.borrow_and_update().cluster.clone().unwrap_or_default();
-        let free = pod.run_dir.managed()
-            && !actions.running()
-            && !pod.run_dir.has(Mark::Draining)
-            && !is_paused(&pod);
+        let is_free = || {
+            pod.run_dir.managed()
+                && !actions.running()
+                && !pod.run_dir.has(Mark::Draining)
+                && !is_paused(&pod)
+        };
         let due =
-            nudged || pod.state.read().is_ok_and(|state| has_reason(&pod, &report, &state.slots));
+            nudged || pod.state.peek().is_ok_and(|state| has_reason(&pod, &report, &state.slots));
         if !due {
             watcher = Watcher::default();
-        } else if free {
+        } else if is_free() {
             nudged = watcher.check(&pod, &actions).await.unwrap_or_else(|error| {
                 tracing::debug!("cannot check the slots: {error:#}");
                 false
