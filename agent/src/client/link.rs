@@ -1,6 +1,6 @@
 //! A logged-in connection to a server.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use redis::aio::{ConnectionLike, MultiplexedConnection};
@@ -8,6 +8,7 @@ use redis::{
     AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, RedisResult, Value,
 };
 use tokio::task::AbortHandle;
+use tokio::time::Instant;
 
 use super::stream::{Stream, within};
 use super::{Fault, FaultKind};
@@ -28,6 +29,14 @@ struct Shared {
     target: String,
     driver: AbortHandle,
     closed: std::sync::atomic::AtomicBool,
+    /// The deadline of the first command since the latest reply.
+    reply_due: Mutex<Option<Instant>>,
+}
+
+impl Shared {
+    fn reply_due(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.reply_due.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Drop for Shared {
@@ -44,7 +53,8 @@ impl Link {
         let (connection, driver) =
             MultiplexedConnection::new_with_config(&info, stream, config).await?;
         let driver = tokio::spawn(driver).abort_handle();
-        let shared = Arc::new(Shared { target, driver, closed: false.into() });
+        let shared =
+            Arc::new(Shared { target, driver, closed: false.into(), reply_due: Mutex::default() });
         Ok(Self { connection, shared, deadline: REPLY_DEADLINE })
     }
 
@@ -53,9 +63,12 @@ impl Link {
         Self { deadline, ..self.clone() }
     }
 
+    /// A caller may give up before the deadline, and that command still counts. After a partition,
+    /// TCP would take up to two minutes to revive the connection.
     pub fn is_open(&self) -> bool {
         !self.shared.closed.load(std::sync::atomic::Ordering::Relaxed)
             && !self.shared.driver.is_finished()
+            && self.shared.reply_due().is_none_or(|due| Instant::now() < due)
     }
 
     pub async fn call<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Fault> {
@@ -109,7 +122,10 @@ impl Link {
         &self,
         reply: impl Future<Output = RedisResult<T>>,
     ) -> Result<T, Fault> {
-        within(self.deadline, async { Ok(reply.await?) }).await.map_err(|kind| {
+        self.shared.reply_due().get_or_insert_with(|| Instant::now() + self.deadline);
+        let result = within(self.deadline, async { Ok(reply.await?) }).await;
+        *self.shared.reply_due() = None;
+        result.map_err(|kind| {
             if !matches!(kind, FaultKind::Reply { .. }) {
                 self.shared.closed.store(true, std::sync::atomic::Ordering::Relaxed);
                 self.shared.driver.abort();
@@ -127,5 +143,23 @@ impl Link {
 
     fn fault(&self, kind: FaultKind) -> Fault {
         Fault::new(&self.shared.target, kind)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_command_that_its_caller_gave_up_still_ends_a_silent_connection() {
+        let (ours, _silent) = tokio::io::duplex(1024);
+        let link = Link::over(Box::new(ours), "it".into()).await.unwrap();
+        let deadline = Duration::from_millis(20);
+        let (hasty, ping) = (link.with_deadline(deadline), redis::cmd("PING"));
+        assert!(
+            link.is_open() && futures_util::FutureExt::now_or_never(hasty.run(&ping)).is_none()
+        );
+        tokio::time::sleep(deadline).await;
+        assert!(!link.is_open());
     }
 }
