@@ -22,6 +22,8 @@ use crate::store::run_dir::RunDir;
 
 /// For the first byte, the handshake, the headers, and the pause between two requests.
 const CLIENT_DEADLINE: Duration = Duration::from_secs(10);
+/// In its place after a handshake, so that a peer's connection lasts from one survey to the next.
+const TLS_CLIENT_DEADLINE: Duration = Duration::from_secs(45);
 /// Ends a client that stalls in a body or never reads. It is far above any one request's wait.
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(3600);
 const MAX_HEADER_BYTES: usize = 16 << 10;
@@ -144,7 +146,11 @@ async fn converse(stream: impl Duplex + 'static, router: Router, channel: Channe
     let stream: Box<dyn Duplex> = Box::new(stream);
     let connection = hyper::server::conn::http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(CLIENT_DEADLINE)
+        .header_read_timeout(if channel == Channel::Tls {
+            TLS_CLIENT_DEADLINE
+        } else {
+            CLIENT_DEADLINE
+        })
         .max_buf_size(MAX_HEADER_BYTES)
         .serve_connection(TokioIo::new(stream), service);
     // A client that goes away is no fault of this pod.

@@ -18,10 +18,9 @@ use crate::secrets::Access;
 
 /// Covers the lookup, the handshake and the login, on a throttled CPU.
 const DIAL_DEADLINE: Duration = Duration::from_secs(4);
-/// Longer than the 30 s between the surveys of a settled group.
-const LINK_MAX_IDLE: Duration = Duration::from_secs(40);
-/// Shorter than the time after which an agent closes an idle connection.
-const HTTP_MAX_IDLE: Duration = Duration::from_secs(8);
+/// Longer than the 30 s between the surveys of a settled group, and shorter than the time after
+/// which an agent closes an idle TLS connection.
+const MAX_IDLE: Duration = Duration::from_secs(40);
 
 /// Clones share one pool of connections.
 #[derive(Clone)]
@@ -72,8 +71,8 @@ impl Dialer {
             access,
             transport,
             own_server_is_sentinel,
-            links: Pool::new(LINK_MAX_IDLE),
-            agents: Pool::new(HTTP_MAX_IDLE),
+            links: Pool::new(MAX_IDLE),
+            agents: Pool::new(MAX_IDLE),
         }))
     }
 

@@ -9,6 +9,10 @@ use crate::model::problem::Problem;
 /// Servers refuse a forgotten ID for 60 s, and from 7.2 they pass the ban around.
 const BAN: Duration = Duration::from_secs(63);
 
+/// Gossip introduces the rest. Were all of a large cluster to meet all, each link would be made
+/// four times.
+const NEW_NODES_A_STEP: usize = 8;
+
 pub(super) fn next(Subject { survey, server, .. }: Subject) -> Next {
     if let Some(left) = ban_left(survey, server.id()) {
         return Next::Wait(Problem::new(
@@ -38,8 +42,11 @@ pub(super) fn next(Subject { survey, server, .. }: Subject) -> Next {
     let strangers: Vec<_> =
         kin.into_iter().filter(|(_, other)| !acquainted(server, other)).collect();
     let being_met = |place| server.nodes.handshakes().any(|node| node.address.is_at(place));
-    let places = strangers.iter().filter_map(|(_, other)| other.place);
-    let places: Vec<_> = places.filter(|place| !being_met(*place)).collect();
+    let (known, new): (Vec<_>, Vec<_>) =
+        strangers.iter().map(|(_, other)| *other).partition(|other| server.nodes.knows(other.id()));
+    let unmet = |other: &Server| other.place.filter(|place| !being_met(*place));
+    let new = new.into_iter().filter_map(unmet).take(NEW_NODES_A_STEP);
+    let places: Vec<_> = known.into_iter().filter_map(unmet).chain(new).collect();
     match strangers.first() {
         _ if !places.is_empty() => {
             Next::Take(Step::Meet { places, epoch: first_epoch(survey, server) })

@@ -2,6 +2,7 @@
 //! never drop a key.
 
 mod agent;
+mod election;
 mod node;
 mod switchover;
 mod world;
@@ -175,6 +176,11 @@ fn formed(shards: usize, pods_per_shard: usize) -> World {
     converge(&mut world);
     (0..world.pods.len()).for_each(|pod| apply(&mut world, Event::Write(pod)));
     world
+}
+
+#[test]
+fn more_nodes_than_one_step_meets_form_one_cluster() {
+    assert_one_whole_cluster(&mut formed(10, 2));
 }
 
 proptest! {
