@@ -31,5 +31,7 @@ pub fn leave_obstacle(survey: &Survey, leaver: &Endpoint) -> Option<Problem> {
     let busy = busy.map(|fellow| format!("the Sentinel {} is busy", fellow.view.sentinel));
     let obstacle = busy.or_else(|| reset_obstacle(survey, &staying))?;
     let detail = format!("the other Sentinels cannot be reset while {obstacle}");
-    Some(Problem::new("sentinel_unsettled", detail, "try again when the group is healthy"))
+    let cure = "try again when the group is healthy; take any other Sentinel that is gone for good \
+                off `sentinels` first";
+    Some(Problem::new("sentinel_unsettled", detail, cure))
 }
