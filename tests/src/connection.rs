@@ -1,7 +1,7 @@
 //! One connection to a server. It works with the `redis` crate's commands and pipelines too.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{self, Read, Write};
 use std::ops::Index;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -100,11 +100,12 @@ impl ConnectionLike for Connection {
     ) -> RedisResult<Vec<Value>> {
         if !self.is_open {
             // A late reply would be taken for the answer to this command.
-            return Err(std::io::Error::from(std::io::ErrorKind::NotConnected).into());
+            return Err(io::Error::from(io::ErrorKind::NotConnected).into());
         }
         self.is_open = false;
         self.stream.write_all(commands)?;
-        let replies = (0..offset + count).map(|_| self.parser.parse_value(&mut self.stream));
+        let replies =
+            (0..offset + count).map(|_| self.parser.parse_value(Patient(&mut self.stream)));
         let mut replies = replies.collect::<RedisResult<Vec<_>>>()?;
         self.is_open = true;
         Ok(replies.split_off(offset))
@@ -120,6 +121,18 @@ impl ConnectionLike for Connection {
 
     fn is_open(&self) -> bool {
         self.is_open
+    }
+}
+
+/// The exit of another test's child can interrupt a read, and the parser does not try again.
+struct Patient<R>(R);
+
+impl<R: Read> Read for Patient<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let is_interrupted = |error: &io::Error| error.kind() == io::ErrorKind::Interrupted;
+        let tries = std::iter::repeat_with(|| self.0.read(buffer));
+        let result = tries.take(1000).find(|result| !result.as_ref().is_err_and(is_interrupted));
+        result.unwrap_or_else(|| Err(io::ErrorKind::Interrupted.into()))
     }
 }
 

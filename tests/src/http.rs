@@ -110,6 +110,7 @@ impl Response {
         } else {
             let length = response.header("content-length").map_or(Ok(u64::MAX), str::parse)?;
             input.take(length).read_to_end(&mut body)?;
+            ensure!([body.len() as u64, u64::MAX].contains(&length), "the body ends early");
         }
         Ok(Self { body: String::from_utf8(body)?, ..response })
     }
@@ -123,6 +124,6 @@ impl fmt::Display for Response {
 
 fn line(input: &mut impl BufRead) -> Result<String> {
     let mut text = String::new();
-    input.read_line(&mut text)?;
+    ensure!(input.read_line(&mut text)? > 0, "the reply ends early");
     Ok(text.trim_end().to_owned())
 }

@@ -194,7 +194,8 @@ impl Pod {
 
     /// The pod dies at once, and `run_dir` with it. The volume stays.
     pub fn crash(&self) -> &Self {
-        self.kill_all();
+        // Frozen first, so that no part sees another die.
+        self.signal_all(Signal::STOP).kill_all();
         empty(&self.run_dir());
         self
     }

@@ -179,7 +179,14 @@ impl Pod {
     /// Replaces the user's redis.conf.
     pub fn set_redis_config(&self, text: impl AsRef<[u8]>) -> &Self {
         self.config().write("redis.conf", text);
-        self.set("redis_config", self.config().path("redis.conf"))
+        let path = self.config().path("redis.conf");
+        // A second swap could remove the directory just as the agent reads the first.
+        let is_set = self
+            .spec()
+            .settings
+            .get("redis_config")
+            .is_some_and(|it| *it == *path.to_string_lossy());
+        if is_set { self } else { self.set("redis_config", path) }
     }
 
     /// Appends to the user's redis.conf.
