@@ -147,3 +147,30 @@ fn algorithm(sequence: AnyRef<'_>) -> Option<(String, Option<AnyRef<'_>>)> {
     let oid: ObjectIdentifier = fields.first()?.decode_as().ok()?;
     Some((oid.to_string(), fields.get(1).copied()))
 }
+
+#[cfg(test)]
+mod tests {
+    use base64ct::{Base64, Encoding};
+
+    use super::*;
+
+    /// The Ed25519 key of 32 sevens, from `openssl pkcs8 -topk8 -v2 aes-256-cbc -iter 2000000`.
+    const SEALED: &str = "\
+        MIGcMFgGCSqGSIb3DQEFDTBLMCoGCSqGSIb3DQEFDDAdBAie0ffxmvYv+QIDHoSAMAwGCCqGSIb3DQIJBQAwHQYJ\
+        YIZIAWUDBAEqBBCCi0BFZWEsMBsyiWvpYnGkBED+nnIjons/sZ8kj6hABmFOYIvEYxBWkaMxIOfPLc2tm/BOfbV1\
+        c63aSuf/v80kIoM+s+u+k5jH0+B0Q7vcCY6H";
+    const ROUNDS_AT: std::ops::Range<usize> = 45..48;
+
+    #[test]
+    fn a_key_may_ask_for_two_million_rounds_and_no_more() {
+        let open = |rounds: u32| {
+            let mut der = Base64::decode_vec(SEALED).unwrap();
+            der[ROUNDS_AT].copy_from_slice(&rounds.to_be_bytes()[1..]);
+            let label = "ENCRYPTED PRIVATE KEY".into();
+            let block = Block { label, encryption: None, der: der.into() };
+            decrypt(block, Some(&Password::new("passphrase")))
+        };
+        assert!(open(2_000_000).unwrap().expose().ends_with(&[7; 32]));
+        assert_eq!(open(2_000_001).unwrap_err(), Locked::Unsupported);
+    }
+}

@@ -1,5 +1,6 @@
 //! The secrets that a process begins with.
 
+use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -205,10 +206,44 @@ fn write_store(wanted: &Wanted, path: &Path, users: &[User]) -> Result<(), Probl
             return Ok(());
         }
         path.parent().map_or(Ok(()), files::create_private_dir)?;
+        let merged = files::within(MAX_STORE_BYTES, merged).map_err(files::naming(path))?;
         files::write_durable(path, &merged)
     };
     write().map_err(|error| {
-        let cure = "put acl_store on a writable volume; a mounted Secret goes in acl_file";
+        let cure = match error.kind() {
+            ErrorKind::FileTooLarge => "remove users from it",
+            _ => "put acl_store on a writable volume; a mounted Secret goes in acl_file",
+        };
         Problem::new("acl_store_unwritable", format!("cannot update acl_store {error}"), cure)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_store_never_passes_16_mib_and_one_that_would_is_left_as_it_is() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let wanted = Wanted::defaults(Topology::Standalone);
+        let update = |stored: &str, rule: &str| {
+            fs::write(&file, stored).unwrap();
+            let default = User { name: "default".into(), rules: vec![rule.into()] };
+            let outcome = write_store(&wanted, file.path(), &[default]);
+            assert!(fs::read(&file).unwrap() == stored.as_bytes());
+            outcome.map_err(|problem| problem.to_string())
+        };
+        let head = "user default on\nuser app ~";
+        let full = format!("{head}{}\n", "k".repeat((16 << 20) - head.len() - 1));
+        assert_eq!(update(&full, "on"), Ok(()));
+        let refusal = format!(
+            "cannot update acl_store {}: larger than the limit of 16777216 bytes; remove users from it",
+            file.path().display()
+        );
+        assert_eq!(update(&format!("{full}\n"), "on").unwrap_err(), refusal);
+        // The agent's own line grows by one byte.
+        assert_eq!(update(&full, "off").unwrap_err(), refusal);
+    }
 }

@@ -122,6 +122,25 @@ fn an_oversized_request_is_refused() {
 }
 
 #[test]
+fn a_nodes_conf_over_8_mib_holds_the_gate_and_is_left_as_it_is() {
+    let lab = Lab::new(&Server::newest());
+    let group = lab.cluster(1, 1);
+    let pod = &group.start().wait_settled().pods[0];
+    let id = || pod.redis().run(&["CLUSTER", "MYID"]);
+    let before = id();
+    let path = pod.crash().data_dir().join("nodes.conf");
+    let mut padded = std::fs::read(&path).unwrap();
+    padded.resize((8 << 20) + 1, b' ');
+    std::fs::write(&path, &padded).unwrap();
+    pod.start().wait_not_ready("nodes.conf: larger than the limit of 8388608 bytes");
+    assert!(std::fs::read(&path).unwrap() == padded);
+
+    std::fs::File::options().write(true).open(&path).unwrap().set_len(8 << 20).unwrap();
+    group.wait_settled();
+    assert_eq!(id(), before);
+}
+
+#[test]
 fn a_flood_costs_the_server_little_and_leaves_memory_and_descriptors_flat() {
     let lab = Lab::new(&Server::newest());
     let pod = ready_pod(&lab);

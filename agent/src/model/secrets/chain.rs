@@ -16,6 +16,7 @@ use crate::model::time::Timestamp;
 
 /// With the limit on depth, it bounds the work that a peer's chain can ask for.
 const MAX_SIGNATURE_CHECKS: u32 = 64;
+/// webpki allows one issuer fewer, in the chains that it judges.
 const MAX_DEPTH: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -206,6 +207,24 @@ mod tests {
         refused(&leaf, &[&root], "issued by CN=middle");
         refused(&leaf, &[&middle], "issued by CN=root");
         refused(&full, &[], "issued by CN=root");
+    }
+
+    #[test]
+    fn a_leaf_may_have_seven_issuers_above_it_or_eight_if_it_is_marked_as_a_ca() {
+        let mut issuers = vec![Authority::new("1")];
+        for number in 2..=9 {
+            issuers.push(issuers[number - 2].subordinate(&number.to_string(), |_| {}));
+        }
+        let below = |count: usize, is_ca| {
+            let mut chain = issuers[count - 1].issue_with(|leaf| leaf.is_ca = is_ca).chain;
+            chain.extend(issuers[1..count].iter().rev().map(|it| it.certificate.clone()));
+            chain
+        };
+        let (root, as_ca) = (&[&issuers[0]], || IsCa::Ca(BasicConstraints::Unconstrained));
+        assert_eq!(verdict(&below(7, IsCa::NoCa), root).unwrap(), ["CN=1"]);
+        refused(&below(8, IsCa::NoCa), root, "MaximumPathDepthExceeded");
+        assert_eq!(verdict(&below(8, as_ca()), root).unwrap(), ["CN=1"]);
+        refused(&below(9, as_ca()), root, "issued by CN=1");
     }
 
     #[test]
