@@ -114,10 +114,8 @@ fn respond(record: ActionRecord) -> Response {
 
 impl Patience {
     fn or(&self, default: Duration) -> Duration {
-        self.wait
-            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-            .unwrap_or(default)
-            .min(MAX_WAIT)
+        let seconds = self.wait.filter(|seconds| *seconds >= 0.0);
+        seconds.map_or(default, |it| Duration::from_secs_f64(it.min(MAX_WAIT.as_secs_f64())))
     }
 }
 
@@ -166,5 +164,31 @@ impl IntoResponse for Rejection {
             (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
         (status, challenge, Json(json!({ "message": problem.to_string(), "problem": problem })))
             .into_response()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+    use crate::store::run_dir::RunDir;
+    use crate::tasks::actions::Actions;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_caller_waits_five_minutes_at_most_and_the_action_goes_on() {
+        let dir = tempfile::tempdir().unwrap();
+        let (actions, _never_run) = Actions::new(RunDir::new(dir.path()));
+        let id = actions.submit(Request::Reload {}).unwrap().id;
+        for (wait, seconds) in
+            [("299", 299), ("300", 300), ("301", 300), ("1e30", 300), ("-1", 20), ("NaN", 20)]
+        {
+            let uri = format!("/?wait={wait}").parse().unwrap();
+            let patience = Query::<Patience>::try_from_uri(&uri).unwrap().or(DEFAULT_START_WAIT);
+            let began = Instant::now();
+            let status = respond(actions.await_end(&id, patience).await.unwrap()).status();
+            assert_eq!((status.as_u16(), began.elapsed().as_secs()), (202, seconds), "{wait}");
+            assert_eq!(actions.submit(Request::Reload {}).unwrap().id, id);
+        }
     }
 }

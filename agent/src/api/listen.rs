@@ -156,3 +156,31 @@ async fn converse(stream: impl Duplex + 'static, router: Router, channel: Channe
     // A client that goes away is no fault of this pod.
     let _ = tokio::time::timeout(MAX_CONNECTION_AGE, connection).await;
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::routing::post;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    /// The answer to a client that stalls in its body for so long. No other deadline covers that.
+    async fn answer_after(seconds: u64) -> io::Result<String> {
+        let (mut client, server) = tokio::io::duplex(1024);
+        let router = Router::new().route("/", post(async |body: String| body));
+        tokio::spawn(converse(server, router, Channel::Socket, Shield::default()));
+        client.write_all(b"POST / HTTP/1.1\r\nContent-Length: 4\r\n\r\nsl").await?;
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+        client.write_all(b"ow").await?;
+        let mut answer = String::new();
+        client.read_to_string(&mut answer).await?;
+        Ok(answer)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_is_closed_at_the_age_of_an_hour() {
+        let answer = answer_after(3599).await.unwrap();
+        assert!(answer.starts_with("HTTP/1.1 200") && answer.ends_with("slow"), "{answer}");
+        assert_eq!(answer_after(3601).await.unwrap_err().kind(), io::ErrorKind::BrokenPipe);
+    }
+}
