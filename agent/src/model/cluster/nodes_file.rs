@@ -54,10 +54,9 @@ pub fn corrected(text: &str, tls: bool, correction: impl Fn(&Node) -> Correction
 /// A file for `me`, made from what another node knows. Every version reads this oldest form.
 pub fn rebuilt(view: &Nodes, me: &Node, current_epoch: u64) -> String {
     let mut file = String::new();
-    let others = view.iter().filter(|node| node.id != me.id && node.address.ip().is_some());
-    let kept =
-        others.chain(view.iter().filter(|n| Some(n.id) == me.primary && n.address.ip().is_none()));
-    for node in [me].into_iter().chain(kept) {
+    let is_needed = |node: &&Node| node.address.ip().is_some() || Some(node.id) == me.primary;
+    let others = view.iter().filter(|node| node.id != me.id).filter(is_needed);
+    for node in [me].into_iter().chain(others) {
         let host = node.address.ip().map(|ip| ip.to_string()).unwrap_or_default();
         let myself = if node.id == me.id { "myself," } else { "" };
         let role = if node.flags.replica { "slave" } else { "master" };
@@ -128,6 +127,24 @@ mod tests {
         assert_eq!(corrected(&expected, true, correction), expected);
         let edited = format!("\u{feff}{}", file.replace('\n', " \r\n"));
         assert_eq!(corrected(&edited, true, correction), expected);
+    }
+
+    #[test]
+    fn a_rebuilt_file_has_this_node_once_and_its_primary_even_with_no_address() {
+        let [a, b, c] = ["a", "b", "c"].map(|digit| digit.repeat(40));
+        for (primary, expected) in [(&a, "a"), (&b, "ab")] {
+            let view = format!(
+                "{a} :0@0 myself,slave {primary} 0 0 1 connected\n\
+                 {b} :0@0 master - 0 0 1 connected 0\n\
+                 {c} :0@0 master - 0 0 2 connected 1\n"
+            );
+            let view: Nodes = view.parse().unwrap();
+            let file: Nodes = rebuilt(&view, view.me(), 2).parse().unwrap();
+            assert_eq!(
+                file.iter().map(|node| &node.id.as_str()[..1]).collect::<String>(),
+                expected
+            );
+        }
     }
 
     #[test]
