@@ -26,6 +26,7 @@ pub use self::flags::Flags;
 use self::given::Given;
 pub use self::machine::Machine;
 pub use self::mistake::{Mistake, Mistakes, Source};
+pub use self::profiles::kubeblocks::actions as kubeblocks_actions;
 use self::profiles::{Known, Profile, kubeblocks};
 use self::started::Started;
 pub use self::started::{latest_start, remember_start};

@@ -39,6 +39,7 @@ targets!(
     cluster_nodes,
     data_files,
     info,
+    kubeblocks_actions,
     pem,
     redis_conf,
     sentinel_conf,

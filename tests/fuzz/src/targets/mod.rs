@@ -4,6 +4,7 @@ pub mod acl;
 pub mod cluster_nodes;
 pub mod data_files;
 pub mod info;
+pub mod kubeblocks_actions;
 pub mod pem;
 pub mod redis_conf;
 pub mod sentinel_conf;

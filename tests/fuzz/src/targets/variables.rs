@@ -46,15 +46,21 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn check(bytes: &[u8]) {
+    check_settings(b"# empty", parse(bytes));
+}
+
+pub(super) fn parse(bytes: &[u8]) -> BTreeMap<String, String> {
     let text = String::from_utf8_lossy(bytes);
     let pairs = text.split('\n').filter_map(|line| line.split_once('='));
     // No variable holds a NUL, so it stands for the line break that one can hold.
-    let variables = pairs.map(|(name, value)| (name.into(), value.replace('\0', "\n")));
-    check_settings(b"# empty", variables.collect());
+    pairs.map(|(name, value)| (name.into(), value.replace('\0', "\n"))).collect()
 }
 
-/// Settings are refused with a reason, or give a config and a last good copy that read back.
-pub(super) fn check_settings(file: &[u8], mut variables: BTreeMap<String, String>) {
+/// `None` if the settings are refused, which they must be with a reason.
+pub(super) fn read(
+    file: &[u8],
+    mut variables: BTreeMap<String, String>,
+) -> Option<(Machine, Wanted)> {
     // Every path that reading the settings opens is in this directory.
     let dir = tempfile::tempdir().unwrap();
     let path = |name: &str| dir.path().join(name).display().to_string();
@@ -71,9 +77,15 @@ pub(super) fn check_settings(file: &[u8], mut variables: BTreeMap<String, String
     };
     let loaded = settings::read(&flags, &machine);
     if let Some(mistakes) = loaded.mistakes {
-        return assert!(mistakes.0.iter().all(|mistake| !mistake.message.is_empty()));
+        assert!(mistakes.0.iter().all(|mistake| !mistake.message.is_empty()));
+        return None;
     }
-    let wanted = loaded.wanted;
+    Some((machine, loaded.wanted))
+}
+
+/// Accepted settings give a config and a last good copy that read back.
+pub(super) fn check_settings(file: &[u8], variables: BTreeMap<String, String>) {
+    let Some((_, wanted)) = read(file, variables) else { return };
     let json = serde_json::to_string(&wanted).unwrap();
     assert_eq!(serde_json::from_str::<Wanted>(&json).unwrap(), wanted);
 

@@ -37,7 +37,10 @@ pub fn complete(machine: &Machine, wanted: &Wanted, request: Request) -> Result<
         },
         Request::Leave { member, shard, peers } => {
             let prefix = format!("{}-", get("CLUSTER_NAME").unwrap_or_default());
-            let short = |full: String| full.strip_prefix(&prefix).unwrap_or(&full).to_owned();
+            // An empty name counts as none, and then this pod would leave.
+            let short = |full: String| {
+                full.strip_prefix(&prefix).filter(|it| !it.is_empty()).unwrap_or(&full).to_owned()
+            };
             let shard = shard.or(get("KB_REMOVE_SHARD_NAME").map(short));
             let member = member.or(get("KB_LEAVE_MEMBER_POD_FQDN"));
             Request::Leave { member, shard, peers: peers.or(list) }
@@ -60,9 +63,11 @@ pub fn complete(machine: &Machine, wanted: &Wanted, request: Request) -> Result<
 /// The words of an accountProvision statement. A password stays one word, whatever it holds.
 pub fn account_statement(machine: &Machine) -> Option<Vec<String>> {
     let value = |name: &str| machine.variables.get(name).map_or("", String::as_str);
+    // Neither value is searched for the other's placeholder: the name is printed.
     let fill = |word: &str| {
-        let named = word.replace("${KB_ACCOUNT_NAME}", value("KB_ACCOUNT_NAME"));
-        named.replace("${KB_ACCOUNT_PASSWORD}", value("KB_ACCOUNT_PASSWORD"))
+        let named = |part: &str| part.replace("${KB_ACCOUNT_NAME}", value("KB_ACCOUNT_NAME"));
+        let parts: Vec<_> = word.split("${KB_ACCOUNT_PASSWORD}").map(named).collect();
+        parts.join(value("KB_ACCOUNT_PASSWORD"))
     };
     Some(machine.variable("KB_ACCOUNT_STATEMENT")?.split_whitespace().map(fill).collect())
 }
