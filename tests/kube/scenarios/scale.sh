@@ -33,8 +33,10 @@ refused 'pre-upgrade hooks failed' upgrade r --set cluster.shards=3,auth.tokenKe
 equal "$before" "$(incarnations)"
 cluster_has 5 10 >/dev/null
 
-step "back to 3"
-upgrade r --set cluster.shards=3
+step "back to 3, also from a shard whose pods never came"
+members="$(k get configmap r -o jsonpath='{.data.members}') shard-5=$(host r-shard-5-0)"
+k patch configmap r -p "$(jq -n --arg members "$members" '{data: {$members}}')"
+upgrade r --set cluster.shards=3 --force-conflicts
 settles 3 6
 
 step "from 1 replica to 2, with a shard that returns to the volumes it left on"

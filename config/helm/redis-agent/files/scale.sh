@@ -35,6 +35,16 @@ survivor() {
   return 1
 }
 
+# Prints the final list, so that no slot goes to a shard that is the next to leave. It adds the
+# shard that leaves now, which is then reached by name, and known even if it never joined.
+wanted_and() {
+  list=$WANTED
+  for entry in $CURRENT; do
+    case $entry in "$1"=*) list="$list $entry" ;; esac
+  done
+  echo "$list" | tr ' ' ,
+}
+
 leave() {
   # An upgrade that failed halfway may have removed members that this one wants.
   for member in $CURRENT; do
@@ -50,8 +60,7 @@ leave() {
     elif [ "${member%%=*}" != "$last_shard" ]; then
       last_shard=${member%%=*}
       echo "$last_shard leaves"
-      # With the final list, no slot goes to a shard that is the next to leave.
-      insist "$through" leave --shard "$last_shard" --peers "$(echo "$WANTED" | tr ' ' ,)"
+      insist "$through" leave --shard "$last_shard" --peers "$(wanted_and "$last_shard")"
     fi
   done
 }
