@@ -128,12 +128,15 @@ fn a_certificate_that_comes_while_the_server_loads_is_served() {
         // Some seconds' worth. The server answers between every thousand commands.
         let commands = "*3\r\n$3\r\nSET\r\n$1\r\na\r\n$1\r\n1\r\n".repeat(40_000);
         fs::write(pod.data_dir().join("appendonly.aof"), commands).unwrap();
-        pod.add_redis_config("key-load-delay 50").start().wait_not_ready("loading");
+        pod.add_redis_config("key-load-delay 50").start();
 
+        // Not by its status: a server that answers this slowly can count as silent throughout.
         let leaf = lab.ca.leaf();
-        pod.mount_tls(&leaf, &lab.ca.pem());
+        pod.wait_for_log("Server initialized").mount_tls(&leaf, &lab.ca.pem());
         if !server.at_least(7, 0) {
-            assert!(wait_failing(&pod, "certificate", "reload_waiting").contains("loading"));
+            pod.wait_status("put the certificate off", |status| {
+                status["secrets"]["failing"]["certificate"]["cause"] == "reload_waiting"
+            });
         }
         wait_at_rest(pod.wait_serving(&leaf));
         let failed = r#"redis_agent_reloads_total{kind="certificate",outcome="failed"}"#;

@@ -26,6 +26,7 @@ fn wait_failing(pod: &Pod, kind: &str, cause: &str) -> String {
 fn wait_at_rest(pod: &Pod) {
     wait_for(&format!("the secrets of {pod:?} to be at rest"), || {
         let report = &pod.status()?["secrets"];
+        ensure!(!report["tls"].is_null(), "a new sidecar has yet to look at them");
         let rotations = ["ca_rotation", "password_rotation", "sentinel_password_rotation"];
         ensure!(rotations.iter().all(|name| report[name].is_null()), "{report}");
         ensure!(report["failing"] == serde_json::json!({}), "{report}");
