@@ -87,6 +87,8 @@ fn behind_node_ports(server: &Server) {
     wait_ready();
     group.router().fill("key", KEYS);
 
+    assert!(!group.pods[0].cli(&["doctor"]).stdout.contains("bus_unreachable"));
+
     let writer = group.writer();
     assert_client_follows(&lab, &format!("{node}:7100"), || {
         group.pods[0].cli(&["switchover"]).assert_ok();
@@ -101,6 +103,11 @@ fn behind_node_ports(server: &Server) {
     group.pods[2].cli(&["switchover"]).assert_ok();
     writer.finish();
     group.router().assert_filled("key", KEYS);
+
+    // No node port leads to the agents of the shard that the list no longer holds.
+    let staying = format!("s0={},s0={}", group.pods[0].address(), group.pods[1].address());
+    group.pods[0].cli(&["leave", "--shard", "s1", "--peers", &staying]).assert_ok();
+    assert_eq!(group.primary_of("s0").redis().slot_count().unwrap(), 16384);
 }
 
 #[test]

@@ -103,7 +103,7 @@ fn slots_without_an_owner_or_with_a_dead_one() {
         "--cluster-announce-bus-port",
         "7000",
     ]);
-    finds(pod, "bus_unreachable", "port 7000");
+    finds(pod, "bus_unreachable", ":7000 ");
 }
 
 #[test]

@@ -87,7 +87,8 @@ async fn complete(
     let own_id = view.map(|nodes| nodes.me().id);
     let unheard = known.filter(|node| first.node(node.id).is_none() && Some(node.id) != own_id);
     let asked = unheard.filter_map(|node| Some((node.id, second_address(pod, &first, node)?)));
-    let asked = asked.map(|(id, member)| async move { (id, ask(pod, member, false).await) });
+    let seen = &first;
+    let asked = asked.map(|(id, member)| async move { (id, seek(pod, seen, id, member).await) });
     let found: Vec<_> = stream::iter(asked).buffered(AT_ONCE).collect().await;
     if found.is_empty() {
         return first;
@@ -111,6 +112,21 @@ fn second_address(pod: &Pod, survey: &Survey, node: &Node) -> Option<Member> {
         Some(Member { shard: None, endpoint, http_port }).filter(|member| !is_listed(member))
     };
     on_the_bus().or(by_name.cloned())
+}
+
+/// An announced address, such as a node port, may lead to the server and not to its agent.
+async fn seek(pod: &Pod, survey: &Survey, id: NodeId, member: Member) -> Peer {
+    let found = ask(pod, member, false).await;
+    let is_unasked = |rostered: &&Member| {
+        survey.peers.iter().chain([&found]).all(|peer| *peer.name() != rostered.endpoint)
+    };
+    let lacks_agent = found.agent.is_none() && found.id() == Some(id);
+    let Some(rostered) = survey.roster.get(&id).filter(|it| lacks_agent && is_unasked(it)) else {
+        return found;
+    };
+    let is_its_own =
+        |status: &Status| status.state.as_ref().is_some_and(|it| it.cluster.node == Some(id));
+    Peer { agent: pod.dialer.agent_status(rostered).await.ok().filter(is_its_own), ..found }
 }
 
 fn add(peers: &mut Vec<Peer>, id: NodeId, mut found: Peer, rostered: Option<&Member>) {

@@ -110,16 +110,18 @@ async fn refused_user(pod: &Pod, member: &Member) -> Option<String> {
     (fault.kind == FaultKind::Auth).then_some(login.user)
 }
 
-/// Tries the port that the member itself gives for its bus.
+/// Tries the address that the member announces for its bus, as the other servers do.
 async fn bus_fault(pod: &Pod, member: &Endpoint) -> Option<String> {
     if pod.wanted.topology != Topology::Cluster {
         return None;
     }
     let link = pod.dialer.peer(member).await.ok()?;
     let port = cluster::glance(&link).await.ok()?.nodes.me().address.bus_port;
-    let bus = Endpoint::new(member.host.clone(), port);
+    let announced = link.config_get("cluster-announce-ip").await.ok().flatten();
+    let host = announced.and_then(|host| host.parse().ok()).unwrap_or_else(|| member.host.clone());
+    let bus = Endpoint::new(host, port);
     let fault = within(STEP_DEADLINE, stream::tcp(&bus)).await.err()?;
-    Some(format!("on port {port} {fault}"))
+    Some(format!("at {bus} {fault}"))
 }
 
 fn unreachable(fault: FaultKind) -> Reach {
