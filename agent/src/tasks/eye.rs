@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
 
-use crate::model::info::Role;
+use crate::model::info::{Info, Role};
 use crate::model::problem::Problem;
 use crate::model::snapshot::{PortState, ServerState, Snapshot};
 use crate::model::standing::Standing;
@@ -139,6 +139,11 @@ impl Eye {
     /// What can be said while a look is still waiting for the server.
     fn unanswered(&self) -> Arc<Sight> {
         let earlier = self.latest.borrow().clone();
+        // A loading server answers only between batches. The look itself finds real silence.
+        let is_loading = |sight: &Arc<Sight>| sight.snapshot.info().is_some_and(Info::loading);
+        if let Some(sight) = earlier.clone().filter(is_loading) {
+            return sight;
+        }
         let began = *self.look_began.borrow();
         let silent_since = earlier.as_ref().and_then(|sight| sight.silent_since).unwrap_or(began);
         let snapshot = Snapshot {

@@ -69,10 +69,10 @@ fn a_loading_server_is_live_however_long_it_takes() {
     for server in Server::spread() {
         let lab = Lab::new(&server);
         let pod = lab.pod("a");
-        // A minute's worth. The server answers between every thousand commands.
+        // Minutes' worth. The server answers between every thousand commands, too late for a probe.
         let commands = "*3\r\n$3\r\nSET\r\n$1\r\na\r\n$1\r\n1\r\n".repeat(600_000);
         fs::write(pod.data_dir().join("appendonly.aof"), commands).unwrap();
-        pod.add_redis_config("key-load-delay 50");
+        pod.add_redis_config("key-load-delay 200");
         pod.set("live_timeout", "5s").start();
         assert_unready_but_live(&pod, "loading");
         holds_for("no role while it loads", A_WHILE, || pod.get("/role")?.expect(503).map(drop));
