@@ -50,6 +50,8 @@ pub struct Server {
     pub node_timeout: Duration,
     /// Whether it has asked for votes since it started.
     pub has_stood: bool,
+    /// Whether it has heard of a failed node since it started, and so may have planned to stand.
+    pub has_seen_a_failure: bool,
     pub keys: u64,
     pub used_memory: u64,
     pub maxmemory: u64,

@@ -65,6 +65,7 @@ pub(super) async fn read(link: Result<Link, Fault>, via: &Endpoint) -> Result<Se
     };
     let port = if address.port == 0 { via.port } else { address.port };
     let was_linked = info.number::<i64>("master_link_down_since_seconds").is_some_and(|s| s >= 0);
+    let has_counted = |kind| glance.state.get(&format!("cluster_stats_messages_{kind}")).is_some();
     Ok(Server {
         via: via.clone(),
         place: ip.map(|ip| Place { ip: ip.to_canonical(), port, bus_port: address.bus_port }),
@@ -73,7 +74,8 @@ pub(super) async fn read(link: Result<Link, Fault>, via: &Endpoint) -> Result<Se
         cluster_ok: glance.cluster_ok(),
         current_epoch: glance.state.number("cluster_current_epoch").unwrap_or(0),
         node_timeout: Duration::from_millis(timeout.unwrap_or(DEFAULT_NODE_TIMEOUT_MS)),
-        has_stood: glance.state.get("cluster_stats_messages_auth-req_sent").is_some(),
+        has_stood: has_counted("auth-req_sent"),
+        has_seen_a_failure: has_counted("fail_received") || has_counted("fail_sent"),
         keys: info.keys(),
         used_memory: info.number("used_memory").unwrap_or(0),
         maxmemory: info.number("maxmemory").unwrap_or(0),

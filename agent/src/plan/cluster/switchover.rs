@@ -197,8 +197,15 @@ fn elections_have_rested(
     let voters = Voters::of(survey, &server.nodes);
     let slow_voters = voters.answering.iter().filter(|(_, voter)| !is_fresh(voter));
     let voters_rest = slow_voters.map(|(_, voter)| voter.node_timeout * 2).max();
-    let own_rest = (server.has_stood && !is_fresh(server))
-        .then(|| (server.node_timeout * 4).max(Duration::from_secs(4)));
+    let retry = (server.node_timeout * 4).max(Duration::from_secs(4));
+    // One that a sibling beat to it keeps its planned turn, which is a second later for each rank.
+    let siblings = server.me().primary.map_or(0, |id| server.nodes.replicas_of(id).count());
+    let planned = retry + Duration::from_secs(siblings as u64 + 1);
+    let own_rest = match (server.has_seen_a_failure, server.has_stood) {
+        _ if is_fresh(server) => None,
+        (true, _) => Some(planned),
+        (false, has_stood) => has_stood.then_some(retry),
+    };
     let quiet_since = memory.term.as_ref().map_or(survey.at, |term| term.quiet_since);
     let ends =
         [voters_rest.map(|rest| memory.voted_on_at + rest), own_rest.map(|r| quiet_since + r)];

@@ -68,3 +68,15 @@ fn elections_rest_for_two_node_timeouts_and_a_former_candidate_for_four() {
         assert_eq!(found == "slow election_too_soon", is_refused, "{seconds_ago} s: {found}");
     }
 }
+
+#[test]
+fn a_replica_that_may_have_planned_to_stand_rests_until_that_turn_has_lapsed() {
+    for (seconds_ago, is_refused) in [(11, true), (21, true), (23, false)] {
+        let found = obstacle(|survey, memory| {
+            memory.note_election(survey.at);
+            survey.at = survey.at + Duration::from_secs(seconds_ago);
+            server(survey, 1).has_seen_a_failure = true;
+        });
+        assert_eq!(found == "slow election_too_soon", is_refused, "{seconds_ago} s: {found}");
+    }
+}

@@ -75,6 +75,7 @@ impl Pod {
             current_epoch: table.current_epoch,
             node_timeout: Duration::from_secs(5),
             has_stood: false,
+            has_seen_a_failure: false,
             keys: self.data.writes,
             used_memory: 0,
             maxmemory: 0,
