@@ -34,7 +34,41 @@ pub enum Need {
     AwaitRewrite,
 }
 
+/// How many bytes the server thinks that its AOF has, and after how many rewrites.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Count {
+    pub bytes: u64,
+    rewrites: u64,
+}
+
+impl Count {
+    /// `None` during a rewrite, and before the first: only a rewrite's file can get a gap.
+    pub fn of(info: &Info) -> Option<Self> {
+        let is_idle =
+            ["aof_rewrite_in_progress", "aof_rewrite_scheduled"].map(|it| info.is(it, "0"));
+        info.number::<u64>("aof_last_rewrite_time_sec").filter(|_| is_idle == [true; 2])?;
+        Some(Self {
+            bytes: info.number("aof_current_size")?,
+            rewrites: info.number("aof_rewrites")?,
+        })
+    }
+
+    /// The zeros are not counted. `on_disk` was measured between `self` and `after`.
+    pub fn shows_a_gap(self, on_disk: u64, after: Self) -> bool {
+        self.rewrites == after.rewrites && on_disk > after.bytes
+    }
+}
+
 impl Watch {
+    /// For a failure too short for a look or a refused write to show it.
+    pub fn note_gap(&mut self) {
+        self.aof = Aof::Failing;
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.aof == Aof::Sound
+    }
+
     pub fn see(&mut self, info: &Info) -> Need {
         if self.run_id != info.run_id() {
             *self = Self { run_id: info.run_id().to_owned(), ..Self::default() };
@@ -106,6 +140,14 @@ mod tests {
             ("errorstat_MISCONF:count=9 aof_rewrites:2 rdb_last_bgsave_status:err", Nothing),
             ("errorstat_MISCONF:count=9 aof_rewrites:2", Rewrite(500)),
         ]);
+    }
+
+    #[test]
+    fn more_on_disk_than_was_ever_counted_is_a_gap() {
+        let count = |bytes, rewrites| Count { bytes, rewrites };
+        assert!(count(100, 1).shows_a_gap(151, count(150, 1)));
+        assert!(!count(100, 1).shows_a_gap(150, count(150, 1)));
+        assert!(!count(100, 1).shows_a_gap(100, count(20, 2)));
     }
 
     #[test]

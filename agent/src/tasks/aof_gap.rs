@@ -4,14 +4,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::data_files::layout;
 use crate::act::Progress;
+use crate::model::data_files::Layout;
 use crate::model::info::Info;
 use crate::model::problem::Problem;
 use crate::observe::Pod;
-use crate::plan::aof_gap::{Need, Watch};
+use crate::plan::aof_gap::{Count, Need, Watch};
+use crate::store::data_files::{self, Depth};
 
 /// A rewrite forks the server, so one that fails is not tried again at once.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
+/// Bounds the rewrites on a server that counts its bytes in a way that is not known here.
+const MEASURE_AGAIN_AFTER: Duration = Duration::from_secs(600);
 const POLL: Duration = Duration::from_millis(100);
 /// For `drain` and a restarted sidecar. It is in `run_dir`, as the volume is what ran full.
 const RECORD: &str = "aof-watch.json";
@@ -21,6 +26,10 @@ pub struct Mender {
     watch: Option<Watch>,
     asked_at: Option<Instant>,
     under_way: bool,
+    /// The run of the server that the layout is for.
+    layout: Option<(String, Layout)>,
+    measured: Option<Count>,
+    gap_found_at: Option<Instant>,
 }
 
 /// For a server that is about to stop. Gives the trouble if the AOF cannot be mended in time.
@@ -41,7 +50,13 @@ pub async fn mend_by(pod: &Pod, deadline: Instant, progress: &Progress) -> Optio
 impl Mender {
     /// The trouble to report, for as long as the AOF cannot be trusted.
     pub async fn pass(&mut self, pod: &Pod, info: &Info, may_act: bool) -> Option<Problem> {
-        let need = self.see(pod, info);
+        let mut need = self.see(pod, info, false);
+        if self.watch.as_ref().is_some_and(Watch::is_sound)
+            && self.measure(pod, info).await == Some(true)
+        {
+            self.gap_found_at = Some(Instant::now());
+            need = self.see(pod, info, true);
+        }
         self.under_way = need == Need::AwaitRewrite;
         let cure = match need {
             Need::Nothing => {
@@ -59,10 +74,33 @@ impl Mender {
         Some(Problem::new("aof_gap", detail, format!("before the server stops, {cure}")))
     }
 
-    fn see(&mut self, pod: &Pod, info: &Info) -> Need {
+    /// Whether the files show a gap. Writes can hide one from a single look.
+    async fn measure(&mut self, pod: &Pod, info: &Info) -> Option<bool> {
+        let count = Count::of(info).filter(|count| self.measured != Some(*count))?;
+        let is_resting = self.gap_found_at.is_some_and(|at| at.elapsed() < MEASURE_AGAIN_AFTER);
+        if is_resting || !pod.run_dir.managed() {
+            return None;
+        }
+        self.layout.take_if(|(run_id, _)| run_id != info.run_id());
+        let (_, layout) = self.layout.get_or_insert_with(|| (info.run_id().into(), layout(pod)));
+        let server = pod.local().await.ok()?;
+        let on_disk =
+            data_files::read(&pod.wanted.data_dir, layout, Depth::Head).ok()?.aof?.stored.bytes;
+        let after = match on_disk == count.bytes {
+            true => count,
+            false => Count::of(&server.info("persistence").await.ok()?)?,
+        };
+        self.measured = Some(count).filter(|count| *count == after);
+        Some(count.shows_a_gap(on_disk, after))
+    }
+
+    fn see(&mut self, pod: &Pod, info: &Info, has_gap: bool) -> Need {
         let recorded = || pod.run_dir.read_json(RECORD).unwrap_or_default();
         let watch = self.watch.get_or_insert_with(recorded);
         let before = watch.clone();
+        if has_gap {
+            watch.note_gap();
+        }
         let need = watch.see(info);
         if *watch != before
             && pod.run_dir.managed()

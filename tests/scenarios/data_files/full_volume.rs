@@ -11,8 +11,8 @@ fn wait_rewritten(pod: &Pod, count: &str) {
     });
 }
 
-/// `while_full` runs before there is room again.
-fn pod_with_a_gap(lab: &Lab, while_full: impl FnOnce(&Pod)) -> Pod {
+/// The first hook runs before the volume is full, and the second before there is room again.
+fn pod_with_a_gap(lab: &Lab, before: fn(&Pod), while_full: fn(&Pod)) -> Pod {
     let pod = lab.pod("a");
     let mut mount = Command::new("mount");
     mount.args(["-t", "tmpfs", "-o", "size=8m", "volume"]).arg(pod.data_dir());
@@ -22,13 +22,14 @@ fn pod_with_a_gap(lab: &Lab, while_full: impl FnOnce(&Pod)) -> Pod {
     redis.run(&["BGREWRITEAOF"]);
     wait_rewritten(&pod, "1");
     fill(lab, &pod, "before");
+    before(&pod);
 
     let ballast = pod.data_dir().join("ballast");
     let mut file = fs::File::create(&ballast).unwrap();
     io::copy(&mut io::repeat(0).take(16 << 20), &mut file).unwrap_err();
     drop(file);
     redis.run(&["SET", "large", &"x".repeat(70_000)]);
-    wait_for("the write to fail", || pod.get("/readyz")?.expect(503).map(drop));
+    wait_for("the write to fail", || pod.info()?.expect("aof_last_write_status", "err").map(drop));
     redis.query::<()>(&["DEL", "large"]).unwrap_err();
     while_full(&pod);
     fs::remove_file(ballast).unwrap();
@@ -40,11 +41,15 @@ fn pod_with_a_gap(lab: &Lab, while_full: impl FnOnce(&Pod)) -> Pod {
 #[test]
 fn isolated_drain_mends_the_aof_that_a_dead_sidecar_saw_fail() {
     let lab = Lab::isolated(&Server::newest());
-    let pod = pod_with_a_gap(&lab, |pod| {
-        let record = || fs::read_to_string(pod.run_dir().join("aof-watch.json"));
-        wait_until("the sidecar to see it", || record().is_ok_and(|it| it.contains("Failing")));
-        pod.kill(Part::Serve);
-    });
+    let pod = pod_with_a_gap(
+        &lab,
+        |_| {},
+        |pod| {
+            let record = || fs::read_to_string(pod.run_dir().join("aof-watch.json"));
+            wait_until("the sidecar to see it", || record().is_ok_and(|it| it.contains("Failing")));
+            pod.kill(Part::Serve);
+        },
+    );
     // Now the server shows no trace of the failure.
     pod.redis().run(&["CONFIG", "RESETSTAT"]);
     pod.cli(&["drain"]).assert_ok();
@@ -53,9 +58,25 @@ fn isolated_drain_mends_the_aof_that_a_dead_sidecar_saw_fail() {
 }
 
 #[test]
+fn isolated_a_gap_that_nobody_saw_arise_is_found_by_its_size_and_mended_once() {
+    for server in Server::all().into_iter().filter(|server| server.at_least(7, 0)) {
+        let lab = Lab::isolated(&server);
+        let pod = pod_with_a_gap(&lab, |pod| _ = pod.kill(Part::Serve), |_| {});
+        pod.redis().run(&["CONFIG", "RESETSTAT"]);
+        for batch in ["mended", "again"] {
+            pod.cli(&["drain"]).assert_ok();
+            assert_eq!(&pod.info().unwrap()["aof_rewrites"], "1", "{server}");
+            fill(&lab, &pod, batch);
+        }
+        pod.crash().start().wait_ready();
+        assert_holds(&pod, &["before", "after", "mended", "again"]);
+    }
+}
+
+#[test]
 fn isolated_the_aof_loads_after_its_volume_was_full() {
     let lab = Lab::isolated(&Server::newest());
-    let pod = pod_with_a_gap(&lab, |_| {});
+    let pod = pod_with_a_gap(&lab, |_| {}, |pod| _ = pod.wait_not_ready(""));
     wait_rewritten(&pod, "2");
     pod.wait_for_log("gap in the AOF").crash().start().wait_ready();
     assert_holds(&pod, &["before", "after"]);

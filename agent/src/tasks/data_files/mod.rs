@@ -13,7 +13,7 @@ use crate::model::problem::Problem;
 use crate::observe::Pod;
 use crate::server::start_record;
 
-fn layout(pod: &Pod) -> Layout {
+pub(super) fn layout(pod: &Pod) -> Layout {
     Layout::from_config(|name| start_record::value(&pod.run_dir, name))
 }
 
