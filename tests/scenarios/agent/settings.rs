@@ -26,14 +26,14 @@ fn a_setting_that_shapes_the_server_waits_for_its_next_start() {
     let lab = Lab::new(&Server::newest());
     let pod = ready_pod(&lab);
     pod.set("port", 7001);
-    let is_pending = |status: &Value| has_trouble(status, "settings_pending");
-    assert_eq!(pod.wait_status("see the change", is_pending)["ready"], true);
+    let is_pending =
+        |status: &Value| status["ready"] == true && has_trouble(status, "settings_pending");
+    pod.wait_status("see the change", is_pending);
 
     // Processes that start later also go by what the server has.
     pod.kill(Part::Serve);
-    pod.cli(&["status"]).assert_says("sidecar");
-    assert!(!pod.cli(&["status", "--json"]).stdout.contains("7001"));
-    pod.start_part(Part::Serve).wait_ready().wait_status("see the change again", is_pending);
+    pod.cli(&["status"]).assert_says("sidecar").assert_says(&format!("{}:6379", pod.host()));
+    pod.start_part(Part::Serve).wait_status("see the change again", is_pending);
 
     let sidecar = pod.pid(Part::Serve);
     pod.kill(Part::Launch).start_part(Part::Launch);
