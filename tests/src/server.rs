@@ -12,9 +12,22 @@ pub struct Server {
     bin: PathBuf,
 }
 
+/// These behave like a neighbour in most scenarios, so only the tests that ask for them run them.
+const IN_BETWEEN: [&str; 2] = ["redis-8.6.", "valkey-9.0."];
+
 impl Server {
-    /// Every server under `TEST_SERVERS`, else `target/servers`: Redis by age, then Valkey.
+    /// The servers for a scenario that should hold on every one: Redis by age, then Valkey.
     pub fn all() -> Vec<Self> {
+        let mut servers = Self::installed();
+        let is_main = |server: &Self| !IN_BETWEEN.iter().any(|it| server.name.starts_with(it));
+        if servers.iter().any(is_main) {
+            servers.retain(is_main);
+        }
+        servers
+    }
+
+    /// Every server under `TEST_SERVERS`, else `target/servers`, for tests of tables by version.
+    pub fn installed() -> Vec<Self> {
         let dir = env::var_os("TEST_SERVERS")
             .map_or_else(|| profile_dir().with_file_name("servers"), PathBuf::from);
         let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
@@ -70,7 +83,7 @@ impl Server {
     }
 
     fn find(prefix: &str) -> Option<Self> {
-        Self::all().into_iter().rfind(|server| server.name.starts_with(prefix))
+        Self::installed().into_iter().rfind(|server| server.name.starts_with(prefix))
     }
 
     fn at(dir: &Path) -> Option<Self> {
