@@ -126,6 +126,31 @@ impl Info {
         self.is("master_link_status", "up")
     }
 
+    /// Whether a full sync is under way. The server may drop its keys at any moment of it.
+    pub fn in_full_sync(&self) -> bool {
+        self.is("master_sync_in_progress", "1")
+    }
+
+    /// Whether the server holds all of its group's data as of some moment, however long ago.
+    /// Readiness, the choice of candidates and the start gates all go by this.
+    ///
+    /// `held_before` says that this run of the server is known to have held a whole copy. `INFO`
+    /// alone does not show that for a demoted primary.
+    pub fn holds_whole_copy(&self, held_before: bool) -> bool {
+        if self.role() != Some(Role::Replica) || self.link_up() {
+            return true;
+        }
+        // A link that has never been up shows -1, or on Redis 6.2.0 and 6.2.1 the Unix time.
+        let uptime = self.number::<u64>("uptime_in_seconds").unwrap_or(0);
+        let was_linked = self
+            .number::<u64>("master_link_down_since_seconds")
+            .is_some_and(|down| down <= uptime.saturating_add(1));
+        // A full sync that dropped the keys and then broke off leaves no place in the stream,
+        // which the server shows as offset 1.
+        let emptied = self.keys() == 0 && self.offset() == 1;
+        (held_before || was_linked) && !self.in_full_sync() && !self.loading() && !emptied
+    }
+
     /// How much of the replication stream this server has applied.
     pub fn offset(&self) -> u64 {
         self.number("slave_repl_offset").or_else(|| self.number("master_repl_offset")).unwrap_or(0)

@@ -12,7 +12,7 @@ pub struct Server {
     /// A full sync is under way.
     pub syncing: bool,
     pub loading: bool,
-    /// In this run it has been a primary, or has completed a sync.
+    /// It holds a whole copy, by `Info::holds_whole_copy`.
     pub synced: bool,
     pub keys: u64,
     pub id: String,
@@ -42,16 +42,12 @@ impl Server {
     pub fn new(info: &Info) -> Self {
         let id = |name| info.get(name).filter(|id| id.bytes().any(|b| b != b'0')).unwrap_or("");
         let upstream = info.primary();
-        // A link that has never been up shows -1, or on old servers the age of the Unix epoch.
-        let was_linked = info
-            .number::<u64>("master_link_down_since_seconds")
-            .is_some_and(|down| down <= info.number::<u64>("uptime_in_seconds").unwrap_or(0) + 1);
         Self {
             run_id: info.run_id().to_owned(),
-            synced: upstream.is_none() || info.link_up() || was_linked,
+            synced: info.holds_whole_copy(false),
             upstream,
             link_up: info.link_up(),
-            syncing: info.is("master_sync_in_progress", "1"),
+            syncing: info.in_full_sync(),
             loading: info.loading() || info.is("async_loading", "1"),
             keys: info.keys(),
             id: id("master_replid").to_owned(),

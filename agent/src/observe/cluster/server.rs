@@ -64,7 +64,6 @@ pub(super) async fn read(link: Result<Link, Fault>, via: &Endpoint) -> Result<Se
             .and_then(|ips| address.ip().filter(|ip| ips.contains(ip)).or(ips.first().copied())),
     };
     let port = if address.port == 0 { via.port } else { address.port };
-    let was_linked = info.number::<i64>("master_link_down_since_seconds").is_some_and(|s| s >= 0);
     let has_counted = |kind| glance.state.get(&format!("cluster_stats_messages_{kind}")).is_some();
     Ok(Server {
         via: via.clone(),
@@ -83,7 +82,7 @@ pub(super) async fn read(link: Result<Link, Fault>, via: &Endpoint) -> Result<Se
         offset: info.offset(),
         follows: info.primary(),
         link_up: info.link_up(),
-        has_synced: info.link_up() || was_linked,
+        has_synced: info.primary().is_some() && info.holds_whole_copy(false),
         nodes: glance.nodes,
     })
 }

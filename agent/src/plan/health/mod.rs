@@ -56,10 +56,7 @@ pub fn dead_after(silence: Duration, live_timeout: Duration) -> Option<Problem> 
 
 /// Whether a replica holds a whole copy in this run. One that restarted has yet to catch up.
 pub fn has_synced(info: &Info, had_synced: bool) -> bool {
-    let link_was_up = info.number::<i64>("master_link_down_since_seconds").is_some_and(|s| s >= 0);
-    info.role() == Some(Role::Replica)
-        && (info.link_up()
-            || ((had_synced || link_was_up) && !info.is("master_sync_in_progress", "1")))
+    info.role() == Some(Role::Replica) && info.holds_whole_copy(had_synced)
 }
 
 /// What limits writes on a server that should still get traffic.

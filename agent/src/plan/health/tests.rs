@@ -33,7 +33,11 @@ fn every_state_has_its_verdict() {
     let seconds = |n| ServerState::Silent(Duration::from_secs(n));
     let busy = ServerState::Refusing { code: "BUSY".into(), message: String::new() };
     let paused = ServerState::Refusing { code: PAUSED.into(), message: String::new() };
-    let down_since = |s| format!("master_link_status:down\nmaster_link_down_since_seconds:{s}\n");
+    let down_since = |s| {
+        format!(
+            "uptime_in_seconds:60\nmaster_link_status:down\nmaster_link_down_since_seconds:{s}\n"
+        )
+    };
     // The server, its port; then live, started, and the cause of not being ready.
     let table = [
         (answering(PRIMARY, ""), Serving, true, true, None),
@@ -58,6 +62,16 @@ fn every_state_has_its_verdict() {
         ),
         (answering(REPLICA, "master_link_status:up"), Serving, true, true, None),
         (answering(REPLICA, &down_since(3)), Serving, true, true, None),
+        // Redis 6.2.0 and 6.2.1 give the Unix time for a link that was never up.
+        (answering(REPLICA, &down_since(1_798_000_000)), Serving, true, true, Some("not_synced")),
+        // A full sync dropped the keys and broke off.
+        (
+            answering(REPLICA, &(down_since(3) + "slave_repl_offset:1")),
+            Serving,
+            true,
+            true,
+            Some("not_synced"),
+        ),
         (
             answering(REPLICA, &down_since(3)),
             refusing("MASTERDOWN"),
