@@ -23,6 +23,8 @@ pub struct LaunchRecord {
     pub warnings: Vec<String>,
     /// What the volume held before the server started.
     pub data: Option<DataFiles>,
+    /// Why this start moved the data files to `set-aside/`.
+    pub set_aside: Option<Problem>,
     /// Why the gate waits, or why the launch failed.
     pub problem: Option<Problem>,
 }
@@ -43,6 +45,8 @@ pub enum Phase {
 pub enum Verdict {
     /// Start, with these lines after all others.
     Start(Vec<Directive>),
+    /// Move the data files to `set-aside/` for this reason, and then start with these lines.
+    StartEmpty(Problem, Vec<Directive>),
     Wait(Problem),
     /// No wait can help: `launch` fails.
     Refuse(Problem),

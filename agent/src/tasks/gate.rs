@@ -69,7 +69,7 @@ async fn until_open(
         let before = record.clone();
         let verdict = tokio::time::timeout(PASS_DEADLINE, gate.pass(&pod, version, record)).await;
         let problem = match verdict.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-            Ok(Verdict::Start(lines)) => {
+            Ok(Verdict::Start(lines) | Verdict::StartEmpty(_, lines)) => {
                 record.problem = None;
                 run_dir.write_launch_record(record)?;
                 run_dir.clear_permit()?;
@@ -129,6 +129,11 @@ impl Gate {
         }
         match self.group.pass(pod, record).await? {
             Verdict::Start(lines) => self.files.prepare(pod, version, lines).await,
+            Verdict::StartEmpty(why, lines) => {
+                record.set_aside = Some(data_files::set_aside(pod, why)?);
+                record.data = Some(self.files.inspect(pod, version)?);
+                self.files.prepare(pod, version, lines).await
+            }
             verdict => Ok(verdict),
         }
     }
