@@ -17,9 +17,13 @@ pub struct Fault {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FaultKind {
+    /// The lookup failed or timed out, which says nothing about the host.
     #[error("has no address ({0})")]
     Unresolved(String),
-    /// The one fault that proves that no server runs there.
+    /// The resolver answered that the name has no address.
+    #[error("has no address (no such name)")]
+    NoSuchName,
+    /// The one fault that proves that no server runs at an address.
     #[error("is not listening")]
     Closed,
     /// The command may still run.
@@ -44,6 +48,11 @@ impl Fault {
         Self { target: target.to_string(), kind }
     }
 
+    /// See [`FaultKind::proves_absent`].
+    pub fn proves_absent(&self) -> bool {
+        self.kind.proves_absent()
+    }
+
     /// Whether the server replied with an error whose code or message holds `text`.
     pub fn says(&self, text: &str) -> bool {
         matches!(&self.kind, FaultKind::Reply { code, message } if code == text || message.contains(text))
@@ -51,6 +60,14 @@ impl Fault {
 }
 
 impl FaultKind {
+    /// Whether there was a definite answer that nothing runs under this name. A timeout is none.
+    ///
+    /// A server can outlive its name, as when DNS drops a pod that is not ready. So a step that
+    /// could overwrite that server's data must ask for `Closed`.
+    pub fn proves_absent(&self) -> bool {
+        matches!(self, Self::Closed | Self::NoSuchName)
+    }
+
     /// Takes an error reply without its leading `-`.
     pub fn reply(line: &str) -> Self {
         let (code, message) = line.split_once(' ').unwrap_or((line, ""));

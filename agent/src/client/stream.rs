@@ -28,9 +28,25 @@ pub async fn resolve(host: &Host) -> Result<Vec<IpAddr>, FaultKind> {
     let found = tokio::time::timeout(RESOLVE_DEADLINE, tokio::net::lookup_host((name.as_str(), 0)))
         .await
         .map_err(|_| FaultKind::Unresolved(format!("no DNS answer within {RESOLVE_DEADLINE:?}")))?
-        .map_err(|error| FaultKind::Unresolved(error.to_string()))?;
+        .map_err(|error| lookup_failure(error.to_string()))?;
     let ips: Vec<IpAddr> = found.map(|address| address.ip()).collect();
-    if ips.is_empty() { Err(FaultKind::Unresolved("no record".into())) } else { Ok(ips) }
+    if ips.is_empty() { Err(FaultKind::NoSuchName) } else { Ok(ips) }
+}
+
+/// The standard library passes on only the text of a `getaddrinfo` error. These are the texts of
+/// `EAI_NONAME` and `EAI_NODATA` in glibc and in musl.
+fn lookup_failure(text: String) -> FaultKind {
+    const DEFINITE: [&str; 4] = [
+        "Name or service not known",
+        "No address associated with hostname",
+        "Name does not resolve",
+        "Name has no usable address",
+    ];
+    if DEFINITE.iter().any(|ending| text.ends_with(ending)) {
+        FaultKind::NoSuchName
+    } else {
+        FaultKind::Unresolved(text)
+    }
 }
 
 pub async fn tcp(endpoint: &Endpoint) -> Result<TcpStream, FaultKind> {

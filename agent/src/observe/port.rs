@@ -99,7 +99,7 @@ async fn ping(pod: &Pod, stream: &mut Stream) -> Result<(), FaultKind> {
 fn classify(pod: &Pod, result: Result<(), FaultKind>) -> PortState {
     let Err(fault) = result else { return PortState::Serving };
     match fault {
-        FaultKind::Closed | FaultKind::Unresolved(_) => PortState::Closed,
+        FaultKind::Closed | FaultKind::Unresolved(_) | FaultKind::NoSuchName => PortState::Closed,
         FaultKind::Silent(_) => PortState::Silent,
         FaultKind::Auth => PortState::WrongPassword,
         FaultKind::Reply { code, .. } if code == "NOAUTH" => PortState::WrongPassword,

@@ -89,7 +89,7 @@ pub(super) async fn read(link: Result<Link, Fault>, via: &Endpoint) -> Result<Se
 
 fn absence(fault: Fault) -> Absence {
     match &fault.kind {
-        FaultKind::Closed | FaultKind::Unresolved(_) => Absence::Down,
+        _ if fault.proves_absent() => Absence::Down,
         _ if fault.says("LOADING") => Absence::Loading,
         kind => Absence::Unknown(kind.to_string()),
     }
