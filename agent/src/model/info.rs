@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::address::Endpoint;
+use super::data_files::Position;
 use super::version::{Flavour, ServerVersion};
 
 /// Keeps the reply whole and indexes it: a probe reads a dozen of some two hundred fields.
@@ -154,6 +155,17 @@ impl Info {
     /// How much of the replication stream this server has applied.
     pub fn offset(&self) -> u64 {
         self.number("slave_repl_offset").or_else(|| self.number("master_repl_offset")).unwrap_or(0)
+    }
+
+    /// Where this server left its previous replication id, at its latest promotion.
+    ///
+    /// A replica keeps a backlog from the end of one sync until the next full sync replaces its
+    /// data. One that was promoted without a backlog may lack anything, whatever its offset says.
+    pub fn fork(&self) -> Option<Position> {
+        let id = self.get("master_replid2").filter(|id| id.bytes().any(|byte| byte != b'0'))?;
+        let exact = self.is("repl_backlog_active", "1");
+        let next = self.number::<u64>("second_repl_offset").filter(|_| exact).unwrap_or(0);
+        Some(Position { replication_id: id.to_owned(), offset: next.saturating_sub(1), exact })
     }
 
     pub fn replicas(&self) -> Vec<AttachedReplica> {

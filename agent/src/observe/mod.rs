@@ -1,5 +1,6 @@
 //! Looks at this server, its peers and the Sentinels.
 
+pub mod backlog;
 pub mod cluster;
 pub mod doctor;
 pub mod replication;

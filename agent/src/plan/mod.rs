@@ -7,6 +7,7 @@ pub mod doctor;
 pub mod health;
 pub mod live_config;
 pub mod live_settings;
+pub mod lost_writes;
 pub mod replication;
 pub mod rotation;
 pub mod sentinel;
