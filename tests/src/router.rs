@@ -235,7 +235,8 @@ impl Router {
     fn access(&self) -> Access {
         let mut access = self.pods()[0].access().with_timeout(PATIENCE);
         if matches!(self.route, Route::Sentinel(..)) {
-            access.password = locked(&self.site.access).password.clone();
+            let Access { user, password, .. } = locked(&self.site.access).clone();
+            (access.user, access.password) = (user, password);
         }
         access
     }

@@ -1,6 +1,7 @@
 //! Carries out one step.
 
 pub mod cluster;
+pub mod full_server;
 pub mod replication;
 pub mod rotation;
 pub mod sentinel;

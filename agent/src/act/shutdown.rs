@@ -23,6 +23,9 @@ pub async fn stop(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<(
             Err(fault) if fault.kind == FaultKind::Closed && !server_exists(pod) => return Ok(()),
             result => result.err(),
         };
+        if fault.as_ref().is_some_and(Fault::is_full) {
+            super::full_server::terminate(pod).await;
+        }
         let hopeless = fault.as_ref().is_some_and(|fault| {
             fault.says("unknown command") || fault.says("NOPERM") || fault.kind == FaultKind::Auth
         });

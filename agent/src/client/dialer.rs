@@ -1,15 +1,17 @@
 //! Reaches servers and agents with the credentials and certificates that are in force.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hyper::Method;
+use serde::{Deserialize, Serialize};
 
 use super::pool::Pool;
 use super::stream::{self, Stream, within};
 use super::tls::{self, Tls};
-use super::{Fault, FaultKind, Link, http, knock};
+use super::{Fault, FaultKind, Link, http, knock, login, relay};
+use crate::conf::credentials::{self, ADMIN_USER, DEFAULT_USER, GUEST_USER, Login};
 use crate::model::address::Endpoint;
 use crate::model::password::Password;
 use crate::model::status::Status;
@@ -29,9 +31,19 @@ pub struct Dialer(Arc<Inner>);
 struct Inner {
     access: Access,
     transport: Arc<Transport>,
-    own_server_is_sentinel: bool,
-    links: Pool<Target, Link>,
+    pod: Arc<OwnPod>,
+    links: Arc<Pool<Target, Link>>,
     agents: Pool<Endpoint, http::Connection>,
+}
+
+/// Shared by a dialer and those that are made from it.
+struct OwnPod {
+    is_sentinel: bool,
+    /// Who the agent logs in to data servers as, unless that is refused.
+    data_user: &'static str,
+    relay_socket: PathBuf,
+    /// The newest link of any of them to this pod's server, for those that find it full.
+    spare: Mutex<Option<Link>>,
 }
 
 enum Transport {
@@ -41,8 +53,8 @@ enum Transport {
     Unavailable(String),
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Target {
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) enum Target {
     Socket(PathBuf),
     OwnPort(Endpoint),
     Peer(Endpoint),
@@ -51,29 +63,30 @@ enum Target {
 
 impl Dialer {
     pub fn new(wanted: &Wanted, access: Access) -> Self {
-        let transport = match (&wanted.tls, &access.tls) {
-            (None, _) => Transport::Plaintext,
-            (Some(_), None) => {
-                Transport::Unavailable("this agent has no usable certificate".into())
-            }
-            (Some(settings), Some(material)) => Tls::new(material, settings.verify_names)
-                .map_or_else(|problem| Transport::Unavailable(problem.to_string()), Transport::Tls),
+        let pod = OwnPod {
+            is_sentinel: wanted.topology == Topology::Sentinel,
+            data_user: credentials::agent_user(wanted),
+            relay_socket: wanted.run_dir.join(relay::SOCKET),
+            spare: Mutex::default(),
         };
-        Self::unconnected(access, Arc::new(transport), wanted.topology == Topology::Sentinel)
+        let transport = Transport::new(wanted, &access).into();
+        Self::of(access, transport, pod.into(), Pool::new(MAX_IDLE).into())
     }
 
-    fn unconnected(
+    /// With other credentials and the same connections to servers. Those stay logged in, and a
+    /// full server would not give new ones.
+    pub fn renewed(&self, wanted: &Wanted, access: Access) -> Self {
+        let transport = Transport::new(wanted, &access).into();
+        Self::of(access, transport, self.0.pod.clone(), self.0.links.clone())
+    }
+
+    fn of(
         access: Access,
         transport: Arc<Transport>,
-        own_server_is_sentinel: bool,
+        pod: Arc<OwnPod>,
+        links: Arc<Pool<Target, Link>>,
     ) -> Self {
-        Self(Arc::new(Inner {
-            access,
-            transport,
-            own_server_is_sentinel,
-            links: Pool::new(MAX_IDLE),
-            agents: Pool::new(MAX_IDLE),
-        }))
+        Self(Arc::new(Inner { access, transport, pod, links, agents: Pool::new(MAX_IDLE) }))
     }
 
     pub fn access(&self) -> &Access {
@@ -90,14 +103,14 @@ impl Dialer {
     /// The passwords of this pod's own server.
     pub fn own_passwords(&self) -> &[Password] {
         let access = &self.0.access;
-        if self.0.own_server_is_sentinel { &access.sentinel_passwords } else { &access.passwords }
+        if self.0.pod.is_sentinel { &access.sentinel_passwords } else { &access.passwords }
     }
 
     /// The same credentials with an empty pool: for a new handshake and login, or a connection
     /// that a slow or unanswered command may block.
     pub fn fresh(&self) -> Self {
-        let Inner { access, transport, own_server_is_sentinel, .. } = &*self.0;
-        Self::unconnected(access.clone(), transport.clone(), *own_server_is_sentinel)
+        let Inner { access, transport, pod, .. } = &*self.0;
+        Self::of(access.clone(), transport.clone(), pod.clone(), Pool::new(MAX_IDLE).into())
     }
 
     /// Closes idle connections.
@@ -106,7 +119,7 @@ impl Dialer {
         self.0.agents.sweep();
     }
 
-    /// A data server, as the default user.
+    /// A data server.
     pub async fn peer(&self, endpoint: &Endpoint) -> Result<Link, Fault> {
         self.pooled(Target::Peer(endpoint.clone())).await
     }
@@ -130,7 +143,26 @@ impl Dialer {
         user: &str,
         passwords: &[Password],
     ) -> Result<Link, Fault> {
-        open(endpoint.to_string(), self.peer_stream(endpoint), user, passwords).await
+        let open = async {
+            let stream = self.peer_stream(endpoint).await?;
+            login::first_of(stream, endpoint.to_string(), &Login::each(user, passwords)).await
+        };
+        within(DIAL_DEADLINE, open).await.map_err(|kind| Fault::new(endpoint, kind))
+    }
+
+    /// A new connection to a data server, for a command whose reply is no ordinary one. It is
+    /// logged in as `peer` is. The caller supplies the deadline.
+    pub async fn logged_in_stream(&self, endpoint: &Endpoint) -> Result<Stream, FaultKind> {
+        let link = self.peer(endpoint).await.map_err(|fault| fault.kind)?;
+        let mut stream = self.peer_stream(endpoint).await?;
+        knock::log_in(&mut stream, link.user(), self.passwords_for(&link)).await?;
+        Ok(stream)
+    }
+
+    /// The passwords to try for the user of `link`, which is to a data server.
+    pub fn passwords_for(&self, link: &Link) -> &[Password] {
+        let access = &self.0.access;
+        if link.user() == GUEST_USER { access.guest_key.as_slice() } else { &access.passwords }
     }
 
     /// A peer agent's status without its `cluster`, over TLS when TLS is on.
@@ -202,45 +234,93 @@ impl Dialer {
         }
     }
 
-    async fn pooled(&self, target: Target) -> Result<Link, Fault> {
-        let link = match self.0.links.take(&target).filter(Link::is_open) {
-            Some(link) => link,
-            None => Box::pin(self.dial(&target)).await?,
-        };
-        self.0.links.put(target, link.clone());
-        Ok(link)
+    /// An open link for someone who cannot get one from a full server.
+    pub(super) fn spare(&self, target: &Target) -> Option<Link> {
+        let own = || self.0.pod.spare.lock().ok()?.clone().filter(Link::is_open);
+        self.kept(target).or_else(|| own().filter(|_| matches!(target, Target::Socket(_))))
     }
 
-    async fn dial(&self, target: &Target) -> Result<Link, Fault> {
-        let (access, own) = (&self.0.access, self.own_passwords());
-        match target {
-            Target::Socket(path) => {
-                open("the server".into(), stream::unix(path), "default", own).await
+    fn kept(&self, target: &Target) -> Option<Link> {
+        let link = self.0.links.take(target).filter(Link::is_open)?;
+        self.0.links.put(target.clone(), link.clone());
+        Some(link)
+    }
+
+    async fn pooled(&self, target: Target) -> Result<Link, Fault> {
+        if let Some(link) = self.kept(&target) {
+            return Ok(link);
+        }
+        let kind = match within(DIAL_DEADLINE, Box::pin(self.dial(&target))).await {
+            Ok(link) => {
+                if let (Target::Socket(_), Ok(mut spare)) = (&target, self.0.pod.spare.lock()) {
+                    *spare = Some(link.clone());
+                }
+                self.0.links.put(target, link.clone());
+                return Ok(link);
             }
-            Target::OwnPort(endpoint) => {
-                let stream = async { Ok(self.own_stream(endpoint).await?.0) };
-                open(format!("the server at {endpoint}"), stream, "default", own).await
+            Err(kind) => kind,
+        };
+        // A borrowed link is not kept, so the next use tries again for a connection of its own.
+        if kind.may_be_full() {
+            if let Some(link) = self.spare(&target) {
+                return Ok(link);
             }
-            Target::Peer(endpoint) => self.log_in(endpoint, "default", &access.passwords).await,
-            Target::Sentinel(endpoint) => {
-                self.log_in(endpoint, "default", &access.sentinel_passwords).await
+            let borrow = Box::pin(relay::borrow(&self.0.pod.relay_socket, &target, target.name()));
+            if let Ok(Some(link)) = tokio::time::timeout(DIAL_DEADLINE, borrow).await {
+                return Ok(link);
             }
+        }
+        Err(Fault::new(target.name(), kind))
+    }
+
+    async fn dial(&self, target: &Target) -> Result<Link, FaultKind> {
+        let Inner { access, pod, .. } = &*self.0;
+        let (stream, is_own) = match target {
+            Target::Socket(path) => (stream::unix(path).await?, true),
+            Target::OwnPort(endpoint) => (self.own_stream(endpoint).await?.0, true),
+            Target::Peer(endpoint) | Target::Sentinel(endpoint) => {
+                (self.peer_stream(endpoint).await?, false)
+            }
+        };
+        let is_sentinel = matches!(target, Target::Sentinel(_)) || is_own && pod.is_sentinel;
+        let passwords = if is_sentinel { &access.sentinel_passwords } else { &access.passwords };
+        let users: &[&str] = match pod.data_user {
+            _ if is_sentinel => &[DEFAULT_USER],
+            ADMIN_USER => &[ADMIN_USER, DEFAULT_USER],
+            _ if is_own => &[DEFAULT_USER],
+            _ => &[DEFAULT_USER, ADMIN_USER],
+        };
+        let logins: Vec<_> = users.iter().flat_map(|user| Login::each(user, passwords)).collect();
+        let link = login::first_of(stream, target.name(), &logins).await?;
+        let others = match passwords.is_empty() {
+            _ if is_own => return Ok(link),
+            true => Login::each(GUEST_USER, access.guest_key.as_slice()),
+            false if is_sentinel => return Ok(link),
+            false => Login::each(ADMIN_USER, passwords),
+        };
+        login::leave_default(link, &others).await
+    }
+}
+
+impl Transport {
+    fn new(wanted: &Wanted, access: &Access) -> Self {
+        match (&wanted.tls, &access.tls) {
+            (None, _) => Self::Plaintext,
+            (Some(_), None) => Self::Unavailable("this agent has no usable certificate".into()),
+            (Some(settings), Some(material)) => Tls::new(material, settings.verify_names)
+                .map_or_else(|problem| Self::Unavailable(problem.to_string()), Self::Tls),
         }
     }
 }
 
-async fn open(
-    name: String,
-    stream: impl Future<Output = Result<Stream, FaultKind>>,
-    user: &str,
-    passwords: &[Password],
-) -> Result<Link, Fault> {
-    let link = within(DIAL_DEADLINE, async {
-        let mut stream = stream.await?;
-        knock::log_in(&mut stream, user, passwords).await?;
-        Link::over(stream, name.clone()).await
-    });
-    link.await.map_err(|kind| Fault::new(&name, kind))
+impl Target {
+    fn name(&self) -> String {
+        match self {
+            Self::Socket(_) => "the server".into(),
+            Self::OwnPort(endpoint) => format!("the server at {endpoint}"),
+            Self::Peer(endpoint) | Self::Sentinel(endpoint) => endpoint.to_string(),
+        }
+    }
 }
 
 fn handshake_failed(error: std::io::Error) -> FaultKind {

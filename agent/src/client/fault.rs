@@ -8,6 +8,8 @@ use redis::RedisError;
 
 use super::tls;
 
+const FULL: &str = "max number of clients";
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{target} {kind}")]
 pub struct Fault {
@@ -53,6 +55,11 @@ impl Fault {
         self.kind.proves_absent()
     }
 
+    /// Whether the server said that it has reached `maxclients`.
+    pub fn is_full(&self) -> bool {
+        self.says(FULL)
+    }
+
     /// Whether the server replied with an error whose code or message holds `text`.
     pub fn says(&self, text: &str) -> bool {
         matches!(&self.kind, FaultKind::Reply { code, message } if code == text || message.contains(text))
@@ -66,6 +73,17 @@ impl FaultKind {
     /// could overwrite that server's data must ask for `Closed`.
     pub fn proves_absent(&self) -> bool {
         matches!(self, Self::Closed | Self::NoSuchName)
+    }
+
+    /// Whether a new connection failed as it does at `maxclients`. Under TLS, and sometimes
+    /// without, the server closes it with no reply.
+    pub fn may_be_full(&self) -> bool {
+        match self {
+            Self::Reply { message, .. } => message.contains(FULL),
+            Self::Tls(why) => why == tls::HUNG_UP,
+            Self::Dropped(_) => true,
+            _ => false,
+        }
     }
 
     /// Takes an error reply without its leading `-`.

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::stream::{Stream, within};
 use super::{Fault, FaultKind};
+use crate::conf::credentials::Login;
 use crate::model::info::Info;
 
 const REPLY_DEADLINE: Duration = Duration::from_secs(3);
@@ -23,6 +24,7 @@ pub struct Link {
     connection: MultiplexedConnection,
     shared: Arc<Shared>,
     deadline: Duration,
+    user: Arc<str>,
 }
 
 struct Shared {
@@ -46,7 +48,11 @@ impl Drop for Shared {
 }
 
 impl Link {
-    pub(super) async fn over(stream: Stream, target: String) -> Result<Self, FaultKind> {
+    pub(super) async fn over(
+        stream: Stream,
+        target: String,
+        user: &str,
+    ) -> Result<Self, FaultKind> {
         // Old servers and tight ACLs would count CLIENT SETINFO as an error.
         let info = RedisConnectionInfo::default().set_skip_set_lib_name();
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
@@ -55,7 +61,24 @@ impl Link {
         let driver = tokio::spawn(driver).abort_handle();
         let shared =
             Arc::new(Shared { target, driver, closed: false.into(), reply_due: Mutex::default() });
-        Ok(Self { connection, shared, deadline: REPLY_DEADLINE })
+        Ok(Self { connection, shared, deadline: REPLY_DEADLINE, user: user.into() })
+    }
+
+    /// Who it is logged in as.
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
+    pub(super) fn known_as(self, user: &str) -> Self {
+        Self { user: user.into(), ..self }
+    }
+
+    /// Logs in anew. If that is refused, the connection stays logged in as it was.
+    pub async fn accepts(&self, login: &Login) -> Result<bool, Fault> {
+        match self.run(redis::cmd("AUTH").arg(&login.user).arg(login.password.expose())).await {
+            Err(fault) if fault.says("WRONGPASS") => Ok(false),
+            result => result.map(|()| true),
+        }
     }
 
     /// The same connection, with another deadline for each reply.
@@ -72,9 +95,12 @@ impl Link {
     }
 
     pub async fn call<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Fault> {
-        let mut connection = self.connection.clone();
-        let value = self.await_reply(connection.send_packed_command(command)).await?;
-        self.convert(value)
+        self.convert(self.reply_to(command).await?)
+    }
+
+    /// An error reply is a value here.
+    pub(super) async fn reply_to(&self, command: &Cmd) -> Result<Value, Fault> {
+        self.await_reply(self.connection.clone().send_packed_command(command)).await
     }
 
     /// Sends a command whose reply matters only if it is an error.
@@ -153,7 +179,7 @@ mod tests {
     #[tokio::test]
     async fn a_command_that_its_caller_gave_up_still_ends_a_silent_connection() {
         let (ours, _silent) = tokio::io::duplex(1024);
-        let link = Link::over(Box::new(ours), "it".into()).await.unwrap();
+        let link = Link::over(Box::new(ours), "it".into(), "default").await.unwrap();
         let deadline = Duration::from_millis(20);
         let (hasty, ping) = (link.with_deadline(deadline), redis::cmd("PING"));
         assert!(

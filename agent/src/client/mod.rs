@@ -6,7 +6,9 @@ mod fault;
 pub mod http;
 pub mod knock;
 mod link;
+mod login;
 mod pool;
+pub mod relay;
 pub mod stream;
 pub mod tls;
 

@@ -10,18 +10,26 @@ use crate::model::version::{Capability, ServerVersion};
 use crate::model::wanted::{AuthClients, Topology, Wanted};
 
 pub const DEFAULT_USER: &str = "default";
+/// Who the agent logs in as while `acl_file` defines the default user.
+pub const ADMIN_USER: &str = "redis-agent-admin";
+/// Who the agents of members without the password log in as, while there are any.
+pub const GUEST_USER: &str = "redis-agent-guest";
 /// Exists for a moment, switched off, to have the server check rules.
 pub const TRIAL_USER: &str = "redis-agent-trial";
 const REPLICATION_USER: &str = "redis-agent-replica";
 const SENTINEL_USER: &str = "redis-agent-sentinel";
 
 const DEFAULT_RIGHTS: &str = "~* &* +@all";
+const AGENT_RIGHTS: &str = "~* &* +@all -flushall -flushdb";
 const REPLICATION_RIGHTS: &str = "resetchannels -@all +psync +sync +replconf +ping";
 /// Valkey's source of an atomic migration writes to the destination as its replication user.
 const EXPORT_RIGHTS: &str = "+cluster|syncslots +select +@write ~*";
 const SENTINEL_RIGHTS: &str = "resetchannels &__sentinel__:hello -@all +ping +info +role +subscribe \
     +publish +multi +exec +slaveof +replicaof +failover +config|rewrite +client|setname \
     +client|kill +client|pause +client|unpause +script|kill";
+
+/// What a server without a password sends, as it sends the name of a user only with some password.
+const NO_PASSWORD: &str = "none";
 
 /// How often a Sentinel that reloads its own TLS files looks at them.
 pub const SELF_RELOAD_SECONDS: u64 = 1;
@@ -32,13 +40,20 @@ pub struct Login {
     pub password: Password,
 }
 
+impl Login {
+    pub fn each(user: &str, passwords: &[Password]) -> Vec<Self> {
+        passwords.iter().map(|it| Self { user: user.to_owned(), password: it.clone() }).collect()
+    }
+}
+
 pub fn directives(wanted: &Wanted, version: ServerVersion, start: &Start) -> Vec<Directive> {
     let mut lines = tls_directives(wanted, version, &start.access);
     if let Some(store) = &wanted.auth.acl_store {
         lines.push(owned::path("aclfile", store));
     } else {
         let managed = managed_users(wanted, &start.access);
-        let users = managed.iter().chain(&start.users);
+        let of_file = file_users(wanted, &start.access, &start.users);
+        let users = managed.iter().chain(&of_file);
         lines.extend(
             users.map(|user| Directive::new("user", [&user.name].into_iter().chain(&user.rules))),
         );
@@ -86,17 +101,64 @@ fn tls_directives(wanted: &Wanted, version: ServerVersion, access: &Access) -> V
     lines
 }
 
-/// Whether a `user` or `sentinel` line would compete with `directives`. The name alone does not say.
-pub fn owns(wanted: &Wanted, line: &Directive) -> bool {
+/// The setting that decides what a line about users or logins says; `None` if it is the user's.
+pub fn setting_for(wanted: &Wanted, line: &Directive) -> Option<&'static str> {
     let first = line.args.first().map(|arg| String::from_utf8_lossy(arg)).unwrap_or_default();
-    match line.name.as_str() {
-        "user" => {
-            let auth = &wanted.auth;
-            auth.acl_file.is_some() || auth.acl_store.is_some() || is_managed(wanted, &first)
+    let (auth, is_sentinel) = (&wanted.auth, wanted.topology == Topology::Sentinel);
+    let sentinels_password = "the `sentinel_password_file` setting";
+    Some(match line.name.as_str() {
+        "requirepass" if is_sentinel => sentinels_password,
+        "user" if first == DEFAULT_USER && is_sentinel => sentinels_password,
+        "sentinel"
+            if ["sentinel-user", "sentinel-pass"].contains(&&*first.to_ascii_lowercase()) =>
+        {
+            sentinels_password
         }
-        "sentinel" => ["sentinel-user", "sentinel-pass"].contains(&&*first.to_ascii_lowercase()),
-        _ => false,
-    }
+        "user" if first == DEFAULT_USER => {
+            "the `password_file` setting, or by `acl_file` with `default_user_from_acl`"
+        }
+        "user" if is_managed(wanted, &first) => "the agent, which defines that user",
+        "user" | "aclfile" if auth.acl_store.is_some() => "the `acl_store` setting",
+        "user" if auth.acl_file.is_some() && !is_sentinel => "the `acl_file` setting",
+        "masteruser" | "primaryuser" => "the `replication_user` setting",
+        _ => return None,
+    })
+}
+
+/// Where a line of `directives` was written, if it is one of `acl_file`.
+pub fn origin(wanted: &Wanted, line: &Directive) -> Option<String> {
+    let name = String::from_utf8_lossy(line.args.first().filter(|_| line.name == "user")?);
+    let path = wanted.auth.acl_file.as_ref().filter(|_| !is_managed(wanted, &name))?;
+    Some(format!("{}, user {name:?}", path.display()))
+}
+
+/// Whether this server's default user is the one of `acl_file`. A Sentinel ignores that file.
+pub fn default_is_from_file(wanted: &Wanted) -> bool {
+    wanted.auth.default_user_from_acl && wanted.topology != Topology::Sentinel
+}
+
+/// Who the agent logs in to data servers as.
+pub fn agent_user(wanted: &Wanted) -> &'static str {
+    if wanted.auth.default_user_from_acl { ADMIN_USER } else { DEFAULT_USER }
+}
+
+/// The users of `acl_file`. If it should define the default user and does not, that user keeps
+/// the agent's password: left out, it would be open to anyone.
+pub fn file_users(wanted: &Wanted, access: &Access, users: &[User]) -> Vec<User> {
+    let lacks_default =
+        default_is_from_file(wanted) && users.iter().all(|it| it.name != DEFAULT_USER);
+    let default = lacks_default.then(|| user(DEFAULT_USER, &access.passwords, DEFAULT_RIGHTS));
+    users.iter().cloned().chain(default).collect()
+}
+
+/// Gives a restricted default user every right and switches it off, and says whether it did.
+///
+/// Most servers replay the AOF as the default user, and silently skip each transaction that this
+/// user may not run. So the restriction can come into force only after the load.
+pub fn suspend_default(users: &mut [User]) -> bool {
+    let restricted = users.iter_mut().find(|it| it.name == DEFAULT_USER && !it.may_do_all());
+    // The rules stay in front, so that the server still checks them.
+    restricted.map(|it| it.rules.extend(words("reset").chain(words(DEFAULT_RIGHTS)))).is_some()
 }
 
 /// The users that the agent defines on this server.
@@ -108,22 +170,47 @@ pub fn managed_users(wanted: &Wanted, access: &Access) -> Vec<User> {
         Topology::Sentinel => &access.sentinel_passwords,
         _ => &access.passwords,
     };
-    let mut users = vec![user(DEFAULT_USER, passwords, DEFAULT_RIGHTS)];
-    let mut add = |name: &str, rights: &str| match users.iter_mut().find(|user| user.name == name) {
-        None => users.push(user(name, passwords, rights)),
-        Some(_) if name == DEFAULT_USER => {}
-        // One name for both jobs.
-        Some(same) => same.rules.extend(words(rights).filter(|rule| rule.starts_with(['+', '&']))),
+    let mut users = vec![match default_is_from_file(wanted) {
+        true => user(ADMIN_USER, passwords, AGENT_RIGHTS),
+        false => user(DEFAULT_USER, passwords, DEFAULT_RIGHTS),
+    }];
+    let mut add = |name: &str, rights: &str, is_open_to_guests: bool| {
+        let mut new = user(name, passwords, rights);
+        if is_open_to_guests {
+            new.rules.extend(password_rules(&[Password::new(NO_PASSWORD)]));
+        }
+        match users.iter_mut().find(|user| user.name == name) {
+            None => users.push(new),
+            Some(_) if name == DEFAULT_USER => {}
+            // One name for both jobs.
+            Some(same) => {
+                new.rules.retain(|it| it.starts_with(['+', '&', '#']) && !same.rules.contains(it));
+                same.rules.extend(new.rules);
+            }
+        }
     };
+    let guests = if passwords.is_empty() { &[][..] } else { &access.guests };
+    let replicates = guests.iter().any(|guest| guest.replicates);
+    let monitors = guests.iter().any(|guest| guest.monitors);
     if matches!(wanted.topology, Topology::Replication | Topology::Cluster) {
-        add(&derived_name(REPLICATION_USER, wanted, own_shard(wanted)), REPLICATION_RIGHTS);
+        let name = derived_name(REPLICATION_USER, wanted, own_shard(wanted));
+        add(&name, REPLICATION_RIGHTS, replicates);
     }
     if wanted.topology == Topology::Replication {
-        add(&derived_name(SENTINEL_USER, wanted, None), SENTINEL_RIGHTS);
+        add(&derived_name(SENTINEL_USER, wanted, None), SENTINEL_RIGHTS, monitors);
     }
     if wanted.topology != Topology::Sentinel {
-        wanted.auth.replication_user.iter().for_each(|name| add(name, REPLICATION_RIGHTS));
-        wanted.auth.sentinel_user.iter().for_each(|name| add(name, SENTINEL_RIGHTS));
+        let auth = &wanted.auth;
+        auth.replication_user.iter().for_each(|name| add(name, REPLICATION_RIGHTS, replicates));
+        auth.sentinel_user.iter().for_each(|name| add(name, SENTINEL_RIGHTS, monitors));
+    }
+    if !guests.is_empty() {
+        // A Sentinel has no command that flushes, and refuses a rule that names one.
+        let rights =
+            if wanted.topology == Topology::Sentinel { DEFAULT_RIGHTS } else { AGENT_RIGHTS };
+        let keys = guests.iter().map(|guest| format!("#{}", guest.key_hash));
+        let rules = words("on").chain(keys).chain(words(rights)).collect();
+        users.push(User { name: GUEST_USER.to_owned(), rules });
     }
     users
 }
@@ -134,8 +221,15 @@ pub fn is_managed(wanted: &Wanted, name: &str) -> bool {
     let stem = name.split_once(':').map_or(name, |(stem, _)| stem);
     let named = [&wanted.auth.replication_user, &wanted.auth.sentinel_user];
     [REPLICATION_USER, SENTINEL_USER].contains(&stem)
-        || [DEFAULT_USER, TRIAL_USER].contains(&name)
+        || [ADMIN_USER, GUEST_USER, TRIAL_USER].contains(&name)
+        || (name == DEFAULT_USER && !default_is_from_file(wanted))
         || named.into_iter().flatten().any(|user| user == name)
+}
+
+/// Whether `name` is only there for the members of some shard or group to replicate as.
+pub fn replicates(wanted: &Wanted, name: &str) -> bool {
+    name.split(':').next() == Some(REPLICATION_USER)
+        || (name != DEFAULT_USER && wanted.auth.replication_user.as_deref() == Some(name))
 }
 
 /// Who the members of `shard` replicate as.
@@ -176,19 +270,22 @@ pub fn migration_user(
     (name != DEFAULT_USER).then_some(user)
 }
 
-/// Without a password the name alone still keeps strangers apart, and a server sends the name
-/// only with some password.
+/// Without a password the name alone still keeps strangers apart.
 fn login(user: String, access: &Access) -> Option<Login> {
-    let stand_in = (user != DEFAULT_USER).then(|| Password::new("none"));
+    let stand_in = (user != DEFAULT_USER).then(|| Password::new(NO_PASSWORD));
     Some(Login { password: access.passwords.first().cloned().or(stand_in)?, user })
 }
 
 fn user(name: &str, passwords: &[Password], rights: &str) -> User {
-    let mut logins: Vec<_> = passwords.iter().map(|it| format!("#{}", it.acl_hash())).collect();
-    if logins.is_empty() {
-        logins.push("nopass".to_owned());
-    }
+    let logins = password_rules(passwords);
     User { name: name.to_owned(), rules: words("on").chain(logins).chain(words(rights)).collect() }
+}
+
+pub fn password_rules(passwords: &[Password]) -> Vec<String> {
+    if passwords.is_empty() {
+        return vec!["nopass".to_owned()];
+    }
+    passwords.iter().map(|it| format!("#{}", it.acl_hash())).collect()
 }
 
 fn words(rules: &str) -> impl Iterator<Item = String> {

@@ -12,7 +12,7 @@ pub const ORIGIN: &str = "default";
 
 pub fn lines(wanted: &Wanted, memory_limit: Option<u64>) -> Vec<Line> {
     let mut lines = Vec::new();
-    if wanted.own_password().is_none() {
+    if wanted.own_password().is_none() || wanted.auth.default_user_from_acl {
         // Protected mode would shut out peers and clients alike. The stock images turn it off too.
         lines.push(Directive::set("protected-mode", "no"));
     }

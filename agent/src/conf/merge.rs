@@ -111,8 +111,7 @@ pub fn unknown(line: &Line) -> String {
 
 /// The setting that decides this directive; `None` if it is the user's.
 pub fn owner(wanted: &Wanted, directive: &Directive) -> Option<&'static str> {
-    let as_a_user = || credentials::owns(wanted, directive).then_some("the credential settings");
-    owned::setting_for(&directive.name).or_else(as_a_user)
+    credentials::setting_for(wanted, directive).or_else(|| owned::setting_for(&directive.name))
 }
 
 /// Why a line can be neither kept nor ignored.

@@ -21,7 +21,9 @@ pub fn lines(target: Target, merged: &Merged, modules: &[PathBuf], start: &Start
     lines.extend(merged.lines.iter().cloned());
     lines.extend(by_agent(&owned::common(wanted)));
     lines.extend(by_agent(&owned::announcing(wanted, version, name_is_certified)));
-    lines.extend(by_agent(&credentials::directives(wanted, version, start)));
+    lines.extend(credentials::directives(wanted, version, start).into_iter().map(|line| {
+        Line::new(credentials::origin(wanted, &line).unwrap_or_else(|| AGENT.into()), line)
+    }));
     lines
 }
 

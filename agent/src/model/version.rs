@@ -53,6 +53,8 @@ pub enum Capability {
     AtomicExport,
     /// `tls-auto-reload-interval`.
     ReloadsCertificates,
+    /// Transactions in the AOF are replayed whatever the default user may do.
+    AofIgnoresAcl,
 }
 
 impl Capability {
@@ -71,6 +73,7 @@ impl Capability {
             Self::AtomicImport => (from(8, 4), None),
             Self::SentinelHidesPasswords => (Some(Release(6, 2, 8)), from(7, 2)),
             Self::FreshElections | Self::AtomicExport => (None, from(9, 0)),
+            Self::AofIgnoresAcl => (Some(Release(8, 6, 2)), None),
             Self::ReloadsCertificates => (None, from(9, 1)),
         }
     }

@@ -123,6 +123,9 @@ pub struct AuthSettings {
     pub password_grace: Duration,
     /// The mounted file that is the one source of users.
     pub acl_file: Option<PathBuf>,
+    /// The `default` line of `acl_file` is in force, and the agent logs in as a user of its own.
+    #[serde(default)]
+    pub default_user_from_acl: bool,
     /// A writable ACL file on the volume, where users made at run time are kept.
     pub acl_store: Option<PathBuf>,
     /// Who a replica logs in as; `None` is a name derived from the group.
@@ -273,6 +276,7 @@ impl Wanted {
                 token: None,
                 password_grace: Duration::from_secs(600),
                 acl_file: None,
+                default_user_from_acl: false,
                 acl_store: None,
                 replication_user: None,
                 sentinel_user: None,

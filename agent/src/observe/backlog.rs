@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::Pod;
 use crate::client::stream::within;
-use crate::client::{Fault, FaultKind, knock};
+use crate::client::{Fault, FaultKind};
 use crate::model::address::Endpoint;
 use crate::model::info::Info;
 use crate::plan::lost_writes::changes_no_data;
@@ -50,8 +50,7 @@ pub async fn unwritten_since(
         return Ok(false);
     }
     let read = async {
-        let mut stream = pod.dialer.peer_stream(server).await?;
-        knock::log_in(&mut stream, "default", &pod.dialer.access().passwords).await?;
+        let mut stream = pod.dialer.logged_in_stream(server).await?;
         let mut psync = cmd("PSYNC");
         psync.arg(info.get("master_replid").unwrap_or_default()).arg(offset + 1);
         stream.write_all(&psync.get_packed_command()).await?;

@@ -27,6 +27,11 @@ impl Pod {
         }
     }
 
+    /// With changed secrets, and the connections that are open.
+    pub fn renewed(&self, access: Access) -> Self {
+        Self { dialer: self.dialer.renewed(&self.wanted, access), ..self.clone() }
+    }
+
     /// With the secrets that are in force now, as far as they can be read.
     pub fn open(wanted: Wanted) -> Self {
         let (access, _reported_by_serve) = secrets::current(&wanted, &RunDir::new(&wanted.run_dir));

@@ -6,7 +6,9 @@ use super::Pod;
 use crate::client::FaultKind;
 use crate::client::knock::{any_reply, knock};
 use crate::client::stream::{self, Stream, within};
+use crate::conf::credentials::{self, ADMIN_USER};
 use crate::model::snapshot::PortState;
+use crate::store::run_dir::Mark;
 
 const DEADLINE: Duration = Duration::from_secs(3);
 /// An open connection outlives a changed listener or certificate, so it is replaced this often.
@@ -87,8 +89,13 @@ async fn open(pod: &Pod) -> Result<(Stream, Option<Vec<u8>>), PortState> {
 async fn ping(pod: &Pod, stream: &mut Stream) -> Result<(), FaultKind> {
     let ping = redis::cmd("PING");
     let passwords = pod.dialer.own_passwords();
+    // With a default user from `acl_file`, that file decides who else gets in.
+    let user = credentials::default_is_from_file(&pod.wanted).then_some(ADMIN_USER);
+    if user.is_some() && pod.run_dir.has(Mark::DefaultUserSuspended) {
+        return Err(FaultKind::reply("LOADING the default user is off until the AOF has loaded"));
+    }
     for password in passwords {
-        match knock(stream, &[redis::cmd("AUTH").arg(password.expose()), &ping]).await {
+        match knock(stream, &[redis::cmd("AUTH").arg(user).arg(password.expose()), &ping]).await {
             Err(FaultKind::Reply { code, .. }) if code == "WRONGPASS" => {}
             result => return result,
         }

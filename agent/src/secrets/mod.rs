@@ -7,5 +7,5 @@ mod start;
 mod tls_files;
 mod validate;
 
-pub use self::start::{current, preview, restart_needed, stage_for_start};
+pub use self::start::{current, new_guest_key, preview, restart_needed, stage_for_start};
 pub use crate::model::secrets::{Access, Start, TlsMaterial};

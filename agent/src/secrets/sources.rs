@@ -106,7 +106,7 @@ pub fn acl_users(
         let cure = "write one `user NAME RULES` a line, with no spaces or quotes in a password";
         Problem::new("acl_invalid", format!("{}: {error}", path.display()), cure)
     })?;
-    users::admit(wanted, parsed)
+    users::admit(wanted, parsed, |name| users::place_of(name, path, text))
 }
 
 /// Every file that a secret comes from.

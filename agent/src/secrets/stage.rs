@@ -7,6 +7,7 @@ use rustls::pki_types::PrivateKeyDer;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+use crate::conf::credentials;
 use crate::model::password::Password;
 use crate::model::problem::Problem;
 use crate::model::secrets::{
@@ -71,6 +72,11 @@ pub fn read(wanted: &Wanted, run_dir: &RunDir) -> Staged {
     staged.sentinel_password.take_if(|_| wanted.auth.sentinel_password.is_none());
     staged.token.take_if(|_| wanted.auth.token.is_none());
     staged.acl.take_if(|_| super::sources::acl_path(wanted).is_none());
+    if let Some(acl) = &mut staged.acl {
+        // The settings may have changed which users are the agent's.
+        acl.users.retain(|user| !credentials::is_managed(wanted, &user.name));
+    }
+    staged.guests.retain(|_| wanted.own_password().is_some());
     staged
 }
 
@@ -230,7 +236,7 @@ impl Carried {
     }
 }
 
-fn unwritable(error: io::Error) -> Problem {
+pub(super) fn unwritable(error: io::Error) -> Problem {
     let cure = "mount a writable, memory-backed volume at run_dir in both containers";
     Problem::new("run_dir_unwritable", format!("cannot stage secrets: {error}"), cure)
 }

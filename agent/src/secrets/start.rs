@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use super::sources::{self, TlsFiles};
 use super::stage::{self, Carried, Loaded};
-use crate::conf::credentials;
-use crate::model::password::Password;
+use crate::conf::credentials::{self, DEFAULT_USER};
+use crate::model::data_files::Source;
+use crate::model::password::{Password, sha256_hex};
 use crate::model::problem::Problem;
 use crate::model::secrets::{Access, Secret, Staged, StagedAcl, Start, User};
 use crate::model::time::Timestamp;
 use crate::model::version::Capability;
 use crate::model::wanted::{Topology, Wanted};
-use crate::plan::rotation::{authority, password, users};
-use crate::store::run_dir::RunDir;
+use crate::plan::rotation::{authority, guests, password, users};
+use crate::store::run_dir::{Mark, RunDir};
 use crate::store::{clock, files};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
@@ -33,6 +34,9 @@ pub fn stage_for_start(wanted: &Wanted, run_dir: &RunDir) -> Result<Start, Vec<P
     if !missing.is_empty() {
         return Err(missing);
     }
+    if staged.guest_key.is_none() && guests::needs_key(wanted) {
+        staged.guest_key = new_guest_key();
+    }
     let access = staged.access();
     if let Some(material) = &access.tls {
         stage::write_tls_files(run_dir, material).map_err(one)?;
@@ -45,11 +49,29 @@ pub fn stage_for_start(wanted: &Wanted, run_dir: &RunDir) -> Result<Start, Vec<P
     warnings.extend(Carried::keep(wanted, &staged).err());
     let mounted = [&staged.password, &staged.sentinel_password].into_iter().flatten();
     warnings.extend(mounted.filter_map(|it| sources::stray_space(&it.mounted.0)).take(1));
-    let users = staged.acl.unwrap_or_default().users;
+    let mut users = staged.acl.unwrap_or_default().users;
+    suspend_default(run_dir, &mut users).map_err(one)?;
     if let Some(store) = &wanted.auth.acl_store {
-        write_store(wanted, store, &credentials::managed_users(wanted, &access)).map_err(one)?;
+        let managed = credentials::managed_users(wanted, &access);
+        warnings.extend(write_store(wanted, store, &managed).map_err(one)?);
     }
     Ok(Start { access, users, warnings })
+}
+
+/// Switches the default user off for a start that would otherwise skip parts of the AOF.
+fn suspend_default(run_dir: &RunDir, users: &mut [User]) -> Result<(), Problem> {
+    let record = run_dir.launch_record().unwrap_or_default();
+    let at_risk = record.data.is_some_and(|data| data.source == Source::Aof)
+        && !record.version.is_some_and(|version| version.has(Capability::AofIgnoresAcl));
+    let mark = Mark::DefaultUserSuspended;
+    let suspended = at_risk && credentials::suspend_default(users);
+    if suspended { run_dir.set(mark) } else { run_dir.clear(mark) }.map_err(stage::unwritable)
+}
+
+/// `None` if the system has no random numbers; the member is then not let in anywhere.
+pub fn new_guest_key() -> Option<Secret> {
+    let random: [u8; 32] = ring::rand::generate(&ring::rand::SystemRandom::new()).ok()?.expose();
+    Some(Secret(Password::new(sha256_hex(&random))))
 }
 
 /// What a first start would use, without writing anything. A password that cannot be read is a
@@ -180,7 +202,11 @@ impl Reading {
         // users that it has taken before, and the sidecar tries the new ones on it.
         let taken = read.map(|(users, warnings)| {
             self.warnings.extend(warnings);
-            proven.clone().unwrap_or(StagedAcl { users, proven: false })
+            // The setting may be new, and the default user must not start with more rights.
+            let has_default = |users: &[User]| users.iter().any(|it| it.name == DEFAULT_USER);
+            let proven =
+                proven.clone().filter(|acl| has_default(&acl.users) || !has_default(&users));
+            proven.unwrap_or(StagedAcl { users, proven: false })
         });
         self.staged.acl = self.or_last_good(taken, proven);
     }
@@ -198,16 +224,17 @@ impl Reading {
     }
 }
 
-fn write_store(wanted: &Wanted, path: &Path, users: &[User]) -> Result<(), Problem> {
+/// Gives a warning if it overrules a restriction.
+fn write_store(wanted: &Wanted, path: &Path, users: &[User]) -> Result<Option<Problem>, Problem> {
     let write = || {
         let stored = files::read_if_present(path, MAX_STORE_BYTES)?.unwrap_or_default();
         let merged = users::merge_store(wanted, &stored, users);
         if merged == stored {
-            return Ok(());
+            return Ok(None);
         }
         path.parent().map_or(Ok(()), files::create_private_dir)?;
         let merged = files::within(MAX_STORE_BYTES, merged).map_err(files::naming(path))?;
-        files::write_durable(path, &merged)
+        files::write_durable(path, &merged).map(|()| users::overruled_in_store(path, &stored))
     };
     write().map_err(|error| {
         let cure = match error.kind() {
@@ -237,7 +264,7 @@ mod tests {
         };
         let head = "user default on\nuser app ~";
         let full = format!("{head}{}\n", "k".repeat((16 << 20) - head.len() - 1));
-        assert_eq!(update(&full, "on"), Ok(()));
+        assert_eq!(update(&full, "on"), Ok(None));
         let refusal = format!(
             "cannot update acl_store {}: larger than the limit of 16777216 bytes; remove users from it",
             file.path().display()

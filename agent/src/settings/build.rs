@@ -31,7 +31,7 @@ pub fn wanted(
     }
     wanted.server = server(given, &wanted);
     wanted.tls = security::read_tls(given);
-    wanted.auth = security::read_auth(given, &wanted.data_dir, &wanted.auth);
+    wanted.auth = security::read_auth(given, &wanted);
     network::read_listeners(given, &mut wanted.network);
     let before = last_good(&wanted.run_dir).filter(|before| before.topology == wanted.topology);
     let me_before = before.as_ref().and_then(|before| before.group.me.clone());

@@ -77,6 +77,7 @@ pub const SECTIONS: &[Section] = &[
         key("token_file", "none", "The bearer token for actions over TCP"),
         key("password_grace", "`10m`", "How long a replaced password is still accepted"),
         key("acl_file", "none", "A mounted ACL file that is the one source of users"),
+        key("default_user_from_acl", "`false`", "Whether the `default` line of `acl_file` is in force; the agent then logs in as a user of its own"),
         key("acl_store", "none", "A writable ACL file in `data_dir` that keeps the users made at run time"),
         key("replication_user", "derived from `group`", "Who a replica logs in to its primary as"),
         key("sentinel_user", "derived from `group`", "Who a Sentinel logs in to a data server as"),

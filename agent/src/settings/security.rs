@@ -1,11 +1,14 @@
 //! Where the certificates, passwords and users are.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::given::Given;
 use super::mistake::Source;
-use crate::model::wanted::{AuthClients, AuthSettings, KeyPairFiles, SecretSource, TlsSettings};
+use crate::conf::credentials::{ADMIN_USER, DEFAULT_USER, GUEST_USER, TRIAL_USER};
+use crate::model::wanted::{
+    AuthClients, AuthSettings, KeyPairFiles, SecretSource, TlsSettings, Topology, Wanted,
+};
 
 const CA_OVERLAP: Duration = Duration::from_secs(3600);
 
@@ -60,13 +63,14 @@ pub fn read_tls(given: &mut Given) -> Option<TlsSettings> {
     })
 }
 
-pub fn read_auth(given: &mut Given, data_dir: &Path, defaults: &AuthSettings) -> AuthSettings {
+pub fn read_auth(given: &mut Given, wanted: &Wanted) -> AuthSettings {
+    let (data_dir, defaults) = (&wanted.data_dir, &wanted.auth);
     let acl_file = given.path("acl_file");
     let acl_store = given.text("acl_store").map(|name| data_dir.join(name));
     let acl_store = either(given, ("acl_file", &acl_file), ("acl_store", acl_store));
     let password = secret(given, "password_file", "password_variable");
     let sentinel_password = secret(given, "sentinel_password_file", "sentinel_password_variable");
-    AuthSettings {
+    let auth = AuthSettings {
         sentinel_password: sentinel_password
             .or_else(|| password.clone().filter(|_| !given.has("sentinel_password_variable"))),
         password,
@@ -75,8 +79,41 @@ pub fn read_auth(given: &mut Given, data_dir: &Path, defaults: &AuthSettings) ->
             .unwrap_or(defaults.password_grace),
         acl_file,
         acl_store,
+        default_user_from_acl: given.switch("default_user_from_acl").unwrap_or(false),
         replication_user: given.word("replication_user", "-_.:@"),
         sentinel_user: given.word("sentinel_user", "-_.:@"),
+    };
+    check_users(given, &auth, wanted.topology);
+    auth
+}
+
+fn check_users(given: &mut Given, auth: &AuthSettings, topology: Topology) {
+    let key = "default_user_from_acl";
+    // A Sentinel's own users stay as they are, so it may share the data members' settings.
+    if auth.default_user_from_acl && topology != Topology::Sentinel {
+        if auth.acl_file.is_none() && !given.is_faulty("acl_file") {
+            given.fault(key, "needs `acl_file`, where the `default` line is");
+        }
+        if auth.password.is_none() && !given.is_faulty("password_file") {
+            given.fault(key, "needs `password_file`, or anyone could log in as the agent's user");
+        }
+    }
+    let named =
+        [("replication_user", &auth.replication_user), ("sentinel_user", &auth.sentinel_user)];
+    for (setting, name) in named {
+        match name.as_deref() {
+            Some(DEFAULT_USER) if auth.default_user_from_acl => given.fault(
+                setting,
+                format!("cannot be `default` with `{key}`; remove it, or name another user"),
+            ),
+            Some(ADMIN_USER | GUEST_USER | TRIAL_USER) => {
+                given.fault(
+                    setting,
+                    "is a user that the agent has for another job; choose another name",
+                );
+            }
+            _ => {}
+        }
     }
 }
 

@@ -33,6 +33,8 @@ pub enum Mark {
     Restart,
     /// `run` supervises this server, so `Restart` will be honoured.
     Supervised,
+    /// The default user is switched off until the AOF has loaded and the sidecar restores it.
+    DefaultUserSuspended,
 }
 
 impl RunDir {
@@ -129,6 +131,7 @@ impl RunDir {
             Mark::Draining => "draining",
             Mark::Restart => "restart",
             Mark::Supervised => "supervised",
+            Mark::DefaultUserSuspended => "default-user-suspended",
         })
     }
 

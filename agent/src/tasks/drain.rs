@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::{aof_gap, topology};
-use crate::act::{Progress, shutdown};
+use crate::act::{Progress, full_server, shutdown};
 use crate::client::FaultKind;
 use crate::model::action::Outcome;
 use crate::model::problem::Problem;
@@ -53,6 +53,7 @@ pub async fn drain(pod: &Pod, stop: Stop, progress: &Progress) -> Result<Outcome
     // A second drain waits for the first, and then finds little left to do.
     let _draining = await_lock(|| pod.run_dir.try_lock_drain(), deadline - reserve).await?;
     pod.run_dir.set(Mark::Draining)?;
+    full_server::await_room(pod, deadline - reserve).await;
     save_users(pod).await;
     let handed_over = Outcome::of(hand_over(pod, deadline - reserve, progress).await);
     let gap = match pod.run_dir.managed() {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{data_files, topology};
+use super::{data_files, rotate, topology};
 use crate::model::directive::Directive;
 use crate::model::launch::{LaunchRecord, Phase, Verdict};
 use crate::model::problem::Problem;
@@ -63,6 +63,7 @@ async fn until_open(
     run_dir.clear_permit()?;
     run_dir.end_silence();
     record.began = clock::now();
+    rotate::before_start(&pod).await;
     let mut gate = Gate::default();
     let (mut period, mut refreshed) = (FIRST_PERIOD, Instant::now());
     loop {

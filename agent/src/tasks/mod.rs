@@ -7,6 +7,7 @@ pub mod data_files;
 pub mod drain;
 pub mod eye;
 pub mod gate;
+mod kept_links;
 pub mod launch;
 pub mod live_config;
 mod pass;

@@ -8,7 +8,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use super::actions::{Actions, Performer};
 use super::eye::{Eye, Sight};
 use super::reload::{Reloads, SettingsFile};
-use super::{reconcile, role_label, slots};
+use super::{kept_links, reconcile, role_label, slots};
 use crate::model::problem::Problem;
 use crate::model::standing::Standing;
 use crate::model::status::Status;
@@ -67,6 +67,7 @@ impl Sidecar {
             };
             tasks.spawn_local(actions.clone().run(queue, performer));
             if configured {
+                tasks.spawn_local(kept_links::run(pod.clone(), eye.shapes()));
                 tasks.spawn_local(slots::keep_balanced(
                     pod.clone(),
                     standing,

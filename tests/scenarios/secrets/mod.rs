@@ -1,9 +1,13 @@
 //! Certificates, CAs, passwords and users change while the servers run.
 
 mod certificates;
+mod default_user;
+mod first_password;
 mod formats;
+mod full_server;
 mod groups;
 mod passwords;
+mod silent_members;
 mod turning_tls_on;
 mod users;
 

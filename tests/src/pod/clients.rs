@@ -20,7 +20,8 @@ impl Pod {
         access.tls &= has("tls_dir");
         if self.is_sentinel() {
             access.password = locked(&self.0.site.sentinel_password).clone();
-        } else if !has("password_file") {
+            access.user.take_if(|user| user != "default");
+        } else if !has("password_file") && access.user.is_none() {
             access.password = None;
         }
         access

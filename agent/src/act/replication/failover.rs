@@ -7,8 +7,9 @@ use redis::cmd;
 use tokio::io::AsyncWriteExt;
 
 use super::{reach, unless_it_says};
+use crate::act::full_server;
 use crate::client::stream::{Stream, within};
-use crate::client::{Fault, Link, knock};
+use crate::client::{Fault, Link};
 use crate::model::address::Endpoint;
 use crate::model::replication::{Failover, Server};
 use crate::observe::Pod;
@@ -26,6 +27,7 @@ pub async fn run(pod: &Pod, from: &Endpoint, to: &Endpoint, listed_as: &Endpoint
         true => MAX_PAUSE,
         false => (pod.wanted.sentinel.down_after / 3).clamp(MIN_PAUSE, MAX_PAUSE),
     };
+    full_server::make_room(&reach(pod, to).await?, pod.wanted.group.peers.len()).await?;
     let nudge = open_nudge(pod, to).await;
     let link = reach(pod, from).await?;
     let mut command = cmd("FAILOVER");
@@ -74,12 +76,7 @@ async fn see_out(
 /// GETACK` makes it report at once, but has no reply, so it needs a connection of its own.
 /// Without it the switchover is only slower.
 async fn open_nudge(pod: &Pod, target: &Endpoint) -> Option<Stream> {
-    let open = async {
-        let mut stream = pod.dialer.peer_stream(target).await?;
-        knock::log_in(&mut stream, "default", &pod.dialer.access().passwords).await?;
-        Ok(stream)
-    };
-    within(DIAL_PATIENCE, open).await.ok()
+    within(DIAL_PATIENCE, pod.dialer.logged_in_stream(target)).await.ok()
 }
 
 async fn send_nudge(nudge: &mut Option<Stream>) {

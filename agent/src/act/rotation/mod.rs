@@ -6,9 +6,9 @@ use redis::cmd;
 
 use crate::client::stream::within;
 use crate::client::{Dialer, Fault, FaultKind, Link, knock};
-use crate::conf::credentials::TRIAL_USER;
+use crate::conf::credentials::{self, GUEST_USER, TRIAL_USER};
 use crate::model::password::Password;
-use crate::model::secrets::{Access, Certificate, TlsMaterial, User};
+use crate::model::secrets::{Access, TlsMaterial, User};
 use crate::model::wanted::Wanted;
 use crate::plan::rotation::users::{self, Listing};
 
@@ -20,8 +20,8 @@ pub async fn reload_tls(link: &Link) -> Result<(), Fault> {
     link.config_set("tls-cert-file", path).await
 }
 
-/// Connects as a client with `material`, and says what is wrong unless its leaf is served.
-pub async fn confirm_served(wanted: &Wanted, material: &TlsMaterial) -> Result<(), String> {
+/// Connects as a client with `material`, and gives the leaf that is served.
+pub async fn served_leaf(wanted: &Wanted, material: &TlsMaterial) -> Result<Vec<u8>, FaultKind> {
     let access = Access { tls: Some(material.clone().into()), ..Access::default() };
     let dialer = Dialer::new(wanted, access);
     let served = within(HANDSHAKE_DEADLINE, async {
@@ -29,18 +29,37 @@ pub async fn confirm_served(wanted: &Wanted, material: &TlsMaterial) -> Result<(
         // Only a reply proves that our client certificate was accepted.
         knock::any_reply(&mut stream).await.map(|()| leaf.unwrap_or_default())
     });
-    let served = served.await.map_err(|kind| format!("the client port {kind}"))?;
-    if material.leaf().is_some_and(|leaf| leaf.der() == served) {
-        return Ok(());
-    }
-    let served =
-        Certificate::parse(&served).map_or("another certificate".into(), |it| it.to_string());
-    Err(format!("the client port serves {served}"))
+    served.await
 }
 
 /// All of the rules or none, in one step. Open connections stay.
 pub async fn set_user(link: &Link, user: &User) -> Result<(), Fault> {
     link.run(cmd("ACL").arg("SETUSER").arg(&user.name).arg("reset").arg(&user.rules)).await
+}
+
+/// Gives every user of the agent's making the passwords of `access`, and no others.
+pub async fn set_managed_users(link: &Link, wanted: &Wanted, access: &Access) -> Result<(), Fault> {
+    let managed = credentials::managed_users(wanted, access);
+    for user in &managed {
+        set_user(link, user).await?;
+    }
+    if managed.iter().all(|user| user.name != GUEST_USER) {
+        delete_user(link, GUEST_USER).await?;
+    }
+    drop_stray_passwords(link, wanted, access).await?;
+    save_users(link, wanted).await
+}
+
+/// Leaves the rights of each user as they are, since a slot migration may be using it.
+pub async fn drop_stray_passwords(
+    link: &Link,
+    wanted: &Wanted,
+    access: &Access,
+) -> Result<(), Fault> {
+    for User { name, rules } in users::stray_passwords(wanted, access, &list_users(link).await?) {
+        link.run(cmd("ACL").arg("SETUSER").arg(name).arg("resetpass").arg(rules)).await?;
+    }
+    Ok(())
 }
 
 pub async fn delete_user(link: &Link, name: &str) -> Result<(), Fault> {
@@ -52,7 +71,7 @@ pub async fn list_users(link: &Link) -> Result<Listing, Fault> {
 }
 
 /// Writes `acl_store`, if there is one.
-pub async fn save_users(link: &Link, wanted: &Wanted) -> Result<(), Fault> {
+async fn save_users(link: &Link, wanted: &Wanted) -> Result<(), Fault> {
     if wanted.auth.acl_store.is_none() {
         return Ok(());
     }

@@ -174,7 +174,8 @@ async fn migrate(
     let link = source.link.with_deadline(2 * MIGRATE_TIMEOUT);
     let mut logins = passwords.iter();
     loop {
-        let login = logins.next().map(|password| ("AUTH2", "default", password.expose()));
+        let login =
+            logins.next().map(|password| ("AUTH2", destination.link.user(), password.expose()));
         let mut commands = redis::pipe();
         for of_one_slot in keys.chunk_by(|a, b| a.0 == b.0) {
             commands.cmd("MIGRATE").arg(place.ip.to_string()).arg(place.port).arg("").arg(database);

@@ -6,6 +6,8 @@ use rustls::{AlertDescription as Alert, CertificateError, Error};
 
 use crate::model::secrets::chain::Distrust;
 
+pub const HUNG_UP: &str = "it closed the connection, as a server does when it is at maxclients, \
+    does not speak TLS, or refuses our certificate";
 const CATCHES_UP: &str = "if the CA is being replaced, this ends when every pod has the new Secret";
 
 /// Under TLS 1.3 a refused client certificate shows on the first read, so pass those errors too.
@@ -24,11 +26,9 @@ pub fn explain(error: &io::Error) -> String {
         Some(Error::InvalidMessage(_)) => "it answered the TLS handshake in plaintext".to_owned(),
         Some(other) => other.to_string(),
         None => match error.kind() {
-            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {
-                "it closed the connection, as a server does when it is at maxclients, does not \
-                 speak TLS, or refuses our certificate"
-                    .to_owned()
-            }
+            io::ErrorKind::UnexpectedEof
+            | io::ErrorKind::ConnectionReset
+            | io::ErrorKind::BrokenPipe => HUNG_UP.to_owned(),
             _ => error.to_string(),
         },
     }

@@ -17,7 +17,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::{LazyConfigAcceptor, TlsConnector, server};
 
-pub use self::explain::explain;
+pub use self::explain::{HUNG_UP, explain};
 use self::verify::{Expect, Verifier};
 use crate::model::address::Host;
 use crate::model::problem::Problem;

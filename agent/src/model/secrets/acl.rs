@@ -117,13 +117,29 @@ impl User {
 
     /// Whether anyone can log in as it.
     pub fn is_open(&self) -> bool {
-        let last = |sets: &dyn Fn(&str) -> bool| {
-            self.rules.iter().rev().find(|rule| *rule == "reset" || sets(rule)).map(String::as_str)
-        };
         let about_passwords =
             |rule: &str| rule.starts_with('#') || matches!(rule, "nopass" | "resetpass");
-        last(&|rule| matches!(rule, "on" | "off")) == Some("on")
-            && last(&about_passwords) == Some("nopass")
+        self.is_on() && self.last(about_passwords) == Some("nopass")
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.last(|rule| matches!(rule, "on" | "off")) == Some("on")
+    }
+
+    /// Whether it is certain to have every command, key and database.
+    pub fn may_do_all(&self) -> bool {
+        let commands = |rule: &str| rule.starts_with(['+', '-']) || rule.ends_with("commands");
+        let keys = |rule: &str| rule.starts_with(['~', '%']) || rule.ends_with("keys");
+        let databases = |rule: &str| rule.starts_with("db=") || rule.ends_with("dbs");
+        !self.rules.iter().any(|rule| rule.starts_with('('))
+            && matches!(self.last(commands), Some("+@all" | "allcommands"))
+            && matches!(self.last(keys), Some("~*" | "allkeys"))
+            && matches!(self.last(databases), None | Some("reset" | "alldbs"))
+    }
+
+    /// The last of the rules that decide one matter.
+    fn last(&self, decides: impl Fn(&str) -> bool) -> Option<&str> {
+        self.rules.iter().map(String::as_str).rfind(|rule| *rule == "reset" || decides(rule))
     }
 }
 
@@ -178,6 +194,24 @@ mod tests {
         assert_eq!((clean.len(), &clean[..13]), (15, &other[..13]));
         assert_ne!(clean, other);
         assert_ne!(clean[..12], of(&CLEAN.replace("+get", "+del"))[..12]);
+    }
+
+    #[test]
+    fn any_restriction_counts_against_having_every_right() {
+        for (rules, all) in [
+            ("on >x ~* &* +@all", true),
+            ("reset -flushall allcommands allkeys", true),
+            ("~* +@all -flushall", false),
+            ("~app:* +@all", false),
+            ("%R~* +@all", false),
+            ("~* +@all db=0", false),
+            ("~* +@all reset", false),
+            ("~a +get ( ~* +@all )", false),
+            ("off", false),
+        ] {
+            let users = parse(format!("user default {rules}").as_bytes()).unwrap();
+            assert_eq!(users[0].may_do_all(), all, "{rules}");
+        }
     }
 
     #[test]

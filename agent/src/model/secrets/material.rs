@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::acl::User;
 use super::certificate::{Certificate, Usage};
 use super::chain;
+use super::guest::Guest;
 use super::report::Trust;
 use super::staged::Secret;
 use crate::model::password::{Password, sha256_hex};
@@ -25,6 +26,10 @@ pub struct Access {
     pub sentinel_passwords: Vec<Password>,
     pub token: Option<Password>,
     pub tls: Option<Arc<TlsMaterial>>,
+    /// What this agent logs in with where it lacks the password.
+    pub guest_key: Option<Password>,
+    /// The members that this pod's server lets in without the password.
+    pub guests: Vec<Guest>,
 }
 
 /// What a server starts with.
@@ -69,6 +74,7 @@ impl Access {
             sentinel_passwords: filled(self.sentinel_passwords, &other.sentinel_passwords),
             token: self.token.or_else(|| other.token.clone()),
             tls: self.tls.or_else(|| other.tls.clone()),
+            ..self
         }
     }
 }

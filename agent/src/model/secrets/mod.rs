@@ -3,6 +3,7 @@
 pub mod acl;
 mod certificate;
 pub mod chain;
+mod guest;
 mod material;
 pub mod pem;
 mod report;
@@ -12,6 +13,7 @@ pub mod testing;
 
 pub use acl::User;
 pub use certificate::{BadCertificate, Certificate, Usage};
+pub use guest::{Guest, Passwordless};
 pub use material::{Access, Identities, KeyPair, Start, TlsMaterial};
 pub use report::{Arrival, CertificateSummary, Phase, Rotating, SecretsReport, Trust};
 pub use staged::{

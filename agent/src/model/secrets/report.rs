@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::certificate::Certificate;
+use super::guest::Passwordless;
 use crate::model::problem::Problem;
 use crate::model::reload::ReloadKind;
 use crate::model::time::Timestamp;
@@ -24,6 +25,8 @@ pub struct SecretsReport {
     pub sentinel_password_rotation: Option<Rotating>,
     pub password_arrival: Option<Arrival>,
     pub sentinel_password_arrival: Option<Arrival>,
+    /// Set on a member that lacks a password which others of its group may have.
+    pub passwordless: Option<Passwordless>,
     /// Equal on members that have the same users in force from `acl_file`.
     pub acl_digest: Option<String>,
     /// This Sentinel can take its staged TLS files or login only by restarting.

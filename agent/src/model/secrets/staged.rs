@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::acl::User;
 use super::certificate::Certificate;
+use super::guest::Guest;
 use super::material::{Access, Identities, TlsMaterial};
 use super::report::Arrival;
 use crate::model::password::Password;
@@ -22,6 +23,8 @@ pub struct Staged {
     pub sentinel_password: Option<StagedPassword>,
     pub token: Option<Secret>,
     pub acl: Option<StagedAcl>,
+    pub guest_key: Option<Secret>,
+    pub guests: Vec<Guest>,
     /// The running server has yet to hear of a change to the passwords.
     pub logins_pending: bool,
     /// The running Sentinel logs in to the data servers with an older password until it restarts.
@@ -110,6 +113,8 @@ impl Staged {
             sentinel_passwords: in_order(&self.sentinel_password),
             token: self.token.clone().map(|token| token.0),
             tls: self.tls.as_ref().map(|tls| Arc::new(tls.in_force())),
+            guest_key: self.guest_key.clone().map(|key| key.0),
+            guests: self.guests.clone(),
         }
     }
 }

@@ -37,8 +37,10 @@ pub async fn with(pod: &Pod, member: &Member, thorough: bool) -> Option<Problem>
     };
     let fault = dialled.err()?;
     let cure = "give every member the same Secret; after an update, the kubelet can take a minute";
-    match fault.kind {
+    match &fault.kind {
         FaultKind::Auth => Some(Problem::new("peer_refuses_password", fault.to_string(), cure)),
+        // A server that hangs up may only be full, and its agent then still answers over TLS.
+        kind if kind.may_be_full() && dialer.agent_status(member).await.is_ok() => None,
         FaultKind::Tls(_) => Some(Problem::new("peer_tls_failed", fault.to_string(), cure)),
         _ => None,
     }

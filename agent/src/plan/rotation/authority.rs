@@ -61,6 +61,9 @@ fn is_ambiguous(staged: &StagedTls) -> bool {
 
 /// Ends whatever has run out of time.
 pub fn expire(mut staged: StagedTls, overlap: Duration, now: Timestamp) -> StagedTls {
+    // After a step back of the clock, a time in the future would stretch the wait.
+    staged.held_back.iter_mut().for_each(|held| held.since = held.since.min(now));
+    staged.retiring.iter_mut().for_each(|authority| authority.since = authority.since.min(now));
     // Half the overlap, so that all have switched well before the first drops the old CA.
     staged.held_back.take_if(|held| {
         let expiring = held.old.expiry().is_some_and(|expiry| expiry <= now + EXPIRY_MARGIN);
@@ -169,6 +172,13 @@ mod tests {
                 "{view:?} {minute}"
             );
         }
+    }
+
+    #[test]
+    fn a_step_back_of_the_clock_does_not_stretch_the_overlap() {
+        let old = StagedTls::settled(Authority::new("old").material());
+        let ahead = take(&old, Authority::new("new").material(), minutes(600));
+        assert!(expire(expire(ahead, HOUR, NOW), HOUR, minutes(60)).is_settled());
     }
 
     #[test]

@@ -28,6 +28,8 @@ pub struct Others {
     pub answering: Vec<Peer>,
     /// A member that, going by its agent, still logs in with an old password.
     pub using_old: Option<String>,
+    /// A member that may be running, and of which it is not known what it accepts or logs in with.
+    pub unanswered: Option<String>,
 }
 
 /// Takes a newly mounted password. It drops none, so the agent is never locked out of a server
@@ -47,6 +49,9 @@ pub fn take(before: &StagedPassword, mounted: Password, now: Timestamp) -> Stage
 
 /// Ends whatever has run out of time.
 pub fn expire(mut staged: StagedPassword, grace: Duration, now: Timestamp) -> StagedPassword {
+    // After a step back of the clock, a time in the future would stretch the wait.
+    staged.retiring.iter_mut().for_each(|password| password.since = password.since.min(now));
+    staged.accepted_since = staged.accepted_since.map(|since| since.min(now));
     staged.retiring.retain(|password| now < deadline(password, grace));
     tidy(staged)
 }
@@ -66,12 +71,17 @@ pub fn advance(
     };
     // The first of equals wins, which is the newest.
     let best = staged.newest_first().min_by_key(|password| std::cmp::Reverse(merit(password)));
-    staged.held_back = best.cloned();
+    // With no answer at all, nothing says that the new one would work.
+    if targets().next().is_some() || others.unanswered.is_none() {
+        staged.held_back = best.cloned();
+    }
 
     let lags = |peer: &&Peer| !peer.accepts.is_empty() && !peer.accepts.contains(&staged.mounted);
     let waiting_for = if let Some(peer) = others.answering.iter().find(lags) {
         staged.accepted_since = None;
         format!("{} to accept the new password", peer.name)
+    } else if let Some(name) = &others.unanswered {
+        format!("{name} to answer")
     } else {
         let end = *staged.accepted_since.get_or_insert(now) + grace;
         match &others.using_old {
@@ -139,7 +149,7 @@ mod tests {
             is_primary: index == 0,
             accepts: passwords.split_whitespace().map(|it| Secret(Password::new(it))).collect(),
         };
-        Others { answering: accepting.iter().enumerate().map(peer).collect(), using_old: None }
+        Others { answering: accepting.iter().enumerate().map(peer).collect(), ..Others::default() }
     }
 
     fn text(staged: &StagedPassword) -> String {
@@ -174,6 +184,26 @@ mod tests {
         // A peer that never catches up.
         assert_eq!(text(&step(lagging.clone(), "old", 309)), "old new");
         assert_eq!(text(&step(lagging, "old", 310)), "new");
+    }
+
+    #[test]
+    fn a_member_that_does_not_answer_is_waited_for_up_to_the_deadline() {
+        let silent = Others { unanswered: Some("peer-1".into()), ..peers(&["old new"]) };
+        let (staged, _) = advance(changed(), &silent, GRACE, at(1));
+        let (staged, rotating) = advance(staged, &silent, GRACE, at(309));
+        assert_eq!(
+            (&*text(&staged), &*rotating.unwrap().waiting_for),
+            ("new old", "peer-1 to answer")
+        );
+        assert_eq!(text(&advance(staged, &silent, GRACE, at(310)).0), "new");
+        let all_silent = Others { answering: Vec::new(), ..silent };
+        assert_eq!(text(&advance(changed(), &all_silent, GRACE, at(1)).0), "old new");
+    }
+
+    #[test]
+    fn a_step_back_of_the_clock_does_not_stretch_the_wait() {
+        let ahead = take(&changed(), Password::new("newer"), at(100_000));
+        assert_eq!(text(&expire(expire(ahead, GRACE, at(0)), GRACE, at(310))), "newer");
     }
 
     #[test]

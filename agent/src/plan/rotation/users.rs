@@ -1,10 +1,12 @@
 //! Which users a server should have, and what it takes to get there.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use crate::conf::credentials::{self, DEFAULT_USER};
 use crate::model::problem::Problem;
-use crate::model::secrets::{User, without_bom};
+use crate::model::secrets::{Access, User, acl, without_bom};
+use crate::model::text::lines;
 use crate::model::wanted::Wanted;
 
 /// The lines of `ACL LIST`, by user.
@@ -16,21 +18,32 @@ pub struct Changes<'a> {
     pub delete: Vec<String>,
 }
 
-/// Drops those of a file's users that are the agent's to define, with a warning for each.
-pub fn admit(wanted: &Wanted, users: Vec<User>) -> Result<(Vec<User>, Vec<Problem>), Problem> {
+/// Drops those of a file's users that are the agent's to define, with a warning for each. `place`
+/// gives the file and line of a user.
+pub fn admit(
+    wanted: &Wanted,
+    users: Vec<User>,
+    place: impl Fn(&str) -> String,
+) -> Result<(Vec<User>, Vec<Problem>), Problem> {
     let (ours, theirs): (Vec<_>, Vec<_>) =
         users.into_iter().partition(|user| credentials::is_managed(wanted, &user.name));
     let guards_default = ours.iter().any(|user| user.name == DEFAULT_USER && !user.is_open());
     if guards_default && wanted.auth.password.is_none() {
+        let detail =
+            "acl_file restricts the default user, which the agent defines and would leave open";
         return Err(Problem::new(
             "acl_default_user",
-            "acl_file restricts the default user, which the agent defines and would leave open",
-            "set password_file to the default user's password",
+            format!("{}: {detail}", place(DEFAULT_USER)),
+            "set password_file, and also `default_user_from_acl` to put the line in force",
         ));
     }
-    let ignored = |user: &User| {
-        let detail = format!("the line for {:?} in acl_file is ignored", user.name);
-        Problem::new("acl_line_ignored", detail, "remove it: the agent defines this user")
+    let ignored = |User { name, .. }: &User| {
+        let detail = format!("{}: the line for {name:?} in acl_file is ignored", place(name));
+        let cure = match name.as_str() {
+            DEFAULT_USER => "set `default_user_from_acl` to put it in force, or remove it",
+            _ => "remove it: the agent defines this user",
+        };
+        Problem::new("acl_line_ignored", detail, cure)
     };
     let mut warnings: Vec<_> = ours.iter().map(ignored).collect();
     if wanted.auth.password.is_none() && !theirs.is_empty() {
@@ -41,6 +54,44 @@ pub fn admit(wanted: &Wanted, users: Vec<User>) -> Result<(Vec<User>, Vec<Proble
         ));
     }
     Ok((theirs, warnings))
+}
+
+/// The file and line that define the user `name`.
+pub fn place_of(name: &str, path: &Path, text: &[u8]) -> String {
+    let above = lines(text).take_while(|line| name_in(line).as_deref() != Some(name)).count();
+    format!("{}:{}", path.display(), above + 1)
+}
+
+/// The warning for an `acl_store` whose default user is restricted, as `merge_store` undoes that.
+pub fn overruled_in_store(path: &Path, stored: &[u8]) -> Option<Problem> {
+    let line = lines(stored).find(|line| name_in(line).as_deref() == Some(DEFAULT_USER))?;
+    acl::parse(line).ok()?.pop().filter(|user| !user.is_on() || !user.may_do_all())?;
+    let place = place_of(DEFAULT_USER, path, stored);
+    Some(Problem::new(
+        "acl_line_ignored",
+        format!("{place}: the restrictions of \"default\" in acl_store are dropped"),
+        "to restrict that user, use `acl_file` with `default_user_from_acl`",
+    ))
+}
+
+/// The replication users that take a password which this member does not, each with the password
+/// rules that it should have. The agent of another shard sets such a user for a slot migration,
+/// with the passwords that it knew then, and may die before it takes the user back.
+pub fn stray_passwords(wanted: &Wanted, access: &Access, listed: &Listing) -> Vec<User> {
+    let is_login = |rule: &&str| rule.starts_with('#') || *rule == "nopass";
+    let managed = credentials::managed_users(wanted, access);
+    let corrected = |(name, line): (&String, &Vec<u8>)| {
+        let line = String::from_utf8_lossy(line);
+        let mut rules = match managed.iter().find(|user| user.name == *name) {
+            Some(user) => user.rules.clone(),
+            None => credentials::password_rules(&access.passwords),
+        };
+        rules.retain(|rule| is_login(&rule.as_str()));
+        let strays = line.split(' ').filter(is_login).any(|it| rules.iter().all(|rule| rule != it));
+        strays.then(|| User { name: name.clone(), rules })
+    };
+    let replicators = listed.iter().filter(|(name, _)| credentials::replicates(wanted, name));
+    replicators.filter_map(corrected).collect()
 }
 
 /// `before` and `settled` are the users last applied and what the server listed right afterwards.
@@ -90,7 +141,7 @@ fn name_in(line: &[u8]) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::secrets::acl;
+    use crate::model::password::Password;
     use crate::model::wanted::{SecretSource, Topology};
 
     fn users(text: &str) -> Vec<User> {
@@ -104,7 +155,7 @@ mod tests {
     #[test]
     fn no_line_for_the_default_user_changes_who_can_log_in() {
         let mut wanted = Wanted::defaults(Topology::Standalone);
-        let causes = |wanted: &Wanted, text| match admit(wanted, users(text)) {
+        let causes = |wanted: &Wanted, text| match admit(wanted, users(text), str::to_owned) {
             Ok((kept, warnings)) => {
                 assert!(kept.iter().all(|user| user.name == "app"));
                 warnings.into_iter().map(|it| it.cause).collect::<Vec<_>>().join(" ")
@@ -117,6 +168,38 @@ mod tests {
         wanted.auth.password = Some(SecretSource::Variable("PASSWORD".into()));
         assert_eq!(causes(&wanted, "user default on nopass\nuser app on"), "acl_line_ignored");
         assert_eq!(causes(&wanted, "user app on >pw"), "");
+    }
+
+    #[test]
+    fn a_store_that_restricts_the_default_user_is_overruled_with_its_line() {
+        let said = |text: &str| overruled_in_store("s.acl".as_ref(), text.as_bytes());
+        assert_eq!(said("user default on sanitize-payload nopass ~* &* alldbs +@all"), None);
+        for rules in ["off ~* +@all", "on nopass ~* +@all -keys"] {
+            let problem =
+                said(&format!("\u{feff}user app on\r\n\r\nuser default {rules}")).unwrap();
+            assert!(problem.detail.starts_with("s.acl:3: "), "{problem}");
+        }
+    }
+
+    #[test]
+    fn a_replication_user_keeps_no_password_that_this_member_has_dropped() {
+        let mut wanted = Wanted::defaults(Topology::Cluster);
+        wanted.auth.replication_user = Some("shared".into());
+        let access = Access { passwords: vec![Password::new("new")], ..Access::default() };
+        let [old, new] = ["old", "new"].map(|it| format!("#{}", Password::new(it).acl_hash()));
+        for (name, logins, strays) in [
+            ("redis-agent-replica:g:other", format!("{new} {old}"), true),
+            ("redis-agent-replica:g:other", "nopass".into(), true),
+            ("redis-agent-replica:g:other", new.clone(), false),
+            ("shared", old.clone(), true),
+            ("app", old.clone(), false),
+            ("default", old.clone(), false),
+        ] {
+            let line = format!("user {name} on {logins} +psync");
+            let listed = [(name.to_owned(), line.into_bytes())].into();
+            let expected = strays.then(|| User { name: name.into(), rules: vec![new.clone()] });
+            assert_eq!(stray_passwords(&wanted, &access, &listed).pop(), expected, "{name}");
+        }
     }
 
     #[test]

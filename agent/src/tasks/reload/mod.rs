@@ -137,7 +137,7 @@ impl Reloads {
                 }
                 let rotation = Box::pin(rotator.pass(&pod, &sight.snapshot, may_change)).await;
                 if let Some(access) = rotation.access {
-                    pod = Pod::new((*pod.wanted).clone(), access);
+                    pod = pod.renewed(access);
                     pods.send_replace(pod.clone());
                     eye.handshake_again();
                 } else if !rotation.reloads.is_empty() {

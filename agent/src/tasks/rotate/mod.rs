@@ -1,6 +1,7 @@
 //! Keeps the server's certificates, passwords and users in line with the mounted files.
 
 mod certificates;
+mod guests;
 mod mismatches;
 mod pace;
 mod passwords;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use self::guests::before_start;
 use self::round::{Round, Store};
 use crate::model::problem::Problem;
 use crate::model::reload::{Reload, ReloadKind};
@@ -26,6 +28,7 @@ use crate::secrets::sources;
 pub struct Rotator {
     store: Store,
     certificates: certificates::Certificates,
+    guests: guests::Guests,
     passwords: passwords::Passwords,
     users: users::Users,
     mismatches: mismatches::Mismatches,
@@ -49,6 +52,7 @@ impl Rotator {
     pub async fn pass(&mut self, pod: &Pod, snapshot: &Snapshot, may_change: bool) -> Rotation {
         let mut round = Round::begin(pod, snapshot, may_change, &mut self.store);
         self.certificates.pass(&mut round).await;
+        self.guests.pass(&mut round).await;
         self.passwords.pass(&mut round).await;
         self.users.pass(&mut round).await;
         self.mismatches.pass(&mut round).await;

@@ -6,7 +6,6 @@ use super::pace::Pace;
 use super::round::{Round, Server, Setback};
 use crate::act::rotation as act;
 use crate::client::{Dialer, Fault, Link};
-use crate::conf::credentials;
 use crate::model::info::Info;
 use crate::model::password::Password;
 use crate::model::problem::Problem;
@@ -152,6 +151,7 @@ impl Passwords {
             _ => return Ok(()),
         };
         self.tell_server(round, info).await?;
+        drop_stray_passwords(round).await;
         for of_sentinels in [false, true] {
             let rotating =
                 round.staged().password(of_sentinels).filter(|it| !it.retiring.is_empty());
@@ -201,10 +201,7 @@ impl Passwords {
             let link = pod.local().await?;
             // Without a staged password the users would be written with none.
             if staged.password(is_sentinel).is_some() {
-                for user in credentials::managed_users(&pod.wanted, &access) {
-                    act::set_user(&link, &user).await?;
-                }
-                act::save_users(&link, &pod.wanted).await?;
+                act::set_managed_users(&link, &pod.wanted, &access).await?;
             }
             if is_sentinel {
                 needs_restart = self.tell_sentinel(round, &link, info, &access).await?;
@@ -242,6 +239,19 @@ impl Passwords {
             return Ok(true);
         }
         act::set_monitor_login(link, group, login).await.map(|()| false)
+    }
+}
+
+/// In every pass, as a slot migration can bring an old password back after it was retired.
+async fn drop_stray_passwords(round: &Round<'_>) {
+    let (pod, staged) = (round.pod, round.staged());
+    let migrates = pod.wanted.topology == Topology::Cluster && staged.password.is_some();
+    if migrates && round.may_change && !round.foreign {
+        let access = staged.access();
+        // The next pass tries again.
+        let _ =
+            async { act::drop_stray_passwords(&pod.local().await?, &pod.wanted, &access).await }
+                .await;
     }
 }
 

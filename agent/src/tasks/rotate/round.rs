@@ -209,6 +209,7 @@ impl Setback {
                 return Self::waiting_for("the server is loading its data");
             }
             _ if fault.says("BUSY") => return Self::waiting_for("a script keeps the server busy"),
+            _ if fault.is_full() => return Self::waiting_for("the server has reached maxclients"),
             FaultKind::Closed | FaultKind::Silent(_) | FaultKind::Dropped(_) => {
                 return Self::server_unavailable();
             }

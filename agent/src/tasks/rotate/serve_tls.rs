@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::round::{Round, Server, Setback};
-use crate::act::rotation::{confirm_served, reload_tls};
+use crate::act::rotation::{reload_tls, served_leaf};
 use crate::conf::credentials::SELF_RELOAD_SECONDS;
 use crate::model::info::Info;
 use crate::model::problem::Problem;
@@ -96,17 +96,33 @@ impl ServeTls {
         self.confirm(round, new, cure).await
     }
 
+    /// A full server refuses the handshake whatever it would serve. `is_behind` checks it later.
     async fn confirm(
         &mut self,
         round: &Round<'_>,
         new: &TlsMaterial,
         cure: &str,
     ) -> Result<(), Setback> {
-        confirm_served(&round.pod.wanted, new).await.map_err(|found| {
-            let detail = format!("the new certificate is not served: {found}");
-            Setback::Failed(Problem::new("certificate_not_served", detail, cure))
-        })?;
-        self.confirmed = new.leaf().cloned();
+        let rejected = async || {
+            let stats = round.pod.local().await.ok()?.info("stats").await.ok()?;
+            stats.number::<u64>("rejected_connections")
+        };
+        let before = rejected().await;
+        let not_served = |found: String| {
+            let detail = format!("the new certificate is not served: the client port {found}");
+            Err(Setback::Failed(Problem::new("certificate_not_served", detail, cure)))
+        };
+        match served_leaf(&round.pod.wanted, new).await {
+            Ok(served) if new.leaf().is_some_and(|leaf| leaf.der() == served) => {
+                self.confirmed = new.leaf().cloned();
+            }
+            Ok(served) => {
+                let name = Certificate::parse(&served).map(|it| it.to_string());
+                return not_served(format!("serves {}", name.as_deref().unwrap_or("another one")));
+            }
+            Err(_) if before.zip(rejected().await).is_some_and(|(was, is)| is > was) => {}
+            Err(kind) => return not_served(kind.to_string()),
+        }
         self.outdated.clone_from(&round.snapshot.served_certificate);
         Ok(())
     }

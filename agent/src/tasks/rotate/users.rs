@@ -10,21 +10,33 @@ use zeroize::Zeroizing;
 use super::round::{Round, Server, Setback};
 use crate::act::rotation as act;
 use crate::client::{Fault, Link};
+use crate::conf::credentials::{self, DEFAULT_USER};
 use crate::model::problem::Problem;
 use crate::model::reload::ReloadKind::Acl as KIND;
 use crate::model::secrets::{StagedAcl, User, acl};
 use crate::plan::rotation::users::{self, Changes, Listing};
 use crate::secrets::sources;
+use crate::store::run_dir::Mark;
 
 /// A file that is written in place lacks users for a moment.
 const SETTLING: Duration = Duration::from_millis(100);
+const WHILE_SUSPENDED: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Users {
     text: Option<Result<Zeroizing<Vec<u8>>, Problem>>,
     mounted: Option<Result<Vec<User>, Problem>>,
-    /// What the server listed when it last had the staged users, and its run ID.
-    settled: Option<(String, Listing)>,
+    /// About lines of the mounted file that are not in force.
+    warnings: Vec<Problem>,
+    settled: Option<Settled>,
+}
+
+/// The users that a server was last given, and how it listed them right afterwards.
+#[derive(Default)]
+struct Settled {
+    run_id: String,
+    users: Vec<User>,
+    listing: Listing,
 }
 
 impl Users {
@@ -33,7 +45,10 @@ impl Users {
             return;
         };
         self.read(round, path).await;
-        let result = self.apply(round, path).await;
+        let result = match restore_default(round).await {
+            Ok(true) => self.apply(round, path).await,
+            waiting => waiting.map(drop),
+        };
         if let Some(Err(problem)) = &self.mounted {
             round.set_back(KIND, Setback::Refused(problem.clone()));
         }
@@ -57,7 +72,16 @@ impl Users {
         let users = text
             .clone()
             .and_then(|text| sources::acl_users(&round.pod.wanted, path, &text, before));
-        (self.text, self.mounted) = (Some(text), Some(users.map(|(users, _told_at_launch)| users)));
+        if let Ok((_, warnings)) = &users {
+            // `launch` has told of those in the first reading.
+            for new in
+                warnings.iter().filter(|it| self.text.is_some() && !self.warnings.contains(it))
+            {
+                tracing::warn!(cause = &*new.cause, "{new}");
+            }
+            self.warnings.clone_from(warnings);
+        }
+        (self.text, self.mounted) = (Some(text), Some(users.map(|(users, _)| users)));
     }
 
     async fn apply(&mut self, round: &mut Round<'_>, path: &Path) -> Result<(), Setback> {
@@ -85,11 +109,12 @@ impl Users {
         }
 
         let listed = act::list_users(&link).await.map_err(setback)?;
-        self.settled.take_if(|(run_id, _)| run_id != info.run_id());
-        let unknown = Listing::new();
-        let settled = self.settled.as_ref().map_or(&unknown, |(_, listing)| listing);
-        let changes = users::changes(wanted, &target, &staged.users, settled, &listed);
-        let next = StagedAcl { users: target.clone(), proven: true };
+        self.settled.take_if(|settled| settled.run_id != info.run_id());
+        let unknown = Settled::default();
+        let settled = self.settled.as_ref().unwrap_or(&unknown);
+        let all = credentials::file_users(wanted, &round.staged().access(), &target);
+        let changes = users::changes(wanted, &all, &settled.users, &settled.listing, &listed);
+        let next = StagedAcl { users: target, proven: true };
         if changes == Changes::default() && next == staged {
             return Ok(());
         }
@@ -114,9 +139,38 @@ impl Users {
         if let Some(what) = describe(&listed, &after) {
             round.applied(KIND, what);
         }
-        self.settled = Some((info.run_id().to_owned(), after));
+        self.settled =
+            Some(Settled { run_id: info.run_id().to_owned(), users: all, listing: after });
         Ok(())
     }
+}
+
+/// Ends the suspension of the default user once the AOF has loaded. That finishes a start, so a
+/// pause does not hold it back. False while it has to wait.
+async fn restore_default(round: &mut Round<'_>) -> Result<bool, Setback> {
+    let pod = round.pod;
+    if !pod.run_dir.has(Mark::DefaultUserSuspended) {
+        return Ok(true);
+    }
+    round.again_within(WHILE_SUSPENDED);
+    if !matches!(round.server, Server::Answering(info) if !info.loading()) {
+        return Ok(false);
+    }
+    // With this held, no later start can set the mark that is about to be cleared.
+    let _lock = round.lock()?;
+    let users = round.staged().acl.as_ref().map_or(&[][..], |acl| &acl.users);
+    let restore = async {
+        let link = pod.local().await?;
+        // The snapshot may be of an earlier run.
+        if link.info("persistence").await?.loading() {
+            return Ok(false);
+        }
+        for user in users.iter().filter(|user| user.name == DEFAULT_USER) {
+            act::set_user(&link, user).await?;
+        }
+        Ok(pod.run_dir.clear(Mark::DefaultUserSuspended).is_ok())
+    };
+    restore.await.map_err(|fault| Setback::from_fault("the default user", &fault))
 }
 
 /// Checks every new rule before any is applied, so that a bad file changes nothing.

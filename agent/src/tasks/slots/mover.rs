@@ -154,8 +154,13 @@ impl<'a> Mover<'a> {
                 by_key::abandon(&destination, &batch).await?;
                 return Err(problem.into());
             }
-            by_key::complete(&source, &destination, &batch, &self.pod.dialer.access().passwords)
-                .await?;
+            by_key::complete(
+                &source,
+                &destination,
+                &batch,
+                self.pod.dialer.passwords_for(&destination.link),
+            )
+            .await?;
             moved += batch.len();
             self.show(remaining.saturating_sub(moved));
             if !resumed && (self.progress.should_stop() || planned.elapsed() > PLAN_LIFE) {

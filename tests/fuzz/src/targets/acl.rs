@@ -22,7 +22,7 @@ pub fn check(bytes: &[u8]) {
     assert!(parsed.iter().flat_map(|user| &user.rules).all(|rule| !rule.starts_with(['>', '<'])));
 
     let stored = users::merge_store(&wanted, text.as_bytes(), &[]);
-    if let Ok((theirs, _)) = users::admit(&wanted, parsed) {
+    if let Ok((theirs, _)) = users::admit(&wanted, parsed, str::to_owned) {
         assert_eq!(acl::parse(&stored), Ok(theirs));
     }
 }
