@@ -45,6 +45,8 @@ fn add_and_remove(lab: &Lab, group: &Group<'_>) {
     let writer = group.start().wait_settled().writer();
     let mut order: Vec<Pod> = group.all().cloned().collect();
     order[..group.pods.len()].reverse();
+    // Data members are then both ahead of Sentinels and behind them.
+    order.rotate_right(group.sentinels.len().min(1));
 
     roll(group, &order, true);
     for pod in group.all() {

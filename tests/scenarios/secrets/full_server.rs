@@ -29,7 +29,7 @@ fn drain_a_full_primary(group: &Group<'_>, shard: &str) {
     let next = &group.others(&old)[0];
     let writer = group.writer();
     writer.wait_for_more(50);
-    let clients = [fill(&old), fill(next)];
+    let clients: Vec<_> = group.all().map(fill).collect();
     old.cli(&["drain", "--stop"]).assert_ok();
     old.wait_for_exit(Part::Launch).assert_ok();
     drop(clients);

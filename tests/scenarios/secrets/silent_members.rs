@@ -46,3 +46,17 @@ fn another_pod_at_a_members_address_does_not_answer_for_it() {
     });
     assert_eq!(served_certificate(&primary.address()).unwrap(), lab.leaf.der());
 }
+
+#[test]
+fn isolated_a_member_whose_name_cannot_be_looked_up_is_not_taken_for_down() {
+    let lab = Lab::isolated(&Server::newest());
+    let group = lab.replication(2, 0);
+    let primary = group.start().wait_settled().primary();
+    let replica = &group.others(&primary)[0];
+    // Without its line in the hosts file, the lookup goes to a name server that is not there.
+    lab.set_name(&replica.crash().host(), None);
+    let ca = lab.new_ca();
+    primary.mount_tls(&ca.leaf(), &ca.pem()).wait_status("wait for an answer", |it| {
+        it["secrets"]["ca_rotation"]["waiting_for"].to_string().contains("to say which CA")
+    });
+}

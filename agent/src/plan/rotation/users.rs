@@ -53,6 +53,13 @@ pub fn admit(
             "set password_file",
         ));
     }
+    if theirs.iter().any(|user| user.name == DEFAULT_USER && user.is_open()) {
+        warnings.push(Problem::new(
+            "acl_without_password",
+            format!("{}: anyone can connect as the default user", place(DEFAULT_USER)),
+            "unless you mean that, replace `nopass` with a password, or `on` with `off`",
+        ));
+    }
     Ok((theirs, warnings))
 }
 
@@ -168,6 +175,18 @@ mod tests {
         wanted.auth.password = Some(SecretSource::Variable("PASSWORD".into()));
         assert_eq!(causes(&wanted, "user default on nopass\nuser app on"), "acl_line_ignored");
         assert_eq!(causes(&wanted, "user app on >pw"), "");
+    }
+
+    #[test]
+    fn a_default_line_that_opens_the_server_is_in_force_with_a_warning() {
+        let mut wanted = Wanted::defaults(Topology::Standalone);
+        wanted.auth.password = Some(SecretSource::Variable("PASSWORD".into()));
+        wanted.auth.default_user_from_acl = true;
+        for (rules, warnings) in [("on nopass +ping", 1), ("off nopass", 0), ("on >pw +@all", 0)] {
+            let line = users(&format!("user default {rules}"));
+            let (kept, said) = admit(&wanted, line.clone(), str::to_owned).unwrap();
+            assert_eq!((kept, said.len()), (line, warnings), "{rules}");
+        }
     }
 
     #[test]

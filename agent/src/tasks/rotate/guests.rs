@@ -50,9 +50,13 @@ impl Guests {
         if let Err(setback) = offer_key(round) {
             round.set_back(KIND, setback);
         }
-        if round.pod.wanted.own_password().is_none() || !round.may_change {
-            return;
+        if round.pod.wanted.own_password().is_some() && round.may_change {
+            self.follow(round).await;
         }
+        round.report.troubles.extend(trouble(&round.staged().guests));
+    }
+
+    async fn follow(&mut self, round: &mut Round<'_>) {
         if let Some(look) = self.looking.take_if(|look| look.is_finished())
             && let Err(setback) = self.take(round, look.await.unwrap_or_default())
         {
@@ -60,7 +64,6 @@ impl Guests {
             round.set_back(KIND, setback);
         }
         self.look(round);
-        round.report.troubles.extend(trouble(&round.staged().guests));
     }
 
     /// Asks all members at a start and after a failed login, which is how one without the password
