@@ -5,6 +5,7 @@ pub mod full_server;
 pub mod replication;
 pub mod rotation;
 pub mod sentinel;
+pub mod set_aside;
 pub mod shutdown;
 pub mod slots;
 

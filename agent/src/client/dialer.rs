@@ -128,6 +128,14 @@ impl Dialer {
         self.pooled(Target::Sentinel(endpoint.clone())).await
     }
 
+    /// Closes the connections to a member. They would go on leading to the wrong pod after its
+    /// name was put right.
+    pub fn hang_up(&self, member: &Member) {
+        self.0.links.take(&Target::Peer(member.endpoint.clone()));
+        self.0.links.take(&Target::Sentinel(member.endpoint.clone()));
+        self.0.agents.take(&member.agent());
+    }
+
     pub async fn own_socket(&self, path: &Path) -> Result<Link, Fault> {
         self.pooled(Target::Socket(path.to_owned())).await
     }

@@ -6,8 +6,7 @@ use super::credentials::Login;
 use super::syntax;
 use crate::model::address::{Endpoint, Host};
 use crate::model::directive::Directive;
-use crate::model::password::sha256_hex;
-use crate::model::sentinel::{managed_group, tuning};
+use crate::model::sentinel::{managed_group, stable_id, tuning};
 use crate::model::wanted::Wanted;
 
 /// `sentinel` lines whose first argument is a group. Each is fatal without that group's `monitor`.
@@ -111,8 +110,8 @@ pub fn merge(
     }
     replace(Line::new("announce-ip", [announce.host.to_string()]));
     replace(Line::new("announce-port", [announce.port.to_string()]));
-    if let Some(id) = stable_id(wanted) {
-        replace(Line::new("myid", [id]));
+    if let Some(me) = wanted.group.me.as_ref().filter(|me| wanted.group.sentinels.contains(me)) {
+        replace(Line::new("myid", [stable_id(wanted, &me.endpoint)]));
     }
     if let Some((group, login)) = wanted.group.name.as_ref().zip(login) {
         replace(Line::new("auth-user", [group, &login.user]));
@@ -134,15 +133,6 @@ pub fn merge(
     lines.extend(placed.into_iter().map(Line::directive));
     let held_back = given.iter().filter_map(Line::of).filter(|line| !is_placed(line));
     Merged { lines, held_back: held_back.filter_map(|line| line.as_set_command()).collect() }
-}
-
-/// A replaced Sentinel returns as the same voter, so elections never count a ghost.
-fn stable_id(wanted: &Wanted) -> Option<String> {
-    let me = wanted.group.me.as_ref().filter(|me| wanted.group.sentinels.contains(me))?;
-    let group = wanted.group.name.as_deref().unwrap_or_default();
-    let mut id = sha256_hex(format!("{group} {}", me.endpoint).as_bytes());
-    id.truncate(40);
-    Some(id)
 }
 
 /// An `auth-pass` line whose password runs, unquoted, to the end of the line.

@@ -189,6 +189,11 @@ impl Info {
         counts.fold(0, u64::saturating_add)
     }
 
+    /// Whether some hash field has a TTL. Only Valkey says so.
+    pub fn has_field_ttls(&self) -> bool {
+        self.numbered("db").any(|db| part(db, "keys_with_volatile_items").is_some_and(|n| n != "0"))
+    }
+
     /// The values of `prefix0`, `prefix1` and so on.
     fn numbered(&self, prefix: &'static str) -> impl Iterator<Item = &str> {
         self.fields().filter_map(move |(name, value)| {

@@ -199,6 +199,20 @@ impl Group {
         self.peers.iter().filter(|member| !self.is_me(member))
     }
 
+    /// Whether the pod that says it is `answered` cannot be the listed member at `asked`. An
+    /// address that this pod does not list may be a new one of the same member.
+    pub fn is_another_member(&self, asked: &Endpoint, answered: &Endpoint) -> bool {
+        let is_listed =
+            |at: &Endpoint| self.peers.iter().chain(&self.sentinels).any(|it| it.endpoint == *at);
+        let other_pod = match (&asked.host, &answered.host) {
+            (Host::Name(one), Host::Name(other)) => {
+                one.split('.').next() != other.split('.').next()
+            }
+            _ => false,
+        };
+        asked != answered && is_listed(asked) && (is_listed(answered) || other_pod)
+    }
+
     pub fn is_me(&self, member: &Member) -> bool {
         self.me.as_ref().is_some_and(|me| me.endpoint == member.endpoint)
     }

@@ -5,6 +5,7 @@
 use crate::model::data_files::{
     DataFiles, DataMemory, Layout, Position, RdbFormat, Source, Stored, Volume, can_sync_from,
 };
+use crate::model::info::Info;
 use crate::model::problem::Problem;
 use crate::model::version::{Capability, ServerVersion};
 
@@ -74,15 +75,17 @@ pub fn describe(
         has_keys: stored.has_keys,
         position: position.filter(|_| damage.is_none()),
         fingerprint: stored.fingerprint.clone(),
+        written_at: stored.as_of,
         damage,
         cloned: false,
     }
 }
 
 /// A replica empties itself before it finds that it cannot read what its primary sends.
-pub fn sync_obstacle(replica: ServerVersion, primary: ServerVersion) -> Option<Problem> {
-    (!can_sync_from(replica, primary)).then(|| {
-        let format = RdbFormat::sent_by(primary);
+pub fn sync_obstacle(replica: ServerVersion, primary: &Info) -> Option<Problem> {
+    let (field_ttls, primary) = (primary.has_field_ttls(), primary.version()?);
+    (!can_sync_from(replica, primary, field_ttls)).then(|| {
+        let format = RdbFormat::sent_by(primary, field_ttls);
         Problem::new(
             "primary_too_new",
             format!("the primary runs {primary} and sends {format}, which {replica} cannot read"),

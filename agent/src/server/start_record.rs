@@ -62,3 +62,9 @@ pub fn value(run_dir: &RunDir, name: &str) -> Option<String> {
     let value = values::of(&in_force.merged).remove(&key)?;
     Some(String::from_utf8_lossy(&value.bytes).into_owned())
 }
+
+/// Whether the config turns both the AOF and the snapshots off.
+pub fn keeps_nothing(run_dir: &RunDir) -> bool {
+    value(run_dir, "appendonly").is_some_and(|it| it.eq_ignore_ascii_case("no"))
+        && value(run_dir, "save").is_some_and(|it| it.is_empty())
+}

@@ -3,13 +3,14 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::{aof_gap, topology};
+use super::{aof_gap, replication, topology};
 use crate::act::{Progress, full_server, shutdown};
 use crate::client::FaultKind;
 use crate::model::action::Outcome;
 use crate::model::problem::Problem;
+use crate::model::wanted::Topology;
 use crate::observe::Pod;
 use crate::store::lock::Lock;
 use crate::store::run_dir::Mark;
@@ -56,6 +57,10 @@ pub async fn drain(pod: &Pod, stop: Stop, progress: &Progress) -> Result<Outcome
     full_server::await_room(pod, deadline - reserve).await;
     save_users(pod).await;
     let handed_over = Outcome::of(hand_over(pod, deadline - reserve, progress).await);
+    if let Outcome::Refused(why) | Outcome::Failed(why) = &handed_over {
+        tracing::warn!(cause = &*why.cause, "nothing was handed over: {why}");
+    }
+    hold_failover(pod, deadline).await;
     let gap = match pod.run_dir.managed() {
         true => aof_gap::mend_by(pod, deadline - reserve, progress).await,
         false => None,
@@ -84,6 +89,16 @@ pub async fn drain(pod: &Pod, stop: Stop, progress: &Progress) -> Result<Outcome
     })
 }
 
+/// Also after a handover that failed or never began. A cluster's `hand_over` sees to this itself.
+async fn hold_failover(pod: &Pod, deadline: Instant) {
+    if pod.wanted.topology == Topology::Replication {
+        let hold = tokio::time::timeout_at(deadline.into(), replication::hold_failover(pod));
+        if let Err(error) = hold.await.context("`drain_timeout` has passed").flatten() {
+            tracing::warn!("cannot keep a replica that is behind from being elected: {error:#}");
+        }
+    }
+}
+
 /// Users made at run time are only in memory until then.
 async fn save_users(pod: &Pod) {
     if pod.wanted.auth.acl_store.is_some()
@@ -95,14 +110,14 @@ async fn save_users(pod: &Pod) {
 }
 
 async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<Outcome> {
-    match async { pod.local().await?.info("persistence").await }.await {
-        Err(fault) if fault.kind == FaultKind::Closed => {
-            return Ok(Outcome::Done("no server is running".into()));
-        }
-        Ok(info) if info.loading() => {
-            return Ok(Outcome::Done("a loading server has no role to hand over".into()));
-        }
-        _ => {}
+    let excuse = match async { pod.local().await?.info("persistence").await }.await {
+        Err(fault) if fault.kind == FaultKind::Closed => Some("no server is running"),
+        Ok(info) if info.loading() => Some("a loading server has no role to hand over"),
+        _ => None,
+    };
+    if let Some(excuse) = excuse {
+        tracing::warn!("nothing was handed over: {excuse}");
+        return Ok(Outcome::Done(excuse.into()));
     }
     let late = |what: &str| {
         Problem::new(

@@ -231,13 +231,14 @@ impl Eye {
         if sight.silent_since.is_none() {
             pod.run_dir.end_silence();
         }
-        const SHAPE: [&str; 7] = [
+        const SHAPE: [&str; 8] = [
             "run_id",
             "role",
             "loading",
             "master_host",
             "master_port",
             "master_link_status",
+            "master_sync_in_progress",
             "aof_last_write_status",
         ];
         let shape =

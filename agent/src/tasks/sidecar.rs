@@ -8,7 +8,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use super::actions::{Actions, Performer};
 use super::eye::{Eye, Sight};
 use super::reload::{Reloads, SettingsFile};
-use super::{kept_links, reconcile, role_label, slots};
+use super::{kept_links, reconcile, replication, role_label, slots};
 use crate::model::problem::Problem;
 use crate::model::standing::Standing;
 use crate::model::status::Status;
@@ -74,6 +74,7 @@ impl Sidecar {
                     actions.clone(),
                     nudges,
                 ));
+                tasks.spawn_local(replication::sync_bar::run(pod.clone(), eye.clone()));
                 let eye = eye.clone();
                 tasks.spawn_local(
                     async move { reconcile::run(pod, &eye, &actions, standings).await },

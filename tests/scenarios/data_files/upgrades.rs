@@ -37,9 +37,9 @@ fn versions_a_rolling_update_from_7_2_to_valkey_under_sentinel_loses_nothing() {
 fn versions_a_file_is_refused_exactly_where_the_server_cannot_load_it() {
     let lab = Lab::new(&Server::newest());
     let pod = lab.pod("a");
-    for writer in Server::all() {
+    for writer in Server::installed() {
         let backup = backup_by(&lab, pod.wipe().set_server(&writer), "k");
-        for reader in Server::all() {
+        for reader in Server::installed() {
             let path = pod.wipe().set_server(&reader).data_dir().join("dump.rdb");
             fs::write(&path, &backup).unwrap();
             let starts = |pod: &Pod| {
@@ -104,4 +104,38 @@ fn versions_redis_7_2_syncs_from_valkey() {
     group.pods[1].set_server(&Server::named("redis-7.2"));
     fill(&lab, &group.start().wait_settled().primary(), "k");
     assert_holds(group.pods[1].crash().wipe().start().wait_ready(), &["k"]);
+}
+
+#[test]
+fn versions_no_switchover_strands_a_replica_that_could_not_sync_from_the_target() {
+    for (target, field_ttl, refused) in
+        [("valkey-9.0", false, true), ("valkey-9.1", false, false), ("valkey-9.1", true, true)]
+    {
+        let lab = Lab::new(&Server::named("valkey-9.1"));
+        let group = lab.replication(3, 0);
+        let (first, new, old) = (&group.pods[0], &group.pods[1], &group.pods[2]);
+        new.set_server(&Server::named(target));
+        old.set_server(&Server::named("redis-7.2"));
+        fill(&lab, &group.start().wait_settled().primary(), "k");
+        if field_ttl {
+            first.redis().run(&["HSETEX", "hash", "EX", "3600", "FIELDS", "1", "a", "b"]);
+            wait_until("the field to arrive", || new.redis().query(&["EXISTS", "hash"]).unwrap());
+        }
+        let switchover = first.cli(&["switchover", "--to", &new.host()]);
+        if refused {
+            switchover.assert_code(3).assert_says("could not sync from");
+        } else {
+            switchover.assert_ok();
+            assert_holds(old.crash().wipe().start().wait_ready(), &["k"]);
+        }
+    }
+}
+
+#[test]
+fn versions_redis_7_2_does_not_follow_valkey_9_0() {
+    let lab = Lab::new(&Server::named("valkey-9.0"));
+    let group = lab.replication(2, 0);
+    group.pods[1].set_server(&Server::named("redis-7.2"));
+    let problem = group.start().pods[1].wait_not_ready("primary_too_new").to_string();
+    assert!(problem.contains("Valkey 9.0 or later"), "{problem}");
 }

@@ -100,10 +100,11 @@ fn with_the_primarys_volume_lost_the_furthest_replica_wins_and_sentinel_adopts_i
 }
 
 #[test]
-fn copies_that_cannot_be_compared_wait_for_a_choice() {
+fn of_copies_that_cannot_be_compared_one_leads_and_the_other_is_set_aside() {
     let lab = Lab::new(&Server::preferring("redis-7.2"));
     let group = running_with(&lab, 3, 0, "save \"\"");
-    let [primary, _, third] = members(&group);
+    let [primary, ..] = members::<3>(&group);
+    let third = &group.pods[2];
     // Files with the same bytes would count as equal.
     wait_for("a rewrite to start", || third.connect()?.query::<()>(&["BGREWRITEAOF"]));
     wait_for("it to end", || {
@@ -116,12 +117,10 @@ fn copies_that_cannot_be_compared_wait_for_a_choice() {
     group.pods.iter().for_each(|pod| _ = pod.crash());
     primary.wipe();
     group.start();
-
-    assert_gated(&third, "copies_incomparable");
-    third.cli(&["promote", "--accept-data-loss"]).assert_ok();
     settle(&group);
-    assert_eq!(group.primary(), third);
     assert_all_hold(&group, &["base"]);
+    let [other] = &group.others(&group.primary())[1..] else { panic!("the emptied member leads") };
+    assert_eq!(count(&recover(&lab, other, ""), "base").unwrap(), KEYS);
 }
 
 #[test]

@@ -2,7 +2,11 @@
 
 mod cold_start;
 mod drain;
+mod failover;
+mod full_sync;
+mod identity;
 mod interrupted;
+mod lost_writes;
 mod membership;
 mod partition;
 mod repair;

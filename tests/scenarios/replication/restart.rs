@@ -167,8 +167,9 @@ fn a_replica_promoted_by_hand_before_its_sync_overwrites_nobody() {
     primary.crash();
     replica.redis().run(&["REPLICAOF", "NO", "ONE"]);
     primary.start();
-    replica.wait_role("primary");
-    assert_gated(&primary, "empty_primary");
+    settle(&group);
+    assert_eq!(group.primary(), primary);
+    assert_all_hold(&group, &["base"]);
 }
 
 #[test]

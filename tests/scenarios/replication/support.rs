@@ -1,5 +1,7 @@
 //! What these scenarios share.
 
+use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -143,4 +145,37 @@ pub fn service_writer(lab: &Lab, group: &Group) -> Writer {
 
 pub fn members<const N: usize>(group: &Group) -> [Pod; N] {
     group.pods.clone().try_into().unwrap()
+}
+
+/// The replica stays behind from here on. Its server must be thawed again.
+pub fn freeze_and_unlink(replica: &Pod, primary: &Pod) {
+    replica.signal_all(Signal::STOP);
+    let mut client = primary.redis();
+    client.run(&["CLIENT", "KILL", "TYPE", "replica"]);
+}
+
+/// Each directory under `set-aside/`.
+pub fn copies_set_aside(pod: &Pod) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(pod.data_dir().join("set-aside")).into_iter().flatten();
+    entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect()
+}
+
+/// Loads the one copy that `pod` has set aside into a spare server, as the manual describes.
+#[track_caller]
+pub fn recover(lab: &Lab, pod: &Pod, config: &str) -> Pod {
+    let [copy] = &copies_set_aside(pod)[..] else { panic!("{pod:?} has not set one copy aside") };
+    let spare = lab.pod("spare");
+    let mut cp = Command::new("cp");
+    lab.spawn(cp.arg("-R").arg(copy.join(".")).arg(spare.data_dir())).finish().assert_ok();
+    spare.add_redis_config(config).start().wait_ready();
+    spare
+}
+
+/// For as long as a failover would have taken.
+#[track_caller]
+pub fn assert_not_elected(group: &Group, replica: &Pod) {
+    group.sentinels.iter().for_each(|pod| _ = pod.wait_for_log("+sdown master"));
+    holds_for("the replica to stay one", A_WHILE * 3, || {
+        replica.info()?.expect("role", "slave").map(drop)
+    });
 }

@@ -122,3 +122,24 @@ fn a_sentinel_of_another_installation_raises_an_alarm() {
     let status = ours.wait_status("raise it", |status| has_trouble(status, "sentinel_stranger"));
     assert!(status["troubles"].to_string().contains(&stranger.address()), "{status}");
 }
+
+#[test]
+fn a_replica_from_outside_causes_no_reset() {
+    let lab = Lab::new(&Server::newest());
+    let group = lab.replication(2, 1);
+    let (primary, sentinel) = (group.start().wait_settled().primary(), &group.sentinels[0]);
+    sentinel.redis().run(&["SENTINEL", "DEBUG", "INFO-PERIOD", "1000"]);
+    // It has none of the group's users, so Sentinel cannot log in to it and finds it down.
+    let outsider = lab.pod("outsider");
+    let (host, followed) = (outsider.host(), primary.host());
+    let follow = ["--replicaof", &followed, "6379", "--replica-priority", "0"];
+    outsider.start_bare_tls_server(&[&follow[..], &["--replica-announce-ip", &host]].concat());
+    sentinel.wait_for_log(&format!("+sdown slave {}", outsider.address()));
+    holds_for("Sentinel to be left alone", Duration::from_secs(7), || {
+        ensure!(!sentinel.logs().contains(RESET));
+        Ok(())
+    });
+    outsider.crash();
+    sentinel.wait_for_log(RESET);
+    wait_watching(&group, &primary);
+}

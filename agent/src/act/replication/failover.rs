@@ -30,6 +30,8 @@ pub async fn run(pod: &Pod, from: &Endpoint, to: &Endpoint, listed_as: &Endpoint
     full_server::make_room(&reach(pod, to).await?, pod.wanted.group.peers.len()).await?;
     let nudge = open_nudge(pod, to).await;
     let link = reach(pod, from).await?;
+    // A writable replica would acknowledge the writes that the pause has held back, and lose them.
+    link.config_set("replica-read-only", "yes").await?;
     let mut command = cmd("FAILOVER");
     command.arg("TO").arg(listed_as.host.to_string()).arg(listed_as.port);
     link.run(command.arg("TIMEOUT").arg(pause.as_millis().to_string())).await?;

@@ -1,6 +1,7 @@
 //! Carries out the steps of the replication planners.
 
 mod failover;
+mod take_role;
 
 use anyhow::{Context, Result};
 use redis::{Cmd, cmd};
@@ -24,7 +25,9 @@ pub async fn apply(pod: &Pod, steps: &[Step]) -> Result<()> {
         let mut result = Box::pin(apply_one(pod, step)).await;
         // A demoted server's agent and Sentinel both close its clients, this one among them.
         for _ in 0..REDIALS {
-            if !matches!(step, Step::FailOver { .. }) && result.as_ref().is_err_and(was_cut_off) {
+            if !matches!(step, Step::FailOver { .. } | Step::TakeRole { .. })
+                && result.as_ref().is_err_and(was_cut_off)
+            {
                 result = Box::pin(apply_one(pod, step)).await;
             }
         }
@@ -42,8 +45,19 @@ async fn apply_one(pod: &Pod, step: &Step) -> Result<()> {
         Step::Record(term) => remember(pod, |memory| memory.record(term))?,
         Step::RecordHandover(handover) => remember(pod, |it| it.handover.clone_from(handover))?,
         Step::RecordMembership(entry) => remember(pod, |memory| memory.learn(entry))?,
-        Step::RecordElectable { run_id } => {
-            remember(pod, |it| it.electable_run.clone_from(run_id))?
+        Step::RecordElectable { run_id } => remember(pod, |it| it.record_electable(run_id))?,
+        Step::RecordBarred { run_id } => remember(pod, |it| it.record_barred(run_id))?,
+        Step::RecordStoppedAhead(ahead) => remember(pod, |it| it.stopped_ahead = *ahead)?,
+        Step::KeepFiles { replication_id, why } => {
+            super::set_aside::keep_copy(pod, why).await?;
+            remember(pod, |it| it.files_kept.clone_from(replication_id))?
+        }
+        Step::TakeRole { from, to, unwritten_since } => {
+            take_role::run(pod, from, to, *unwritten_since).await?
+        }
+        Step::SetHold { sentinel, quorum, held } => {
+            let link = pod.dialer.sentinel(sentinel).await?;
+            super::sentinel::set_hold(pod, &link, *quorum, *held).await?
         }
         Step::SetPriority { server, run_id, priority } => {
             let link = reach(pod, server).await?;

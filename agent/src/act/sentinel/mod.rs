@@ -8,7 +8,7 @@ use crate::client::{Fault, Link};
 use crate::conf::credentials::{self, Login};
 use crate::model::address::Endpoint;
 use crate::model::problem::Problem;
-use crate::model::sentinel::{Answer, Monitor, tuning, wanted_quorum};
+use crate::model::sentinel::{Answer, Monitor, QUORUM_HOLD, tuning, wanted_quorum};
 use crate::model::version::Capability;
 use crate::observe::{self, Pod};
 
@@ -58,6 +58,12 @@ pub fn login(pod: &Pod) -> Option<Login> {
 
 pub async fn tune(pod: &Pod, link: &Link) -> anyhow::Result<()> {
     Ok(link.run(&tune_command(pod)?).await?)
+}
+
+pub async fn set_hold(pod: &Pod, link: &Link, quorum: u16, held: bool) -> anyhow::Result<()> {
+    let quorum = if held { quorum + QUORUM_HOLD } else { quorum };
+    let mut command = redis::cmd("SENTINEL");
+    Ok(link.run(command.arg("SET").arg(group(pod)?).arg("quorum").arg(quorum)).await?)
 }
 
 pub async fn remove(pod: &Pod, link: &Link) -> anyhow::Result<()> {

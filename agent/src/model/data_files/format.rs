@@ -32,12 +32,13 @@ impl RdbFormat {
         Self(row.map_or(0, |(_, format)| *format))
     }
 
-    /// The oldest format in which `primary` can send a full sync.
-    pub fn sent_by(primary: ServerVersion) -> Self {
-        match primary.flavour {
-            Flavour::Redis => Self::written_by(primary),
-            // Valkey falls back to the last shared format for a replica that needs it.
-            Flavour::Valkey => Self(LAST_SHARED),
+    /// The oldest format in which `primary` can send a full sync. `field_ttls` says that some hash
+    /// field in its data has a TTL.
+    pub fn sent_by(primary: ServerVersion, field_ttls: bool) -> Self {
+        // From 9.1, Valkey falls back to the last shared format, which cannot hold such a field.
+        match primary.flavour == Flavour::Valkey && primary.release >= Release(9, 1, 0) {
+            true if !field_ttls => Self(LAST_SHARED),
+            _ => Self::written_by(primary),
         }
     }
 
@@ -83,8 +84,8 @@ impl RdbFormat {
 }
 
 /// Whether `replica` can load what `primary` sends in a full sync.
-pub fn can_sync_from(replica: ServerVersion, primary: ServerVersion) -> bool {
-    RdbFormat::sent_by(primary).is_readable_by(replica, Some(primary))
+pub fn can_sync_from(replica: ServerVersion, primary: ServerVersion, field_ttls: bool) -> bool {
+    RdbFormat::sent_by(primary, field_ttls).is_readable_by(replica, Some(primary))
 }
 
 fn table(server: ServerVersion) -> &'static [(Release, u16)] {
@@ -126,6 +127,22 @@ mod tests {
         ] {
             let readable = RdbFormat(format).is_readable_by(version(server), Some(version(writer)));
             assert_eq!(readable, expected, "format {format} of {writer} on {server}");
+        }
+    }
+
+    #[test]
+    fn who_syncs_from_whom() {
+        for (replica, primary, field_ttls, expected) in [
+            ("redis-7.2.4", "valkey-8.1.0", false, true),
+            ("redis-7.2.4", "valkey-9.0.3", false, false),
+            ("valkey-8.0.1", "valkey-9.0.3", false, false),
+            ("valkey-8.0.1", "valkey-9.1.0", false, true),
+            ("valkey-8.0.1", "valkey-9.1.0", true, false),
+            ("valkey-9.0.3", "valkey-9.1.0", true, true),
+            ("redis-8.6.2", "redis-8.8.0", false, false),
+        ] {
+            let found = can_sync_from(version(replica), version(primary), field_ttls);
+            assert_eq!(found, expected, "{replica} from {primary}, {field_ttls}");
         }
     }
 

@@ -24,6 +24,8 @@ pub struct DataFiles {
     pub position: Option<Position>,
     /// Equal for copies of one file, and empty if there is no file. It covers size and both ends.
     pub fingerprint: String,
+    /// The second of its last write, by that pod's clock. Zero if unknown.
+    pub written_at: u64,
     /// Why this server cannot load it. Such a member must not start as a primary.
     pub damage: Option<Problem>,
     /// The volume was last used by another installation, whose addresses must not be contacted.

@@ -19,8 +19,14 @@ pub struct ReplicationMemory {
     pub term: Term,
     /// How far this primary had written while a replica was missing. An AOF does not tell.
     pub written: Option<Position>,
+    /// It was drained as the primary while a replica was behind, so its files hold the most.
+    pub stopped_ahead: bool,
+    /// The replication id under which the running server's files were linked into `set-aside/`.
+    pub files_kept: String,
     /// The run of the server whose priority was raised after its first sync.
     pub electable_run: String,
+    /// The run of the server whose priority was lowered for a full sync.
+    pub barred_run: String,
     /// Written before the first step of a switchover, and removed after the last.
     pub handover: Option<Handover>,
     pub memberships: Vec<Membership>,
@@ -41,6 +47,8 @@ pub struct Term {
     pub sentinel_epoch: u64,
     /// The replication ids that this data has had, oldest first. Copies of one data set share some.
     pub history: Vec<String>,
+    /// For the ids in `history` that it is known of, the offset at which this data left that id.
+    pub forks: Vec<Position>,
     /// The group began from existing data, so members may hold older copies with no history.
     pub inherited: bool,
     #[serde(flatten)]
@@ -95,6 +103,14 @@ impl ReplicationMemory {
         self.membership(member).is_some_and(|entry| entry.left)
     }
 
+    pub fn record_electable(&mut self, run_id: &str) {
+        (self.electable_run, self.barred_run) = (run_id.to_owned(), String::new());
+    }
+
+    pub fn record_barred(&mut self, run_id: &str) {
+        (self.electable_run, self.barred_run) = (String::new(), run_id.to_owned());
+    }
+
     pub fn learn(&mut self, entry: &Membership) {
         let Some(member) = &entry.member else { return };
         if self.membership(member).is_none_or(|known| known.rank() < entry.rank()) {
@@ -115,9 +131,11 @@ impl ReplicationMemory {
 }
 
 impl Handover {
-    /// The time since `FAILOVER` was due, or else since the beginning.
+    /// The time since `FAILOVER` was due, or else since the beginning. A clock that was set back
+    /// counts as time gone by, so that it cannot stretch a wait.
     pub fn age(&self, now: Timestamp) -> Duration {
-        now.since(self.sent.unwrap_or(self.since))
+        let then = self.sent.unwrap_or(self.since);
+        now.since(then).max(then.since(now))
     }
 }
 
@@ -135,6 +153,21 @@ impl Term {
 
     pub fn index_of(&self, id: &str) -> Option<usize> {
         self.history.iter().position(|known| known == id)
+    }
+
+    pub fn fork(&self, id: &str) -> Option<&Position> {
+        self.forks.iter().find(|fork| fork.replication_id == id)
+    }
+
+    pub fn record_fork(&mut self, fork: Position) {
+        if self.fork(&fork.replication_id) != Some(&fork) {
+            let history = &self.history;
+            self.forks.retain(|known| {
+                known.replication_id != fork.replication_id
+                    && history.contains(&known.replication_id)
+            });
+            self.forks.push(fork);
+        }
     }
 
     /// The first id is never dropped, so a member that was away for long is still recognised.
@@ -162,6 +195,13 @@ mod tests {
         (0..500).for_each(|id| term.extend_history(&id.to_string()));
         assert_eq!(term.history.len(), MAX_HISTORY);
         assert_eq!((term.index_of("0"), term.index_of("499")), (Some(0), Some(MAX_HISTORY - 1)));
+    }
+
+    #[test]
+    fn a_handover_ages_also_when_the_clock_is_set_back() {
+        let handover = Handover { since: Timestamp(100_000), ..Handover::default() };
+        let ages = [100_000, 130_000, 40_000].map(|now| handover.age(Timestamp(now)).as_secs());
+        assert_eq!(ages, [0, 30, 60]);
     }
 
     #[test]

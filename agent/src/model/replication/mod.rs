@@ -12,7 +12,7 @@ pub use self::node::{Agent, Node, Presence};
 pub use self::report::{MemberReport, MemberState, ReplicationReport};
 pub use self::server::{Failover, Server};
 pub use self::step::{Step, nowhere};
-pub use self::survey::{Survey, Word};
+pub use self::survey::{Survey, Unwritten, Word};
 
 /// The `replica-priority` of a server whose config sets none.
 pub const DEFAULT_PRIORITY: u32 = 100;

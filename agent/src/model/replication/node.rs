@@ -2,7 +2,7 @@
 
 use super::{ReplicationMemory, Server, Term};
 use crate::model::address::Endpoint;
-use crate::model::data_files::DataFiles;
+use crate::model::data_files::{DataFiles, can_sync_from};
 use crate::model::version::ServerVersion;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -89,8 +89,27 @@ impl Node {
         self.memory().map(|memory| &memory.term).filter(|term| term.epoch > 0)
     }
 
+    pub fn epoch(&self) -> u64 {
+        self.term().map_or(0, |term| term.epoch)
+    }
+
+    /// Whether its own latest record names itself as the primary.
+    pub fn was_primary(&self) -> bool {
+        let is_itself =
+            |term: &Term, primary| self.is(primary) || term.known_as.as_ref() == Some(primary);
+        self.term().is_some_and(|term| term.primary.as_ref().is_some_and(|it| is_itself(term, it)))
+    }
+
     pub fn files(&self) -> Option<&DataFiles> {
         self.agent.as_ref().map(|agent| &agent.files)
+    }
+
+    /// True too if a version is unknown.
+    pub fn can_sync_from(&self, primary: &Self) -> bool {
+        // A member at its gate has no server to ask, and holds what the other does.
+        let field_ttls = [self, primary].iter().any(|it| it.server().is_some_and(|s| s.field_ttls));
+        let versions = self.version.zip(primary.version);
+        versions.is_none_or(|(mine, theirs)| can_sync_from(mine, theirs, field_ttls))
     }
 
     pub fn is_paused(&self) -> bool {

@@ -1,6 +1,7 @@
 //! What a running server says about replication.
 
 use crate::model::address::Endpoint;
+use crate::model::data_files::Position;
 use crate::model::info::{AttachedReplica, Info};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -14,13 +15,17 @@ pub struct Server {
     pub loading: bool,
     /// It holds a whole copy, by `Info::holds_whole_copy`.
     pub synced: bool,
+    /// A full sync is replacing its data, or has emptied it.
+    pub partial: bool,
     pub keys: u64,
+    pub field_ttls: bool,
     pub id: String,
     /// The id before the latest promotion, or empty.
     pub previous_id: String,
     pub offset: u64,
     /// The offset at that promotion.
     pub forked_at: Option<u64>,
+    pub has_backlog: bool,
     /// A primary does not report it.
     pub priority: Option<u32>,
     pub failover: Failover,
@@ -45,6 +50,8 @@ impl Server {
         Self {
             run_id: info.run_id().to_owned(),
             synced: info.holds_whole_copy(false),
+            field_ttls: info.has_field_ttls(),
+            partial: !info.holds_whole_copy(true),
             upstream,
             link_up: info.link_up(),
             syncing: info.in_full_sync(),
@@ -54,6 +61,7 @@ impl Server {
             previous_id: id("master_replid2").to_owned(),
             offset: info.offset(),
             forked_at: info.number::<u64>("second_repl_offset").map(|next| next.saturating_sub(1)),
+            has_backlog: info.is("repl_backlog_active", "1"),
             priority: info.number("slave_priority"),
             failover: match info.get("master_failover_state") {
                 Some("waiting-for-sync") => Failover::CatchingUp,
@@ -66,6 +74,18 @@ impl Server {
 
     pub fn is_primary(&self) -> bool {
         self.upstream.is_none()
+    }
+
+    /// As `Info::fork`.
+    pub fn fork(&self) -> Option<Position> {
+        let offset = self.forked_at.filter(|_| self.has_backlog).unwrap_or(0);
+        let replication_id = Some(self.previous_id.clone()).filter(|id| !id.is_empty())?;
+        Some(Position { replication_id, offset, exact: self.has_backlog })
+    }
+
+    /// It was promoted before its first sync, or in the middle of a full one.
+    pub fn promoted_unsynced(&self) -> bool {
+        self.is_primary() && self.fork().is_some_and(|fork| !fork.exact)
     }
 
     /// The replicas that are at most a moment behind.

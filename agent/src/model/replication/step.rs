@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::{Handover, Membership, Term};
 use crate::model::address::Endpoint;
+use crate::model::problem::Problem;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -12,6 +13,15 @@ pub enum Step {
     RecordMembership(Membership),
     RecordElectable {
         run_id: String,
+    },
+    RecordBarred {
+        run_id: String,
+    },
+    RecordStoppedAhead(bool),
+    /// Links this member's data files into `set-aside/`, where a full sync leaves them alone.
+    KeepFiles {
+        replication_id: String,
+        why: Problem,
     },
     /// Skipped if the server has restarted since it was seen.
     SetPriority {
@@ -31,6 +41,13 @@ pub enum Step {
     Promote {
         server: Endpoint,
     },
+    /// Makes the primary `from` follow `to`. It fails if a client has written to `from` after the
+    /// offset, or with no offset, if `from` has any key.
+    TakeRole {
+        from: Endpoint,
+        to: Endpoint,
+        unwritten_since: Option<u64>,
+    },
     /// `listed_as` is the target's address in the primary's `INFO`, the only one that it accepts.
     FailOver {
         from: Endpoint,
@@ -47,6 +64,12 @@ pub enum Step {
     AskFailover {
         sentinel: Endpoint,
         epoch: u64,
+    },
+    /// Keeps a Sentinel from starting a failover by itself, or lets it again.
+    SetHold {
+        sentinel: Endpoint,
+        quorum: u16,
+        held: bool,
     },
     Forget {
         sentinel: Endpoint,
@@ -72,6 +95,8 @@ impl Step {
                 | Self::RecordHandover(_)
                 | Self::RecordMembership(_)
                 | Self::RecordElectable { .. }
+                | Self::RecordBarred { .. }
+                | Self::RecordStoppedAhead(_)
         )
     }
 }
@@ -83,6 +108,14 @@ impl fmt::Display for Step {
             Self::RecordHandover(_) => write!(f, "record the handover"),
             Self::RecordMembership(_) => write!(f, "record who is a member"),
             Self::RecordElectable { .. } => write!(f, "record the completed sync"),
+            Self::RecordBarred { .. } => write!(f, "record the full sync"),
+            Self::RecordStoppedAhead(_) => write!(f, "record whether a replica is behind"),
+            Self::KeepFiles { .. } => write!(f, "set the data files aside"),
+            Self::TakeRole { from, .. } => write!(f, "take the primary's role back from {from}"),
+            Self::SetHold { sentinel, held: true, .. } => {
+                write!(f, "keep Sentinel {sentinel} from failing over")
+            }
+            Self::SetHold { sentinel, .. } => write!(f, "let Sentinel {sentinel} fail over again"),
             Self::SetPriority { server, priority, .. } => {
                 write!(f, "set the priority of {server} to {priority}")
             }

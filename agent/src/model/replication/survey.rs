@@ -1,6 +1,6 @@
 //! One look at the whole group.
 
-use super::{Handover, Membership, Node, ReplicationMemory};
+use super::{Handover, Membership, Node, Presence, ReplicationMemory};
 use crate::model::address::Endpoint;
 use crate::model::sentinel::{Answer, SentinelViews};
 use crate::model::time::Timestamp;
@@ -15,6 +15,15 @@ pub struct Survey {
     /// In the order of `peers`, then the unlisted.
     pub others: Vec<Node>,
     pub sentinels: SentinelViews,
+    pub unwritten: Unwritten,
+}
+
+/// Which backlogs prove that no client has written since this member's data and the primary's
+/// parted. They are read only while this member seems to hold writes that the primary lacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Unwritten {
+    pub primary: bool,
+    pub own: bool,
 }
 
 /// What the Sentinels say as a body.
@@ -36,6 +45,26 @@ impl Survey {
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
         let (before, after) = self.others.split_at(self.my_place.min(self.others.len()));
         before.iter().chain([&self.me]).chain(after)
+    }
+
+    /// A stale name and a reused IP can make one server answer for two members. Its answer then
+    /// counts for the one that this pod is, or whose agent answered too, and else for neither.
+    /// Returns the members whose answers do not count.
+    pub fn discard_repeated_answers(&mut self) -> Vec<Endpoint> {
+        let run_id = |node: &Node| node.server().map(|server| server.run_id.clone());
+        let is_doubtful = |node: &Node| {
+            let same =
+                |other: &&Node| other.endpoint != node.endpoint && run_id(other) == run_id(node);
+            let mut twins = self.nodes().filter(same).filter(|_| node.server().is_some());
+            twins.any(|twin| node.agent.is_none() || twin.agent.is_some())
+        };
+        let doubtful = self.others.iter().filter(|node| is_doubtful(node));
+        let doubtful: Vec<_> = doubtful.map(|node| node.endpoint.clone()).collect();
+        for node in self.others.iter_mut().filter(|node| doubtful.contains(&node.endpoint)) {
+            let why = format!("{} leads to the server of another member", node.endpoint);
+            (node.presence, node.version, node.agent) = (Presence::Silent(why), None, None);
+        }
+        doubtful
     }
 
     /// The listed members that have not left.

@@ -8,7 +8,11 @@ use serde::{Deserialize, Serialize};
 
 pub use self::report::SentinelReport;
 pub use self::survey::{AgentSays, DataMember, Fellow, Survey};
-pub use self::views::{Answer, Consensus, Fields, Instance, Monitor, SentinelView, SentinelViews};
+pub use self::views::{
+    Answer, Consensus, Fields, Instance, Monitor, QUORUM_HOLD, SentinelView, SentinelViews,
+};
+use super::address::Endpoint;
+use super::password::sha256_hex;
 use super::state::UnknownFields;
 use super::wanted::Wanted;
 
@@ -27,6 +31,15 @@ pub struct SentinelMemory {
 pub fn managed_group(wanted: &Wanted) -> Option<&str> {
     let group = &wanted.group;
     group.name.as_deref().filter(|_| group.auto_join && !group.peers.is_empty())
+}
+
+/// The id of the Sentinel that is listed at `endpoint`. A replaced Sentinel returns as the same
+/// voter, so elections never count a ghost.
+pub fn stable_id(wanted: &Wanted, endpoint: &Endpoint) -> String {
+    let group = wanted.group.name.as_deref().unwrap_or_default();
+    let mut id = sha256_hex(format!("{group} {endpoint}").as_bytes());
+    id.truncate(40);
+    id
 }
 
 /// The quorum and the timings, by the names that `SENTINEL SET` takes.

@@ -30,6 +30,8 @@ pub struct DataMember {
     pub agent: Option<AgentSays>,
     /// Its server says so, and its agent does not place it in another group.
     pub is_primary: bool,
+    /// The replicas that are attached to it, members or not.
+    pub replicas: Vec<Endpoint>,
 }
 
 /// The default describes a pod that has no agent.

@@ -6,6 +6,10 @@ use std::time::Duration;
 
 use crate::model::address::Endpoint;
 
+/// Added to a monitor's quorum, it keeps that Sentinel from starting a failover by itself. The
+/// Sentinel stores it with the quorum, and still obeys `SENTINEL FAILOVER`.
+pub const QUORUM_HOLD: u16 = 10_000;
+
 /// The name and value pairs in which Sentinel describes one server.
 pub type Fields = BTreeMap<String, String>;
 
@@ -47,8 +51,11 @@ pub struct Monitor {
     pub epoch: u64,
     /// The monitored server. Until a failover ends it is the old primary.
     pub watched: Instance,
+    /// False once the promoted replica is down, as that failover cannot go on.
     pub failover_in_progress: bool,
+    /// Without `QUORUM_HOLD`.
     pub quorum: u16,
+    pub held: bool,
     pub down_after: Duration,
     pub failover_timeout: Duration,
     pub replicas: Vec<Instance>,
@@ -68,6 +75,8 @@ pub struct Instance {
     pub disconnected: bool,
     /// Whether its latest INFO said that it is a primary.
     pub says_primary: bool,
+    /// A Sentinel's: it has announced itself in the last few seconds.
+    pub says_hello: bool,
     /// This and the following are a replica's.
     pub priority: u32,
     pub follows: Option<Endpoint>,
@@ -84,6 +93,7 @@ impl Instance {
             down: has_flag(fields, "s_down") || has_flag(fields, "o_down"),
             disconnected: has_flag(fields, "disconnected"),
             says_primary: is("role-reported", "master") || is("role-reported", "primary"),
+            says_hello: value::<u64>(fields, "last-hello-message").is_some_and(|ms| ms < 6000),
             priority: value(fields, "slave-priority").unwrap_or(0),
             follows: endpoint(fields, "master-host", "master-port"),
             link_up: is("master-link-status", "ok"),
@@ -106,18 +116,31 @@ impl Monitor {
         sentinels: &[Fields],
     ) -> Option<Self> {
         let addressed: Vec<_> = sentinels.iter().filter_map(Instance::parse).collect();
-        Some(Self {
+        let quorum: u16 = value(master, "quorum")?;
+        let mut monitor = Self {
             primary,
             epoch: value(master, "config-epoch")?,
             watched: Instance::parse(master)?,
             failover_in_progress: has_flag(master, "failover_in_progress"),
-            quorum: value(master, "quorum")?,
+            quorum: quorum % QUORUM_HOLD,
+            held: quorum >= QUORUM_HOLD,
             down_after: millis(master, "down-after-milliseconds"),
             failover_timeout: millis(master, "failover-timeout"),
             replicas: replicas.iter().filter_map(Instance::parse).collect(),
             addressless_sentinels: sentinels.len() - addressed.len(),
             sentinels: addressed,
-        })
+        };
+        monitor.failover_in_progress &= !monitor.promoted().is_some_and(|replica| replica.down);
+        Some(monitor)
+    }
+
+    pub fn primary_is_down(&self) -> bool {
+        self.promoted().unwrap_or(&self.watched).down
+    }
+
+    /// The new primary, late in a failover that this Sentinel leads.
+    fn promoted(&self) -> Option<&Instance> {
+        self.replica(&self.primary).filter(|_| self.watched.endpoint != self.primary)
     }
 
     pub fn replica(&self, endpoint: &Endpoint) -> Option<&Instance> {

@@ -18,16 +18,31 @@ use crate::observe::Pod;
 pub async fn ask(pod: &Pod, member: &Member, patience: Duration) -> Node {
     let status = timeout(patience, pod.dialer.agent_status(member));
     let (mut node, status) = join(ask_server(pod, &member.endpoint, patience), status).await;
+    let status = status.map_err(|_| "its agent is silent".to_owned());
+    let status = status.and_then(|status| status.map_err(|fault| fault.to_string()));
+    let answered = match &status {
+        Ok(status) => status.member.as_ref().map(|it| it.endpoint.clone()),
+        Err(_) => timeout(patience, announced_member(pod, &node)).await.ok().flatten(),
+    };
+    // A stale name or a reused IP can lead to another pod.
+    let disown = |node: Node, why: String| {
+        pod.dialer.hang_up(member);
+        let presence = Presence::Silent(format!("{} {why}", member.endpoint));
+        Node { presence, version: None, ..node }
+    };
+    if let Some(other) =
+        answered.filter(|it| pod.wanted.group.is_another_member(&node.endpoint, it))
+    {
+        return disown(node, format!("leads to another member, {other}"));
+    }
     let status = match status {
-        Ok(Ok(status)) => status,
-        Ok(Err(fault)) => return explained(node, &fault.to_string()),
-        Err(_) => return explained(node, "its agent is silent"),
+        Ok(status) => status,
+        Err(why) => return explained(node, &why),
     };
     if status.topology.is_some_and(|topology| topology != Topology::Replication)
         || status.group.as_ref().zip(pod.wanted.group.name.as_ref()).is_some_and(|(a, b)| a != b)
     {
-        let why = format!("{} belongs to another installation", member.endpoint);
-        return Node { presence: Presence::Silent(why), version: None, ..node };
+        return disown(node, "belongs to another installation".into());
     }
     if node.server().is_none() {
         // Once a gate has opened it shows no problem, though its phase may still say gated.
@@ -55,6 +70,16 @@ async fn ask_server(pod: &Pod, endpoint: &Endpoint, patience: Duration) -> Node 
         Err(_) => (Presence::Silent(no_answer(endpoint)), None),
     };
     Node { presence, version, listed: true, ..unanswered(endpoint.clone(), String::new()) }
+}
+
+/// The member that a server announces itself as, for when its agent does not say.
+async fn announced_member(pod: &Pod, node: &Node) -> Option<Endpoint> {
+    node.server()?;
+    let link = pod.dialer.peer(&node.endpoint).await.ok()?;
+    let host = link.config_get("replica-announce-ip").await.ok()??.parse().ok()?;
+    let port = link.config_get("replica-announce-port").await.ok()??.parse().ok()?;
+    let announced = Endpoint::new(host, port);
+    pod.wanted.group.peers.iter().any(|it| it.endpoint == announced).then_some(announced)
 }
 
 /// A demoted or promoted server drops its clients, and with them the kept connection.

@@ -8,10 +8,11 @@ use futures_util::future::{join, join_all};
 use super::{PATIENCE, own, peer, sentinels};
 use crate::model::address::Endpoint;
 use crate::model::launch::LaunchRecord;
-use crate::model::replication::{Node, Presence, Survey};
+use crate::model::replication::{Node, Presence, Survey, Unwritten};
 use crate::model::sentinel::SentinelViews;
 use crate::model::wanted::Member;
-use crate::observe::Pod;
+use crate::observe::{Pod, backlog};
+use crate::plan::replication::{gate, rejoin};
 use crate::store::clock;
 
 const SHORT_PATIENCE: Duration = Duration::from_millis(250);
@@ -69,8 +70,13 @@ impl Surveyor {
         let (others, views) = join(join_all(members), join_all(views)).await;
         let my_place = group.peers.iter().position(|it| group.is_me(it)).unwrap_or(others.len());
         let sentinels = SentinelViews(views);
-        let mut survey = Survey { at: clock::now(), me: me.await?, my_place, others, sentinels };
+        let (at, me, unwritten) = (clock::now(), me.await?, Unwritten::default());
+        let mut survey = Survey { at, me, my_place, others, sentinels, unwritten };
+        let doubtful = survey.discard_repeated_answers();
+        let doubtful = group.peers.iter().filter(|it| doubtful.contains(&it.endpoint));
+        doubtful.for_each(|member| pod.dialer.hang_up(member));
         self.add_unlisted(pod, &mut survey).await;
+        survey.unwritten = read_backlogs(pod, &survey).await?;
         Ok(survey)
     }
 
@@ -104,6 +110,24 @@ impl Surveyor {
             }
         }
     }
+}
+
+async fn read_backlogs(pod: &Pod, survey: &Survey) -> Result<Unwritten> {
+    let query = gate::followable(survey).map(|primary| rejoin::backlog_query(survey, primary));
+    let query = query.unwrap_or_default();
+    let read = async |server: &Endpoint, offset| {
+        let info = pod.dialer.peer(server).await?.info("default").await?;
+        backlog::unwritten_since(pod, server, &info, offset).await
+    };
+    let mut unwritten = Unwritten::default();
+    if let Some(offset) = query.own {
+        // A server that cannot be read may have taken writes, and must still step down.
+        unwritten.own = read(&survey.me.endpoint, offset).await.unwrap_or(false);
+    }
+    if let Some((primary, offset)) = &query.primary {
+        unwritten.primary = read(primary, *offset).await?;
+    }
+    Ok(unwritten)
 }
 
 fn heard_of(survey: &Survey) -> Vec<Endpoint> {

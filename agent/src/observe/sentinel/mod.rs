@@ -2,13 +2,13 @@
 
 mod survey;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use redis::{FromRedisValue, Value};
 
 pub use self::survey::survey;
 use crate::client::{Fault, FaultKind, Link};
 use crate::model::address::Endpoint;
-use crate::model::sentinel::{Answer, Fields, Monitor, SentinelView, SentinelViews};
+use crate::model::sentinel::{Answer, Fields, Monitor, SentinelView, SentinelViews, stable_id};
 use crate::observe::Pod;
 
 /// Asks every listed Sentinel at once.
@@ -19,7 +19,23 @@ pub async fn views(pod: &Pod) -> SentinelViews {
 
 pub async fn view(pod: &Pod, sentinel: &Endpoint) -> SentinelView {
     let group = pod.wanted.group.name.as_deref();
-    let ask = async { ask(&pod.dialer.sentinel(sentinel).await?, group).await };
+    let ask = async {
+        let link = pod.dialer.sentinel(sentinel).await?;
+        let (answer, id) =
+            join(ask(&link, group), link.text(redis::cmd("SENTINEL").arg("MYID"))).await;
+        // One Sentinel that answers for two would count twice towards a majority.
+        let listed = || pod.wanted.group.sentinels.iter();
+        let has_id = |at| id.as_ref().is_ok_and(|id| *id == stable_id(&pod.wanted, at));
+        match listed().map(|it| &it.endpoint).find(|at| *at != sentinel && has_id(at)) {
+            Some(other) => {
+                listed()
+                    .filter(|it| it.endpoint == *sentinel)
+                    .for_each(|it| pod.dialer.hang_up(it));
+                Ok(Answer::Silent(format!("leads to another Sentinel, {other}")))
+            }
+            None => answer,
+        }
+    };
     let answer = ask.await.unwrap_or_else(|fault| Answer::Silent(fault.kind.to_string()));
     SentinelView { sentinel: sentinel.clone(), answer }
 }

@@ -6,7 +6,7 @@ use super::{ask, view};
 use crate::client::{Fault, FaultKind};
 use crate::model::action::ActionState;
 use crate::model::address::Endpoint;
-use crate::model::info::Role;
+use crate::model::info::{Info, Role};
 use crate::model::sentinel::{AgentSays, DataMember, Fellow, SentinelView, Survey};
 use crate::model::state::State;
 use crate::model::status::Status;
@@ -46,9 +46,9 @@ pub async fn survey(pod: &Pod) -> anyhow::Result<Survey> {
     if let Some(named) = survey.views().latest().map(|monitor| &monitor.primary) {
         survey.named_primary_answers = match survey.member_at(named) {
             Some(member) => Some(member.is_primary),
-            None => match is_primary(pod, named).await {
+            None => match replication(pod, named).await {
                 Err(fault) if fault.kind == FaultKind::Auth || fault.says("NOAUTH") => None,
-                answer => Some(answer.unwrap_or(false)),
+                answer => Some(answer.is_ok_and(|info| is_primary(&info))),
             },
         };
     }
@@ -56,21 +56,33 @@ pub async fn survey(pod: &Pod) -> anyhow::Result<Survey> {
 }
 
 async fn data_member(pod: &Pod, member: &Member) -> (DataMember, Option<State>) {
-    let (status, primary) =
-        join(pod.dialer.agent_status(member), is_primary(pod, &member.endpoint)).await;
-    let foreign = status.as_ref().is_ok_and(|status| status.group != pod.wanted.group.name);
+    let (status, info) =
+        join(pod.dialer.agent_status(member), replication(pod, &member.endpoint)).await;
+    let group = &pod.wanted.group;
+    let foreign = status.as_ref().is_ok_and(|status| {
+        let is_another = |it: &Member| group.is_another_member(&member.endpoint, &it.endpoint);
+        status.group != group.name || status.member.as_ref().is_some_and(is_another)
+    });
+    if foreign {
+        pod.dialer.hang_up(member);
+    }
+    let info = info.ok().filter(|_| !foreign);
     let state = status.as_ref().ok().and_then(|status| status.state.clone());
     let seen = DataMember {
         listed: member.endpoint.clone(),
-        is_primary: !foreign && primary.unwrap_or(false),
+        is_primary: info.as_ref().is_some_and(is_primary),
+        replicas: info.iter().flat_map(Info::replicas).map(|replica| replica.endpoint).collect(),
         agent: if foreign { None } else { says(status) },
     };
     (seen, state)
 }
 
-async fn is_primary(pod: &Pod, endpoint: &Endpoint) -> Result<bool, Fault> {
-    let info = pod.dialer.peer(endpoint).await?.info("replication").await?;
-    Ok(info.role() == Some(Role::Primary))
+async fn replication(pod: &Pod, endpoint: &Endpoint) -> Result<Info, Fault> {
+    pod.dialer.peer(endpoint).await?.info("replication").await
+}
+
+fn is_primary(info: &Info) -> bool {
+    info.role() == Some(Role::Primary)
 }
 
 fn says(status: Result<Status, Fault>) -> Option<AgentSays> {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::copies::check_follow;
 use super::handover::{Next, failed, waiting};
 use super::leader::{no_majority, term_under};
+use super::rejoin::check_follow;
 use super::steering;
 use crate::model::replication::{Handover, Node, Step, Survey, Word};
 use crate::model::sentinel::{Answer, Monitor};

@@ -1,7 +1,6 @@
 //! Which replica should take over from a running primary.
 
 use crate::model::address::Endpoint;
-use crate::model::data_files::can_sync_from;
 use crate::model::problem::Problem;
 use crate::model::replication::{Node, Survey};
 
@@ -55,10 +54,7 @@ pub fn preference(survey: &Survey, node: &Node) -> (bool, usize, bool, u32) {
 
 /// The members that could not load a full sync from `primary`.
 fn stranded_by<'a>(survey: &'a Survey, primary: &Node) -> impl Iterator<Item = &'a Node> {
-    let version = primary.version;
-    survey.members().filter(move |node| {
-        node.version.zip(version).is_some_and(|(replica, primary)| !can_sync_from(replica, primary))
-    })
+    survey.members().filter(move |node| !node.can_sync_from(primary))
 }
 
 /// The outgoing primary does not count: in an upgrade it is the last to be replaced.

@@ -59,6 +59,12 @@ impl<'a> Copy<'a> {
         self.has_keys || self.position.is_some()
     }
 
+    /// It is the AOF of a primary that was drained while a replica was behind, so it holds every
+    /// write although it has no offset to prove that.
+    pub fn stopped_ahead(&self) -> bool {
+        self.logged && self.node.memory().is_some_and(|memory| memory.stopped_ahead)
+    }
+
     /// Whether it holds writes that `other` lacks.
     pub fn is_ahead_of(&self, other: &Self, survey: &Survey) -> bool {
         self.compare(other, survey, |mine, theirs| mine > theirs)
@@ -99,10 +105,12 @@ pub fn order(survey: &Survey, first: &str, second: &str) -> Option<Ordering> {
     if first == second {
         return Some(Ordering::Equal);
     }
-    let recorded = survey
+    // A member that takes its role back reverses the order of two ids, so the latest record counts.
+    let orders = survey
         .nodes()
         .filter_map(Node::term)
-        .find_map(|term| Some(term.index_of(first)?.cmp(&term.index_of(second)?)));
+        .filter_map(|term| Some((term.epoch, term.index_of(first)?.cmp(&term.index_of(second)?))));
+    let recorded = orders.max_by_key(|(epoch, _)| *epoch).map(|(_, order)| order);
     // A running server's id is later than all that its agent has recorded.
     let running = || {
         survey.nodes().find_map(|node| {
@@ -127,47 +135,46 @@ pub fn related(survey: &Survey, first: &Node, second: &Node) -> bool {
     survey.nodes().map(Node::ids).any(|ids| meets(&ids, &first) && meets(&ids, &second))
 }
 
-/// Whether `node` can follow `primary` without losing data that nobody chose to give up.
-pub fn check_follow(survey: &Survey, node: &Node, primary: &Node) -> Result<(), Problem> {
+/// Whether `node` has been in a later stretch of the group's history than `primary`.
+pub fn is_superseded_by(survey: &Survey, primary: &Node, node: &Node) -> bool {
+    let (Some(mine), Some(server)) = (node.term(), primary.server()) else { return false };
+    let Some(latest) = mine.history.last() else { return false };
+    let outranked = primary.term().is_some_and(|theirs| {
+        mine.epoch > theirs.epoch
+            && mine.primary.as_ref().is_some_and(|recorded| !primary.is(recorded))
+            && !primary.ids().contains(&latest.as_str())
+    });
+    outranked || order(survey, latest, &server.id) == Some(Ordering::Greater)
+}
+
+pub fn refusal(cause: &'static str, node: &Node, primary: &Node, what: &str) -> Problem {
     let (name, upstream) = (&node.endpoint, &primary.endpoint);
+    let cure = format!(
+        "to keep this data, stop {upstream} and run `promote` on {name}; \
+         to give it up, empty the volume of {name}"
+    );
+    Problem::new(cause, format!("{name} holds data, and the primary {upstream} {what}"), cure)
+}
+
+/// Whether `primary` serves the data set that `node` holds, if it holds any. Nothing but a person
+/// may decide between two data sets.
+pub fn check_same_data_set(survey: &Survey, node: &Node, primary: &Node) -> Result<(), Problem> {
     let Some(server) = primary.server().filter(|server| !server.loading) else {
-        let detail = format!("the primary {upstream} is still loading its data");
+        let detail = format!("the primary {} is still loading its data", primary.endpoint);
         return Err(Problem::new("primary_loading", detail, "wait for it"));
     };
     let copy = Copy::of(node);
     let has_keys = copy.as_ref().map_or(node.is_gated(), |copy| copy.has_keys);
-    if !has_keys {
+    // A member that was promoted before its sync has none of the group's ids, and is still its own.
+    let is_unsynced_member = server.promoted_unsynced()
+        && primary.listed
+        && primary.agent.is_some()
+        && node.was_primary()
+        && copy.is_some();
+    if !has_keys || is_unsynced_member || related(survey, node, primary) {
         return Ok(());
     }
-    let refusal = |cause, what: &str| {
-        let cure = format!(
-            "to keep this data, stop {upstream} and run `promote` on {name}; \
-             to give it up, empty the volume of {name}"
-        );
-        Err(Problem::new(
-            cause,
-            format!("{name} holds data, and the primary {upstream} {what}"),
-            cure,
-        ))
-    };
-    if related(survey, node, primary) {
-        let known = node.term().zip(primary.term());
-        let outranked = known.is_some_and(|(mine, theirs)| {
-            mine.epoch > theirs.epoch
-                && mine.primary.as_ref().is_some_and(|recorded| !primary.is(recorded))
-                && mine
-                    .history
-                    .last()
-                    .is_some_and(|latest| !primary.ids().contains(&latest.as_str()))
-        });
-        let latest = node.term().and_then(|term| term.history.last());
-        let superseded =
-            latest.is_some_and(|id| order(survey, id, &server.id) == Some(Ordering::Greater));
-        return match outranked || superseded {
-            true => refusal("stale_primary", "has an older copy of it"),
-            false => Ok(()),
-        };
-    }
+    let refusal = |cause, what| Err(refusal(cause, node, primary, what));
     if server.keys == 0 {
         return refusal("empty_primary", "is empty");
     }

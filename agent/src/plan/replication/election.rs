@@ -1,11 +1,14 @@
 //! Picks the best copy of the data when no primary runs. Every member reaches the same answer.
 
+use std::cmp::Reverse;
+
 use super::candidate::preference;
 use super::copies::{Copy, related};
 use super::leader::{incumbent, latest_term};
 use super::names;
 use crate::model::problem::Problem;
 use crate::model::replication::{Node, Presence, Survey};
+use crate::plan::data_files::CORRUPT;
 
 const FORCE: &str = "run `promote --accept-data-loss` on the member whose data to keep";
 
@@ -25,7 +28,15 @@ pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
         let cure = "empty the volumes that do not belong to this group";
         return Err(Problem::new("unrelated_data", detail, cure));
     }
-    check_no_handover_in_doubt(survey, witness)?;
+    if let Some([from, to]) = handover_in_doubt(survey, witness) {
+        return last_written(survey, &[&from, &to]).ok_or_else(|| {
+            let (from, to) = (&from.node.endpoint, &to.node.endpoint);
+            let detail = format!("the group stopped during a switchover from {from} to {to}");
+            let cure =
+                format!("if clients may have written to {to}, choose it, else {from}: {FORCE}");
+            Problem::new("switchover_in_doubt", detail, cure)
+        });
+    }
 
     let last = last.filter(|node| node.listed && !survey.has_left(node));
     if let Some(last) = last.filter(|last| may_resume(survey, witness, last, &copies)) {
@@ -37,11 +48,23 @@ pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
     };
     let best = copies.iter().filter(|copy| copies.iter().all(|other| beats(copy, other)));
     let winner = best.min_by_key(|copy| (!copy.live, preference(survey, copy.node)));
-    // Files that cannot be read may be the newest, unless a replica was running to the end.
+    // After a crash any copy of the group's data will do, as the others are then set aside.
+    let winner = winner.or_else(|| {
+        let is_behind = |copy: &Copy| copies.iter().any(|other| other.is_ahead_of(copy, survey));
+        let rivals: Vec<_> = copies.iter().filter(|copy| !is_behind(copy)).collect();
+        let latest =
+            last_written(survey, &rivals).filter(|_| with_history.len() == holders.len())?;
+        copies.iter().find(|copy| copy.node == latest)
+    });
+    // Files that cannot be read may be the newest, unless a replica was following to the end.
     let damaged = survey.members().find_map(|node| {
         let damage = node.files()?.damage.as_ref().filter(|_| node.is_gated())?;
         let matters = holders.is_empty() || last.is_none_or(|last| last == node);
-        matters.then_some((node, damage))
+        let only_a_crash = damage.cause == CORRUPT
+            && last.is_some()
+            && !node.memory().is_some_and(|memory| memory.stopped_ahead)
+            && winner.is_some_and(|copy| copy.logged && has_latest_id(copy, node));
+        (matters && !only_a_crash).then_some((node, damage))
     });
     match (winner, damaged) {
         (Some(copy), _) if copy.live => Ok(copy.node),
@@ -64,6 +87,20 @@ pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
     }
 }
 
+fn has_latest_id(copy: &Copy, of: &Node) -> bool {
+    let latest = of.term().and_then(|term| term.history.last());
+    copy.position.as_ref().is_some_and(|at| Some(&at.replication_id) == latest)
+}
+
+/// Among copies whose offsets cannot be compared, the one whose files were written last. `None` if
+/// an agent is too old to say, since it would not set its own files aside either.
+fn last_written<'a>(survey: &Survey, copies: &[&Copy<'a>]) -> Option<&'a Node> {
+    let written_at = |copy: &Copy| copy.node.files().map_or(0, |files| files.written_at);
+    let rank = |copy: &&&Copy| (Reverse(written_at(copy)), preference(survey, copy.node));
+    let all_known = copies.iter().all(|copy| written_at(copy) > 0);
+    copies.iter().min_by_key(rank).filter(|_| all_known).map(|copy| copy.node)
+}
+
 fn best_informed(survey: &Survey) -> Option<&Node> {
     survey.members().max_by_key(|node| node.term().map(|term| term.epoch))
 }
@@ -79,7 +116,9 @@ fn may_resume(survey: &Survey, witness: &Node, last: &Node, copies: &[Copy]) -> 
         });
     let intact = own.has_keys && (own.logged || unrecorded);
     copies.iter().filter(|other| other.node != last).all(|other| {
-        let presumed = !other.has_keys || (own.live && own.has_keys) || (intact && !other.live);
+        let presumed = !other.has_keys
+            || (own.live && own.has_keys)
+            || (intact && (!other.live || own.stopped_ahead()));
         own.covers(other, survey) || (presumed && !other.is_ahead_of(&own, survey))
     })
 }
@@ -141,24 +180,16 @@ pub fn is_first_install(survey: &Survey) -> bool {
 }
 
 /// After `FAILOVER` was sent and everything stopped, either end may have taken the last write.
-fn check_no_handover_in_doubt(survey: &Survey, witness: &Node) -> Result<(), Problem> {
+pub fn handover_in_doubt<'a>(survey: &'a Survey, witness: &Node) -> Option<[Copy<'a>; 2]> {
     let epoch = latest_term(survey, witness).map_or(0, |term| term.epoch);
     let handovers = survey.memories().filter_map(|memory| memory.handover.as_ref());
-    for handover in handovers.filter(|handover| handover.sent.is_some() && handover.epoch >= epoch)
-    {
+    handovers.filter(|it| it.sent.is_some() && it.epoch >= epoch).find_map(|handover| {
         let ends = [&handover.from, &handover.to].map(|end| Copy::of(survey.find(end.as_ref()?)?));
-        if let [Some(from), Some(to)] = ends
-            && to.logged
+        let [Some(from), Some(to)] = ends else { return None };
+        let in_doubt = to.logged
             && from.has_keys
             && !from.covers(&to, survey)
-            && incumbent(survey, witness).is_some_and(|last| from.node.is(last))
-        {
-            let (from, to) = (&from.node.endpoint, &to.node.endpoint);
-            let detail = format!("the group stopped during a switchover from {from} to {to}");
-            let cure =
-                format!("if clients may have written to {to}, choose it, else {from}: {FORCE}");
-            return Err(Problem::new("switchover_in_doubt", detail, cure));
-        }
-    }
-    Ok(())
+            && incumbent(survey, witness).is_some_and(|last| from.node.is(last));
+        in_doubt.then_some([from, to])
+    })
 }

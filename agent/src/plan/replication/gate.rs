@@ -1,8 +1,9 @@
 //! The start gate: the role that a member may start in, or what it must wait for.
 
-use super::copies::{Copy, check_follow};
+use super::copies::Copy;
 use super::election::{elect, is_first_install};
 use super::leader::{self, claim, incumbent, no_majority, primaries, term_under};
+use super::rejoin::{self, Rejoin};
 use super::requests::membership;
 use super::steering::electable;
 use crate::model::action::Permit;
@@ -14,7 +15,10 @@ use crate::model::replication::{Node, Presence, Step, Survey, Term, Word};
 pub enum Decision {
     /// The term must be on the volume before the server takes a write.
     Lead(Term),
-    Follow(Endpoint),
+    /// Take these steps, which demote the running primary, and then start as the primary.
+    TakeRoleBack(Vec<Step>),
+    /// With a reason, set the data files aside first.
+    Follow(Endpoint, Option<Problem>),
     /// Take these steps, and go on waiting for this reason.
     Act(Vec<Step>, Problem),
     Wait(Problem),
@@ -30,10 +34,7 @@ pub struct Circumstances {
 pub fn decide(survey: &Survey, circumstances: Circumstances) -> Decision {
     let me = &survey.me;
     if let Some(primary) = followable(survey) {
-        return match check_follow(survey, me, primary) {
-            Ok(()) => Decision::Follow(survey.address_of(primary)),
-            Err(problem) => Decision::Wait(problem),
-        };
+        return join(survey, primary);
     }
     let decision = without_a_leader(survey, circumstances);
     let (Decision::Wait(problem) | Decision::Act(_, problem), Some(permit)) =
@@ -57,11 +58,22 @@ pub fn decide(survey: &Survey, circumstances: Circumstances) -> Decision {
 }
 
 /// Where an operator owns the topology, a member follows only what Sentinel has already settled.
-pub fn decide_unmanaged(survey: &Survey) -> Option<Endpoint> {
+pub fn decide_unmanaged(survey: &Survey) -> Option<(Endpoint, Option<Problem>)> {
     let primary = leader::leader(survey).ok()?;
-    let settled = matches!(survey.word(), Word::Names { .. });
-    (settled && check_follow(survey, &survey.me, primary).is_ok())
-        .then(|| survey.address_of(primary))
+    match (survey.word(), join(survey, primary)) {
+        (Word::Names { .. }, Decision::Follow(address, set_aside)) => Some((address, set_aside)),
+        _ => None,
+    }
+}
+
+fn join(survey: &Survey, primary: &Node) -> Decision {
+    let address = survey.address_of(primary);
+    match rejoin::decide(survey, primary) {
+        Ok(Rejoin::Follow) => Decision::Follow(address, None),
+        Ok(Rejoin::SetFilesAside(why)) => Decision::Follow(address, Some(why)),
+        Ok(Rejoin::TakeRoleBack(steps)) => Decision::TakeRoleBack(steps),
+        Err(problem) => Decision::Wait(problem),
+    }
 }
 
 /// What a member records before it starts. A `leave` lasts for one run of the server, so that a
@@ -73,7 +85,7 @@ pub fn before_start(survey: &Survey) -> Vec<Step> {
 }
 
 /// With the Sentinels away, the members' own word will do if all of them give it.
-fn followable(survey: &Survey) -> Option<&Node> {
+pub fn followable(survey: &Survey) -> Option<&Node> {
     let all_answer = survey.members().all(|node| !matches!(node.presence, Presence::Silent(_)));
     let undisputed = |node: &&Node| {
         primaries(survey).count() == 1
@@ -145,7 +157,7 @@ fn through_sentinel(survey: &Survey) -> Option<Decision> {
         node.server().and_then(|server| server.priority).is_some_and(|priority| priority > 0)
             && survey.sentinels.monitors().any(|m| m.replicas.iter().any(|r| node.is(&r.endpoint)))
     });
-    if !me.is(primary) || !within_reach {
+    if !me.is(primary) || !within_reach || Copy::of(me).is_some_and(|own| own.stopped_ahead()) {
         return None;
     }
     let reason = awaiting_failover("this member was the primary, and a replica now has its data");

@@ -1,13 +1,14 @@
 //! Which running server is the group's primary, and what to record about it.
 
-use super::copies::related;
+use super::copies::{Copy, related};
+use super::election::handover_in_doubt;
 use super::names;
 use crate::model::address::Endpoint;
 use crate::model::problem::Problem;
 use crate::model::replication::{Failover, Node, Survey, Term, Word};
 
 /// A forced promotion outranks whatever the members that it could not ask have recorded.
-const FORCED_EPOCHS: u64 = 1000;
+pub const FORCED_EPOCHS: u64 = 1000;
 
 /// The running primary that Sentinel names or, where none monitors the group, that the records do.
 pub fn leader(survey: &Survey) -> Result<&Node, Problem> {
@@ -114,7 +115,9 @@ pub fn incumbent<'a>(survey: &'a Survey, node: &Node) -> Option<&'a Endpoint> {
 /// This member's record once `primary` is the primary. Its own history is as it was.
 pub fn term_under(survey: &Survey, primary: &Node) -> Term {
     let latest = latest_term(survey, primary);
-    let continues = latest.and_then(|term| term.primary.as_ref()).is_some_and(|p| primary.is(p));
+    // Sentinel may have elected another member in between, with no agent there to record it.
+    let was = [latest.and_then(|term| term.primary.as_ref()), incumbent(survey, primary)];
+    let continues = was.iter().all(|was| was.is_some_and(|was| primary.is(was)));
     let mine = survey.me.term().cloned().unwrap_or_default();
     let unknown_to_sentinel = if survey.word() == Word::Unknown { mine.sentinel_epoch } else { 0 };
     Term {
@@ -132,13 +135,14 @@ pub fn term_in_step(survey: &Survey, primary: &Node) -> Term {
     let mut term = term_under(survey, primary);
     match primary.term().filter(|theirs| !theirs.history.is_empty()) {
         _ if primary.is_empty_upstart() => term.history.clear(),
-        Some(theirs) => term.history.clone_from(&theirs.history),
+        Some(theirs) => (term.history, term.forks) = (theirs.history.clone(), theirs.forks.clone()),
         None if !survey.is_me(primary) && !term.shares(&primary.ids()) => term.history.clear(),
         None => {}
     }
     if let Some(server) = primary.server() {
         term.extend_history(&server.previous_id);
         term.extend_history(&server.id);
+        server.fork().into_iter().for_each(|fork| term.record_fork(fork));
     }
     term
 }
@@ -153,6 +157,12 @@ pub fn claim(survey: &Survey, forced: bool) -> Term {
         let fullest = terms().max_by_key(|term| (!term.history.is_empty(), term.epoch));
         term.history = fullest.map(|term| term.history.clone()).unwrap_or_default();
         me.ids().into_iter().for_each(|id| term.extend_history(id));
+    }
+    // The last primary's own files hold what its replicas had. Any other member's may not.
+    if (!me.was_primary() || handover_in_doubt(survey, me).is_some())
+        && let Some(Copy { position: Some(position), live: false, .. }) = Copy::of(me)
+    {
+        term.record_fork(position);
     }
     if terms().next().is_none() {
         term.inherited = me.server().is_some() || me.files().is_some_and(|files| files.has_keys);

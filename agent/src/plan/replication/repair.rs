@@ -1,17 +1,13 @@
 //! What a running member records and mends by itself. A settled group plans nothing.
 
-use std::time::Duration;
-
-use super::copies::{check_follow, related};
+use super::copies::related;
 use super::election::elect;
+use super::failover;
 use super::handover::begin;
 use super::leader::{claim, incumbent, latest_term, leader, primaries, term_in_step};
+use super::rejoin::{self, Rejoin};
 use super::steering::{electable, set_priority};
 use crate::model::replication::{Failover, Node, Step, Survey, Word, nowhere};
-
-/// Sentinel adopts a new primary unaided within `down-after` and 30 s. Until then, a priority of
-/// zero may be all that keeps it from choosing a replica that lacks the latest writes.
-const STEERING_OUTLASTS_DOWN_AFTER: Duration = Duration::from_secs(40);
 
 /// What this member should write down. It changes no server.
 pub fn records(survey: &Survey) -> Vec<Step> {
@@ -30,38 +26,15 @@ pub fn records(survey: &Survey) -> Vec<Step> {
     if survey.has_left(me) && me.memory().is_some_and(|memory| !memory.electable_run.is_empty()) {
         steps.push(Step::RecordElectable { run_id: String::new() });
     }
+    if !me.is_draining() && me.memory().is_some_and(|memory| memory.stopped_ahead) {
+        steps.push(Step::RecordStoppedAhead(false));
+    }
     for node in survey.nodes() {
         let known = me.memory().and_then(|memory| memory.membership(&node.endpoint));
         let latest = survey.membership(&node.endpoint).filter(|latest| Some(*latest) != known);
         steps.extend(latest.cloned().map(Step::RecordMembership));
     }
     steps
-}
-
-/// Raises this replica's priority from zero: at once after its first sync, and only after a long
-/// wait if a switchover whose agent is gone left it there.
-pub fn priority(survey: &Survey, zero_for: Duration, down_after: Duration) -> Vec<Step> {
-    let me = &survey.me;
-    let (Some(server), Some(memory)) = (me.replica(), me.memory()) else { return Vec::new() };
-    let first_time = memory.electable_run != server.run_id;
-    let settled = leader(survey).is_ok_and(|primary| me.is_linked_to(primary))
-        && !survey.sentinels.failover_in_progress()
-        && survey.foreign_handovers().next().is_none()
-        && survey.my_handover().is_none();
-    // Without Sentinel's word it may still be raised while the primary is plainly the same one.
-    let steady = survey.word() == Word::Unknown
-        && primaries(survey).all(|primary| me.is_linked_to(primary))
-        && server.link_up
-        && primaries(survey).count() == 1;
-    if survey.has_left(me) || !(settled || (steady && first_time)) {
-        return Vec::new();
-    }
-    let down_after = survey.sentinels.latest().map_or(down_after, |monitor| monitor.down_after);
-    let due = first_time || zero_for >= down_after + STEERING_OUTLASTS_DOWN_AFTER;
-    let raise =
-        set_priority(me, me.wanted_priority()).filter(|_| due && server.priority == Some(0));
-    let record = first_time.then(|| Step::RecordElectable { run_id: server.run_id.clone() });
-    raise.into_iter().chain(record).collect()
 }
 
 /// Changes of role or upstream. They yield to any failover or switchover that is under way.
@@ -76,17 +49,13 @@ pub fn topology(survey: &Survey) -> Vec<Step> {
     }
     match leader(survey) {
         Ok(primary) if survey.is_me(primary) => Vec::new(),
-        Ok(primary) if check_follow(survey, me, primary).is_err() => Vec::new(),
-        Ok(primary) if me.is_primary() => step_down(survey, primary),
-        Ok(primary) if me.follows(primary) || survey.sentinels.failover_in_progress() => Vec::new(),
-        Ok(primary) => {
-            vec![Step::Follow { server: me.endpoint.clone(), primary: survey.address_of(primary) }]
-        }
+        Ok(primary) if me.is_primary() && !must_step_down(survey, primary) => Vec::new(),
+        Ok(primary) => follow(survey, primary),
         Err(_) if survey.word() == Word::Unknown || survey.sentinels.failover_in_progress() => {
             Vec::new()
         }
         Err(_) if me.is_primary() => tell_sentinel(survey),
-        Err(_) => take_over(survey),
+        Err(_) => failover::ask_if_stalled(survey).map_or_else(|| take_over(survey), |it| vec![it]),
     }
 }
 
@@ -98,8 +67,31 @@ pub(super) fn detach(node: &Node) -> Vec<Step> {
     set_priority(node, 0).into_iter().chain(follow).collect()
 }
 
+fn follow(survey: &Survey, primary: &Node) -> Vec<Step> {
+    let me = &survey.me;
+    let (server, address) = (|| me.endpoint.clone(), || survey.address_of(primary));
+    let demote = |primary| {
+        vec![Step::Demote { server: server(), primary }, Step::DropClients { server: server() }]
+    };
+    let repoint = (!me.follows(primary) && !survey.sentinels.failover_in_progress())
+        .then(|| Step::Follow { server: server(), primary: address() });
+    match rejoin::decide(survey, primary) {
+        Err(_) => Vec::new(),
+        Ok(Rejoin::TakeRoleBack(steps)) => steps,
+        Ok(Rejoin::Follow) if me.is_primary() => demote(address()),
+        Ok(Rejoin::Follow) => repoint.into_iter().collect(),
+        Ok(Rejoin::SetFilesAside(why)) => {
+            // It stops taking writes first, so that a full volume cannot keep it a second primary.
+            let stop = if me.is_primary() { demote(nowhere(&me.endpoint)) } else { Vec::new() };
+            let replication_id = me.server().map(|it| it.id.clone()).unwrap_or_default();
+            let keep = Step::KeepFiles { replication_id, why };
+            stop.into_iter().chain([keep]).chain(repoint).collect()
+        }
+    }
+}
+
 /// A second primary steps down if it was replaced, or if it has taken no write of its own.
-fn step_down(survey: &Survey, primary: &Node) -> Vec<Step> {
+fn must_step_down(survey: &Survey, primary: &Node) -> bool {
     let me = &survey.me;
     let mine = me.term().filter(|term| term.primary.as_ref().is_some_and(|p| me.is(p)));
     let replaced = mine.is_some_and(|mine| match survey.word() {
@@ -111,14 +103,7 @@ fn step_down(survey: &Survey, primary: &Node) -> Vec<Step> {
     });
     let unwritten = !survey.sentinels.failover_in_progress()
         && me.server().is_some_and(|server| server.forked_at == Some(server.offset));
-    if !replaced && !unwritten {
-        return Vec::new();
-    }
-    let server = me.endpoint.clone();
-    vec![
-        Step::Demote { server: server.clone(), primary: survey.address_of(primary) },
-        Step::DropClients { server },
-    ]
+    replaced || unwritten
 }
 
 /// This primary is the rightful one, and Sentinel still names a server that is not a primary.

@@ -1,11 +1,12 @@
 //! What `switchover`, `join`, `leave` and `promote` come to, or why they are refused.
 
 use super::candidate::{self, Unfit};
-use super::copies::{Copy, check_follow};
+use super::copies::Copy;
 use super::election::elect;
 use super::gate::may_lose_data;
 use super::handover::{begin, busy, prepare};
 use super::leader::{self, claim, leader, primaries};
+use super::rejoin::check_follow;
 use super::{names, repair};
 use crate::model::address::Endpoint;
 use crate::model::problem::Problem;

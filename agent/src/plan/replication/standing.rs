@@ -1,7 +1,7 @@
 //! Judges this member's role and fitness, and describes the group.
 
-use super::copies::check_follow;
 use super::leader::{leader, primaries, term_under, two_primaries};
+use super::rejoin::check_follow;
 use crate::model::info::Role;
 use crate::model::problem::Problem;
 use crate::model::replication::{

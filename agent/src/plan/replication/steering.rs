@@ -42,13 +42,13 @@ pub fn steer(survey: &Survey, handover: &Handover, target: &Node) -> Result<Vec<
     Ok(steps)
 }
 
-/// Ends a handover. A replica that has restarted since keeps its zero until it has synced, and
+/// Ends a handover. A replica that has restarted or begun a full sync keeps its zero until it has synced, and
 /// one that is silent now is left to its own agent.
 pub fn release(survey: &Survey, handover: &Handover) -> Vec<Step> {
     let restore = handover.steered.iter().filter_map(|steered| {
         let is_it = |node: &&Node| node.server().is_some_and(|s| s.run_id == steered.run_id);
         let node = survey.nodes().find(is_it).filter(|node| !survey.has_left(node))?;
-        set_priority(node, steered.priority)
+        set_priority(node, steered.priority).filter(|_| node.server().is_some_and(|s| !s.partial))
     });
     restore.chain([Step::RecordHandover(None)]).collect()
 }

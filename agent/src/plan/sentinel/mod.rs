@@ -21,6 +21,7 @@ use crate::model::wanted::Wanted;
 
 /// A handover may itself be waiting for this Sentinel, so it is given time and no more.
 const WAIT_FOR_HANDOVER: Duration = Duration::from_secs(10);
+const END_HOLD_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -28,6 +29,8 @@ pub enum Step {
     /// Stop monitoring an address from which no failover can lead to the real primary.
     Remove,
     Tune,
+    /// Start no failover, as another Sentinel was told. The value is the quorum to keep.
+    Hold(u16),
     /// Forget members that are gone.
     Reset,
     /// Load what a running Sentinel cannot: a certificate, a password, a member's new address.
@@ -77,6 +80,10 @@ pub fn next(wanted: &Wanted, survey: &Survey, local: &Local) -> Plan {
         Some(own) if monitor::is_misled(survey, own) => {
             Plan::Do(Step::Remove, own.down_after.saturating_mul(2).max(courtesy))
         }
+        // The primary ends a hold by itself, unless it came back with an agent that knows of none.
+        Some(own) if own.held && primary_stays(survey, own) => Plan::Do(Step::Tune, END_HOLD_AFTER),
+        Some(own) if own.held => Plan::Done,
+        Some(own) if missed_a_hold(survey, own) => Plan::Do(Step::Hold(own.quorum), Duration::ZERO),
         Some(own) if is_untuned(wanted, own) => Plan::Do(Step::Tune, Duration::ZERO),
         Some(own) => turns::prune(survey, own, !wanted.group.sentinels.is_empty()),
     };
@@ -98,9 +105,24 @@ pub fn is_at_rest(wanted: &Wanted, own: Option<&Monitor>, local: &Local) -> bool
             && own.sentinels.iter().all(|sentinel| !sentinel.down)
             && (group.sentinels.is_empty() || own.voters() == group.sentinels.len())
             && own.addressless_sentinels == 0
+            && !own.held
             && !is_untuned(wanted, own)
     };
     !local.restart_needed && (!group.auto_join || group.name.is_none() || own.is_some_and(is_whole))
+}
+
+/// Whether the primary runs, and its agent says that it is not draining.
+fn primary_stays(survey: &Survey, own: &Monitor) -> bool {
+    survey.member_at(&own.primary).is_some_and(|member| {
+        member.is_primary
+            && member.agent.as_ref().is_some_and(|it| it.announce.is_some() && !it.busy)
+    })
+}
+
+/// One Sentinel without the hold is enough for a failover, as the others still vote.
+fn missed_a_hold(survey: &Survey, own: &Monitor) -> bool {
+    let is_held = |other: &Monitor| other.held && other.primary == own.primary;
+    !own.watched.is_up() && survey.views().monitors().any(is_held)
 }
 
 fn is_untuned(wanted: &Wanted, own: &Monitor) -> bool {

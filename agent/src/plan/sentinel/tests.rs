@@ -20,6 +20,7 @@ fn instance(name: &str, follows: Option<&str>) -> Instance {
         down: name.starts_with("gone"),
         disconnected: false,
         says_primary: follows.is_none(),
+        says_hello: false,
         priority: 100,
         follows: follows.map(at),
         link_up: true,
@@ -46,6 +47,7 @@ fn healthy() -> Survey {
             watched: instance("a", None),
             failover_in_progress: false,
             quorum: 2,
+            held: false,
             down_after: wanted().sentinel.down_after,
             failover_timeout: wanted().sentinel.failover_timeout,
             replicas: vec![instance("b", Some("a"))],
@@ -59,6 +61,7 @@ fn healthy() -> Survey {
         listed: at(name),
         agent: Some(AgentSays::default()),
         is_primary: name == "a",
+        replicas: Vec::new(),
     };
     Survey {
         me: fellow("s1"),
@@ -186,6 +189,8 @@ fn a_reset_needs_a_proven_stale_entry_and_a_healthy_group() {
             (&[OLD_REPLICA], "Reset"),
             (&[STRANGER], "Reset"),
             (&[UNLISTED_REPLICA], "done"),
+            (&[OLD_REPLICA, |s| s.members[0].replicas.push(at("gone"))], "done"),
+            (&[GHOST, |s| seen(&mut s.me).sentinels[2].says_hello = true], "done"),
             (&[B_DOWN], "done"),
             (&[S2_DEAD], "done"),
             (&[OLD_REPLICA, B_UNKNOWN], "done"),
@@ -194,6 +199,24 @@ fn a_reset_needs_a_proven_stale_entry_and_a_healthy_group() {
             (&[GHOST, SWITCHOVER], "runs an action"),
             (&[GHOST, S0_JUST_RESET], "has not found the whole group"),
             (&[GHOST, S0_SILENT], "does not answer"),
+        ],
+    );
+}
+
+#[test]
+fn a_hold_spreads_while_the_primary_is_away_and_ends_when_it_stays() {
+    const HELD: Change = |s| seen(&mut s.me).held = true;
+    const S0_HELD: Change = |s| seen(&mut s.others[0]).held = true;
+    const A_STAYS: Change = |s| s.members[0].agent.as_mut().unwrap().announce = Some(at("a"));
+    check(
+        false,
+        &[
+            (&[S0_HELD], "done"),
+            (&[S0_HELD, A_DOWN], "Hold(2)"),
+            (&[HELD, A_DOWN], "done"),
+            (&[HELD, A_STAYS], "Tune"),
+            (&[HELD, A_STAYS, SWITCHOVER], "done"),
+            (&[HELD, |s| s.members[0].agent = None], "done"),
         ],
     );
 }

@@ -18,7 +18,17 @@ pub fn troubles(
         ));
     }
     let Some(own) = own else { return found };
-    if !report.quorum_ok {
+    if own.held {
+        found.push(Problem::new(
+            "failover_held",
+            format!(
+                "the primary {} was drained while a replica was behind, so nothing is elected",
+                own.primary
+            ),
+            "start that member again, or run `resume` on it; if it is gone for good, run \
+             `promote --accept-data-loss` on a replica",
+        ));
+    } else if !report.quorum_ok {
         let reached = 1 + own.sentinels.iter().filter(|sentinel| !sentinel.down).count();
         found.push(Problem::new(
             "sentinel_no_quorum",

@@ -36,12 +36,17 @@ pub(super) fn prune(survey: &Survey, own: &Monitor, sentinels_listed: bool) -> P
     let is_unlisted = |known: &Instance| {
         survey.others.iter().all(|fellow| fellow.agent.is_some() && !fellow.is_at(&known.endpoint))
     };
-    let stale_sentinel = own.addressless_sentinels > 0
-        || own.sentinels.iter().any(|known| sentinels_listed && known.down && is_unlisted(known));
-    let stale_replica = own
-        .replicas
-        .iter()
-        .any(|replica| has_strayed(own, replica) && survey.is_no_member(&replica.endpoint));
+    // A reset does not rid a Sentinel of what it would learn of again at once: a Sentinel that still
+    // announces itself, or an outside replica that is attached and that it cannot log in to.
+    let is_gone = |known: &Instance| known.down && !known.says_hello && is_unlisted(known);
+    let stale_sentinel =
+        own.addressless_sentinels > 0 || (sentinels_listed && own.sentinels.iter().any(is_gone));
+    let attached = survey.member_at(&own.primary).map_or(&[][..], |primary| &primary.replicas);
+    let stale_replica = own.replicas.iter().any(|replica| {
+        has_strayed(own, replica)
+            && survey.is_no_member(&replica.endpoint)
+            && !attached.contains(&replica.endpoint)
+    });
     if !stale_sentinel && !stale_replica {
         return Plan::Done;
     }

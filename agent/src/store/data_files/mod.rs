@@ -9,7 +9,9 @@ mod rdb;
 use std::io;
 use std::path::Path;
 
-pub use self::moves::{SET_ASIDE_DIR, remove_unfinished, set_aside, start_aof_from_snapshot};
+pub use self::moves::{
+    SET_ASIDE_DIR, link_aside, remove_unfinished, set_aside, start_aof_from_snapshot,
+};
 pub use self::part::Depth;
 use super::files::naming;
 use crate::model::data_files::{Layout, Volume};

@@ -17,22 +17,55 @@ const STAGING_DIR: &str = "temp-redis-agent-aof";
 
 /// Moves every AOF, and the snapshot too if asked, into a new directory, which it returns.
 pub fn set_aside(dir: &Path, layout: &Layout, with_snapshot: bool) -> io::Result<PathBuf> {
-    let now = clock::now();
-    let stamp = format!("{}-{:03}", now.to_string().replace(':', ""), now.0 % 1000);
-    let target = dir.join(SET_ASIDE_DIR).join(stamp);
-    let mut names = names_in(dir)?;
-    names.retain(|name| {
-        name.eq_ignore_ascii_case(&layout.aof_name)
-            || *name == layout.aof_dir
-            || (with_snapshot && *name == layout.rdb_name)
-    });
-    for name in names {
+    let target = new_aside(dir);
+    for name in data_names(dir, layout, with_snapshot)? {
         let path = dir.join(&name);
         files::create_private_dir(&dir.join(SET_ASIDE_DIR))?;
         files::create_private_dir(&target)?;
         fs::rename(&path, target.join(name)).map_err(naming(&path))?;
     }
     sync(dir).map(|()| target)
+}
+
+/// As `set_aside`, for the files of a running server, which stay in place. The server replaces a
+/// file and never overwrites it, so a hard link keeps the content.
+pub fn link_aside(dir: &Path, layout: &Layout) -> io::Result<PathBuf> {
+    let target = new_aside(dir);
+    files::create_private_dir(&dir.join(SET_ASIDE_DIR))?;
+    // Each try would otherwise leave a part of the files behind.
+    link_all(dir, &target, data_names(dir, layout, true)?)
+        .inspect_err(|_| drop(fs::remove_dir_all(&target)))?;
+    sync(&dir.join(SET_ASIDE_DIR)).map(|()| target)
+}
+
+fn link_all(from: &Path, to: &Path, names: Vec<String>) -> io::Result<()> {
+    files::create_private_dir(to)?;
+    for name in names {
+        let (old, new) = (from.join(&name), to.join(&name));
+        if old.is_dir() {
+            link_all(&old, &new, names_in(&old)?)?;
+        } else if fs::hard_link(&old, &new).is_err() {
+            // Some network file systems have no hard links.
+            fs::copy(&old, &new).map_err(naming(&old))?;
+        }
+    }
+    sync(to)
+}
+
+fn new_aside(dir: &Path) -> PathBuf {
+    let now = clock::now();
+    let stamp = format!("{}-{:03}", now.to_string().replace(':', ""), now.0 % 1000);
+    dir.join(SET_ASIDE_DIR).join(stamp)
+}
+
+fn data_names(dir: &Path, layout: &Layout, with_snapshot: bool) -> io::Result<Vec<String>> {
+    let mut names = names_in(dir)?;
+    names.retain(|name| {
+        name.eq_ignore_ascii_case(&layout.aof_name)
+            || *name == layout.aof_dir
+            || (with_snapshot && *name == layout.rdb_name)
+    });
+    Ok(names)
 }
 
 /// Makes a copy of the snapshot the start of a new AOF. A link would do, until someone copies a

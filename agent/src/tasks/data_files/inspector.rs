@@ -54,8 +54,7 @@ impl Inspector {
         let (dir, layout) = (&pod.wanted.data_dir, layout(pod));
         let mut data = self.inspect(pod, server)?;
         let primary = live_primary(pod, &lines, data.damage.is_some()).await;
-        let obstacle =
-            primary.as_ref().and_then(|info| plan::sync_obstacle(server, info.version()?));
+        let obstacle = primary.as_ref().and_then(|info| plan::sync_obstacle(server, info));
         if let Some(obstacle) = obstacle.filter(|_| !layout.tries_any_format) {
             return Ok(Verdict::Wait(obstacle));
         }

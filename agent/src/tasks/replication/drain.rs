@@ -6,11 +6,15 @@ use anyhow::Result;
 
 use super::{records, switch};
 use crate::act::Progress;
+use crate::act::replication::apply;
 use crate::client::{Fault, FaultKind};
 use crate::model::action::Outcome;
+use crate::model::problem::Problem;
 use crate::observe::Pod;
 use crate::observe::replication::survey;
 use crate::plan::replication::drain::{self, Next};
+use crate::plan::replication::failover;
+use crate::server::start_record;
 use crate::tasks::streak::Streak;
 
 const POLL: Duration = Duration::from_millis(250);
@@ -41,12 +45,7 @@ pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Res
                     moved.unwrap_or_else(|| Outcome::Done("this member is not the primary".into()))
                 );
             }
-            Next::Alone(problem) => {
-                return Ok(Outcome::Done(format!(
-                    "this member stays the primary, as {}",
-                    problem.detail
-                )));
-            }
+            Next::Alone(problem) => return Ok(kept("this member stays the primary", &problem)),
             Next::Wait(problem, patience) => (problem, patience),
             Next::HandOver(handover) => {
                 let target = handover.to.clone();
@@ -68,10 +67,49 @@ pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Res
             return Ok(Outcome::Failed(problem));
         }
         if patience.is_some_and(|patience| waited > patience) {
-            return Ok(Outcome::Done(format!("nothing was handed over, as {}", problem.detail)));
+            return Ok(kept("nothing was handed over", &problem));
         }
         tokio::time::sleep(POLL).await;
     }
+}
+
+/// For a primary that is about to stop and has handed nothing over. Sentinel must not elect a
+/// replica that is behind while this member is away.
+pub async fn hold_failover(pod: &Pod) -> Result<()> {
+    let is_primary = async { pod.local().await?.info("replication").await };
+    // A volume that keeps nothing brings no write back, so any replica is better than it.
+    let protects = records::are_kept(pod) && !start_record::keeps_nothing(&pod.run_dir);
+    if !protects || !is_primary.await.is_ok_and(|it| it.primary().is_none()) {
+        return Ok(());
+    }
+    let survey = survey(pod).await?;
+    let behind: Vec<_> = failover::behind(&survey).map(|node| node.endpoint.to_string()).collect();
+    let steps = failover::before_stop(&survey);
+    if steps.is_empty() {
+        return Ok(());
+    }
+    // Each step helps by itself, so one that fails does not stop the others.
+    for step in steps {
+        if let Err(error) = apply(pod, &[step]).await {
+            tracing::warn!("{error:#}");
+        }
+    }
+    tracing::warn!(
+        "{} may lack writes, so nothing is elected until this member is back; if it is gone for \
+         good, run `promote --accept-data-loss` on a replica",
+        behind.join(", ")
+    );
+    for (_, why) in survey.sentinels.silent() {
+        tracing::warn!("one Sentinel could not be told so: {why}");
+    }
+    Ok(())
+}
+
+/// The pod goes either way, so this is no failure.
+fn kept(what: &str, why: &Problem) -> Outcome {
+    let message = format!("{what}, as {}", why.detail);
+    tracing::warn!(cause = &*why.cause, "{message}");
+    Outcome::Done(message)
 }
 
 fn is_passing(error: &anyhow::Error) -> bool {

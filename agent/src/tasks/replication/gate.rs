@@ -33,7 +33,7 @@ impl Gate {
             if let Err(error) = remember(pod, |memory| *memory = ReplicationMemory::default()) {
                 tracing::warn!("{error:#}");
             }
-            return Ok(Verdict::Start(unmanaged(pod, record).await));
+            return Ok(unmanaged(pod, record).await);
         }
         let survey = survey_at_gate(pod, record).await?;
         let down_after = survey.sentinels.latest().map(|monitor| monitor.down_after);
@@ -53,11 +53,19 @@ impl Gate {
                 apply(pod, &steps).await?;
                 return Ok(Verdict::Start(Vec::new()));
             }
-            Decision::Follow(primary) => {
+            Decision::TakeRoleBack(take) => {
+                tracing::warn!(
+                    "the primary lacks writes that this member holds, and has no others"
+                );
+                steps.extend(take);
+                apply(pod, &steps).await?;
+                return Ok(Verdict::Start(Vec::new()));
+            }
+            Decision::Follow(primary, set_aside) => {
                 apply(pod, &steps).await?;
                 // Until it has synced, Sentinel must not promote it.
                 let unelectable = Directive::set("replica-priority", 0);
-                return Ok(Verdict::Start(vec![replica_of(&primary), unelectable]));
+                return Ok(start(set_aside, vec![replica_of(&primary), unelectable]));
             }
             Decision::Act(steps, mut problem) => {
                 if let Err(error) = apply(pod, &steps).await {
@@ -79,12 +87,21 @@ impl Gate {
     }
 }
 
-async fn unmanaged(pod: &Pod, record: &LaunchRecord) -> Vec<Directive> {
-    if pod.wanted.group.sentinels.is_empty() {
-        return Vec::new();
+async fn unmanaged(pod: &Pod, record: &LaunchRecord) -> Verdict {
+    if !pod.wanted.group.sentinels.is_empty()
+        && let Ok(survey) = survey_at_gate(pod, record).await
+        && let Some((primary, set_aside)) = gate::decide_unmanaged(&survey)
+    {
+        return start(set_aside, vec![replica_of(&primary)]);
     }
-    let survey = survey_at_gate(pod, record).await.ok();
-    survey.as_ref().and_then(gate::decide_unmanaged).iter().map(replica_of).collect()
+    Verdict::Start(Vec::new())
+}
+
+fn start(set_aside: Option<Problem>, lines: Vec<Directive>) -> Verdict {
+    match set_aside {
+        Some(why) => Verdict::StartEmpty(why, lines),
+        None => Verdict::Start(lines),
+    }
 }
 
 fn replica_of(primary: &Endpoint) -> Directive {

@@ -7,8 +7,9 @@ mod reconciler;
 mod records;
 mod stragglers;
 mod switch;
+pub mod sync_bar;
 
 pub use self::actions::perform;
-pub use self::drain::hand_over;
+pub use self::drain::{hand_over, hold_failover};
 pub use self::gate::Gate;
 pub use self::reconciler::Reconciler;

@@ -16,7 +16,8 @@ use crate::model::standing::Standing;
 use crate::model::wanted::Group;
 use crate::observe::Pod;
 use crate::observe::replication::{Surveyor, still_named};
-use crate::plan::replication::{repair, standing};
+use crate::plan::replication::{failover, repair, standing};
+use crate::store::run_dir::Mark;
 use crate::tasks::Pass;
 use crate::tasks::streak::Streak;
 
@@ -30,7 +31,8 @@ const SURVEY_WHEN_SETTLED: Duration = Duration::from_secs(30);
 const SURVEY_WHEN_TROUBLED: Duration = Duration::from_secs(3);
 /// A survey is not one instant, so a repair must be called for twice, this far apart.
 const REPAIR_AFTER: Duration = Duration::from_millis(500);
-/// The agent that began a switchover may be a `drain` that no status shows.
+/// The agent that began a switchover may be a `drain` that no status shows, and the Sentinels need
+/// a moment to start a failover by themselves.
 const ADOPT_AFTER: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
@@ -63,6 +65,7 @@ struct Shape {
     replicas_in_step: usize,
     group: Group,
     may_act: bool,
+    draining: bool,
 }
 
 impl Reconciler {
@@ -83,13 +86,22 @@ impl Reconciler {
             let again_in = if is_idle { PERIOD_AS_SETTLED_REPLICA } else { PERIOD };
             return Ok(Pass { standing, again_in });
         }
-        self.latest = None;
+        // The survey would wait for the replica that has just gone, and a crash could come first.
+        let lost_a_replica = self.latest.take().is_some_and(|latest| {
+            shape.server.is_primary() && shape.replicas_in_step < latest.shape.replicas_in_step
+        });
+        if lost_a_replica
+            && records::are_kept(pod)
+            && let Err(error) = records::keep_position(pod, &Server::new(info))
+        {
+            tracing::warn!("{error:#}");
+        }
 
         let survey = self.surveyor.survey(pod).await?;
         let mut standing = standing::judge(&survey, pod.wanted.group.auto_join);
         // Before the verdict is given, so a primary's epoch is on the volume before it gets traffic.
         let recorded = records::keep(pod, &survey).await;
-        let acted = if may_act { self.act(pod, &survey).await } else { Ok(false) };
+        let acted = self.act(pod, &survey, may_act).await;
         let (idle, busy) =
             (matches!((&recorded, &acted), (Ok(false), Ok(false))), matches!(acted, Ok(true)));
         let failures = [recorded.err(), acted.err()].into_iter().flatten();
@@ -124,7 +136,7 @@ impl Reconciler {
         if self.latest.as_ref().is_none_or(|latest| latest.shape != *shape) {
             self.changed_at = Some(now);
         }
-        let zero = shape.server.priority == Some(0);
+        let zero = shape.server.priority == Some(0) && shape.server.synced;
         self.priority_zero_since = zero.then(|| self.priority_zero_since.unwrap_or(now));
     }
 
@@ -166,15 +178,21 @@ impl Reconciler {
     }
 
     /// Whether there was, or will shortly be, something to do.
-    async fn act(&mut self, pod: &Pod, survey: &Survey) -> Result<bool> {
-        if survey.my_handover().is_some() {
+    async fn act(&mut self, pod: &Pod, survey: &Survey, may_act: bool) -> Result<bool> {
+        if may_act && survey.my_handover().is_some() {
             return switch::resume(pod, &mut self.surveyor).await;
         }
-        if !pod.wanted.group.auto_join {
-            return Ok(false);
+        if !may_act || !pod.wanted.group.auto_join {
+            let steps = failover::end_bar(survey);
+            // `status` looks without a sidecar, and changes nothing.
+            if !pod.state.is_read_only() {
+                apply(pod, &steps).await?;
+            }
+            return Ok(!steps.is_empty());
         }
         let zero_for = self.priority_zero_since.map(|since| since.elapsed()).unwrap_or_default();
-        let mut steps = repair::priority(survey, zero_for, pod.wanted.sentinel.down_after);
+        let mut steps = failover::unbar(survey, zero_for, pod.wanted.sentinel.down_after);
+        steps.extend(failover::release(survey));
         let repair = repair::topology(survey);
         let pending = !repair.is_empty();
         if self.has_persisted(survey, &repair) {
@@ -194,7 +212,8 @@ impl Reconciler {
         let named = survey.sentinels.latest().and_then(|monitor| survey.find(&monitor.primary));
         let adopting = matches!(repair, [Step::RecordHandover(_)])
             && named.is_some_and(|n| n.server().is_some());
-        called_for >= if adopting { ADOPT_AFTER } else { REPAIR_AFTER }
+        let stalled = matches!(repair, [Step::AskFailover { .. }]);
+        called_for >= if adopting || stalled { ADOPT_AFTER } else { REPAIR_AFTER }
     }
 }
 
@@ -206,6 +225,7 @@ impl Shape {
             server: Server { keys: 0, offset: 0, replicas: Vec::new(), ..server },
             group: pod.wanted.group.clone(),
             may_act,
+            draining: pod.run_dir.has(Mark::Draining),
         }
     }
 }

@@ -8,9 +8,14 @@ use crate::model::replication::{Server, Survey};
 use crate::observe::Pod;
 use crate::plan::replication::repair;
 
-/// Whether anything was new. Records vouch for a server only if it came through the gate.
+/// Records vouch for a server only if it came through the gate.
+pub fn are_kept(pod: &Pod) -> bool {
+    pod.run_dir.managed() && pod.wanted.group.auto_join
+}
+
+/// Whether anything was new.
 pub async fn keep(pod: &Pod, survey: &Survey) -> Result<bool> {
-    if !pod.run_dir.managed() || !pod.wanted.group.auto_join {
+    if !are_kept(pod) {
         return Ok(false);
     }
     let steps = repair::records(survey);

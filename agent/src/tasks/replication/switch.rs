@@ -113,7 +113,7 @@ pub async fn resume(pod: &Pod, surveyor: &mut Surveyor) -> Result<bool> {
             tracing::warn!(cause = &*problem.cause, "{problem}");
             apply(pod, &steps).await?;
         }
-        Next::Wait(problem) if survey.at.since(record.since) > STUCK_AFTER => {
+        Next::Wait(problem) if record.age(survey.at) > STUCK_AFTER => {
             return Err(problem.into());
         }
         Next::Wait(_) => {}

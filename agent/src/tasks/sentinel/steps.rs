@@ -12,6 +12,10 @@ pub(super) async fn take(pod: &Pod, link: &Link, step: &Step) -> anyhow::Result<
     match step {
         Step::Monitor(primary) => monitor(pod, link, primary).await,
         Step::Tune => act::tune(pod, link).await,
+        Step::Hold(quorum) => {
+            tracing::info!("starting no failover, as the primary stopped ahead of a replica");
+            act::set_hold(pod, link, *quorum, true).await
+        }
         Step::Remove => {
             tracing::warn!("giving up an address that is no longer the group's primary");
             act::remove(pod, link).await

@@ -8,7 +8,7 @@ use crate::model::replication::{Agent, Handover, Node, Presence, Step, Survey, W
 use crate::model::sentinel::{Answer, SentinelView};
 use crate::model::time::Timestamp;
 use crate::plan::replication::gate::Circumstances;
-use crate::plan::replication::{candidate, drain, election, repair, standing};
+use crate::plan::replication::{candidate, drain, election, failover, standing};
 
 type Change = fn(&mut Survey);
 
@@ -131,7 +131,7 @@ fn a_leftover_zero_outlasts_sentinels_own_adoption() {
     let mut world = World::new(3, true, true);
     world.members[2].run.as_mut().unwrap().priority = 0;
     let raises = |world: &World, seconds| {
-        !repair::priority(&world.survey(2), Duration::from_secs(seconds), Duration::ZERO).is_empty()
+        !failover::unbar(&world.survey(2), Duration::from_secs(seconds), Duration::ZERO).is_empty()
     };
     assert!(!raises(&world, 35) && raises(&world, 45));
     let (from, to) = (endpoint(0), endpoint(1));
@@ -141,18 +141,24 @@ fn a_leftover_zero_outlasts_sentinels_own_adoption() {
 
 #[test]
 fn a_full_stop_waits_where_the_newest_copy_is_in_doubt() {
-    let table: [(Change, &str); 4] = [
+    fn in_mid_switchover(survey: &mut Survey) {
+        let (from, to, sent) = (Some(endpoint(0)), Some(endpoint(1)), Some(Timestamp(1)));
+        agent(&mut survey.me).memory.handover =
+            Some(Handover { from, to, sent, epoch: 1, ..Handover::default() });
+    }
+    let table: [(Change, &str); 5] = [
         (|_| {}, "m0:1"),
         (|it| agent(&mut it.me).files.damage = Some(Problem::new("damaged", "", "")), "damaged"),
         (
             |it| agent(&mut it.others[0]).memory.term.history = vec!["other".into()],
             "unrelated_data",
         ),
+        // The files that were written last win. An agent that does not date them gets no say.
+        (in_mid_switchover, "m1:1"),
         (
             |it| {
-                let (from, to, sent) = (Some(endpoint(0)), Some(endpoint(1)), Some(Timestamp(1)));
-                agent(&mut it.me).memory.handover =
-                    Some(Handover { from, to, sent, epoch: 1, ..Handover::default() });
+                in_mid_switchover(it);
+                agent(&mut it.others[0]).files.written_at = 0;
             },
             "switchover_in_doubt",
         ),

@@ -15,6 +15,9 @@ enum Event {
     Save(usize),
     Crash(usize),
     CrashAll,
+    StopPrimary,
+    Unlink(usize),
+    BeginFullSync(usize),
     LoseVolume(usize),
     Gate(usize),
     Sync(usize),
@@ -30,6 +33,9 @@ fn events(members: usize) -> impl Strategy<Value = Vec<Event>> {
         3 => member.clone().prop_map(Event::Save),
         3 => member.clone().prop_map(Event::Crash),
         1 => Just(Event::CrashAll),
+        2 => Just(Event::StopPrimary),
+        2 => member.clone().prop_map(Event::Unlink),
+        2 => member.clone().prop_map(Event::BeginFullSync),
         1 => member.clone().prop_map(Event::LoseVolume),
         12 => member.clone().prop_map(Event::Gate),
         6 => member.clone().prop_map(Event::Sync),
@@ -69,6 +75,16 @@ impl Story {
         result
     }
 
+    /// A replica that lags may be elected, but never one that a full sync has emptied.
+    fn losing_what_a_crash_may(&mut self, change: impl FnOnce(&mut World)) {
+        let before = self.world.clone();
+        change(&mut self.world);
+        if let Some(primary) = self.world.confirmed().pop() {
+            assert!(!before.run(primary).is_some_and(|run| run.emptied), "{before:#?}");
+            self.canon = self.world.writes(primary).to_vec();
+        }
+    }
+
     fn play(&mut self, event: Event) {
         let world = &mut self.world;
         world.clock += 500;
@@ -90,6 +106,19 @@ impl Story {
             Event::Save(_) => {}
             Event::Crash(index) => world.crash(index),
             Event::CrashAll => (0..world.members.len()).for_each(|index| world.crash(index)),
+            Event::StopPrimary => {
+                let Some(primary) = world.confirmed().pop() else { return };
+                world.stop_without_handover(primary);
+                let written = world.writes(primary).to_vec();
+                self.play(Event::SentinelFailsOver);
+                for elected in self.world.confirmed() {
+                    assert_eq!(self.world.writes(elected), written, "{:#?}", self.world);
+                }
+            }
+            Event::Unlink(index) => {
+                world.members[index].run.iter_mut().for_each(|run| run.link_up = false)
+            }
+            Event::BeginFullSync(index) => world.begin_full_sync(index),
             Event::LoseVolume(index) => {
                 world.crash(index);
                 world.members[index] = Member::default();
@@ -99,22 +128,24 @@ impl Story {
             }
             Event::Sync(index) => {
                 world.replicate(index);
-                world.reconcile(index, Duration::ZERO);
+                self.play(Event::Reconcile(index));
             }
             Event::Reconcile(index) => {
-                drop(self.checking_promotions(|it| it.reconcile(index, Duration::ZERO)))
+                // Asking for the failover of a dead primary is still Sentinel's own choice.
+                let named = world.sentinel.as_ref().filter(|it| !it.held).and_then(|it| it.named);
+                if named.is_some_and(|it| world.run(it).is_none() && !world.members[it].at_gate) {
+                    self.losing_what_a_crash_may(|it| drop(it.reconcile(index, Duration::ZERO)));
+                } else {
+                    self.checking_promotions(|it| it.reconcile(index, Duration::ZERO));
+                }
             }
             Event::SentinelLooks => world.sentinel_looks(),
             // Sentinel's own choice may lose writes. That is the crash that the promises leave out.
             Event::SentinelFailsOver => {
-                let named = world.sentinel.as_ref().and_then(|sentinel| sentinel.named);
+                let named = world.sentinel.as_ref().filter(|it| !it.held).and_then(|it| it.named);
                 if named.is_some_and(|named| world.run(named).is_none()) {
                     world.sentinel_looks();
-                    world.sentinel_fails_over();
-                    self.canon = world
-                        .confirmed()
-                        .pop()
-                        .map_or(self.canon.clone(), |it| world.writes(it).to_vec());
+                    self.losing_what_a_crash_may(World::sentinel_fails_over);
                 }
             }
         }
@@ -137,13 +168,8 @@ proptest! {
             story.play(Event::Gate(index));
         }
         let mut world = story.world;
-        if let Err(reasons) = world.settle() {
-            let is_a_choice = reasons.iter().any(|reason| reason.cause == "copies_incomparable");
-            prop_assert!(is_a_choice, "stuck on {reasons:?}: {world:#?}");
-            let holder = (0..members).find(|&it| world.run(it).is_none() && !world.writes(it).is_empty());
-            world.force(holder.unwrap());
-            prop_assert_eq!(world.settle().ok(), holder, "after `promote`: {:#?}", world);
-        }
+        let settled = world.settle();
+        prop_assert!(settled.is_ok(), "stuck on {settled:?}: {world:#?}");
     }
 }
 

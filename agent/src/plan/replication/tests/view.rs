@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::world::{Log, Run, Sentinel, World, endpoint};
+use super::world::{Log, Run, Sentinel, World, endpoint, index_of};
 use crate::model::data_files::{DataFiles, Position, Source};
 use crate::model::info::AttachedReplica;
-use crate::model::replication::{Agent, Node, Presence, Server, Survey};
+use crate::model::replication::{Agent, Node, Presence, Server, Survey, Unwritten};
 use crate::model::sentinel::{Answer, Instance, Monitor, SentinelView, SentinelViews};
 use crate::model::time::Timestamp;
+use crate::plan::replication::{gate, rejoin};
 
 impl World {
     pub fn survey(&self, me: usize) -> Survey {
@@ -16,13 +17,23 @@ impl World {
             sentinel: "sentinel:1".parse().unwrap(),
             answer: self.answer(sentinel),
         };
-        Survey {
+        let mut survey = Survey {
             at: Timestamp(self.clock),
             me: self.node(me, true),
             my_place: me,
             others: others.map(|index| self.node(index, false)).collect(),
             sentinels: SentinelViews(self.sentinel.iter().map(view).collect()),
-        }
+            unwritten: Unwritten::default(),
+        };
+        let query =
+            gate::followable(&survey).map(|primary| rejoin::backlog_query(&survey, primary));
+        let query = query.unwrap_or_default();
+        let ends_at = |index, offset| self.writes(index).len() as u64 == offset;
+        survey.unwritten = Unwritten {
+            primary: query.primary.is_some_and(|(at, offset)| ends_at(index_of(&at), offset)),
+            own: query.own.is_some_and(|offset| ends_at(me, offset)),
+        };
+        survey
     }
 
     fn node(&self, index: usize, own: bool) -> Node {
@@ -36,7 +47,11 @@ impl World {
         };
         let agent = agent_answers.then(|| Agent {
             memory: member.memory.clone(),
-            files: member.volume.as_ref().map(|log| self.files(log)).unwrap_or_default(),
+            files: member
+                .volume
+                .as_ref()
+                .map(|log| self.files(log, member.written_at))
+                .unwrap_or_default(),
             priority: Some(100),
             ..Agent::default()
         });
@@ -50,7 +65,7 @@ impl World {
         }
     }
 
-    fn files(&self, log: &Log) -> DataFiles {
+    fn files(&self, log: &Log, written_at: u64) -> DataFiles {
         let position = Position {
             replication_id: log.id.clone(),
             offset: log.writes.len() as u64,
@@ -60,6 +75,7 @@ impl World {
             source: if self.append_only { Source::Aof } else { Source::Rdb },
             has_keys: !log.writes.is_empty(),
             position: (!self.append_only).then_some(position),
+            written_at,
             ..DataFiles::default()
         }
     }
@@ -85,6 +101,8 @@ impl World {
             previous_id: run.fork.clone().map(|(id, _)| id).unwrap_or_default(),
             offset: run.log.writes.len() as u64,
             forked_at: run.fork.as_ref().map(|(_, offset)| *offset as u64),
+            has_backlog: run.has_backlog,
+            partial: run.emptied,
             priority: run.upstream.map(|_| run.priority),
             replicas: (0..self.members.len()).filter_map(attached).collect(),
             ..Server::default()
@@ -99,6 +117,7 @@ impl World {
             down: self.run(index).is_none(),
             disconnected: self.run(index).is_none(),
             says_primary: self.is_primary(index),
+            says_hello: false,
             priority,
             follows: None,
             link_up: true,
@@ -111,6 +130,7 @@ impl World {
             watched: instance(named, (0, 0)),
             failover_in_progress: false,
             quorum: 1,
+            held: sentinel.held,
             down_after: Duration::ZERO,
             failover_timeout: Duration::ZERO,
             replicas: replicas

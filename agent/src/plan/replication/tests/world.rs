@@ -3,15 +3,14 @@
 
 use std::time::Duration;
 
-use crate::model::action::Permit;
 use crate::model::address::Endpoint;
 use crate::model::data_files::Position;
 use crate::model::info::Role;
 use crate::model::problem::Problem;
-use crate::model::replication::{ReplicationMemory, Step};
+use crate::model::replication::{ReplicationMemory, Step, nowhere};
 use crate::plan::replication::gate::{self, Circumstances, Decision};
 use crate::plan::replication::handover::{self, Next};
-use crate::plan::replication::{repair, standing};
+use crate::plan::replication::{failover, repair, standing};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Log {
@@ -28,6 +27,9 @@ pub struct Run {
     pub upstream: Option<usize>,
     pub link_up: bool,
     pub synced: bool,
+    pub has_backlog: bool,
+    /// A full sync has dropped its keys, and has not ended.
+    pub emptied: bool,
     pub priority: u32,
 }
 
@@ -35,6 +37,8 @@ pub struct Run {
 pub struct Member {
     pub memory: ReplicationMemory,
     pub volume: Option<Log>,
+    pub written_at: u64,
+    pub set_aside: Vec<Log>,
     pub at_gate: bool,
     pub run: Option<Run>,
     pub sidecar_dead: bool,
@@ -44,6 +48,7 @@ pub struct Member {
 pub struct Sentinel {
     pub named: Option<usize>,
     pub epoch: u64,
+    pub held: bool,
     /// By member: the priority and offset at its latest `INFO`.
     pub seen: Vec<Option<(u32, usize)>>,
 }
@@ -64,7 +69,7 @@ pub fn endpoint(index: usize) -> Endpoint {
     format!("m{index}:1").parse().unwrap()
 }
 
-fn index_of(server: &Endpoint) -> usize {
+pub fn index_of(server: &Endpoint) -> usize {
     server.host.to_string()[1..].parse().unwrap()
 }
 
@@ -114,19 +119,54 @@ impl World {
     pub fn replicate(&mut self, index: usize) {
         let source = self.run(index).and_then(|run| self.run(run.upstream?));
         let source = source.filter(|it| it.upstream.is_none() || it.link_up).cloned();
+        // The first replica gives a primary a backlog, and one that had none gets a new id.
+        if let (Some(Run { upstream: None, has_backlog: false, .. }), Some(at)) =
+            (&source, self.run(index).and_then(|run| run.upstream))
+        {
+            let id = self.new_id();
+            let primary = self.members[at].run.as_mut().unwrap();
+            (primary.log.id, primary.fork, primary.has_backlog) = (id, None, true);
+            return self.replicate(index);
+        }
         let Some(run) = self.members[index].run.as_mut().filter(|it| it.upstream.is_some()) else {
             return;
         };
         run.link_up = source.is_some();
         if let Some(source) = source {
             (run.log, run.fork, run.synced) = (source.log, source.fork, true);
+            (run.has_backlog, run.emptied) = (true, false);
             self.persist(index);
         }
     }
 
+    /// The first half of a full sync that drops the keys before it loads. The volume stays.
+    pub fn begin_full_sync(&mut self, index: usize) {
+        let fed =
+            self.run(index).and_then(|run| run.upstream).is_some_and(|it| self.is_primary(it));
+        if let Some(run) = self.members[index].run.as_mut().filter(|_| fed) {
+            run.log.writes.clear();
+            (run.link_up, run.synced, run.has_backlog, run.emptied) = (false, false, false, true);
+            self.reconcile(index, Duration::ZERO);
+        }
+    }
+
+    /// A `drain --stop` that hands nothing over.
+    pub fn stop_without_handover(&mut self, index: usize) {
+        self.reconcile(index, Duration::ZERO);
+        let survey = self.survey(index);
+        self.apply(index, &failover::before_stop(&survey));
+        self.save(index);
+        self.crash(index);
+    }
+
     pub fn save(&mut self, index: usize) {
         if let Some(run) = self.run(index) {
-            self.members[index].volume = Some(run.log.clone());
+            let log = Some(run.log.clone());
+            self.counter += 1;
+            let member = &mut self.members[index];
+            if member.volume != log {
+                (member.volume, member.written_at) = (log, self.counter.into());
+            }
         }
     }
 
@@ -144,10 +184,20 @@ impl World {
         self.members[index].at_gate = true;
         let upstream = match gate::decide(&self.survey(index), circumstances) {
             Decision::Lead(term) => {
-                self.apply(index, &[Step::Record(term)]);
+                self.apply(index, &[Step::Record(term), Step::RecordHandover(None)]);
                 None
             }
-            Decision::Follow(primary) => Some(index_of(&primary)),
+            Decision::TakeRoleBack(steps) => {
+                self.members[index].memory.handover = None;
+                self.apply(index, &steps);
+                None
+            }
+            Decision::Follow(primary, set_aside) => {
+                let member = &mut self.members[index];
+                member.set_aside.extend(member.volume.take_if(|_| set_aside.is_some()));
+                member.memory.handover = None;
+                Some(index_of(&primary))
+            }
             Decision::Act(steps, problem) => {
                 self.apply(index, &steps);
                 return Some(problem);
@@ -160,13 +210,8 @@ impl World {
         let (synced, priority) = (upstream.is_none(), if upstream.is_none() { 100 } else { 0 });
         let log = Log { id, writes };
         member.run = Some(Run { run_id, log, upstream, synced, priority, ..Run::default() });
-        (member.at_gate, member.memory.handover) = (false, None);
+        member.at_gate = false;
         None
-    }
-
-    pub fn force(&mut self, index: usize) {
-        let permit = Some(Permit { accept_data_loss: true });
-        self.gate_pass(index, Circumstances { permit, sentinel_overdue: true });
     }
 
     /// One pass of the sidecar. Returns the steps that it took.
@@ -175,13 +220,16 @@ impl World {
             return Vec::new();
         }
         let survey = self.survey(index);
-        let mut steps = repair::records(&survey);
+        let (server, memory) = (survey.me.server().unwrap(), &self.members[index].memory);
+        let mut steps = failover::bar(&endpoint(index), server, memory);
+        steps.extend(repair::records(&survey));
         let stop = Problem::new("cancelled", "", "");
         match survey.my_handover().map(|record| handover::next(&survey, record, Some(&stop))) {
             Some(Next::Do(more) | Next::Finish(more) | Next::Unwind(more, _)) => steps.extend(more),
             Some(Next::Wait(_)) => {}
             None => {
-                steps.extend(repair::priority(&survey, zero_for, Duration::ZERO));
+                steps.extend(failover::unbar(&survey, zero_for, Duration::ZERO));
+                steps.extend(failover::release(&survey));
                 steps.extend(repair::topology(&survey));
             }
         }
@@ -234,7 +282,7 @@ impl World {
             self.sentinel_looks();
             let zero_for = Duration::from_secs(round * 5);
             let steps: usize = all.clone().map(|index| self.reconcile(index, zero_for).len()).sum();
-            let named = self.sentinel.as_ref().and_then(|sentinel| sentinel.named);
+            let named = self.sentinel.as_ref().filter(|it| !it.held).and_then(|it| it.named);
             if round > 3 && named.is_some_and(|named| !self.is_primary(named)) {
                 self.sentinel_fails_over();
             }
@@ -249,12 +297,14 @@ impl World {
     }
 
     fn is_whole(&self, primary: usize) -> bool {
-        self.members.iter().enumerate().all(|(index, member)| {
-            let in_step =
-                |run: &Run| run.priority == 100 && run.link_up && run.upstream == Some(primary);
-            member.memory.handover.is_none()
-                && (index == primary || member.run.as_ref().is_some_and(in_step))
-        })
+        let held = self.sentinel.as_ref().is_some_and(|sentinel| sentinel.held);
+        !held
+            && self.members.iter().enumerate().all(|(index, member)| {
+                let in_step =
+                    |run: &Run| run.priority == 100 && run.link_up && run.upstream == Some(primary);
+                member.memory.handover.is_none()
+                    && (index == primary || member.run.as_ref().is_some_and(in_step))
+            })
     }
 
     pub fn apply(&mut self, by: usize, steps: &[Step]) {
@@ -264,9 +314,21 @@ impl World {
                 Step::Record(term) => memory.record(term),
                 Step::RecordHandover(handover) => memory.handover.clone_from(handover),
                 Step::RecordMembership(entry) => memory.learn(entry),
-                Step::RecordElectable { run_id } => memory.electable_run.clone_from(run_id),
+                Step::RecordElectable { run_id } => memory.record_electable(run_id),
+                Step::RecordBarred { run_id } => memory.record_barred(run_id),
+                Step::RecordStoppedAhead(ahead) => memory.stopped_ahead = *ahead,
+                Step::KeepFiles { replication_id, .. } => {
+                    memory.files_kept.clone_from(replication_id);
+                    let log = self.run(by).unwrap().log.clone();
+                    self.members[by].set_aside.push(log);
+                }
+                Step::SetHold { held, .. } => self.sentinel.as_mut().unwrap().held = *held,
+                Step::TakeRole { from, to, .. } => self.follow(index_of(from), index_of(to)),
                 Step::SetPriority { server, priority, .. } => {
                     self.members[index_of(server)].run.as_mut().unwrap().priority = *priority;
+                }
+                Step::Demote { server, primary } if *primary == nowhere(server) => {
+                    self.follow(index_of(server), index_of(server));
                 }
                 Step::Follow { server, primary } | Step::Demote { server, primary } => {
                     self.follow(index_of(server), index_of(primary));
@@ -297,6 +359,7 @@ impl World {
         if let Some(run) = self.members[index].run.as_mut().filter(|run| run.upstream.is_some()) {
             run.fork = Some((std::mem::replace(&mut run.log.id, id), run.log.writes.len()));
             (run.upstream, run.link_up, run.synced) = (None, false, true);
+            run.emptied = false;
         }
     }
 
