@@ -10,19 +10,20 @@ use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
-use super::Channel;
+use super::{Channel, body};
 use crate::model::action::{ActionRecord, ActionState, Request};
 use crate::model::password::Password;
 use crate::model::problem::Problem;
-use crate::model::text::without_bom;
 use crate::tasks::sidecar::Sidecar;
 
 const DEFAULT_START_WAIT: Duration = Duration::from_secs(20);
 const MAX_WAIT: Duration = Duration::from_secs(300);
 
+/// An option of the action that is put here by mistake must not be passed over.
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Patience {
     /// Seconds to wait for the end of the action.
     wait: Option<f64>,
@@ -37,10 +38,10 @@ pub async fn start(
     _: Authorized,
     State(sidecar): State<Sidecar>,
     Path(name): Path<String>,
-    patience: Result<Query<Patience>, QueryRejection>,
+    query: Result<Query<Patience>, QueryRejection>,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, Rejection> {
-    let patience = patience.map_err(|bad| unreadable(bad.status(), bad.body_text()))?;
+    let patience = patience(query, DEFAULT_START_WAIT)?;
     let body = body.map_err(|bad| unreadable(bad.status(), bad.body_text()))?;
     let record = sidecar.actions.submit(parse(&name, &body)?).ok_or_else(|| {
         Rejection(
@@ -48,7 +49,7 @@ pub async fn start(
             Problem::new("restarting", "the agent is restarting", "try again"),
         )
     })?;
-    let ended = sidecar.actions.await_end(&record.id, patience.or(DEFAULT_START_WAIT)).await;
+    let ended = sidecar.actions.await_end(&record.id, patience).await;
     Ok(respond(ended.unwrap_or(record)))
 }
 
@@ -56,19 +57,17 @@ pub async fn look_up(
     _: Authorized,
     State(sidecar): State<Sidecar>,
     Path(id): Path<String>,
-    patience: Result<Query<Patience>, QueryRejection>,
+    query: Result<Query<Patience>, QueryRejection>,
 ) -> Result<Response, Rejection> {
-    let patience = patience.map_err(|bad| unreadable(bad.status(), bad.body_text()))?;
-    sidecar.actions.await_end(&id, patience.or(Duration::ZERO)).await.map(respond).ok_or_else(
-        || {
-            let detail =
-                format!("no action has the ID {id:?}: it is old, or the agent has restarted since");
-            Rejection(
-                StatusCode::NOT_FOUND,
-                Problem::new("unknown_action", detail, "start it again, which is safe"),
-            )
-        },
-    )
+    let patience = patience(query, Duration::ZERO)?;
+    sidecar.actions.await_end(&id, patience).await.map(respond).ok_or_else(|| {
+        let detail =
+            format!("no action has the ID {id:?}: it is old, or the agent has restarted since");
+        Rejection(
+            StatusCode::NOT_FOUND,
+            Problem::new("unknown_action", detail, "start it again, which is safe"),
+        )
+    })
 }
 
 /// It carries no content and no authority: the agent only reads its peers' statuses sooner.
@@ -85,16 +84,8 @@ fn parse(name: &str, body: &[u8]) -> Result<Request, Rejection> {
             Problem::new("unknown_action", format!("{name:?} is no action"), cure),
         ));
     }
-    let bad = |error: serde_json::Error| {
-        unreadable(StatusCode::BAD_REQUEST, format!("bad body for `{name}`: {error}"))
-    };
-    let body = without_bom(body).trim_ascii();
-    let mut fields: Map<String, Value> =
-        if body.is_empty() { Map::new() } else { serde_json::from_slice(body).map_err(bad)? };
-    // Templates write a value that is absent as an empty string.
-    fields.retain(|_, value| value != "");
-    fields.insert("action".into(), name.into());
-    serde_json::from_value(fields.into()).map_err(bad)
+    body::parse(name, body)
+        .map_err(|why| unreadable(StatusCode::BAD_REQUEST, format!("bad body for `{name}`: {why}")))
 }
 
 fn unreadable(status: StatusCode, detail: String) -> Rejection {
@@ -112,10 +103,19 @@ fn respond(record: ActionRecord) -> Response {
     (status, Json(record)).into_response()
 }
 
-impl Patience {
-    fn or(&self, default: Duration) -> Duration {
-        let seconds = self.wait.filter(|seconds| *seconds >= 0.0);
-        seconds.map_or(default, |it| Duration::from_secs_f64(it.min(MAX_WAIT.as_secs_f64())))
+fn patience(
+    query: Result<Query<Patience>, QueryRejection>,
+    default: Duration,
+) -> Result<Duration, Rejection> {
+    match query.map_err(|bad| unreadable(bad.status(), bad.body_text()))?.wait {
+        None => Ok(default),
+        Some(seconds) if seconds >= 0.0 => {
+            Ok(Duration::from_secs_f64(seconds.min(MAX_WAIT.as_secs_f64())))
+        }
+        Some(other) => Err(unreadable(
+            StatusCode::BAD_REQUEST,
+            format!("`wait` is {other}, not a length of time"),
+        )),
     }
 }
 
@@ -180,11 +180,9 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (actions, _never_run) = Actions::new(RunDir::new(dir.path()));
         let id = actions.submit(Request::Reload {}).unwrap().id;
-        for (wait, seconds) in
-            [("299", 299), ("300", 300), ("301", 300), ("1e30", 300), ("-1", 20), ("NaN", 20)]
-        {
+        for (wait, seconds) in [("299", 299), ("300", 300), ("301", 300), ("1e30", 300)] {
             let uri = format!("/?wait={wait}").parse().unwrap();
-            let patience = Query::<Patience>::try_from_uri(&uri).unwrap().or(DEFAULT_START_WAIT);
+            let patience = patience(Query::try_from_uri(&uri), DEFAULT_START_WAIT).ok().unwrap();
             let began = Instant::now();
             let status = respond(actions.await_end(&id, patience).await.unwrap()).status();
             assert_eq!((status.as_u16(), began.elapsed().as_secs()), (202, seconds), "{wait}");

@@ -1,6 +1,7 @@
 //! The HTTP routes and who may call them.
 
 mod actions;
+mod body;
 mod connections;
 mod listen;
 mod probes;

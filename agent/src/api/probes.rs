@@ -1,5 +1,6 @@
 //! The routes that the kubelet and load balancers ask. A no is `cause: detail; cure`.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::extract::{Query, State};
@@ -45,15 +46,20 @@ pub async fn primary(State(sidecar): State<Sidecar>) -> Answer {
 #[derive(Deserialize)]
 pub struct ReplicaQuery {
     max_lag: Option<String>,
+    /// A load balancer may add parameters of its own.
+    #[serde(flatten)]
+    others: BTreeMap<String, String>,
 }
 
 pub async fn replica(State(sidecar): State<Sidecar>, Query(query): Query<ReplicaQuery>) -> Answer {
     let deadline = Instant::now() + ANSWER_WITHIN;
-    let max_lag =
-        match query.max_lag.filter(|text| !text.is_empty()).map(|text| text.parse()).transpose() {
-            Ok(max_lag) => max_lag,
-            Err(problem) => return (StatusCode::BAD_REQUEST, format!("{problem}\n")),
-        };
+    if let Some(name) = query.others.keys().find(|it| it.to_ascii_lowercase().ends_with("lag")) {
+        return (StatusCode::BAD_REQUEST, format!("{name:?} is no parameter; write max_lag\n"));
+    }
+    let max_lag = match query.max_lag.map(|text| text.parse()).transpose() {
+        Ok(max_lag) => max_lag,
+        Err(problem) => return (StatusCode::BAD_REQUEST, format!("{problem}\n")),
+    };
     let sight = sidecar.eye.glance().await;
     let problem = match (not_serving_as(Role::Replica, &sight.health), max_lag) {
         (None, Some(max_lag)) => lagging(&sight, max_lag, deadline).await,

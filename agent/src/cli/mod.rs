@@ -18,6 +18,7 @@ mod serve;
 mod set;
 pub mod status;
 pub mod target;
+mod unclear;
 
 use std::process::ExitCode;
 
@@ -73,9 +74,18 @@ fn grammar() -> clap::Command {
     Flags::offer_to_subcommands(Cli::command())
 }
 
+fn parse() -> Result<Cli, String> {
+    let mut grammar = grammar();
+    let mut matches = grammar.get_matches_mut();
+    unclear::check(&grammar, &matches)?;
+    Ok(Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit()))
+}
+
 pub fn main() -> ExitCode {
-    let parsed = Cli::from_arg_matches_mut(&mut grammar().get_matches());
-    let Cli { command, flags } = parsed.unwrap_or_else(|error| error.exit());
+    let Cli { command, flags } = match parse() {
+        Ok(cli) => cli,
+        Err(why) => return exit::bad_usage(why),
+    };
     match tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(16)

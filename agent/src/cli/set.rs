@@ -53,6 +53,11 @@ async fn set(pod: &Pod, line: &Line) -> Result<ExitCode, Fault> {
             false => Ok(exit::bad_usage(merge::unknown(line))),
         };
     };
+    // The server would read an empty size as 0, which for `maxmemory` lifts the limit.
+    if value.trim_ascii().is_empty() && !before.is_empty() && before.iter().all(u8::is_ascii_digit)
+    {
+        return Ok(exit::bad_usage(line.remark("takes a number, and the value is empty")));
+    }
     match link.config_set(name, &value).await {
         Ok(()) => {}
         Err(fault) if needs_restart(&fault.to_string()) && values::same(name, &value, &before) => {}

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::problem::Problem;
 use super::time::Timestamp;
+use super::wanted::Member;
 
 /// The name is the last segment of `POST /v1/actions/{name}`, and the fields are its JSON body.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,6 +136,58 @@ impl Request {
                 | Self::Resume {}
                 | Self::Rebalance { dry_run: true }
         )
+    }
+
+    /// Refuses what could be taken in more than one way. An unset shell variable gives an empty
+    /// name, and to drop that would turn the action on this pod.
+    pub fn check(&self) -> Result<(), String> {
+        let shard = match self {
+            Self::Pause { seconds: Some(0) } => {
+                return Err("a pause of 0 seconds would end at once; give a length, or leave it \
+                            out to pause until `resume`"
+                    .into());
+            }
+            Self::Leave { member: Some(_), shard: Some(_), .. } => {
+                return Err("both `member` and `shard` are given; name one of them".into());
+            }
+            Self::Leave { shard, .. } => shard.as_deref(),
+            _ => None,
+        };
+        let others = [("shard", shard), ("peers", self.peers())];
+        let others = others.into_iter().filter_map(|(field, text)| Some((field, text?)));
+        match self.members().chain(others).find(|(_, text)| text.trim().is_empty()) {
+            Some((field, _)) => {
+                Err(format!("`{field}` is empty; give it a value, or leave it out"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a name that fits more than one of `listed`.
+    pub fn check_names(&self, listed: &[Member]) -> Result<(), Problem> {
+        for (_, name) in self.members() {
+            let mut fitting = listed.iter().filter(|member| member.answers_to(name));
+            if let (Some(one), Some(other)) = (fitting.next(), fitting.next()) {
+                return Err(Problem::new(
+                    "ambiguous_member",
+                    format!("{name:?} could be {} or {}", one.endpoint, other.endpoint),
+                    "write it as host:port",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The fields that name a member, with their values.
+    fn members(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let fields = match self {
+            Self::Join { member, .. } | Self::Leave { member, .. } => vec![("member", member)],
+            Self::Switchover { to, expect_primary, .. } => {
+                vec![("to", to), ("expect_primary", expect_primary)]
+            }
+            _ => Vec::new(),
+        };
+        fields.into_iter().filter_map(|(field, name)| Some((field, name.as_deref()?)))
     }
 
     /// The caller's own list of peers, if it gave one.

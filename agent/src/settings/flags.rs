@@ -8,6 +8,8 @@ use super::keys;
 
 /// The flag that names the settings file. It is no key of that file.
 pub const CONFIG: &str = "config";
+/// Keeps the IDs of these flags apart from those of a command's own arguments.
+const ID_PREFIX: &str = "setting:";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Flags(BTreeMap<&'static str, String>);
@@ -15,6 +17,11 @@ pub struct Flags(BTreeMap<&'static str, String>);
 impl Flags {
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(String::as_str)
+    }
+
+    /// Whether `arg` is the flag of a setting.
+    pub fn has(arg: &Arg) -> bool {
+        arg.get_id().as_str().starts_with(ID_PREFIX)
     }
 
     /// The same flags, for a child process.
@@ -39,14 +46,14 @@ impl<V: Into<String>> FromIterator<(&'static str, V)> for Flags {
     }
 }
 
-/// Apart from the IDs of a command's own arguments.
 fn id(key: &str) -> String {
-    format!("setting:{key}")
+    format!("{ID_PREFIX}{key}")
 }
 
 fn arg(key: &str) -> Arg {
     let arg = Arg::new(id(key)).long(keys::flag(key));
-    arg.action(ArgAction::Set).overrides_with(id(key)).help_heading("Settings")
+    // Every value is kept, so that the command line can refuse a list that is given twice.
+    arg.action(ArgAction::Append).help_heading("Settings")
 }
 
 impl clap::Args for Flags {
@@ -76,8 +83,10 @@ impl clap::Args for Flags {
 impl clap::FromArgMatches for Flags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let later = matches.subcommand().map(|(_, matches)| matches);
-        let given =
-            |key| later.into_iter().chain([matches]).find_map(|it| it.get_one::<String>(&id(key)));
+        let given = |key| {
+            let mut places = later.into_iter().chain([matches]);
+            places.find_map(|it| it.get_many::<String>(&id(key))?.next_back())
+        };
         let names = keys::all().map(|key| key.name).chain([CONFIG]);
         Ok(names.filter_map(|key| Some((key, given(key)?))).collect())
     }

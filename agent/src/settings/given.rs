@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::mistake::{Mistake, Source};
+use crate::model::time::{has_capital_m, parse_duration};
 
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
+/// Sentinel counts these in milliseconds, so a large bare number may have been copied from there.
+const MILLISECONDS_IN_SENTINEL: [&str; 2] = ["sentinel_down_after", "sentinel_failover_timeout"];
 /// More help nobody, and each is compared with all before it.
 const MAX_MISTAKES: usize = 100;
 
@@ -20,6 +23,8 @@ pub enum Value {
 #[derive(Clone, Default)]
 pub struct Given {
     values: BTreeMap<&'static str, (Value, Source)>,
+    /// The keys that a source gave as empty text.
+    blanks: BTreeMap<&'static str, Source>,
     pub mistakes: Vec<Mistake>,
     pub warnings: Vec<String>,
 }
@@ -40,7 +45,9 @@ impl Given {
     /// Replaces an earlier value. Empty text is no value, as templates write it for "not set".
     pub fn set(&mut self, key: &'static str, value: impl Into<Value>, source: Source) {
         let value = value.into();
-        if value != Value::Text(String::new()) {
+        if value == Value::Text(String::new()) {
+            self.blanks.insert(key, source);
+        } else {
             self.values.insert(key, (value, source));
         }
     }
@@ -48,12 +55,34 @@ impl Given {
     /// Lays `upper` over these values.
     pub fn overlay(&mut self, upper: Self) {
         self.values.extend(upper.values);
+        self.blanks.extend(upper.blanks);
         self.mistakes.extend(upper.mistakes);
         self.warnings.extend(upper.warnings);
     }
 
     pub fn has(&self, key: &str) -> bool {
         self.values.contains_key(key)
+    }
+
+    /// Whether `key` has a value already, and `text` is another.
+    pub fn text_differs(&self, key: &str, text: &str) -> bool {
+        !text.trim().is_empty()
+            && self.values.get(key).is_some_and(|(value, _)| *value != text.into())
+    }
+
+    /// The keys that were given as empty text, and for which no source has a value.
+    pub fn blanks(&self) -> Vec<(&'static str, Source)> {
+        self.blanks.clone().into_iter().filter(|(key, _)| !self.has(key)).collect()
+    }
+
+    /// Whether a list has an empty entry before its last, as `$A,$B,$C` has if `B` is unset.
+    pub fn has_gap(&self, key: &str) -> bool {
+        let items: Vec<&str> = match self.values.get(key) {
+            None | Some((_, Source::Profile(_))) => return false,
+            Some((Value::Text(text), _)) => text.split(',').collect(),
+            Some((Value::List(items), _)) => items.iter().map(String::as_str).collect(),
+        };
+        items.iter().rev().skip(1).any(|item| item.trim().is_empty())
     }
 
     pub fn source(&self, key: &str) -> Source {
@@ -144,21 +173,22 @@ impl Given {
     }
 
     pub fn duration(&mut self, key: &str, least: Duration) -> Option<Duration> {
+        let text = self.text(key)?;
+        if has_capital_m(&text) {
+            self.warnings.push(format!("`{key}` is {text:?}, where M is read as minutes; write m"));
+        }
         self.parsed(key, |text| {
-            let parsed = text.parse().map(Duration::from_secs).or_else(|_| {
-                // In capitals, `10M` would be months.
-                humantime::parse_duration(&text.to_ascii_lowercase())
-            });
-            match parsed {
-                Ok(span) if (least..=MAX_DURATION).contains(&span) => Ok(span),
-                Ok(_) => {
-                    let least = humantime::format_duration(least);
-                    Err(format!("{text:?} is not between {least} and a year"))
-                }
-                Err(_) => {
-                    Err(format!("{text:?} is not a duration; write it like 500ms, 30s or 2h"))
-                }
+            if MILLISECONDS_IN_SENTINEL.contains(&key) && text.parse().is_ok_and(|n: u64| n >= 1000)
+            {
+                return Err(format!("{text:?} has no unit; write {text}ms or {text}s"));
             }
+            // Letter case never matters in the settings.
+            let span = parse_duration(&text.to_ascii_lowercase())?;
+            if !(least..=MAX_DURATION).contains(&span) {
+                let least = humantime::format_duration(least);
+                return Err(format!("{text:?} is not between {least} and a year"));
+            }
+            Ok(span)
         })
     }
 

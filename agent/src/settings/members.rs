@@ -33,6 +33,9 @@ pub fn read(given: &mut Given, key: &str, form: Form) -> Vec<Member> {
         given.fault(key, format!("lists more than the limit of {MAX_MEMBERS} members"));
         return Vec::new();
     }
+    if given.has_gap(key) {
+        given.fault(key, "has an empty entry; name that member, or remove the entry");
+    }
     let mut members: Vec<Member> = Vec::new();
     for entry in entries {
         match parse(&entry, form) {

@@ -2,6 +2,7 @@
 //!
 //! A flag beats a variable, which beats a profile, which beats the file.
 
+mod blanks;
 mod build;
 mod file;
 mod flags;
@@ -160,7 +161,7 @@ fn last_good(run_dir: &Path) -> Option<Wanted> {
 }
 
 fn locate(flags: &Flags, machine: &Machine) -> Option<PathBuf> {
-    let flag = flags.get(flags::CONFIG).filter(|path| !path.is_empty());
+    let flag = flags.get(flags::CONFIG).filter(|path| !path.trim().is_empty());
     match flag.or_else(|| machine.variable(&keys::variable(flags::CONFIG))) {
         Some(path) => Some(std::path::absolute(path).unwrap_or_else(|_| path.into())),
         None => Some(PathBuf::from(DEFAULT_FILE)).filter(|path| (machine.exists)(path)),
@@ -172,7 +173,10 @@ fn layers(flags: &Flags, machine: &Machine, content: &io::Result<Vec<u8>>) -> (G
     let lower = locate(flags, machine).map(|path| parse_file(&path, content)).unwrap_or_default();
     let mut upper = variables::read(machine);
     for (key, value) in flags.iter() {
-        upper.set(key, value, Source::Flag);
+        match value.trim() {
+            "" => upper.fault_at(key, Source::Flag, "is empty; give it a value, or leave it out"),
+            value => upper.set(key, value, Source::Flag),
+        }
     }
     (lower, upper)
 }
@@ -200,6 +204,10 @@ fn read_from(flags: &Flags, machine: &Machine, content: io::Result<Vec<u8>>) -> 
     given.overlay(profiles::read(&known, machine));
     given.overlay(upper);
     let wanted = build::wanted(&mut given, machine, last_good);
+    // An operator passes an empty variable for whatever is not in use.
+    if known.profile.is_none() {
+        blanks::judge(&mut given, &wanted, locate(flags, machine).is_some());
+    }
     let mistakes = Some(Mistakes(given.mistakes)).filter(|mistakes| !mistakes.0.is_empty());
     let text = content.ok().and_then(|bytes| file::decode(&bytes).ok());
     Loaded { wanted, warnings: given.warnings, text, mistakes }

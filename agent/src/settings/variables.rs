@@ -1,5 +1,6 @@
 //! The `REDIS_AGENT_*` variables.
 
+use super::flags::CONFIG;
 use super::given::Given;
 use super::keys;
 use super::machine::Machine;
@@ -9,11 +10,18 @@ pub fn read(machine: &Machine) -> Given {
     let mut given = Given::default();
     for (name, value) in &machine.variables {
         let Some(suffix) = name.strip_prefix(keys::VARIABLE_PREFIX) else { continue };
-        if suffix == "CONFIG" || is_service_link(suffix, value) {
+        let source = Source::Variable(name.clone());
+        if suffix == "CONFIG" {
+            given.set(CONFIG, value.as_str(), source);
             continue;
         }
-        let source = Source::Variable(name.clone());
+        if is_service_link(suffix, value) {
+            continue;
+        }
         match (keys::find(suffix), keys::nearest(suffix)) {
+            (Some(key), _) if given.text_differs(key, value) => {
+                given.fault_at(key, source, "is set twice, in two spellings; keep one variable");
+            }
             (Some(key), _) => given.set(key, value.as_str(), source),
             // Passing over a misspelt `tls_dir` would serve plaintext.
             (None, Some(nearest)) => {

@@ -51,7 +51,7 @@ fn a_bad_request_is_named_and_changes_nothing() {
         (post(&pod, "pause").json("{"), 400, "bad body"),
         (post(&pod, "pause").json(json!({"second": 5})), 400, "second"),
         (post(&pod, "rebalance"), 412, "standalone"),
-        (post(&pod, "switchover").json(json!({"to": ""})), 200, "nothing to do"),
+        (post(&pod, "switchover").json(json!({"to": null})), 200, "nothing to do"),
     ] {
         let response = request.send().unwrap();
         assert!(
@@ -63,7 +63,7 @@ fn a_bad_request_is_named_and_changes_nothing() {
     }
     assert!(pod.status().unwrap()["paused"].is_null());
     pod.cli(&["rebalance"]).assert_code(3).assert_says("standalone");
-    pod.cli(&["pause", "--for", "soon"]).assert_code(2).assert_says("30m");
+    pod.cli(&["pause", "--for", "soon"]).assert_code(2).assert_says("30s");
 }
 
 #[test]

@@ -7,6 +7,7 @@ pub mod openapi;
 mod pause;
 mod secrecy;
 mod settings;
+mod unclear;
 
 use redis_agent_tests::{Lab, Pod, Request, TOKEN};
 

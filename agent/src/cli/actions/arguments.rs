@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::cli::target::Target;
 use crate::model::action::Request;
+use crate::model::time::parse_duration;
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -60,7 +61,7 @@ pub enum Action {
     /// Make the agent change nothing unasked, and its peers leave this server alone
     Pause {
         /// End the pause by itself, such as after 30m
-        #[arg(long = "for", value_name = "TIME", value_parser = span)]
+        #[arg(long = "for", value_name = "TIME", value_parser = parse_duration)]
         length: Option<Duration>,
         #[command(flatten)]
         call: Call,
@@ -83,7 +84,7 @@ pub struct Call {
     #[arg(long)]
     pub json: bool,
     /// Exit with 4 after this long; the action goes on in the sidecar
-    #[arg(long, value_name = "TIME", value_parser = span, default_value = "1h")]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "1h")]
     pub wait: Duration,
     #[command(flatten)]
     pub target: Target,
@@ -111,12 +112,4 @@ impl Action {
             }
         }
     }
-}
-
-/// A bare number is seconds.
-fn span(text: &str) -> Result<Duration, String> {
-    let seconds = text.trim().parse().map(Duration::from_secs);
-    seconds
-        .or_else(|_| humantime::parse_duration(text.trim()))
-        .map_err(|_| "write it like 90s, 30m or 2h".into())
 }

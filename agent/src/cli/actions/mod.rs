@@ -30,6 +30,9 @@ pub async fn run(flags: &Flags, action: Action) -> ExitCode {
             return ExitCode::SUCCESS;
         }
     };
+    if let Err(why) = request.check() {
+        return exit::bad_usage(why);
+    }
     let record = match (&request, &call.target.url) {
         (Request::Drain { stop }, None) => drain_here(flags, &request, *stop).await,
         _ => send(flags, &request, &call).await,

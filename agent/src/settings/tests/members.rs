@@ -34,10 +34,11 @@ fn a_list_must_fit_the_topology() {
         let said = replication(&format!("redis-1,{url}")).mistakes();
         assert!(said.contains("is a URL") && !said.contains("hunter2"), "{said}");
     }
-    replication("").assert_refused("peers (not set)");
+    let without_peers = || Case::new().flag("topology", "replication");
+    without_peers().assert_refused("peers (not set)");
     replication("redis-1").flag("sentinels", "s").assert_refused("group (not set)");
     replication("redis-1").flag("topology", "cluster").assert_refused("names no shard");
-    assert!(replication("").flag("auto_join", "no").wanted().group.me.is_none());
+    assert!(without_peers().flag("auto_join", "no").wanted().group.me.is_none());
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod members;
 mod profiles;
 mod reference;
 mod sources;
+mod unclear;
 
 use std::fs;
 

@@ -57,6 +57,13 @@ impl Performer {
                 }
             }
         }
+        let group = &pod.wanted.group;
+        let is_sentinel = pod.wanted.topology == Topology::Sentinel;
+        if let Err(problem) =
+            request.check_names(if is_sentinel { &group.sentinels } else { &group.peers })
+        {
+            return Ok(Outcome::Refused(problem));
+        }
         match request {
             Request::Reload {} => Ok(self.reloads.force().await),
             Request::Cancel {} => cancel(&pod, actions).await,

@@ -1,0 +1,31 @@
+//! What becomes of a setting that a variable or the file gives as empty text.
+//!
+//! Templates write that for "not set", and also when they fail. It is refused where the second
+//! would leave the server open to others or with its data in the wrong place.
+
+use super::flags::CONFIG;
+use super::given::Given;
+use crate::model::wanted::Wanted;
+
+pub fn judge(given: &mut Given, wanted: &Wanted, has_file: bool) {
+    let is_open = wanted.auth.password.is_none() && !given.has("password_variable");
+    for (key, source) in given.blanks() {
+        let without_it = match key {
+            CONFIG if !has_file => "to run without a settings file",
+            "topology" => "for a standalone server",
+            "data_dir" => "to use /data",
+            "bind" => "to listen on all addresses",
+            "tls_dir" | "tls_cert_file" if wanted.tls.is_none() => "to run without TLS",
+            "password_file" | "password_variable" if is_open => "to run without a password",
+            _ => {
+                given.warnings.push(format!("`{key}` is empty, which counts as not set"));
+                continue;
+            }
+        };
+        given.fault_at(
+            key,
+            source,
+            format!("is empty; give it a value, or remove it {without_it}"),
+        );
+    }
+}
