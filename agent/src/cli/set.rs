@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use super::{exit, print, target};
 use crate::client::{Fault, FaultKind};
 use crate::conf::line::Line;
+use crate::conf::rules::{self, Ruling};
 use crate::conf::{merge, syntax, table, values};
 use crate::model::directive::Directive;
 use crate::observe::Pod;
@@ -41,6 +42,12 @@ async fn set(pod: &Pod, line: &Line) -> Result<ExitCode, Fault> {
     let (name, value) = (line.name(), line.directive.args.concat());
     if let Some(setting) = merge::owner(&pod.wanted, &line.directive) {
         return refuse(format!("belongs to the agent; change it through {setting}"));
+    }
+    match rules::ruling(&pod.wanted, line) {
+        Ruling::Refused(why) => return refuse(why),
+        Ruling::Overruled(why) => return refuse(format!("is refused: {why}")),
+        Ruling::Noted(note) => print::err(format_args!("warning: {}", line.remark(note))),
+        Ruling::InForce => {}
     }
     let link = pod.local().await?;
     let current = async || {

@@ -10,6 +10,13 @@ use crate::model::wanted::{Topology, Wanted};
 
 pub const ORIGIN: &str = "default";
 
+/// A module that the image ships, with the arguments that the image gives it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Module {
+    pub path: PathBuf,
+    pub args: Vec<Vec<u8>>,
+}
+
 pub fn lines(wanted: &Wanted, memory_limit: Option<u64>) -> Vec<Line> {
     let mut lines = Vec::new();
     if wanted.own_password().is_none() || wanted.auth.default_user_from_acl {
@@ -38,17 +45,20 @@ pub fn from_settings(wanted: &Wanted) -> Vec<Line> {
 }
 
 /// Loads each of the image's modules that `lines` does not load already.
-pub fn modules(wanted: &Wanted, found: &[PathBuf], lines: &[Line]) -> Vec<Line> {
+pub fn modules(wanted: &Wanted, found: &[Module], lines: &[Line]) -> Vec<Line> {
     let loads = lines.iter().filter(|line| line.name() == "loadmodule");
     let paths = loads.filter_map(|line| str::from_utf8(line.directive.args.first()?).ok());
     let mut taken: Vec<_> = paths.filter_map(|path| Path::new(path).file_name()).collect();
     let mut modules = Vec::new();
-    for path in found.iter().filter(|_| wanted.topology != Topology::Sentinel) {
+    for Module { path, args: usual } in
+        found.iter().filter(|_| wanted.topology != Topology::Sentinel)
+    {
         let Some(name) = path.file_name().filter(|name| !taken.contains(name)) else { continue };
         taken.push(name);
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let args = wanted.server.module_args.get(stem.as_ref());
-        let args = args.and_then(|args| syntax::split(args.as_bytes()).ok()).unwrap_or_default();
+        let args = args.and_then(|args| syntax::split(args.as_bytes()).ok());
+        let args = args.unwrap_or_else(|| usual.clone());
         let words = [path.as_os_str().as_bytes().to_vec()].into_iter().chain(args);
         modules.push(Line::new("modules_dirs", Directive::new("loadmodule", words)));
     }

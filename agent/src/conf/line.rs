@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{syntax, table};
+use super::{sentinel_rules, syntax, table};
 use crate::model::directive::Directive;
 use crate::model::problem::Problem;
 
@@ -33,7 +33,11 @@ impl Line {
         if self.directive.args.is_empty() && !table::is_known(self.name()) {
             return format!("{}: the line {}", self.origin, text.as_ref());
         }
-        format!("{}: `{}` {}", self.origin, self.name(), text.as_ref())
+        let option = self.directive.args.first().filter(|_| self.name() == "sentinel");
+        match option.and_then(|word| sentinel_rules::kind(word)) {
+            Some((kind, _)) => format!("{}: `sentinel {kind}` {}", self.origin, text.as_ref()),
+            None => format!("{}: `{}` {}", self.origin, self.name(), text.as_ref()),
+        }
     }
 
     pub fn first_arg_is(&self, word: &str) -> bool {

@@ -1,31 +1,12 @@
 //! Decides which of the user's lines go into the server's config.
 
 use super::line::{Faults, Line};
+use super::rules::{self, Ruling};
 use super::table::{self, Support};
-use super::{credentials, defaults, owned, values};
+use super::{credentials, defaults, owned, sentinel_rules, values};
 use crate::model::directive::Directive;
 use crate::model::version::{Capability, ServerVersion};
 use crate::model::wanted::{Topology, Wanted};
-
-/// Commands that the agent, Sentinel or the servers among themselves send by name.
-const NEEDED_ALWAYS: &[&str] = &["acl", "auth", "client", "config", "info", "ping", "shutdown"];
-const NEEDED_IN_A_GROUP: &[&str] = &[
-    "asking",
-    "cluster",
-    "exec",
-    "failover",
-    "migrate",
-    "multi",
-    "psync",
-    "publish",
-    "replconf",
-    "replicaof",
-    "restore-asking",
-    "role",
-    "slaveof",
-    "subscribe",
-    "sync",
-];
 
 /// The server that a config is for.
 #[derive(Clone, Copy)]
@@ -42,6 +23,8 @@ pub struct Merged {
     /// The names of the directives that this version lacks.
     pub dropped: Vec<String>,
     pub warnings: Vec<String>,
+    /// Those of the warnings that are about a line which would defeat a promise.
+    pub overruled: Vec<String>,
 }
 
 /// `support` says whether the server has a directive: the table, or the server itself.
@@ -53,35 +36,50 @@ pub fn merge(
     let Target { wanted, version, memory_limit } = target;
     let (mut merged, mut faults) = (Merged::default(), Vec::new());
     for line in under(defaults::from_settings(wanted), user.to_vec()) {
-        if let Some(fault) = refusal(wanted, &line) {
-            faults.push(line.remark(fault));
-        } else if let Some(setting) = owner(wanted, &line.directive) {
-            merged.warnings.push(line.remark(format!("is ignored: it is set by {setting}")));
-        } else {
-            match support(line.name()) {
-                Support::Has => match normalised(&line) {
+        let ruling = rules::ruling(wanted, &line);
+        let is_newer_option =
+            line.name() == "sentinel" && sentinel_rules::is_lacking(&line.directive.args, version);
+        let support = if is_newer_option { Support::Lacks } else { support(line.name()) };
+        match (ruling, owner(wanted, &line.directive), support) {
+            (Ruling::Refused(fault), ..) => faults.push(line.remark(fault)),
+            (_, Some(setting), _) => {
+                let so = rules::left_open(wanted, &line).map(|what| format!(", so {what}"));
+                let text = format!("is ignored: it is set by {setting}{}", so.unwrap_or_default());
+                merged.warnings.push(line.remark(text));
+            }
+            (.., Support::Lacks) if table::guards(&line.directive) => {
+                faults.push(line.remark(format!(
+                    "is unknown to {version}, which would run less guarded than the line asks; \
+                     remove the line, or use a server that has it"
+                )));
+            }
+            (.., Support::Lacks) => {
+                merged.warnings.push(line.remark(format!("is dropped: {version} lacks it")));
+                merged.dropped.push(line.directive.name);
+            }
+            (.., Support::Unknown) => faults.push(unknown(&line)),
+            (Ruling::Overruled(why), ..) => {
+                merged.overruled.push(line.remark(format!("is ignored: {why}")));
+            }
+            (ruling, ..) => {
+                if let Ruling::Noted(note) = ruling {
+                    merged.warnings.push(line.remark(note));
+                }
+                match normalised(&line) {
                     Ok(lines) => merged.lines.extend(lines),
                     Err(fault) => faults.push(line.remark(fault)),
-                },
-                Support::Lacks if table::guards(&line.directive) => {
-                    faults.push(line.remark(format!(
-                        "is unknown to {version}, which would run less guarded than the line asks; \
-                     remove the line, or use a server that has it"
-                    )))
                 }
-                Support::Lacks => {
-                    merged.warnings.push(line.remark(format!("is dropped: {version} lacks it")));
-                    merged.dropped.push(line.directive.name);
-                }
-                Support::Unknown => faults.push(unknown(&line)),
             }
         }
     }
+    merged.lines = under(defaults::lines(wanted, memory_limit), merged.lines);
+    faults.extend(rules::conflicts(wanted, &merged.lines));
     faults.extend(unreachable_bus(wanted, version));
     if !faults.is_empty() {
         return Err(Faults(faults));
     }
-    merged.lines = under(defaults::lines(wanted, memory_limit), merged.lines);
+    merged.warnings.extend_from_slice(&merged.overruled);
+    merged.warnings.extend(rules::reversals(wanted, &merged.lines));
     merged.warnings.extend(memory_warning(&merged.lines, memory_limit));
     merged.dropped.sort();
     merged.dropped.dedup();
@@ -112,44 +110,6 @@ pub fn unknown(line: &Line) -> String {
 /// The setting that decides this directive; `None` if it is the user's.
 pub fn owner(wanted: &Wanted, directive: &Directive) -> Option<&'static str> {
     credentials::setting_for(wanted, directive).or_else(|| owned::setting_for(&directive.name))
-}
-
-/// Why a line can be neither kept nor ignored.
-fn refusal(wanted: &Wanted, line: &Line) -> Option<&'static str> {
-    let args = &line.directive.args;
-    let open = wanted.own_password().is_none();
-    let has_users = wanted.auth.acl_file.is_some() || wanted.auth.acl_store.is_some();
-    let is_set = !args.iter().all(Vec::is_empty);
-    let renames = |commands: &[&str]| commands.iter().any(|command| line.first_arg_is(command));
-    match line.name() {
-        "requirepass" if open && is_set => {
-            Some("would be ignored, and the server left open; put the password in `password_file`")
-        }
-        "user" if open && line.first_arg_is("default") => {
-            Some("would be ignored for `default`, and the server left open; use `password_file`")
-        }
-        "aclfile" if is_set && !has_users => {
-            Some("would be ignored, and its users lost; name the file in `acl_file`")
-        }
-        "tls-port" if wanted.tls.is_none() && !line.first_arg_is("0") => {
-            Some("would be ignored, and the server speak plaintext; set `tls_dir`")
-        }
-        "cluster-enabled"
-            if wanted.topology == Topology::Standalone && line.first_arg_is("yes") =>
-        {
-            Some("would be ignored, and a cluster's node run alone; set `topology`")
-        }
-        "rename-command"
-            if renames(NEEDED_ALWAYS)
-                || (wanted.topology != Topology::Standalone && renames(NEEDED_IN_A_GROUP)) =>
-        {
-            Some(
-                "hides a command that the agent or its peers send; deny it to users by ACL instead",
-            )
-        }
-        _ if args.is_empty() && table::is_known(line.name()) => Some("has no value"),
-        _ => None,
-    }
 }
 
 /// The line in the form that every version reads alike.

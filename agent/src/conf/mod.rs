@@ -8,7 +8,9 @@ pub mod line;
 pub mod merge;
 pub mod owned;
 pub mod render;
+pub mod rules;
 pub mod sentinel;
+pub mod sentinel_rules;
 pub mod syntax;
 pub mod table;
 #[cfg(test)]

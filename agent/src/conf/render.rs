@@ -1,7 +1,6 @@
 //! Puts the whole config file together. Later lines win, so the agent's come last.
 
-use std::path::PathBuf;
-
+use super::defaults::Module;
 use super::line::Line;
 use super::merge::{Merged, Target};
 use super::{credentials, defaults, owned, syntax};
@@ -12,7 +11,7 @@ use crate::model::version::ServerVersion;
 const AGENT: &str = "owned by the agent";
 
 /// The image's modules, the merged lines, then the lines that the agent owns.
-pub fn lines(target: Target, merged: &Merged, modules: &[PathBuf], start: &Start) -> Vec<Line> {
+pub fn lines(target: Target, merged: &Merged, modules: &[Module], start: &Start) -> Vec<Line> {
     let Target { wanted, version, .. } = target;
     let covers = |leaf: &Certificate| leaf.covers(&wanted.network.announce.host);
     let leaf = start.access.tls.as_ref().and_then(|tls| tls.leaf());

@@ -2,41 +2,29 @@
 //!
 //! Each start writes it afresh, and carries over only the learned lines.
 
+use std::time::Duration;
+
 use super::credentials::Login;
-use super::syntax;
+use super::{sentinel_rules, syntax};
 use crate::model::address::{Endpoint, Host};
 use crate::model::directive::Directive;
-use crate::model::sentinel::{managed_group, stable_id, tuning};
+use crate::model::sentinel::{QUORUM_HOLD, managed_group, stable_id, tuning};
 use crate::model::wanted::Wanted;
-
-/// `sentinel` lines whose first argument is a group. Each is fatal without that group's `monitor`.
-const PER_GROUP: [&str; 15] = [
-    "monitor",
-    "down-after-milliseconds",
-    "failover-timeout",
-    "parallel-syncs",
-    "master-reboot-down-after-period",
-    "primary-reboot-down-after-period",
-    "notification-script",
-    "client-reconfig-script",
-    "rename-command",
-    "auth-user",
-    "auth-pass",
-    "config-epoch",
-    "leader-epoch",
-    "known-replica",
-    "known-sentinel",
-];
 
 /// The lines of an earlier sentinel.conf that cannot be derived again.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Learned(Vec<Line>);
 
+/// Each is a name and its values, as `SENTINEL SET` takes them after the group.
+pub type Options = Vec<Vec<String>>;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Merged {
     pub lines: Vec<Directive>,
-    /// The user's options for groups that are not monitored yet, each as `SENTINEL SET` takes it.
-    pub held_back: Vec<Vec<String>>,
+    /// The user's options for the group of the settings.
+    pub options: Options,
+    /// The kinds of those that this start leaves out, as it does not monitor the group yet.
+    pub held_back: Vec<String>,
 }
 
 /// What follows the word `sentinel`.
@@ -91,23 +79,30 @@ pub fn merge(
     login: Option<&Login>,
 ) -> Merged {
     let mut lines: Vec<_> = given.iter().filter(|line| line.name != "sentinel").cloned().collect();
+    let given: Vec<Line> = given.iter().filter_map(Line::of).collect();
+    let ours = wanted.group.name.as_deref().map(str::as_bytes);
+    let is_ours = |line: &Line| line.group().is_some() && line.group() == ours;
+    let options: Options =
+        given.iter().filter(|line| is_ours(line)).filter_map(Line::as_option).collect();
+    let wanted = &with_options(wanted, &options);
     let mut own = learned.0.clone();
     let mut replace = |line: Line| {
         own.retain(|kept| !kept.clashes_with(&line));
         own.push(line);
     };
     replace(Line::new("resolve-hostnames", ["yes"]));
-    let announce = &wanted.network.announce;
-    let members = wanted.group.peers.iter().map(|member| &member.endpoint);
-    if members.chain([announce]).any(|endpoint| endpoint.host.ip().is_none()) {
+    if uses_names(wanted) {
         replace(Line::new("announce-hostnames", ["yes"]));
     }
-    for line in given.iter().filter_map(Line::of) {
+    for line in &given {
         // A user's `monitor` names the first primary; after a failover Sentinel knows better.
-        if line.kind != "monitor" || !learned.0.iter().any(|known| known.clashes_with(&line)) {
-            replace(line);
+        match learned.0.iter().find(|known| line.kind == "monitor" && known.clashes_with(line)) {
+            Some(known) => replace(known.with_quorum(line.quorum())),
+            None if line.kind == "monitor" && is_ours(line) && managed_group(wanted).is_some() => {}
+            None => replace(line.clone()),
         }
     }
+    let announce = &wanted.network.announce;
     replace(Line::new("announce-ip", [announce.host.to_string()]));
     replace(Line::new("announce-port", [announce.port.to_string()]));
     if let Some(me) = wanted.group.me.as_ref().filter(|me| wanted.group.sentinels.contains(me)) {
@@ -117,12 +112,13 @@ pub fn merge(
         replace(Line::new("auth-user", [group, &login.user]));
         replace(Line::new("auth-pass", [group.as_bytes(), login.password.expose()]));
     }
+    let [(_, quorum), timings @ ..] = tuning(wanted);
     if let Some(group) = managed_group(wanted) {
-        let [(_, quorum), timings @ ..] = tuning(wanted);
         timings.into_iter().for_each(|(name, n)| replace(Line::new(name, [group, &n.to_string()])));
-        let is_ours = |line: &&mut Line| line.kind == "monitor" && line.args[0] == group.as_bytes();
-        if let Some(stored) = own.iter_mut().find(is_ours).and_then(|line| line.args.get_mut(3)) {
-            *stored = quorum.to_string().into();
+    }
+    if managed_group(wanted).is_some() || options.iter().any(|option| option[0] == "quorum") {
+        for monitor in own.iter_mut().filter(|line| line.kind == "monitor" && is_ours(line)) {
+            *monitor = monitor.with_quorum(quorum.try_into().ok());
         }
     }
 
@@ -131,8 +127,32 @@ pub fn merge(
     let mut placed: Vec<_> = own.iter().filter(|line| is_placed(line)).collect();
     placed.sort_by_key(|line| (line.group().is_some(), line.kind != "monitor"));
     lines.extend(placed.into_iter().map(Line::directive));
-    let held_back = given.iter().filter_map(Line::of).filter(|line| !is_placed(line));
-    Merged { lines, held_back: held_back.filter_map(|line| line.as_set_command()).collect() }
+    let waits = |line: &&Line| is_ours(line) && !is_placed(line) && line.kind != "monitor";
+    let held_back = given.iter().filter(waits).map(|line| line.kind.clone()).collect();
+    Merged { lines, options, held_back }
+}
+
+/// `wanted`, with the user's quorum and timings wherever no setting is given.
+pub fn with_options(wanted: &Wanted, options: &Options) -> Wanted {
+    let number = |name: &str| {
+        let named = |option: &&Vec<String>| option.first().is_some_and(|first| first == name);
+        options.iter().rfind(named)?.get(1)?.parse::<u64>().ok()
+    };
+    let mut wanted = wanted.clone();
+    let settings = &mut wanted.sentinel;
+    settings.quorum = settings.quorum.or(number("quorum").and_then(|n| n.try_into().ok()));
+    if let Some(span) = number("down-after-milliseconds").filter(|_| !settings.down_after_given) {
+        settings.down_after = Duration::from_millis(span);
+    }
+    if let Some(span) = number("failover-timeout").filter(|_| !settings.failover_timeout_given) {
+        settings.failover_timeout = Duration::from_millis(span);
+    }
+    wanted
+}
+
+pub(super) fn uses_names(wanted: &Wanted) -> bool {
+    let members = wanted.group.peers.iter().map(|member| &member.endpoint);
+    members.chain([&wanted.network.announce]).any(|endpoint| endpoint.host.ip().is_none())
 }
 
 /// An `auth-pass` line whose password runs, unquoted, to the end of the line.
@@ -161,7 +181,23 @@ impl Line {
     }
 
     fn group(&self) -> Option<&[u8]> {
-        self.args.first().filter(|_| PER_GROUP.contains(&self.kind.as_str())).map(Vec::as_slice)
+        let is_per_group = sentinel_rules::is_per_group(self.kind.as_bytes());
+        self.args.first().filter(|_| is_per_group).map(Vec::as_slice)
+    }
+
+    /// Of a `monitor` line.
+    fn quorum(&self) -> Option<u16> {
+        str::from_utf8(self.args.get(3)?).ok()?.parse().ok()
+    }
+
+    /// A hold on failovers is stored in the quorum, and has to outlast a restart.
+    fn with_quorum(&self, quorum: Option<u16>) -> Self {
+        let mut line = self.clone();
+        let hold = if self.quorum() >= Some(QUORUM_HOLD) { QUORUM_HOLD } else { 0 };
+        if let Some((stored, quorum)) = line.args.get_mut(3).zip(quorum) {
+            *stored = quorum.saturating_add(hold).to_string().into();
+        }
+        line
     }
 
     fn host(&self) -> Option<Host> {
@@ -206,15 +242,21 @@ impl Line {
         self.kind == other.kind && self.args.get(..key_length) == other.args.get(..key_length)
     }
 
-    /// `None` for what the agent sets itself, and for scripts, which only a start can set.
-    fn as_set_command(&self) -> Option<Vec<String>> {
-        let settable = self.kind == "parallel-syncs"
-            || self.kind == "rename-command"
-            || self.kind.ends_with("-reboot-down-after-period");
-        let mut words: Vec<_> =
-            self.args.iter().map(|arg| String::from_utf8_lossy(arg).into_owned()).collect();
-        words.insert(1, self.kind.clone());
-        settable.then_some(words)
+    /// `None` for passwords, for what Sentinel learns, and for scripts, which only a start can set.
+    fn as_option(&self) -> Option<Vec<String>> {
+        match self.kind.as_str() {
+            "monitor" => Some(vec!["quorum".into(), self.quorum()?.to_string()]),
+            "down-after-milliseconds"
+            | "failover-timeout"
+            | "parallel-syncs"
+            | "rename-command"
+            | "master-reboot-down-after-period"
+            | "primary-reboot-down-after-period" => {
+                let values = self.args[1..].iter().map(|arg| String::from_utf8_lossy(arg).into());
+                Some([self.kind.clone()].into_iter().chain(values).collect())
+            }
+            _ => None,
+        }
     }
 }
 
@@ -314,9 +356,35 @@ mod tests {
     fn a_users_lines_wait_for_their_monitor_and_never_undo_a_failover() {
         let (text, merged) = render(&wanted(true), "sentinel parallel-syncs g 3", "", None);
         assert!(!text.contains(" g "), "{text}");
-        assert_eq!(merged.held_back, [["g", "parallel-syncs", "3"]]);
+        assert_eq!(merged.options, [["parallel-syncs", "3"]]);
+        assert_eq!(merged.held_back, ["parallel-syncs"]);
+        let (text, _) = render(&wanted(true), "sentinel monitor g b.test 6379 2", "", None);
+        assert!(!text.contains(" g "), "{text}");
         let (text, _) = render(&wanted(false), "SENTINEL Monitor g first.test 6379 2", OLD, None);
         assert!(text.contains("monitor g a.test") && !text.contains("first"), "{text}");
+    }
+
+    #[test]
+    fn the_users_quorum_and_timings_count_unless_a_setting_is_given() {
+        let user = "sentinel monitor g b.test 1 3\nsentinel down-after-milliseconds g 45000";
+        let mut wanted = wanted(true);
+        let (text, _) = render(&wanted, user, OLD, None);
+        assert!(text.contains("g a.test 6379 3\n") && text.contains("g 45000\n"), "{text}");
+        (wanted.sentinel.quorum, wanted.sentinel.down_after_given) = (Some(1), true);
+        let (text, _) = render(&wanted, user, OLD, None);
+        assert!(text.contains("g a.test 6379 1\n") && text.contains("g 5000\n"), "{text}");
+    }
+
+    #[test]
+    fn a_hold_on_failovers_outlasts_a_restart() {
+        let held = "sentinel monitor g a.test 6379 10001";
+        let own = "sentinel monitor g b.test 6379 3";
+        for (listed, user, quorum) in
+            [(true, "", 10002), (true, own, 10003), (false, "", 10001), (false, own, 10003)]
+        {
+            let (text, _) = render(&wanted(listed), user, held, None);
+            assert!(text.contains(&format!("monitor g a.test 6379 {quorum}\n")), "{text}");
+        }
     }
 
     #[test]

@@ -13,4 +13,6 @@ pub struct ConfigReport {
     pub pending_restart: Vec<String>,
     /// The directives that this version lacks.
     pub dropped: Vec<String>,
+    /// The lines that are left out because they would defeat a promise, each with the reason.
+    pub overruled: Vec<String>,
 }

@@ -9,6 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use super::address::{Endpoint, Host};
 
+/// Where the images of Redis, valkey-bundle, Redis Stack and Bitnami keep their modules.
+const MODULES_DIRS: [&str; 4] = [
+    "/usr/local/lib/redis/modules",
+    "/usr/lib/valkey",
+    "/opt/redis-stack/lib",
+    "/opt/bitnami/redis/lib/redis/modules",
+];
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wanted {
     pub topology: Topology,
@@ -166,6 +174,11 @@ pub struct SentinelSettings {
     pub quorum: Option<u16>,
     pub down_after: Duration,
     pub failover_timeout: Duration,
+    /// A timing that was not given yields to a line of `redis_config`.
+    #[serde(default)]
+    pub down_after_given: bool,
+    #[serde(default)]
+    pub failover_timeout_given: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -267,7 +280,7 @@ impl Wanted {
                 binary: None,
                 redis_config: None,
                 maxmemory_percent: 70,
-                modules_dirs: vec!["/usr/local/lib/redis/modules".into()],
+                modules_dirs: MODULES_DIRS.map(PathBuf::from).into(),
                 cluster_config_file: "/data/nodes.conf".into(),
                 defaults: Vec::new(),
                 module_args: BTreeMap::new(),
@@ -300,6 +313,8 @@ impl Wanted {
                 quorum: None,
                 down_after: Duration::from_secs(5),
                 failover_timeout: Duration::from_secs(30),
+                down_after_given: false,
+                failover_timeout_given: false,
             },
             agent: AgentSettings {
                 live_timeout: Duration::from_secs(30),

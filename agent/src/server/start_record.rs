@@ -27,6 +27,7 @@ pub struct ConfigRecord {
     /// What they were merged to.
     pub merged: Vec<Line>,
     pub dropped: Vec<String>,
+    pub overruled: Vec<String>,
     /// The keys whose value in `merged` waits for a restart.
     pub pending: Vec<String>,
     /// What each directive returns to when its line is removed.

@@ -112,6 +112,7 @@ fn modules_are_the_shared_objects_that_exist() {
     let found = modules::find(
         &["x/c.so", "x/absent.so", "m", "absent"].map(|entry| root.path().join(entry)),
     );
+    let found: Vec<_> = found.into_iter().map(|module| module.path).collect();
     assert_eq!(found, ["x/c.so", "m/a.so", "m/b.so"].map(|entry| root.path().join(entry)));
 }
 

@@ -1,11 +1,14 @@
 //! Asks the real binary, in an empty directory and on no port.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
+
+use anyhow::Context;
 
 use super::binary::{self, Binary, PATIENCE, Trial};
 use crate::conf::complaint::{self, Complaint};
@@ -19,6 +22,7 @@ const LEFT_OUT: [&str; 7] =
     ["dir", "unixsocket", "bind", "cluster-enabled", "replicaof", "rdma-port", "sentinel"];
 const NOT_A_SNAPSHOT: &str = "not-a-snapshot";
 const SOCKET: &str = "s";
+const MAX_LOG_BYTES: u64 = 1 << 20;
 
 /// A directory that is removed when it is dropped.
 struct Scratch(PathBuf);
@@ -58,6 +62,18 @@ pub fn check(binary: &Binary, dir: &Path, lines: &[Line]) -> io::Result<Option<C
     Ok((!passed).then(|| complaint::read(&output, &lines)))
 }
 
+/// Starts a Sentinel with nothing but `users`, and returns its complaint if it has one.
+pub fn check_as_sentinel(
+    binary: &Binary,
+    dir: &Path,
+    users: &[Line],
+) -> io::Result<Option<Complaint>> {
+    let directives: Vec<_> = users.iter().map(|line| line.directive.clone()).collect();
+    let mut session = Session::start(binary, dir, &directives, &["--sentinel"])?;
+    let answer = session.await_answer(&redis::cmd("PING"))?;
+    Ok(answer.is_none().then(|| complaint::read(&session.log(), users)))
+}
+
 /// The values that the server has for these names or patterns when no line sets them. `modules` are loaded first.
 pub fn defaults(
     binary: &Binary,
@@ -65,29 +81,74 @@ pub fn defaults(
     modules: &[Directive],
     names: &[&str],
 ) -> anyhow::Result<BTreeMap<String, String>> {
-    let scratch = Scratch::new(binary, dir)?;
-    let mut command = binary.command();
-    command.arg("-").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-    let mut trial = Trial(command.spawn()?);
-    let config = syntax::text(modules) + &syntax::text(&scratch.lines());
-    trial.0.stdin.take().map_or(Ok(()), |mut stdin| stdin.write_all(config.as_bytes()))?;
-    let deadline = Instant::now() + PATIENCE;
-    let mut socket = loop {
-        match UnixStream::connect(scratch.0.join(SOCKET)) {
-            Ok(socket) => break socket,
-            Err(error) if Instant::now() > deadline || trial.0.try_wait()?.is_some() => Err(error)?,
-            Err(_) => std::thread::sleep(Duration::from_millis(1)),
-        }
-    };
-    socket.set_read_timeout(Some(PATIENCE))?;
-    socket.set_write_timeout(Some(PATIENCE))?;
-    let (mut parser, mut values) = (redis::Parser::new(), BTreeMap::new());
+    let (mut session, mut values) = (Session::start(binary, dir, modules, &[])?, BTreeMap::new());
     for name in names {
-        socket.write_all(&redis::cmd("CONFIG").arg("GET").arg(name).get_packed_command())?;
-        let answer: Vec<(String, String)> = redis::from_redis_value(parser.parse_value(&socket)?)?;
-        values.extend(answer);
+        let answer = session.await_answer(redis::cmd("CONFIG").arg("GET").arg(name))?;
+        let answer = answer.context("the server did not start")?;
+        values.extend(redis::from_redis_value::<Vec<(String, String)>>(answer)?);
     }
     Ok(values)
+}
+
+/// A server that only this process can reach. It is killed when this is dropped.
+pub(super) struct Session {
+    trial: Trial,
+    scratch: Scratch,
+}
+
+impl Session {
+    /// It works in `dir`, unless `lines` name another.
+    pub fn start(
+        binary: &Binary,
+        dir: &Path,
+        lines: &[Directive],
+        flags: &[&str],
+    ) -> io::Result<Self> {
+        let scratch = Scratch::new(binary, dir)?;
+        let mut own = scratch.lines();
+        own.retain(|line| lines.iter().all(|given| given.name != line.name));
+        let config = scratch.0.join("conf");
+        files::write_private(&config, (syntax::text(lines) + &syntax::text(&own)).as_bytes())?;
+        binary.user.map_or(Ok(()), |user| user.take(&scratch.0))?;
+        let log = File::create(scratch.0.join("log"))?;
+        let mut command = binary.command();
+        command.arg(config).args(flags).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        Ok(Self { trial: Trial(command.spawn()?), scratch })
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.scratch.0.join(SOCKET)
+    }
+
+    pub fn has_ended(&mut self) -> io::Result<bool> {
+        Ok(self.trial.0.try_wait()?.is_some())
+    }
+
+    /// The start of what it has printed. A crash report comes after the reason for the crash.
+    pub fn log(&self) -> String {
+        let mut bytes = Vec::new();
+        let file = File::open(self.scratch.0.join("log"));
+        file.and_then(|file| file.take(MAX_LOG_BYTES).read_to_end(&mut bytes)).ok();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// An error reply is an answer too. `None` if the server ends first.
+    fn await_answer(&mut self, command: &redis::Cmd) -> io::Result<Option<redis::Value>> {
+        let deadline = Instant::now() + PATIENCE;
+        while !self.has_ended()? {
+            let ask = |mut socket: UnixStream| {
+                socket.set_read_timeout(Some(PATIENCE))?;
+                socket.write_all(&command.get_packed_command())?;
+                redis::Parser::new().parse_value(&socket).map_err(io::Error::other)
+            };
+            match UnixStream::connect(self.socket()).and_then(ask) {
+                Ok(answer) => return Ok(Some(answer)),
+                Err(error) if Instant::now() > deadline => return Err(error),
+                Err(_) => std::thread::sleep(Duration::from_millis(1)),
+            }
+        }
+        Ok(None)
+    }
 }
 
 impl Scratch {

@@ -1,16 +1,19 @@
 //! Merges the user's config, and has the real binary judge the result.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 use super::binary::Binary;
 use super::trial;
 use crate::conf::complaint::Complaint;
+use crate::conf::defaults::Module;
 use crate::conf::line::{Faults, Line};
 use crate::conf::merge::{self, Merged, Target};
 use crate::conf::table::{self, Support};
-use crate::conf::{defaults, owned, render};
+use crate::conf::{defaults, owned, render, sentinel_rules};
 use crate::model::problem::Problem;
+use crate::model::wanted::Topology;
 use crate::store::run_dir::RunDir;
 
 /// Remembers the binary's answers, so that asking again about the same lines costs nothing.
@@ -49,20 +52,51 @@ impl Vetter {
             };
             let merged = merge::merge(target, user, support).map_err(|faults| faults.problem())?;
             let lines = complete(&merged);
-            let mut shown = trial::shown(&lines);
-            if !needs_modules(&merged.lines) {
-                shown.retain(|line| line.name() != "loadmodule");
-            }
+            let shown = trial::shown(&lines);
             if shown != self.passed {
-                let checked = trial::check(&self.binary, &self.run_dir.join("check"), &shown);
-                if let Some(complaint) = checked.map_err(|error| self.cannot_check(&error))? {
-                    self.learn(complaint, &shown)?;
+                let checked = self.check(target, &merged, shown.clone());
+                if let Some((complaint, about)) =
+                    checked.map_err(|error| self.cannot_check(&error))?
+                {
+                    self.learn(complaint, &about)?;
                     continue;
                 }
                 self.passed = shown;
             }
+            let faults: Vec<_> = merged.lines.iter().filter_map(unusable_script).collect();
+            if !faults.is_empty() {
+                return Err(Faults(faults).problem());
+            }
             return Ok(Vetted { merged, lines });
         }
+    }
+
+    /// The server's complaint, with the lines that it was shown.
+    fn check(
+        &self,
+        target: Target,
+        merged: &Merged,
+        mut lines: Vec<Line>,
+    ) -> std::io::Result<Option<(Complaint, Vec<Line>)>> {
+        let dir = self.run_dir.join("check");
+        if target.wanted.topology == Topology::Sentinel {
+            // A Sentinel has other commands than a data server, so only it can judge its users.
+            let is_about_users = |line: &mut Line| ["user", "aclfile"].contains(&line.name());
+            let users: Vec<Line> = lines.extract_if(.., is_about_users).collect();
+            if let Some(complaint) = trial::check_as_sentinel(&self.binary, &dir, &users)? {
+                return Ok(Some((complaint, users)));
+            }
+        }
+        // Modules are slow to load, so they are left out unless the config turns out to need them.
+        let bare: Vec<Line> =
+            lines.iter().filter(|line| line.name() != "loadmodule").cloned().collect();
+        if bare.len() < lines.len()
+            && !needs_modules(&merged.lines)
+            && trial::check(&self.binary, &dir, &bare)?.is_none()
+        {
+            return Ok(None);
+        }
+        Ok(trial::check(&self.binary, &dir, &lines)?.map(|complaint| (complaint, lines)))
     }
 
     /// Notes the names that this server lacks. Any other complaint is final.
@@ -137,7 +171,7 @@ pub fn server_defaults(
     binary: &Binary,
     run_dir: &RunDir,
     target: Target,
-    modules: &[PathBuf],
+    modules: &[Module],
     user: &[Line],
 ) -> anyhow::Result<BTreeMap<String, String>> {
     let from_settings = defaults::from_settings(target.wanted);
@@ -163,7 +197,14 @@ pub fn server_defaults(
     Ok(all)
 }
 
-/// Modules are slow to load, so the check leaves them out unless a line may depend on one.
+/// Sentinel does not start with a script that it cannot run.
+fn unusable_script(line: &Line) -> Option<String> {
+    let path =
+        sentinel_rules::script(&line.directive.args).filter(|_| line.name() == "sentinel")?;
+    let error = rustix::fs::access(OsStr::from_bytes(path), rustix::fs::Access::EXEC_OK).err()?;
+    Some(line.remark(format!("names a file that cannot be run: {error}")))
+}
+
 fn needs_modules(lines: &[Line]) -> bool {
-    lines.iter().any(|line| table::is_file_only(line.name()) || !table::is_known(line.name()))
+    lines.iter().any(|line| line.name() == "loadmodule" || !table::is_known(line.name()))
 }

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use super::given::Given;
 use super::machine::Machine;
+use super::mistake::Source;
 use super::{group, network, security};
 use crate::conf::{owned, syntax};
+use crate::model::sentinel::QUORUM_HOLD;
 use crate::model::wanted::{
     AgentSettings, Member, RunAs, SentinelSettings, ServerSettings, Topology, Wanted,
 };
@@ -103,13 +105,16 @@ fn run_as(text: &str) -> Result<RunAs, String> {
 
 fn sentinel(given: &mut Given, wanted: &Wanted) -> SentinelSettings {
     let usual = &wanted.sentinel;
-    let quorum = given.number("sentinel_quorum", 1, u16::MAX);
+    let quorum = given.number("sentinel_quorum", 1, QUORUM_HOLD - 1);
     let count = wanted.group.sentinels.len();
     if count > 0 && quorum.is_some_and(|quorum| usize::from(quorum) > count) {
         given.fault("sentinel_quorum", format!("{count} Sentinels can never reach it; lower it"));
     }
+    let is_given = |key| !matches!(given.source(key), Source::Default | Source::Profile(_));
     SentinelSettings {
         quorum,
+        down_after_given: is_given("sentinel_down_after"),
+        failover_timeout_given: is_given("sentinel_failover_timeout"),
         down_after: given.duration("sentinel_down_after", SHORTEST).unwrap_or(usual.down_after),
         failover_timeout: (given.duration("sentinel_failover_timeout", SHORTEST))
             .unwrap_or(usual.failover_timeout),

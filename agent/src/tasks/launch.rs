@@ -11,6 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::gate::{self, Opened};
 use super::live_config::users;
 use super::sentinel;
+use crate::conf::defaults::Module;
 use crate::conf::line::Line;
 use crate::conf::merge::Target;
 use crate::conf::render;
@@ -36,7 +37,7 @@ pub struct Launch {
     run_dir: RunDir,
     vetter: Vetter,
     memory_limit: Option<u64>,
-    modules: Vec<PathBuf>,
+    modules: Vec<Module>,
     arguments: Vec<Line>,
     /// The user's configs that worked before, the latest first.
     last_good: Vec<Vec<Line>>,
@@ -144,6 +145,7 @@ impl Launch {
             read,
             merged: merged.lines,
             dropped: merged.dropped,
+            overruled: merged.overruled,
             pending: Vec::new(),
             defaults: self.defaults.clone().map(|(_, defaults)| defaults).unwrap_or_default(),
         };

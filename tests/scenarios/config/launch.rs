@@ -6,8 +6,6 @@ use std::process::Command;
 
 use redis_agent_tests::*;
 
-use super::build_module;
-
 #[test]
 fn the_users_lines_and_arguments_apply_and_the_agents_win() {
     for server in Server::all() {
@@ -124,20 +122,6 @@ fn a_server_announces_an_ipv6_address() {
     pod.start_part(Part::Launch);
     let nodes: String = pod.redis().query(&["CLUSTER", "NODES"]).unwrap();
     assert!(nodes.contains(" fd00::2:7000@7001"), "{nodes}");
-}
-
-#[test]
-fn the_images_modules_are_loaded_with_their_arguments() {
-    for server in Server::spread() {
-        let lab = Lab::new(&server);
-        let pod = lab.pod("a");
-        build_module(&lab, &pod.dir().join("sample.so"));
-        pod.set("modules_dirs", [pod.dir()])
-            .set("module_args", ["sample=A B"])
-            .start_part(Part::Launch);
-        let modules: String = pod.redis().query(&["INFO", "modules"]).unwrap();
-        assert!(modules.contains("name=sample,ver=42"), "{modules}");
-    }
 }
 
 #[test]

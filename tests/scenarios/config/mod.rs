@@ -3,8 +3,12 @@
 mod commands;
 mod launch;
 mod live;
+mod modules;
 mod operators;
 mod refusals;
+mod rules;
+mod sentinel;
+mod table;
 mod versions;
 
 use std::path::Path;
@@ -48,14 +52,25 @@ fn wait_for_value(pod: &Pod, name: &str, expected: &str) {
     });
 }
 
-/// A module named `sample`, whose version is 40 plus the number of its arguments.
-fn build_module(lab: &Lab, path: &Path) {
+/// A module named `sample`, whose version is 40 plus the number of its arguments. Its command
+/// `sample.write` does nothing but go into the AOF.
+pub fn build_module(lab: &Lab, path: &Path) {
     const MODULE: &str = r#"
+        static int (*replicate)(void *), (*reply)(void *, long long);
+        static int run(void *context, void **argv, int argc) {
+            replicate(context);
+            return reply(context, 1);
+        }
         int RedisModule_OnLoad(void **context, void **argv, int argc) {
+            int (*find)(const char *, void *) = context[0];
             void (*name)(void *, const char *, int, int);
-            ((int (*)(const char *, void *))context[0])("RedisModule_SetModuleAttribs", &name);
+            int (*add)(void *, const char *, void *, const char *, int, int, int);
+            find("RedisModule_SetModuleAttribs", &name);
+            find("RedisModule_CreateCommand", &add);
+            find("RedisModule_ReplicateVerbatim", &replicate);
+            find("RedisModule_ReplyWithLongLong", &reply);
             name(context, "sample", 40 + argc, 1);
-            return 0;
+            return add(context, "sample.write", run, "write", 0, 0, 0);
         }"#;
     std::fs::create_dir_all(path.parent().unwrap()).unwrap();
     let mut compile =

@@ -21,9 +21,9 @@ fn dropped(log: &str) -> Vec<&str> {
 }
 
 #[test]
-fn versions_table_agrees_with_each_server() {
+fn versions_one_file_with_every_directive_starts_each_server() {
     let servers: Vec<_> =
-        Server::all().into_iter().map(|server| (directives(&server), server)).collect();
+        Server::installed().into_iter().map(|server| (directives(&server), server)).collect();
     // Dropping one of these is an error, and a server refuses the others' defaults in a file.
     let awkward = [
         "enable-",
@@ -54,6 +54,21 @@ fn versions_table_agrees_with_each_server() {
         let (log, by_table) = (pod.log(Part::Launch), dropped(&rendered.stderr));
         assert_eq!(by_table, dropped(&log), "on {}", server.name);
         assert!(!by_table.is_empty() && by_table.iter().all(|name| !own.contains_key(*name)));
+    }
+}
+
+#[test]
+fn versions_a_hidden_directive_is_dropped_where_it_is_lacking() {
+    for (server, lacking) in [
+        ("redis-7.2", &["lua-enable-deprecated-api", "repl-rdb-channel"][..]),
+        ("redis-8.8", &[]),
+        ("valkey-9.1", &["repl-rdb-channel"]),
+    ] {
+        let lab = Lab::new(&Server::named(server));
+        let pod = lab.pod("a");
+        pod.set_redis_config("lua-enable-deprecated-api no\nrepl-rdb-channel no");
+        pod.start_part(Part::Launch).redis();
+        assert_eq!(dropped(&pod.log(Part::Launch)), lacking, "on {server}");
     }
 }
 

@@ -3,7 +3,7 @@ use crate::conf::{defaults, syntax, table};
 use crate::model::wanted::{SecretSource, Topology, Wanted};
 
 /// The lines that stay, then the warnings; or the faults.
-fn check(wanted: &Wanted, version: &str, text: &str) -> String {
+pub(super) fn check(wanted: &Wanted, version: &str, text: &str) -> String {
     match merged(target(wanted, version), text) {
         Ok(merged) => {
             let kept = merged.lines.iter().map(|line| syntax::line(&line.directive));
@@ -88,7 +88,8 @@ fn a_users_line_replaces_a_default_under_any_alias_and_does_not_add_to_it() {
 fn a_module_is_loaded_once() {
     let mut wanted = with_password();
     wanted.server.module_args = [("b".into(), "SIZE \"1 2\"".into())].into();
-    let found = ["/image/a.so".into(), "/image/b.so".into(), "/other/b.so".into()];
+    let found = ["/image/a.so", "/image/b.so", "/other/b.so"]
+        .map(|path| defaults::Module { path: path.into(), args: vec![b"USUAL".into()] });
     let lines = defaults::modules(&wanted, &found, &super::lines("loadmodule /mine/a.so"));
     let lines: Vec<_> = lines.iter().map(|line| syntax::line(&line.directive)).collect();
     assert_eq!(lines, ["loadmodule /image/b.so SIZE \"1 2\""]);

@@ -1,6 +1,7 @@
 //! Text in, config out.
 
 mod merging;
+mod rules;
 mod snapshots;
 mod words;
 

@@ -5,6 +5,7 @@ pub mod users;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use self::send::Unsent;
@@ -18,7 +19,7 @@ use crate::model::info::Info;
 use crate::model::problem::Problem;
 use crate::model::reload::{Reload, ReloadKind, ReloadOutcome};
 use crate::model::snapshot::Snapshot;
-use crate::model::wanted::{ServerSettings, Topology, Wanted};
+use crate::model::wanted::{Topology, Wanted};
 use crate::observe::Pod;
 use crate::plan::live_config::{self as planner, Plan};
 use crate::server::start_record::ConfigRecord;
@@ -45,7 +46,7 @@ pub struct Applied {
 
 #[derive(PartialEq)]
 struct Input {
-    settings: ServerSettings,
+    settings: Arc<Wanted>,
     lines: Result<Vec<Line>, Faults>,
 }
 
@@ -89,7 +90,7 @@ impl Applier {
             *self = Self { run_id, arguments: latest.arguments, report, ..Self::default() };
         }
         let read = || Input {
-            settings: pod.wanted.server.clone(),
+            settings: pod.wanted.clone(),
             lines: user_config::read(&pod.wanted, &self.arguments),
         };
         let input = read();
@@ -133,6 +134,7 @@ fn report_of(record: &ConfigRecord) -> ConfigReport {
         failing: None,
         pending_restart: record.pending.clone(),
         dropped: record.dropped.clone(),
+        overruled: record.overruled.clone(),
     }
 }
 
@@ -185,6 +187,7 @@ async fn apply(
         read: lines.to_vec(),
         merged: merged.lines,
         dropped: merged.dropped,
+        overruled: merged.overruled,
         pending: plan.pending,
         defaults,
         ..latest.clone()

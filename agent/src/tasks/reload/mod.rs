@@ -55,10 +55,11 @@ impl Inputs {
             true => "nothing has changed since the agent last read the files".into(),
             false => applied,
         };
-        match pending.join(", ") {
+        let news = match pending.join(", ") {
             pending if news.contains(&pending) => news,
             pending => format!("{news}; a restart is needed for {pending}"),
-        }
+        };
+        self.config.overruled.iter().fold(news, |news, line| format!("{news}; {line}"))
     }
 }
 

@@ -19,6 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const MAX_DEPARTED: usize = 16;
 
 pub async fn perform(pod: &Pod, request: &Request, progress: &Progress) -> anyhow::Result<Outcome> {
+    let pod = &super::options::tuned(pod);
     match request {
         Request::Join { member, .. } => join(pod, member.as_deref()).await,
         Request::Leave { member, shard: None, .. } => leave(pod, member.as_deref(), progress).await,

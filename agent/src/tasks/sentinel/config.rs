@@ -17,8 +17,6 @@ use crate::model::version::{Capability, ServerVersion};
 use crate::observe::Pod;
 use crate::store::files;
 
-/// In `run_dir`: the user's options that wait for the group to be monitored.
-pub(super) const HELD_BACK: &str = "sentinel-options.json";
 /// In `run_dir`: the primary that the next start should monitor.
 pub(super) const TO_MONITOR: &str = "sentinel-monitor.json";
 const FILE: &str = "sentinel/sentinel.conf";
@@ -52,7 +50,7 @@ pub async fn write_config(
     files::create_private_dir(&dir)?;
     fs::set_permissions(&dir, Permissions::from_mode(0o700)).map_err(files::naming(&dir))?;
     files::write_durable(&path, syntax::text(&merged.lines).as_bytes())?;
-    pod.run_dir.write_json(HELD_BACK, &merged.held_back)?;
+    super::options::store(pod, merged)?;
     pod.state.update(|state| state.data.claim(&wanted.group))?;
     Ok(path)
 }

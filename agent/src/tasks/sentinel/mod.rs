@@ -3,6 +3,7 @@
 mod actions;
 mod config;
 mod moved;
+mod options;
 mod reconciler;
 mod steps;
 

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::moved::Moved;
+use super::options;
 use super::steps::take;
 use crate::client::Link;
 use crate::model::info::{Info, Role};
@@ -31,6 +32,7 @@ pub struct Reconciler {
     /// Whether the latest report told the other agents that this one wants its turn.
     claimed: bool,
     moved: Moved,
+    options: options::Keeper,
 }
 
 impl Reconciler {
@@ -42,10 +44,14 @@ impl Reconciler {
     ) -> anyhow::Result<Pass> {
         // A pass that fails publishes nothing, so it must not leave a claim to be relied on.
         let (claimed, planned) = (std::mem::take(&mut self.claimed), self.planned.take());
+        let pod = &options::tuned(pod);
         let (wanted, link) = (&pod.wanted, pod.local().await?);
         let group = observe::sentinel::group_name(&link, wanted.group.name.as_deref()).await?;
         let answer = observe::sentinel::ask(&link, group.as_deref()).await?;
         let own = answer.monitor();
+        if may_act {
+            self.options.pass(pod, &link, own).await;
+        }
         let mut report = report(pod, &link, snapshot.info(), group, own).await;
         let lost_track = match snapshot.info().zip(own) {
             Some((info, own)) if wanted.group.auto_join => {

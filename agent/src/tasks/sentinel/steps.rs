@@ -1,6 +1,7 @@
 //! Carries out a planned step on this pod's Sentinel.
 
-use super::config::{HELD_BACK, TO_MONITOR};
+use super::config::TO_MONITOR;
+use super::options;
 use crate::act::sentinel as act;
 use crate::client::{Fault, FaultKind, Link, stream};
 use crate::model::address::Endpoint;
@@ -35,18 +36,16 @@ pub(super) async fn take(pod: &Pod, link: &Link, step: &Step) -> anyhow::Result<
 
 async fn monitor(pod: &Pod, link: &Link, primary: &Endpoint) -> anyhow::Result<()> {
     tracing::info!("monitoring the primary at {primary}");
-    if pod.run_dir.has(Mark::Supervised) && act::would_log_password(pod, link).await? {
+    if pod.run_dir.has(Mark::Supervised)
+        && (options::scripts_wait(pod) || act::would_log_password(pod, link).await?)
+    {
         // Sentinel would refuse the command for this too, but a start would only drop the line.
         stream::resolve(&primary.host).await.map_err(|kind| Fault::new(primary, kind))?;
         pod.run_dir.write_json(TO_MONITOR, primary)?;
         return restart(pod, link).await;
     }
     act::monitor(pod, link, primary).await?;
-    let options: Vec<Vec<String>> = pod.run_dir.read_json(HELD_BACK).unwrap_or_default();
-    for option in options.iter().filter(|words| words.first() == pod.wanted.group.name.as_ref()) {
-        link.run(redis::cmd("SENTINEL").arg("SET").arg(option)).await?;
-    }
-    Ok(())
+    Ok(options::set(pod, link).await?)
 }
 
 async fn restart(pod: &Pod, link: &Link) -> anyhow::Result<()> {
