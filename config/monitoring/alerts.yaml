@@ -29,11 +29,17 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} is not ready: {{ $labels.cause }}. `redis-agent status` gives the cure."
       - alert: RedisTrouble
-        expr: redis_agent_trouble == 1
+        expr: redis_agent_trouble{cause!="set_aside"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} reports {{ $labels.cause }}. `redis-agent status` gives the cure."
+      - alert: RedisFilesSetAside
+        expr: redis_agent_set_aside_bytes > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} keeps data files in set-aside/, which may hold writes that exist nowhere else. Recover what you need, and delete them."
       - alert: RedisAgentDown
         expr: up{installation!="", component=~"server|sentinel"} == 0
         for: 5m
@@ -46,14 +52,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} is paused, and does not heal. Run `redis-agent resume`."
+      # Issuers renew with a third of the lifetime left, so a short-lived certificate is not late before that.
       - alert: RedisCertificateExpiring
-        expr: redis_agent_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        expr: |
+          redis_agent_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+          unless redis_agent_certificate_expiry_timestamp_seconds - time() > redis_agent_certificate_lifetime_seconds / 5
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "The certificate that {{ $labels.namespace }}/{{ $labels.pod }} serves expires within 7 days."
       - alert: RedisCertificateAboutToExpire
-        expr: redis_agent_certificate_expiry_timestamp_seconds - time() < 6 * 3600
+        expr: |
+          redis_agent_certificate_expiry_timestamp_seconds - time() < 6 * 3600
+          unless redis_agent_certificate_expiry_timestamp_seconds - time() > redis_agent_certificate_lifetime_seconds / 10
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -64,11 +75,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} cannot apply its changed {{ $labels.kind }}, and keeps the last good one."
+      # A replica acknowledges once a second, so it always seems up to a second of writes behind.
       - alert: RedisReplicaLagging
         expr: |
           redis_connected_slave_lag_seconds{slave_state="online"} > 10
           or redis_master_repl_offset - on (namespace, pod) group_right
             redis_connected_slave_offset_bytes{slave_state="online"} > 64 * 2^20
+            > on (namespace, pod) group_left () 2 * deriv(redis_master_repl_offset[5m])
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -80,11 +93,11 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} is not following its primary, {{ $labels.master_host }}."
       - alert: RedisOpenSlots
-        expr: redis_agent_cluster_open_slots > 0
+        expr: redis_agent_cluster_open_slots > 0 unless changes(redis_agent_cluster_shard_slots[10m]) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.pod }} has had slots half moved for 30 minutes, which holds off every switchover."
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} has had slots half moved for 30 minutes without finishing one, which holds off every switchover."
       - alert: RedisSentinelNoQuorum
         expr: redis_agent_sentinel_quorum_ok == 0
         for: 5m

@@ -56,12 +56,17 @@ tests:
           - exp_labels: {severity: warning, namespace: n, pod: bad, cause: plaintext}
             exp_annotations: {summary: "n/bad is not ready: plaintext. `redis-agent status` gives the cure."}
 
-  - name: certificates with 30 days, 3 days and one hour left
+  - name: certificates with 30 days, 3 days and one hour left, and short-lived ones
     interval: 1m
     input_series:
       - {series: 'redis_agent_certificate_expiry_timestamp_seconds{pod="good"}', values: 2592000x20}
       - {series: 'redis_agent_certificate_expiry_timestamp_seconds{pod="bad"}', values: 259200x20}
       - {series: 'redis_agent_certificate_expiry_timestamp_seconds{pod="worse"}', values: 3600x20}
+      - {series: 'redis_agent_certificate_lifetime_seconds{pod="bad"}', values: 7776000x20}
+      - {series: 'redis_agent_certificate_expiry_timestamp_seconds{pod="hourly"}', values: 3000x20}
+      - {series: 'redis_agent_certificate_lifetime_seconds{pod="hourly"}', values: 3600x20}
+      - {series: 'redis_agent_certificate_expiry_timestamp_seconds{pod="hourly-late"}', values: 1260x20}
+      - {series: 'redis_agent_certificate_lifetime_seconds{pod="hourly-late"}', values: 3600x20}
     promql_expr_test:
       - expr: &firing count by (alertname, pod) (ALERTS{alertstate="firing"})
         eval_time: 20m
@@ -69,6 +74,7 @@ tests:
           - {labels: '{alertname="RedisCertificateExpiring", pod="bad"}', value: 1}
           - {labels: '{alertname="RedisCertificateExpiring", pod="worse"}', value: 1}
           - {labels: '{alertname="RedisCertificateAboutToExpire", pod="worse"}', value: 1}
+          - {labels: '{alertname="RedisCertificateAboutToExpire", pod="hourly-late"}', value: 1}
 
   - name: a rotation that fails, and one that was half written for a moment
     interval: 1m
@@ -89,6 +95,8 @@ tests:
       - {series: 'redis_connected_slave_offset_bytes{pod="behind", slave_state="online"}', values: 5x10}
       - {series: 'redis_master_repl_offset{pod="good"}', values: 100000000x10}
       - {series: 'redis_connected_slave_offset_bytes{pod="good", slave_state="online"}', values: 99999000x10}
+      - {series: 'redis_master_repl_offset{pod="fast"}', values: 100000000+6000000000x10}
+      - {series: 'redis_connected_slave_offset_bytes{pod="fast", slave_state="online"}', values: 0+6000000000x10}
       - {series: 'redis_master_link_up{pod="cut-off"}', values: 0x10}
       - {series: 'redis_master_link_up{pod="good"}', values: 1x10}
     promql_expr_test:
@@ -100,16 +108,19 @@ tests:
           - {labels: '{alertname="RedisReplicaLagging", pod="behind"}', value: 1}
           - {labels: '{alertname="RedisReplicaLinkDown", pod="cut-off"}', value: 1}
 
-  - name: slots left open, and a rebalance that ends
+  - name: slots left open, a rebalance that ends, and a long one
     interval: 1m
     input_series:
       - {series: 'redis_agent_cluster_open_slots{pod="bad"}', values: 3x40}
       - {series: 'redis_agent_cluster_open_slots{pod="good"}', values: 128x10 0x30}
+      - {series: 'redis_agent_cluster_shard_slots{pod="bad"}', values: 5000x40}
+      - {series: 'redis_agent_cluster_open_slots{pod="long"}', values: 1x40}
+      - {series: 'redis_agent_cluster_shard_slots{pod="long"}', values: 0+50x40}
     promql_expr_test:
       - {expr: *firing, eval_time: 20m}
       - {expr: *firing, eval_time: 35m, exp_samples: [{labels: '{alertname="RedisOpenSlots", pod="bad"}', value: 1}]}
 
-  - name: quorum, disk, memory, trouble and a forgotten pause
+  - name: quorum, disk, memory, trouble, files set aside and a forgotten pause
     interval: 1m
     input_series:
       - {series: 'redis_agent_sentinel_quorum_ok{pod="bad"}', values: 0x130}
@@ -127,6 +138,9 @@ tests:
       - {series: 'redis_memory_max_bytes{pod="unlimited"}', values: 0x130}
       - {series: 'redis_instance_info{pod="unlimited", maxmemory_policy="noeviction"}', values: 1x130}
       - {series: 'redis_agent_trouble{pod="bad", cause="peer_unreachable"}', values: 1x130}
+      - {series: 'redis_agent_trouble{pod="kept", cause="set_aside"}', values: 0x5 1x125}
+      - {series: 'redis_agent_set_aside_bytes{pod="kept"}', values: 0x5 90x125}
+      - {series: 'redis_agent_set_aside_bytes{pod="good"}', values: 0x130}
       - {series: 'redis_agent_paused{pod="bad"}', values: 1x130}
       - {series: 'redis_agent_paused{pod="good"}', values: 1x60 0x70}
     promql_expr_test:
@@ -139,3 +153,4 @@ tests:
           - {labels: '{alertname="RedisMemoryNearlyFull", pod="bad"}', value: 1}
           - {labels: '{alertname="RedisTrouble", pod="bad"}', value: 1}
           - {labels: '{alertname="RedisAgentPaused", pod="bad"}', value: 1}
+          - {labels: '{alertname="RedisFilesSetAside", pod="kept"}', value: 1}

@@ -33,7 +33,7 @@ pub async fn status(
     State(sidecar): State<Sidecar>,
     Query(query): Query<StatusQuery>,
 ) -> Json<Status> {
-    let status = sidecar.status(&*sidecar.eye.glance().await);
+    let status = sidecar.status(&*sidecar.eye.glance().await).await;
     Json(Status { cluster: status.cluster.filter(|_| !query.brief), ..status })
 }
 
@@ -59,10 +59,11 @@ impl Scraper {
             Some(_) => server_figures(&sight.pod).await.unzip(),
             None => (None, None),
         };
+        let status = sidecar.status(&sight).await;
         metrics::render(&Scrape {
             info: info.as_ref(),
             cluster_info: cluster_info.flatten().as_ref(),
-            status: &sidecar.status(&sight),
+            status: &status,
             reloads: &sidecar.reloads.inputs().counts,
             actions: &sidecar.actions.counts(),
         })

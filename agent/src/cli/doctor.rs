@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use super::{exit, print, status, target};
+use super::{exit, print, status};
 use crate::model::problem::Problem;
-use crate::observe;
+use crate::observe::{self, Pod};
 use crate::plan::doctor::{self, Finding, Level, Visit};
 use crate::settings::{self, Flags};
 
@@ -26,12 +26,12 @@ struct Report {
 }
 
 pub async fn run(flags: &Flags, args: Args) -> ExitCode {
-    let pod = match target::pod(flags) {
-        Ok(pod) => pod,
-        Err(code) => return code,
+    let (pod, mistakes) = match settings::load_to_look(flags) {
+        Ok(loaded) => (Pod::open(loaded.wanted), loaded.mistakes),
+        Err(mistakes) => return exit::bad_usage(mistakes),
     };
     let mut seen = observe::doctor::examine(&pod, status::of(&pod).await).await;
-    if let Err(mistakes) = settings::load(flags) {
+    if let Some(mistakes) = mistakes {
         seen.inputs.insert(0, mistakes.problem());
     }
     let findings = doctor::findings(&pod.wanted, &seen);

@@ -10,6 +10,7 @@ use super::exit;
 use crate::conf::arguments;
 use crate::model::launch::{LaunchRecord, Phase};
 use crate::model::problem::Problem;
+use crate::observe::process;
 use crate::settings::{self, Flags, Mistakes};
 use crate::store::clock;
 use crate::store::run_dir::RunDir;
@@ -57,6 +58,7 @@ pub async fn run(flags: &Flags, args: Args) -> ExitCode {
             );
         }
     };
+    process::record_own(&run_dir);
     let mut record = LaunchRecord { since: clock::now(), ..LaunchRecord::default() };
     let started = match args.lines() {
         Ok(arguments) => Launch::run(flags, loaded, arguments, &lock, &mut record).await,

@@ -40,7 +40,7 @@ pub fn pod(flags: &Flags) -> Result<Pod, ExitCode> {
 
 /// For commands that bad settings must not stop: the last good ones, else whatever can be read.
 pub fn settings_in_force(flags: &Flags) -> (Wanted, Option<Mistakes>) {
-    match settings::load_in_force(flags) {
+    match settings::load_to_look(flags) {
         Ok(loaded) => (loaded.wanted, loaded.mistakes),
         Err(mistakes) => (settings::best_effort(flags), Some(mistakes)),
     }

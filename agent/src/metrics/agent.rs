@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Scrape;
 use super::families::Families;
 use crate::model::action::{ActionState, Request};
+use crate::model::cluster::ShardReport;
 use crate::model::info::Role;
 use crate::model::reload::{ReloadKind, ReloadOutcome};
 use crate::model::sentinel::SentinelReport;
@@ -19,6 +20,9 @@ pub fn write(out: &mut Families, scrape: &Scrape) {
     if let Some(report) = &scrape.status.cluster {
         let help = "Slots that this node is importing or migrating.";
         out.count("redis_agent_cluster_open_slots", help, report.open_slots.len());
+        let is_own = |shard: &&ShardReport| shard.nodes.iter().any(|node| node.id == report.node);
+        let slots = report.shards.iter().find(is_own).map_or(0, |shard| shard.slots.len());
+        out.count("redis_agent_cluster_shard_slots", "Slots that this node's shard owns.", slots);
     }
     if let Some(report) = &scrape.status.sentinel {
         sentinel(out, report);
@@ -37,12 +41,18 @@ fn health(out: &mut Families, status: &Status) {
     out.add("redis_agent_role", "1 for the confirmed role; all 0 while it is unknown.", roles);
     out.flag("redis_agent_paused", "1 while the agent is paused.", status.paused.is_some());
     out.flag("redis_agent_draining", "1 once the pod has been told to drain.", status.draining);
+    let help = "Size of the data files that were set aside, until a person deletes them.";
+    out.number("redis_agent_set_aside_bytes", help, status.set_aside_bytes.map(|it| it as f64));
 }
 
 fn inputs(out: &mut Families, status: &Status) {
     let expiry = status.secrets.served.as_ref().map(|served| served.not_after.seconds() as f64);
     let help = "When the certificate that the client port serves expires.";
     out.number("redis_agent_certificate_expiry_timestamp_seconds", help, expiry);
+    let validity = status.certificate_start.zip(status.certificate_expiry);
+    let lifetime = validity.map(|(start, end)| end.since(start).as_secs_f64());
+    let help = "For how long that certificate was issued.";
+    out.number("redis_agent_certificate_lifetime_seconds", help, lifetime);
     let failing = ReloadKind::ALL.map(|kind| {
         let is_failing = match kind {
             ReloadKind::Settings => status.bad_settings.is_some(),

@@ -17,6 +17,8 @@ pub struct Snapshot {
     pub served_certificate: Option<Vec<u8>>,
     /// Whether this run of the server has held a complete copy of its primary's data.
     pub synced: bool,
+    /// `min-replicas-to-write`, which `INFO` does not show. Only asked where it could be unmet.
+    pub min_replicas: Option<u64>,
 }
 
 /// What the server says on the agent's own connection.

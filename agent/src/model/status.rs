@@ -45,6 +45,9 @@ pub struct Status {
     pub server: Option<ServerSummary>,
     /// Of the certificate that the client port really serves.
     pub certificate_expiry: Option<Timestamp>,
+    pub certificate_start: Option<Timestamp>,
+    /// The size of the files in `set-aside/`. Absent while the volume hangs.
+    pub set_aside_bytes: Option<u64>,
     /// Absent beside a server that `launch` did not start.
     pub launch: Option<LaunchRecord>,
     /// Whether the process that wrote `launch` still exists, at its gate or as the server.

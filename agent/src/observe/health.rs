@@ -1,29 +1,39 @@
 //! Adds what the pod's files say to a snapshot, for health and for status.
 
+use std::time::Duration;
+
 use super::Pod;
+use super::volume::{self, Volume};
 use crate::model::problem::Problem;
 use crate::model::secrets::Certificate;
 use crate::model::snapshot::{ServerState, Snapshot};
 use crate::model::standing::Standing;
 use crate::model::status::{ServerSummary, Status, peers_digest};
 use crate::model::wanted::Topology;
-use crate::plan::health::{self, Facts, Health};
+use crate::plan::health::{self, Facts, Health, Signs, troubles};
 use crate::secrets;
 use crate::store::clock;
+use crate::store::data_files::SET_ASIDE_DIR;
 use crate::store::run_dir::Mark;
 
-pub fn judge(
-    pod: &Pod,
-    snapshot: &Snapshot,
-    standing: &Standing,
-    bad_settings: Option<&Problem>,
-) -> Health {
+/// What the sidecar knows beyond one look.
+#[derive(Clone, Copy, Default)]
+pub struct History<'a> {
+    pub standing_age: Duration,
+    pub signs: Signs,
+    pub bad_settings: Option<&'a Problem>,
+}
+
+pub fn judge(pod: &Pod, snapshot: &Snapshot, standing: &Standing, history: History) -> Health {
+    let History { standing_age, signs, bad_settings } = history;
     let launch =
         (snapshot.server == ServerState::Down).then(|| pod.run_dir.launch_record()).flatten();
     health::judge(Facts {
         wanted: &pod.wanted,
         snapshot,
         standing,
+        standing_age,
+        signs,
         launch: launch.as_ref(),
         launch_running: launch.is_some() && pod.run_dir.launch_running(),
         draining: pod.run_dir.has(Mark::Draining),
@@ -53,15 +63,26 @@ fn missing_secret(pod: &Pod) -> Option<Problem> {
 }
 
 /// Everything in a status that does not depend on a running sidecar.
-pub fn status(pod: &Pod, snapshot: &Snapshot, standing: &Standing, health: &Health) -> Status {
+pub fn status(
+    pod: &Pod,
+    snapshot: &Snapshot,
+    standing: &Standing,
+    health: &Health,
+    volume: Volume,
+) -> Status {
     let wanted = &pod.wanted;
     let now = clock::now();
-    let state = pod.state.read();
+    let (Volume { state, set_aside }, launch) = (volume, pod.run_dir.launch_record());
     let no_verdict = Standing::default();
     let about_this_run = snapshot.info().is_some_and(|info| info.run_id() == standing.run_id);
     let standing = if about_this_run { standing } else { &no_verdict };
-    let mut troubles = snapshot.info().map(health::troubles).unwrap_or_default();
+    let mut troubles = troubles::of_server(snapshot);
     troubles.extend(standing.troubles.iter().chain(state.as_ref().err()).cloned());
+    troubles.extend(troubles::of_set_aside(
+        &wanted.data_dir.join(SET_ASIDE_DIR),
+        set_aside.as_deref().unwrap_or_default(),
+        launch.as_ref(),
+    ));
     let served =
         snapshot.served_certificate.as_deref().and_then(|der| Certificate::parse(der).ok());
     Status {
@@ -80,8 +101,10 @@ pub fn status(pod: &Pod, snapshot: &Snapshot, standing: &Standing, health: &Heal
         draining: pod.run_dir.has(Mark::Draining),
         troubles,
         server: snapshot.info().map(|info| ServerSummary::new(info, snapshot.synced)),
+        certificate_start: served.as_ref().map(|certificate| certificate.not_before),
         certificate_expiry: served.map(|certificate| certificate.not_after),
-        launch: pod.run_dir.launch_record(),
+        set_aside_bytes: set_aside.as_deref().map(volume::total),
+        launch,
         launch_running: pod.run_dir.launch_running(),
         state: state.ok(),
         cluster: standing.cluster.clone(),

@@ -68,7 +68,15 @@ impl Observer {
         }
         let served_certificate =
             self.port.served_certificate.clone().filter(|_| server != ServerState::Down);
-        Snapshot { at: clock::now(), server, port, served_certificate, synced }
+        let min_replicas = self.min_replicas(&server).await;
+        Snapshot { at: clock::now(), server, port, served_certificate, synced, min_replicas }
+    }
+
+    async fn min_replicas(&self, server: &ServerState) -> Option<u64> {
+        let ServerState::Answering(info) = server else { return None };
+        info.number::<u64>("min_slaves_good_slaves").filter(|good| *good > 0)?;
+        let link = self.pod.local().await.ok()?;
+        link.config_get("min-replicas-to-write").await.ok()??.parse().ok()
     }
 
     async fn ask(&mut self) -> (ServerState, PortState) {

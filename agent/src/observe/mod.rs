@@ -14,3 +14,5 @@ pub mod health;
 pub mod liveness;
 pub mod local;
 mod port;
+pub mod process;
+pub mod volume;

@@ -1,6 +1,7 @@
 //! Decisions: from what is wanted and what was observed, to a step, a wait or done.
 
 pub mod aof_gap;
+pub mod clock_step;
 pub mod cluster;
 pub mod data_files;
 pub mod doctor;

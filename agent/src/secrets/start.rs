@@ -144,7 +144,8 @@ impl Reading {
 
     /// Reads the sources of the parts that are not staged, and with `refresh` those of all.
     fn take_access(&mut self, wanted: &Wanted, refresh: bool, now: Timestamp) {
-        let carried = Carried::read(wanted);
+        // Only on demand, so that a probe with staged secrets never waits for the volume.
+        let carried = std::cell::LazyCell::new(|| Carried::read(wanted));
         if let Some(settings) = wanted.tls.as_ref().filter(|_| refresh || self.staged.tls.is_none())
         {
             let before = self.staged.tls.take();

@@ -83,7 +83,7 @@ pub const SECTIONS: &[Section] = &[
         key("sentinel_user", "derived from `group`", "Who a Sentinel logs in to a data server as"),
     ]},
     Section { title: "Agent", keys: &[
-        key("live_timeout", "`30s`", "How long a started server may stay silent before it counts as dead"),
+        key("live_timeout", "`30s`", "How long a started server may stay silent, with no sign of work, before it counts as dead"),
         key("drain_timeout", "`90s`", "How long `drain` may take; keep it under the pod's grace period"),
         key("role_label", "none", "The key of a label that is kept true on this pod"),
         key("replica_word", "`replica`", "The word that `role` prints for a replica"),

@@ -23,6 +23,8 @@ pub struct Machine {
     /// The addresses of those names that resolve in time.
     pub resolve: fn(Vec<String>) -> Vec<(String, IpAddr)>,
     pub exists: fn(&Path) -> bool,
+    /// Whether the data volume may be read. It can hang, and only the server's config needs it.
+    pub reads_volume: bool,
 }
 
 impl Machine {
@@ -35,7 +37,12 @@ impl Machine {
             addresses: || interfaces(&table("/proc/net/fib_trie"), &table("/proc/net/if_inet6")),
             resolve,
             exists: Path::exists,
+            reads_volume: true,
         }
+    }
+
+    pub fn without_volume() -> Self {
+        Self { reads_volume: false, ..Self::this() }
     }
 
     /// A variable's trimmed value. Operators and templates write an absent value as an empty one.

@@ -66,7 +66,15 @@ fn load_or_last_good(flags: &Flags) -> Result<Loaded, Mistakes> {
 
 /// As `load_or_last_good`, but what shapes a running server is as it was at that server's start.
 pub fn load_in_force(flags: &Flags) -> Result<Loaded, Mistakes> {
-    let machine = Machine::this();
+    in_force(flags, Machine::this())
+}
+
+/// As `load_in_force`, for a command that only looks, and must not wait for the data volume.
+pub fn load_to_look(flags: &Flags) -> Result<Loaded, Mistakes> {
+    in_force(flags, Machine::without_volume())
+}
+
+fn in_force(flags: &Flags, machine: Machine) -> Result<Loaded, Mistakes> {
     let now = or_last_good(read(flags, &machine))?;
     let run_dir = RunDir::new(&now.wanted.run_dir);
     let differs = |started: &Started| started.text.is_none() || started.text != now.text;
@@ -99,7 +107,7 @@ fn or_last_good(loaded: Loaded) -> Result<Loaded, Mistakes> {
 /// Whatever can be read, with defaults for the rest. Good for finding `run_dir` and a port to
 /// report on, and never for starting or changing a server.
 pub fn best_effort(flags: &Flags) -> Wanted {
-    read(flags, &Machine::this()).wanted
+    read(flags, &Machine::without_volume()).wanted
 }
 
 /// The settings file, whether or not it can be read.

@@ -1,9 +1,17 @@
-//! The wall clock.
+//! The clocks that processes share. A wait within one process uses `Instant`.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::model::time::Timestamp;
 
+/// The wall clock. It can step either way, so a wait that is measured on it needs a cap.
 pub fn now() -> Timestamp {
     Timestamp(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+/// Never steps, and is the same for all containers until the machine restarts.
+pub fn monotonic() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
 }

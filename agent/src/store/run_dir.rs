@@ -13,12 +13,13 @@ use super::lock::Lock;
 use crate::conf::owned;
 use crate::model::action::Permit;
 use crate::model::launch::LaunchRecord;
-use crate::model::time::Timestamp;
+use crate::plan::health::{LastAnswer, Signs};
 
 /// The largest config is recorded twice, and an escape takes five bytes.
 const MAX_RECORD_BYTES: u64 = 16 << 20;
 const LAUNCH_RECORD: &str = "launch.json";
-const SILENCE: &str = "silent-since.json";
+const SILENCE: &str = "silence.json";
+const LAST_ANSWER: &str = "last-answer.json";
 const PERMIT: &str = "permit.json";
 
 #[derive(Clone, Debug)]
@@ -135,18 +136,30 @@ impl RunDir {
         })
     }
 
-    /// Since when `probe live` has had no reply, with nobody else hearing one in between.
-    pub fn silent_since(&self) -> Option<Timestamp> {
+    /// Since when, on the monotonic clock, `probe live` has had no reply, with nobody else hearing
+    /// one in between.
+    pub fn silence(&self) -> Option<(Duration, Signs)> {
         self.read_json(SILENCE)
     }
 
-    pub fn begin_silence(&self, since: Timestamp) -> io::Result<()> {
-        self.write_json(SILENCE, &since)
+    pub fn write_silence(&self, since: Duration, signs: Signs) -> io::Result<()> {
+        self.write_json(SILENCE, &(since, signs))
+    }
+
+    /// What the sidecar heard before the present silence.
+    pub fn last_answer(&self) -> Option<LastAnswer> {
+        self.read_json(LAST_ANSWER)
+    }
+
+    pub fn write_last_answer(&self, answer: &LastAnswer) -> io::Result<()> {
+        self.write_json(LAST_ANSWER, answer)
     }
 
     pub fn end_silence(&self) {
-        // A record that cannot be removed could not have been written either.
-        let _ = std::fs::remove_file(self.join(SILENCE));
+        for name in [SILENCE, LAST_ANSWER] {
+            // A record that cannot be removed could not have been written either.
+            let _ = std::fs::remove_file(self.join(name));
+        }
     }
 
     pub fn permit(&self) -> Option<Permit> {

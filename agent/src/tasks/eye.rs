@@ -1,6 +1,6 @@
 //! The one loop that looks at the server, so that concurrent probes share an observation.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
@@ -9,9 +9,10 @@ use crate::model::info::{Info, Role};
 use crate::model::problem::Problem;
 use crate::model::snapshot::{PortState, ServerState, Snapshot};
 use crate::model::standing::Standing;
+use crate::observe::health::{self, History};
 use crate::observe::local::Observer;
-use crate::observe::{Pod, health};
-use crate::plan::health::Health;
+use crate::observe::{Pod, liveness};
+use crate::plan::health::{Health, troubles};
 use crate::store::clock;
 
 const MAX_AGE: Duration = Duration::from_millis(100);
@@ -49,6 +50,10 @@ pub struct Eye {
     shape: watch::Sender<String>,
     pod: watch::Receiver<Pod>,
     standing: watch::Receiver<Arc<Standing>>,
+    /// When a pass last gave or kept `standing`, and when the loop of passes last came round.
+    passed_at: watch::Sender<Instant>,
+    looped_at: watch::Sender<Instant>,
+    liveness: Mutex<liveness::Watch>,
     bad_settings: Option<Problem>,
 }
 
@@ -68,6 +73,9 @@ impl Eye {
             shape: watch::Sender::default(),
             pod,
             standing,
+            passed_at: watch::Sender::new(Instant::now()),
+            looped_at: watch::Sender::new(Instant::now()),
+            liveness: Mutex::default(),
             bad_settings,
         }
     }
@@ -90,6 +98,20 @@ impl Eye {
     pub fn outdate(&self) {
         self.outdated_before.send_replace(Instant::now());
         self.wake.notify_one();
+    }
+
+    /// The reconciler is not stuck. With `passed`, it has also just judged the group.
+    pub fn note_reconciler(&self, passed: bool) {
+        self.looped_at.send_replace(Instant::now());
+        if passed {
+            self.passed_at.send_replace(Instant::now());
+        }
+    }
+
+    /// Without settings no reconciler runs.
+    pub fn reconciler_trouble(&self) -> Option<Problem> {
+        let idle = self.looped_at.borrow().elapsed();
+        troubles::of_reconciler(idle).filter(|_| self.bad_settings.is_none())
     }
 
     /// The served certificate may have changed.
@@ -152,6 +174,7 @@ impl Eye {
             port: PortState::Silent,
             served_certificate: earlier.and_then(|sight| sight.snapshot.served_certificate.clone()),
             synced: false,
+            min_replicas: None,
         };
         let pod = self.pod.borrow().clone();
         self.judged(pod, snapshot, began, Some(silent_since))
@@ -164,8 +187,13 @@ impl Eye {
         began: Instant,
         silent_since: Option<Instant>,
     ) -> Arc<Sight> {
+        // In this order, an old standing is never given a new one's age.
+        let standing_age = self.passed_at.borrow().elapsed();
         let standing = self.standing.borrow().clone();
-        let health = health::judge(&pod, &snapshot, &standing, self.bad_settings.as_ref());
+        let mut liveness = self.liveness.lock().unwrap_or_else(PoisonError::into_inner);
+        let signs = liveness.see(&pod, &snapshot.server);
+        let history = History { standing_age, signs, bad_settings: self.bad_settings.as_ref() };
+        let health = health::judge(&pod, &snapshot, &standing, history);
         Arc::new(Sight { snapshot, health, pod, began, silent_since })
     }
 

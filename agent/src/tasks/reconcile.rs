@@ -13,6 +13,7 @@ use crate::model::problem::Problem;
 use crate::model::snapshot::Snapshot;
 use crate::model::standing::Standing;
 use crate::observe::Pod;
+use crate::plan::clock_step;
 use crate::store::clock;
 
 const PASS_DEADLINE: Duration = Duration::from_secs(60);
@@ -36,7 +37,9 @@ pub async fn run(
         shapes.mark_unchanged();
         ledger.mark_unchanged();
         let pod = pods.borrow_and_update().clone();
+        redate_state(&pod);
         let sight = eye.look(SAME_LOOK).await;
+        eye.note_reconciler(false);
         let mut again_in = Duration::from_secs(10);
         if let Some(info) = sight.snapshot.info().filter(|info| !info.loading()) {
             let earlier = standings.borrow().clone();
@@ -58,6 +61,7 @@ pub async fn run(
             let verdict = |s: &Standing| (s.run_id.clone(), s.confirmed_role, s.unfit.clone());
             let health_changes = verdict(&standing) != verdict(&earlier);
             set_if_changed(&standings, Arc::new(standing));
+            eye.note_reconciler(true);
             if health_changes {
                 eye.outdate();
             }
@@ -100,6 +104,15 @@ impl Reconciler {
     }
 }
 
+/// A pass reports a state file that cannot be used.
+fn redate_state(pod: &Pod) {
+    if pod.state.peek().is_ok_and(|state| clock_step::is_ahead(&state, clock::now()))
+        && pod.state.update(|state| clock_step::redate(state, clock::now())).is_ok()
+    {
+        tracing::warn!("the clock is behind the times in the state file; their waits begin again");
+    }
+}
+
 /// A state file that cannot be read may hold a pause.
 pub fn is_paused(pod: &Pod) -> bool {
     pod.state.peek().map_or(true, |state| state.pause_at(clock::now()).is_some())
@@ -115,7 +128,7 @@ fn after_failure(
     let problem = Problem::from_error(
         error,
         "reconcile_failed",
-        "the agent keeps trying; if it lasts, run `redis-agent doctor`",
+        "the agent keeps trying; if it lasts, correct what the message names",
     );
     if earlier.run_id != run_id {
         return Standing { run_id: run_id.to_owned(), unfit: Some(problem), ..Standing::default() };

@@ -12,7 +12,7 @@ use super::{kept_links, reconcile, replication, role_label, slots};
 use crate::model::problem::Problem;
 use crate::model::standing::Standing;
 use crate::model::status::Status;
-use crate::observe::{Pod, health};
+use crate::observe::{Pod, health, volume};
 use crate::settings::Flags;
 
 #[derive(Clone)]
@@ -24,6 +24,7 @@ pub struct Sidecar {
     /// A peer's hint that its status holds news.
     pub nudges: Arc<Notify>,
     standing: watch::Receiver<Arc<Standing>>,
+    volume: Arc<volume::Reader>,
 }
 
 impl Sidecar {
@@ -47,14 +48,19 @@ impl Sidecar {
             reloads: Arc::default(),
             nudges: Arc::default(),
             standing,
+            volume: Arc::default(),
         };
 
         let eye = sidecar.eye.clone();
         tokio::spawn(async move { eye.run().await });
+        // Here, so that the label goes when a role expires because the second thread hangs.
+        if let Some(key) = label {
+            tokio::spawn(role_label::run(key, sidecar.eye.roles()));
+        }
 
         let configured = bad_settings.is_none();
         let settings = SettingsFile::new(flags.clone(), configured);
-        let Self { pod, eye, actions, reloads, nudges, standing } = sidecar.clone();
+        let Self { pod, eye, actions, reloads, nudges, standing, .. } = sidecar.clone();
         let (start_anew, ended) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::Builder::new().name("tasks".into()).spawn(move || {
@@ -80,18 +86,18 @@ impl Sidecar {
                     async move { reconcile::run(pod, &eye, &actions, standings).await },
                 );
             }
-            if let Some(key) = label {
-                tasks.spawn_local(role_label::run(key, eye.roles()));
-            }
             tasks.block_on(&runtime, reloads.run(settings, pods, &eye));
             let _ = start_anew.send(());
         })?;
         Ok((sidecar, ended))
     }
 
-    pub fn status(&self, sight: &Sight) -> Status {
+    pub async fn status(&self, sight: &Sight) -> Status {
+        let volume = self.volume.read(&sight.pod).await;
         let standing = self.standing.borrow().clone();
-        let mut status = health::status(&sight.pod, &sight.snapshot, &standing, &sight.health);
+        let mut status =
+            health::status(&sight.pod, &sight.snapshot, &standing, &sight.health, volume);
+        status.troubles.extend(self.eye.reconciler_trouble());
         let inputs = self.reloads.inputs();
         status.troubles.extend(
             inputs

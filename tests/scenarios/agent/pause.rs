@@ -37,3 +37,18 @@ fn a_pause_with_a_length_ends_by_itself() {
     pod.cli(&["pause", "--for", "1s"]).assert_code(0);
     pod.wait_status("end the pause", |status| status["paused"].is_null());
 }
+
+#[test]
+fn a_clock_that_is_set_back_does_not_stretch_a_pause() {
+    let lab = Lab::new(&Server::newest());
+    let pod = ready_pod(&lab);
+    pod.cli(&["pause"]).assert_ok();
+    let mut state = pod.status().unwrap()["state"].clone();
+    // As a pause of 2 s looks after the clock has gone back by a day.
+    let since = state["pause"]["since"].as_u64().unwrap() + 86_400_000;
+    state["pause"] = serde_json::json!({"since": since, "until": since + 2000});
+    std::fs::write(pod.crash().data_dir().join("redis-agent.json"), state.to_string()).unwrap();
+    pod.start().wait_ready().wait_status("end the pause", |status| {
+        status["paused"].is_null() && status["state"]["pause"]["until"].is_u64()
+    });
+}

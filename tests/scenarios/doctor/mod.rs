@@ -1,5 +1,6 @@
 //! Each finding of `doctor`, provoked.
 
+mod advice;
 mod group;
 mod pod;
 
@@ -13,6 +14,7 @@ fn finds(pod: &Pod, cause: &str, words: &str) -> String {
     wait_for(&format!("doctor to find {cause}: {words}"), || {
         let output = pod.cli(&["doctor", "--json"]);
         assert!(!output.says(PASSWORD) && !output.says(SENTINEL_PASSWORD), "{output}");
+        assert!(!output.says("doctor"), "the advice leads back to this command: {output}");
         let report = output.json();
         assert_eq!(output.code, i32::from(report["healthy"] != true), "{output}");
         let is_it = |it: &&Value| it["cause"] == cause && it["detail"].to_string().contains(words);

@@ -4,8 +4,11 @@ mod foreign;
 mod install;
 mod reports;
 mod run;
+mod silence;
 mod states;
 mod status;
+mod troubles;
+mod volume;
 
 use anyhow::ensure;
 use redis_agent_tests::*;
@@ -42,4 +45,11 @@ fn ready_pod(lab: &Lab) -> Pod {
     let pod = lab.pod("a");
     pod.start().wait_ready();
     pod
+}
+
+/// The causes of the pod's troubles.
+fn troubles(pod: &Pod) -> Vec<String> {
+    let status = pod.status().unwrap();
+    let troubles = status["troubles"].as_array().unwrap().iter();
+    troubles.map(|trouble| trouble["cause"].as_str().unwrap().to_owned()).collect()
 }

@@ -15,8 +15,9 @@ use crate::client::agent::Agent;
 use crate::model::problem::Problem;
 use crate::model::standing::Standing;
 use crate::model::status::{MemberSummary, Status};
+use crate::observe::health::{self, History};
 use crate::observe::local::Observer;
-use crate::observe::{Pod, health};
+use crate::observe::{Pod, volume};
 use crate::settings::Flags;
 use crate::tasks::topology::Reconciler;
 
@@ -86,15 +87,17 @@ pub async fn of(pod: &Pod) -> Status {
     let pod = &Pod { state: pod.state.read_only(), ..pod.clone() };
     let snapshot = Observer::new(pod).look().await;
     let mut standing = Standing::default();
+    let volume = volume::Reader::default().read(pod).await;
     if let Some(info) = snapshot.info().filter(|info| !info.loading())
+        && !volume.state.as_ref().is_err_and(|problem| problem.cause == volume::STALLED)
         && let Ok(Ok(pass)) =
             tokio::time::timeout(GROUP_DEADLINE, Reconciler::default().pass(pod, &snapshot, false))
                 .await
     {
         standing = Standing { run_id: info.run_id().to_owned(), ..pass.standing };
     }
-    let mut status =
-        health::status(pod, &snapshot, &standing, &health::judge(pod, &snapshot, &standing, None));
+    let health = health::judge(pod, &snapshot, &standing, History::default());
+    let mut status = health::status(pod, &snapshot, &standing, &health, volume);
     let no_sidecar = Problem::new(
         "sidecar_down",
         fault.to_string(),

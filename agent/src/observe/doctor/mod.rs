@@ -2,19 +2,16 @@
 
 mod visit;
 
-use std::path::{Path, PathBuf};
-
 use futures_util::future::{join, join_all};
 
 use self::visit::visit;
-use super::{Pod, sentinel};
+use super::{Pod, sentinel, volume};
 use crate::model::address::Host;
-use crate::model::info::Info;
+use crate::model::info::{Info, Role};
 use crate::model::status::Status;
 use crate::model::wanted::Topology;
-use crate::plan::doctor::{Examination, Place};
+use crate::plan::doctor::{Examination, Place, Syncs, Visit};
 use crate::secrets;
-use crate::store::data_files::SET_ASIDE_DIR;
 
 pub async fn examine(pod: &Pod, status: Status) -> Examination {
     let (network, group) = (&pod.wanted.network, &pod.wanted.group);
@@ -28,8 +25,12 @@ pub async fn examine(pod: &Pod, status: Status) -> Examination {
             others.map(|(place, member)| visit(pod, place, member.endpoint.clone(), Some(member))),
         );
     let (visits, sentinels) = join(join_all(visits), sentinel::views(pod)).await;
-    let (mounted, mut inputs) = secrets::preview(&pod.wanted);
-    inputs.extend(mounted.warnings);
+    let mut inputs = Vec::new();
+    // A preview also reads the volume.
+    if status.troubles.iter().all(|trouble| trouble.cause != volume::STALLED) {
+        let (mounted, problems) = secrets::preview(&pod.wanted);
+        inputs.extend(problems.into_iter().chain(mounted.warnings));
+    }
     let tls = pod.dialer.access().tls.as_ref();
     Examination {
         inputs,
@@ -37,7 +38,7 @@ pub async fn examine(pod: &Pod, status: Status) -> Examination {
         trust: tls.map(|material| material.trust(status.at)),
         clients_are_sent_to: clients_are_sent_to(pod).await,
         cluster_info: cluster_info(pod).await,
-        set_aside: set_aside(pod),
+        syncs: syncs(pod, &visits).await,
         visits,
         sentinels,
         status,
@@ -62,20 +63,26 @@ async fn cluster_info(pod: &Pod) -> Option<Info> {
     pod.local().await.ok()?.text(redis::cmd("CLUSTER").arg("INFO")).await.ok().map(Info::parse)
 }
 
-fn set_aside(pod: &Pod) -> Option<(PathBuf, u64)> {
-    let dir = pod.wanted.data_dir.join(SET_ASIDE_DIR);
-    // A directory for each time, an AOF's directory in that, and its files.
-    let bytes = bytes_under(&dir, 3);
-    (bytes > 0).then_some((dir, bytes))
-}
-
-/// Follows no link, and leaves out what it cannot read.
-fn bytes_under(dir: &Path, levels: u8) -> u64 {
-    let entries = dir.read_dir().into_iter().flatten().flatten();
-    let sizes = entries.map(|entry| match entry.metadata() {
-        Ok(it) if it.is_file() => it.len(),
-        Ok(it) if it.is_dir() && levels > 1 => bytes_under(&entry.path(), levels - 1),
-        _ => 0,
-    });
-    sizes.fold(0, u64::saturating_add)
+async fn syncs(pod: &Pod, visits: &[Visit]) -> Option<Syncs> {
+    let own = pod.local().await.ok()?;
+    let info = own.info("replication").await.ok()?;
+    let shard = |status: &Status| status.member.as_ref().and_then(|it| it.shard.clone());
+    let own_shard = pod.wanted.group.me.as_ref().and_then(|me| me.shard.clone());
+    let agents = visits.iter().filter_map(|visit| visit.agent.as_ref()?.as_ref().ok());
+    let mut servers =
+        agents.filter(|it| shard(it) == own_shard).filter_map(|it| it.server.as_ref());
+    let lacks_a_replica = info.replicas().iter().any(|replica| !replica.online)
+        || servers.any(|server| server.role == Some(Role::Replica) && !server.link_up);
+    let (primary, link) = match info.role()? {
+        Role::Primary if lacks_a_replica => (pod.wanted.network.announce.clone(), own),
+        Role::Replica if !info.link_up() => {
+            let primary = info.primary()?;
+            let link = pod.dialer.peer(&primary).await.ok()?;
+            (primary, link)
+        }
+        _ => return None,
+    };
+    let limits = link.config_get("client-output-buffer-limit").await;
+    let buffer_limits = limits.ok().flatten().unwrap_or_default();
+    Some(Syncs { primary, info: link.info("default").await.ok()?, buffer_limits })
 }

@@ -1,6 +1,5 @@
 //! What `doctor` saw.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::model::address::{Endpoint, Host};
@@ -23,8 +22,16 @@ pub struct Examination {
     pub visits: Vec<Visit>,
     pub sentinels: SentinelViews,
     pub cluster_info: Option<Info>,
-    /// The directory of data files that were moved out of the way, and their bytes.
-    pub set_aside: Option<(PathBuf, u64)>,
+    pub syncs: Option<Syncs>,
+}
+
+/// What the primary of this pod's data says, while a replica of it has no link.
+#[derive(Clone, Debug)]
+pub struct Syncs {
+    pub primary: Endpoint,
+    pub info: Info,
+    /// Its `client-output-buffer-limit`.
+    pub buffer_limits: String,
 }
 
 /// One server, approached as a client and its peers would.

@@ -55,7 +55,7 @@ fn check_sentinels(views: &SentinelViews, found: &mut Findings) {
         found.error(
             "sentinels_disagree",
             format!("no majority names one primary: {}", said.collect::<Vec<_>>().join(", ")),
-            "a failover ends within `sentinel_failover_timeout`; else run `doctor` on the Sentinels",
+            "a failover ends within `sentinel_failover_timeout`; else read the Sentinels' logs",
         );
     }
 }

@@ -4,16 +4,21 @@ mod certificates;
 mod examination;
 mod group;
 mod reach;
+mod syncs;
+#[cfg(test)]
+mod tests;
 
 use serde::Serialize;
 
-pub use self::examination::{Examination, Place, Reach, Visit};
+pub use self::examination::{Examination, Place, Reach, Syncs, Visit};
 use crate::model::problem::Problem;
 use crate::model::status::Status;
 use crate::model::wanted::{Topology, Wanted};
 
 /// Above this share of the limit, buffers and the pages that a save copies have too little room.
 const MAX_MEMORY_PERCENT: u64 = 85;
+/// The troubles with which everything works.
+const FILES_TO_LOOK_AT: [&str; 2] = ["set_aside", "writes_set_aside"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
@@ -42,21 +47,12 @@ pub fn findings(wanted: &Wanted, seen: &Examination) -> Vec<Finding> {
     seen.visits.iter().for_each(|visit| reach::check(wanted, seen, visit, &mut found));
     group::check(wanted, seen, &mut found);
     check_server(wanted, status, &mut found);
-    if let Some((dir, bytes)) = &seen.set_aside {
-        found.warning(
-            "set_aside",
-            format!(
-                "{} holds {} of data files that were in the way",
-                dir.display(),
-                mebibytes(*bytes)
-            ),
-            "delete them once you are sure that you do not need them; the agent never does",
-        );
-    }
+    seen.syncs.iter().for_each(|syncs| syncs::check(syncs, &mut found));
     let causes: Vec<_> = found.0.iter().map(|finding| finding.problem.cause.clone()).collect();
     let reported = status.not_ready.iter().chain(&status.troubles);
     for problem in reported.filter(|problem| !causes.contains(&problem.cause)) {
-        found.add(Level::Error, problem.clone());
+        let is_about_files = FILES_TO_LOOK_AT.contains(&&*problem.cause);
+        found.add(if is_about_files { Level::Warning } else { Level::Error }, problem.clone());
     }
     found.0.sort_by_key(|finding| finding.level);
     found.0
@@ -118,7 +114,11 @@ fn check_server(wanted: &Wanted, status: &Status, found: &mut Findings) {
 }
 
 impl Findings {
-    fn add(&mut self, level: Level, problem: Problem) {
+    fn add(&mut self, level: Level, mut problem: Problem) {
+        // An older agent, as a peer or as the sidecar, may send the reader back to this command.
+        if problem.cure.contains("doctor`") {
+            problem.cure = "the logs of that pod's server and sidecar say more".into();
+        }
         if self.0.iter().all(|finding| finding.problem != problem) {
             self.0.push(Finding { level, problem });
         }

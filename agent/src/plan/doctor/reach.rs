@@ -76,7 +76,7 @@ fn obstacle(wanted: &Wanted, visit: &Visit) -> Option<Problem> {
             ("server_unreachable", why.clone(), "see the Redis container's log".to_owned())
         }
         Reach::Unreachable(why) => {
-            let cure = "run `doctor` in that pod; check its name, port and any NetworkPolicy";
+            let cure = "start that pod; if it runs, check its name, its port and any NetworkPolicy";
             ("peer_unreachable", why.clone(), cure.into())
         }
         Reach::PlaintextNotTls => {
@@ -128,9 +128,9 @@ fn check_announced(wanted: &Wanted, seen: &Examination, visit: &Visit, found: &m
 
 fn check_agent(seen: &Examination, name: &str, theirs: &Status, found: &mut Findings) {
     let ours = &seen.status;
-    if let Some(Problem { cause, detail, .. }) = &theirs.not_ready {
+    if let Some(Problem { cause, detail, cure }) = &theirs.not_ready {
         let detail = format!("{name} is not ready, with the cause {cause}: {detail}");
-        found.warning("peer_not_ready", detail, "run `doctor` in that pod");
+        found.warning("peer_not_ready", detail, format!("for that pod: {cure}"));
     }
     if let Some((our_trust, their_trust)) = seen.trust.as_ref().zip(theirs.secrets.trust.as_ref())
         && !our_trust.rests_on.iter().all(|authority| their_trust.trusts.contains(authority))

@@ -31,6 +31,7 @@ pub enum Cause {
     OutOfMemory,
     TooFewReplicas,
     LinkDown(String),
+    ReconcileStalled(Duration),
 }
 
 impl Cause {
@@ -95,7 +96,7 @@ impl From<Cause> for Problem {
             Cause::TlsFailed(port, why) => Self::new(
                 "tls_failed",
                 format!("TLS on port {port} fails: {why}"),
-                "run `redis-agent doctor` to check the certificate, its key and the CA",
+                "mount a valid certificate with its key, and a CA file that has its issuer",
             ),
             Cause::WrongPassword => Self::new(
                 "wrong_password",
@@ -149,7 +150,8 @@ impl From<Cause> for Problem {
             Cause::NotSynced(primary) => Self::new(
                 "not_synced",
                 format!("this replica has not completed a sync from {primary}"),
-                "wait; if it lasts, run `redis-agent doctor`",
+                "wait; if the sync starts over and over, the logs of both servers say why, most often \
+                 `client-output-buffer-limit replica` or `repl-timeout`",
             ),
             Cause::Unassessed => Self::new(
                 "unassessed",
@@ -158,18 +160,27 @@ impl From<Cause> for Problem {
             ),
             Cause::OutOfMemory => Self::new(
                 "out_of_memory",
-                "the server is over `maxmemory` and refuses writes that need memory",
+                "the server is over `maxmemory` with no key that it may evict, and refuses writes",
                 "raise the limit, delete keys, or set a `maxmemory-policy` that evicts",
             ),
             Cause::TooFewReplicas => Self::new(
                 "too_few_replicas",
-                "`min-replicas-to-write` refuses writes, as no replica is keeping up",
+                "`min-replicas-to-write` refuses writes, as too few replicas are keeping up",
                 "bring a replica back",
             ),
             Cause::LinkDown(primary) => Self::new(
                 "link_down",
                 format!("the replication link to {primary} is down"),
-                "bring the primary back; if it is up, run `redis-agent doctor`",
+                "bring the primary back; if it is up, this server's log says why the link fails",
+            ),
+            Cause::ReconcileStalled(length) => Self::new(
+                "reconcile_stalled",
+                format!(
+                    "the agent has finished no check for {} s, so it heals nothing and confirms no \
+                     primary of a group",
+                    length.as_secs()
+                ),
+                "look for a volume that hangs; the agent carries on once it answers",
             ),
         }
     }

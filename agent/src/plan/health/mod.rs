@@ -1,12 +1,15 @@
 //! Liveness, readiness and role, from one look at the server.
 
 mod cause;
+mod silence;
 #[cfg(test)]
 mod tests;
+pub mod troubles;
 
 use std::time::Duration;
 
 use self::cause::Cause;
+pub use self::silence::{Cpu, LastAnswer, Signs};
 use crate::model::info::{Info, Role};
 use crate::model::launch::{LaunchRecord, Phase};
 use crate::model::problem::Problem;
@@ -16,12 +19,17 @@ use crate::model::wanted::{Topology, Wanted};
 
 /// From the exec until the server has its sockets open, on a starved CPU and with modules to load.
 const TIME_TO_LISTEN: Duration = Duration::from_secs(30);
+/// A pass over the group ends well within this time, also when peers do not answer.
+const STANDING_LASTS: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy)]
 pub struct Facts<'a> {
     pub wanted: &'a Wanted,
     pub snapshot: &'a Snapshot,
     pub standing: &'a Standing,
+    /// The time since the pass that gave or kept `standing`.
+    pub standing_age: Duration,
+    pub signs: Signs,
     /// Needed only while the server is down.
     pub launch: Option<&'a LaunchRecord>,
     /// Whether the process that wrote `launch` still exists.
@@ -41,7 +49,9 @@ pub struct Health {
 
 pub fn judge(facts: Facts) -> Health {
     let dead = match facts.snapshot.server {
-        ServerState::Silent(length) => dead_after(length, facts.wanted.agent.live_timeout),
+        ServerState::Silent(length) => {
+            facts.signs.dead_after(length, facts.wanted.agent.live_timeout)
+        }
         _ => None,
     };
     let not_started = facts.unconfigured.cloned().or_else(|| port_fault(facts));
@@ -49,31 +59,9 @@ pub fn judge(facts: Facts) -> Health {
     Health { dead, not_started, not_ready, role: role(facts) }
 }
 
-/// Silence is the one thing that a restart can cure.
-pub fn dead_after(silence: Duration, live_timeout: Duration) -> Option<Problem> {
-    (silence >= live_timeout).then(|| Cause::Silent(silence).into())
-}
-
 /// Whether a replica holds a whole copy in this run. One that restarted has yet to catch up.
 pub fn has_synced(info: &Info, had_synced: bool) -> bool {
     info.role() == Some(Role::Replica) && info.holds_whole_copy(had_synced)
-}
-
-/// What limits writes on a server that should still get traffic.
-pub fn troubles(info: &Info) -> Vec<Problem> {
-    let number = |name| info.number::<u64>(name).unwrap_or(0);
-    let full = number("maxmemory") > 0
-        && number("used_memory").saturating_sub(number("mem_not_counted_for_evict"))
-            > number("maxmemory");
-    let causes = [
-        (full && info.role() == Some(Role::Primary), Cause::OutOfMemory),
-        (
-            info.is("min_slaves_good_slaves", "0") && info.role() == Some(Role::Primary),
-            Cause::TooFewReplicas,
-        ),
-        (info.role() == Some(Role::Replica) && !info.link_up(), Cause::LinkDown(primary_of(info))),
-    ];
-    causes.into_iter().filter(|(holds, _)| *holds).map(|(_, cause)| cause.into()).collect()
 }
 
 /// Why the client port does not answer as configured.
@@ -105,7 +93,7 @@ fn why_down(facts: Facts) -> Problem {
     let Some(launch) = facts.launch else { return Cause::Down.into() };
     let is_starting = match (launch.phase, &launch.problem) {
         (Phase::Gated | Phase::Failed, Some(problem)) => return problem.clone(),
-        (Phase::Started, _) => facts.snapshot.at.since(launch.since) < TIME_TO_LISTEN,
+        (Phase::Started, _) => facts.snapshot.at.distance(launch.since) < TIME_TO_LISTEN,
         _ => true,
     };
     if is_starting && facts.launch_running { Cause::Starting } else { Cause::Down }.into()
@@ -158,6 +146,7 @@ fn role(facts: Facts) -> Option<Role> {
     let info = facts.snapshot.info().filter(|_| facts.unconfigured.is_none())?;
     let confirmed = facts.wanted.topology == Topology::Standalone
         || standing(facts, info)
+            .filter(|_| facts.standing_age < STANDING_LASTS)
             .is_some_and(|standing| standing.confirmed_role == Some(Role::Primary));
     info.role().filter(|role| *role != Role::Primary || (confirmed && !info.loading()))
 }

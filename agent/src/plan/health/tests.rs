@@ -12,19 +12,34 @@ fn refusing(code: &str) -> PortState {
     PortState::Refusing { code: code.into(), message: String::new() }
 }
 
-fn health(topology: Topology, standing: &Standing, server: ServerState, port: PortState) -> Health {
+fn snapshot(server: ServerState, port: PortState) -> Snapshot {
     let synced = matches!(&server, ServerState::Answering(info) if has_synced(info, false));
-    let snapshot = Snapshot { at: Timestamp(0), server, port, served_certificate: None, synced };
-    let wanted = Wanted::defaults(topology);
-    judge(Facts {
-        wanted: &wanted,
-        snapshot: &snapshot,
+    Snapshot {
+        at: Timestamp(0),
+        server,
+        port,
+        served_certificate: None,
+        synced,
+        min_replicas: None,
+    }
+}
+
+fn facts<'a>(wanted: &'a Wanted, snapshot: &'a Snapshot, standing: &'a Standing) -> Facts<'a> {
+    Facts {
+        wanted,
+        snapshot,
         standing,
+        standing_age: Duration::ZERO,
+        signs: Signs::default(),
         launch: None,
         launch_running: false,
         draining: false,
         unconfigured: None,
-    })
+    }
+}
+
+fn health(topology: Topology, standing: &Standing, server: ServerState, port: PortState) -> Health {
+    judge(facts(&Wanted::defaults(topology), &snapshot(server, port), standing))
 }
 
 #[test]
@@ -132,23 +147,76 @@ fn a_server_that_does_not_listen_yet_is_starting_while_its_process_exists() {
         (Phase::Started, 5, true, "starting"),
         (Phase::Started, 0, false, "server_down"),
         (Phase::Started, 99, true, "server_down"),
+        // The clock has been set back since the start.
+        (Phase::Started, -99, true, "server_down"),
     ] {
-        let snapshot = Snapshot {
-            at: Timestamp::from_seconds(seconds),
-            server: ServerState::Down,
-            port: PortState::Closed,
-            served_certificate: None,
-            synced: false,
-        };
+        let at = Timestamp::from_seconds(1000u64.saturating_add_signed(seconds));
+        let snapshot = Snapshot { at, ..snapshot(ServerState::Down, PortState::Closed) };
+        let since = Timestamp::from_seconds(1000);
         let health = judge(Facts {
-            wanted: &Wanted::defaults(Topology::Standalone),
-            snapshot: &snapshot,
-            standing: &Standing::default(),
-            launch: Some(&LaunchRecord { phase, ..LaunchRecord::default() }),
+            launch: Some(&LaunchRecord { phase, since, ..LaunchRecord::default() }),
             launch_running,
-            draining: false,
-            unconfigured: None,
+            ..facts(&Wanted::defaults(Topology::Standalone), &snapshot, &Standing::default())
         });
         assert_eq!(health.not_ready.unwrap().cause, cause, "{phase:?} {seconds} {launch_running}");
+    }
+}
+
+#[test]
+fn only_the_role_that_a_group_gives_expires() {
+    let confirmed_role = Some(Role::Primary);
+    let standing = Standing { run_id: "a".into(), confirmed_role, ..Standing::default() };
+    for (topology, info, seconds, role) in [
+        (Topology::Replication, PRIMARY, 14, Some(Role::Primary)),
+        (Topology::Replication, PRIMARY, 15, None),
+        (Topology::Replication, REPLICA, 15, Some(Role::Replica)),
+        (Topology::Standalone, PRIMARY, 15, Some(Role::Primary)),
+    ] {
+        let snapshot = snapshot(answering(info, "master_link_status:up"), PortState::Serving);
+        let health = judge(Facts {
+            standing_age: Duration::from_secs(seconds),
+            ..facts(&Wanted::defaults(topology), &snapshot, &standing)
+        });
+        assert_eq!((health.role, health.not_ready), (role, None), "{topology:?} {seconds}");
+    }
+}
+
+#[test]
+fn a_limit_is_a_trouble_only_while_it_refuses_writes() {
+    let over =
+        |policy, keys| format!("maxmemory:9\nused_memory:10\nmaxmemory_policy:{policy}\n{keys}");
+    let (lasting, expiring) =
+        ("db0:keys=5,expires=0", "db0:keys=5,expires=0\ndb3:keys=1,expires=1");
+    for (more, min_replicas, cause) in [
+        (over("noeviction", expiring), None, Some("out_of_memory")),
+        (over("noeviction", "mem_not_counted_for_evict:1"), None, None),
+        (over("allkeys-lru", lasting), None, None),
+        (over("allkeys-lru", ""), None, Some("out_of_memory")),
+        (over("volatile-ttl", expiring), None, None),
+        (over("volatile-ttl", lasting), None, Some("out_of_memory")),
+        ("min_slaves_good_slaves:0".into(), None, Some("too_few_replicas")),
+        ("min_slaves_good_slaves:1".into(), Some(2), Some("too_few_replicas")),
+        ("min_slaves_good_slaves:2".into(), Some(2), None),
+    ] {
+        let snapshot =
+            Snapshot { min_replicas, ..snapshot(answering(PRIMARY, &more), PortState::Serving) };
+        let found = troubles::of_server(&snapshot);
+        assert_eq!(found.first().map(|problem| &*problem.cause), cause, "{more}");
+    }
+}
+
+#[test]
+fn the_reason_for_setting_files_aside_is_reported_while_those_files_exist() {
+    let dir = std::path::Path::new("/data/set-aside");
+    let why = Problem::new("writes_set_aside", "moved the data files to /data/set-aside/2", "");
+    let launch = LaunchRecord { set_aside: Some(why), ..LaunchRecord::default() };
+    for (names, causes) in [
+        (&["1", "2"][..], &["writes_set_aside", "set_aside"][..]),
+        (&["1"], &["set_aside"]),
+        (&[], &[]),
+    ] {
+        let entries: Vec<_> = names.iter().map(|name| (dir.join(name), 1)).collect();
+        let found = troubles::of_set_aside(dir, &entries, Some(&launch));
+        assert_eq!(found.iter().map(|it| &*it.cause).collect::<Vec<_>>(), causes);
     }
 }

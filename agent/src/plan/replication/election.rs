@@ -156,7 +156,7 @@ fn check_all_answer(survey: &Survey, last: Option<&Node>) -> Result<(), Problem>
         true => "to start the group without them, run `promote` here".to_owned(),
         false => format!("if one is gone for good, {FORCE}"),
     };
-    let way_out = format!("if they run, `doctor` says why they are not heard; {last_resort}");
+    let way_out = format!("if they run, check their names, ports, CA and password; {last_resort}");
     let later = survey.members().skip_while(|node| !survey.is_me(node)).skip(1);
     let all_silent = missing.iter().all(|(node, _)| node.server().is_none());
     if all_silent && survey.me.is_gated() && later.eq(missing.iter().map(|(node, _)| *node)) {

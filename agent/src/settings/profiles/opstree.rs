@@ -91,7 +91,9 @@ fn data_server(derived: &mut Derived, known: &Known, is_cluster: bool) {
     let mut lines: Vec<String> = Vec::new();
     if derived.asks_for("redis_defaults", "PERSISTENCE_ENABLED") {
         lines.extend(["save 900 1 300 10 60 10000".into(), "appendonly yes".into()]);
-        lines.push(format!("appendfilename {}", aof_name(&data_dir)));
+        if derived.machine.reads_volume {
+            lines.push(format!("appendfilename {}", aof_name(&data_dir)));
+        }
     } else {
         lines.push("appendonly no".into());
     }

@@ -33,6 +33,7 @@ impl Case {
                 known.map(|name| (name, [10, 0, 0, 11].into())).collect()
             },
             exists: |_| false,
+            reads_volume: true,
         };
         Self { dir, machine, flags: Vec::new() }
     }

@@ -81,7 +81,7 @@ impl Reloads {
             return Outcome::Failed(Problem::new(
                 "reload_stalled",
                 detail,
-                "check the mounts with `redis-agent doctor`",
+                "look for a mount or a volume that hangs",
             ));
         };
         let applied = inputs.forced.1.join("; ");

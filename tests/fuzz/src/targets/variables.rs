@@ -68,6 +68,7 @@ pub(super) fn read(
     variables.insert("TLS_MOUNT_PATH".into(), path("tls"));
     let flags = Flags::from_iter([("config", path("agent.toml")), ("run_dir", path("run"))]);
     let machine = Machine {
+        reads_volume: false,
         variables,
         hostname: "redis-1".into(),
         hosts: String::new(),

@@ -1,0 +1,75 @@
+//! What is wrong with a server that should still get traffic.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::cause::Cause;
+use super::{STANDING_LASTS, primary_of};
+use crate::model::info::{Info, Role, part};
+use crate::model::launch::LaunchRecord;
+use crate::model::problem::Problem;
+use crate::model::snapshot::Snapshot;
+use crate::plan::doctor::mebibytes;
+
+/// What limits its writes, or keeps it from following its primary.
+pub fn of_server(snapshot: &Snapshot) -> Vec<Problem> {
+    let Some(info) = snapshot.info() else { return Vec::new() };
+    let is_primary = info.role() == Some(Role::Primary);
+    // The server counts them only while `min-replicas-to-write` is in force.
+    let good_replicas = info.number::<u64>("min_slaves_good_slaves");
+    let too_few = good_replicas.is_some_and(|good| good < snapshot.min_replicas.unwrap_or(1));
+    let causes = [
+        (is_primary && is_over_the_limit(info) && !can_evict(info), Cause::OutOfMemory),
+        (is_primary && too_few, Cause::TooFewReplicas),
+        (info.role() == Some(Role::Replica) && !info.link_up(), Cause::LinkDown(primary_of(info))),
+    ];
+    causes.into_iter().filter(|(holds, _)| *holds).map(|(_, cause)| cause.into()).collect()
+}
+
+fn is_over_the_limit(info: &Info) -> bool {
+    let number = |name| info.number::<u64>(name).unwrap_or(0);
+    let counted = number("used_memory").saturating_sub(number("mem_not_counted_for_evict"));
+    number("maxmemory") > 0 && counted > number("maxmemory")
+}
+
+/// A cache lives at its limit. It refuses a write only when no key is left that it may evict.
+fn can_evict(info: &Info) -> bool {
+    let candidates = match info.get("maxmemory_policy").and_then(|it| it.split('-').next()) {
+        Some("allkeys") => "keys",
+        Some("volatile") => "expires",
+        _ => return false,
+    };
+    let databases = info.fields().filter(|(name, _)| name.starts_with("db"));
+    databases.filter_map(|(_, value)| part(value, candidates)).any(|count| count != "0")
+}
+
+/// `idle` is the time since the loop that checks the group and the data files last came round.
+pub fn of_reconciler(idle: Duration) -> Option<Problem> {
+    (idle >= STANDING_LASTS).then(|| Cause::ReconcileStalled(idle).into())
+}
+
+/// `entries` are those of the directory `dir` that hold data, with their bytes. The launch record
+/// says why this start moved files there, which matters only for as long as they exist.
+pub fn of_set_aside(
+    dir: &Path,
+    entries: &[(PathBuf, u64)],
+    launch: Option<&LaunchRecord>,
+) -> Vec<Problem> {
+    let Some(newest) = entries.iter().map(|(path, _)| path).max() else { return Vec::new() };
+    let still_there = |why: &&Problem| {
+        entries.iter().any(|(path, _)| why.detail.contains(&*path.to_string_lossy()))
+    };
+    let why = launch.and_then(|launch| launch.set_aside.as_ref()).filter(still_there);
+    let size = mebibytes(entries.iter().map(|(_, bytes)| *bytes).fold(0, u64::saturating_add));
+    let kept = Problem::new(
+        "set_aside",
+        format!(
+            "{} holds {size} of data files that the server no longer uses, the newest in {}",
+            dir.display(),
+            newest.file_name().unwrap_or_default().display()
+        ),
+        "they may hold writes that exist nowhere else: load them into a spare server to see, and \
+         then delete them; the agent never does",
+    );
+    why.cloned().into_iter().chain([kept]).collect()
+}
