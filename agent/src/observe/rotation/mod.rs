@@ -40,7 +40,7 @@ async fn ask(pod: &Pod, member: &Member) -> Heard {
     let is_its_own = |status: &Status| {
         let group = &pod.wanted.group;
         let is_member = match &status.member {
-            Some(it) => it.endpoint == member.endpoint,
+            Some(it) => !group.is_another_member(&member.endpoint, &it.endpoint),
             // An operator may tell a Sentinel nothing about the group.
             None => status.topology == Some(Topology::Sentinel) && group.sentinels.contains(member),
         };
@@ -48,6 +48,10 @@ async fn ask(pod: &Pod, member: &Member) -> Heard {
     };
     match pod.dialer.agent_status(member).await {
         Ok(status) if is_its_own(&status) => Heard::Report(status.secrets.into()),
+        Ok(_) => {
+            pod.dialer.hang_up(member);
+            Heard::Unknown
+        }
         // A server outlives its sidecar.
         Err(fault) if fault.proves_absent() => {
             match within(DEADLINE, tcp(&member.endpoint)).await {
@@ -55,7 +59,7 @@ async fn ask(pod: &Pod, member: &Member) -> Heard {
                 _ => Heard::Unknown,
             }
         }
-        _ => Heard::Unknown,
+        Err(_) => Heard::Unknown,
     }
 }
 
