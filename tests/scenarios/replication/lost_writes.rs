@@ -86,6 +86,26 @@ fn a_returning_primary_takes_its_role_back_if_nothing_was_written_since() {
 }
 
 #[test]
+fn the_role_is_taken_back_with_the_default_user_off() {
+    let lab = Lab::new(&Server::newest());
+    lab.set_access(lab.access().with_user("app", "app-secret"));
+    let group = lab.replication(2, 3);
+    for pod in &group.pods {
+        pod.secrets().write("users.acl", "user default off\nuser app on >app-secret ~* +@all\n");
+        pod.set("acl_file", pod.secrets().path("users.acl")).set("default_user_from_acl", true);
+    }
+    settle(group.start());
+    let [primary, replica] = members(&group);
+    freeze_and_unlink(&replica, &primary);
+    fill(&group, "later");
+    crash_and_elect_the_stale_replica(&group);
+    primary.start().wait_role("primary");
+    settle(&group);
+    assert_all_hold(&group, &["later"]);
+    assert!(copies_set_aside(&primary).is_empty());
+}
+
+#[test]
 fn a_returning_primary_sets_its_files_aside_if_its_successor_has_writes() {
     let lab = Lab::new(&Server::preferring("redis-7.4"));
     let group = with_a_replica_behind(&lab, 3, "");
