@@ -116,8 +116,11 @@ fn a_returning_primary_sets_its_files_aside_if_its_successor_has_writes() {
     settle(&group);
     assert_eq!(group.primary(), new);
     assert_all_hold(&group, &["base", "since"]);
-    old.wait_for_log("writes_set_aside");
+    wait_trouble(&old, "writes_set_aside");
+    old.cli(&["doctor"]).assert_says("WARNING writes_set_aside");
     assert_eq!(count(&recover(&lab, &old, ""), "later").unwrap(), KEYS);
+    std::fs::remove_dir_all(old.data_dir().join("set-aside")).unwrap();
+    old.wait_status("report no files", |it| !it["troubles"].to_string().contains("set_aside"));
 }
 
 #[test]
