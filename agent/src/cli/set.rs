@@ -9,6 +9,7 @@ use crate::conf::rules::{self, Ruling};
 use crate::conf::{merge, syntax, table, values};
 use crate::model::directive::Directive;
 use crate::observe::Pod;
+use crate::observe::held::hold_on;
 use crate::plan::live_config::needs_restart;
 use crate::settings::Flags;
 
@@ -50,6 +51,9 @@ async fn set(pod: &Pod, line: &Line) -> Result<ExitCode, Fault> {
         Ruling::InForce => {}
     }
     let link = pod.local().await?;
+    if let Some(hold) = hold_on(pod, &link, name).await? {
+        return refuse(format!("is held by the agent {}; put it in `redis_config`", hold.reason()));
+    }
     let current = async || {
         let answer = link.config_get(name).await?;
         Ok(answer.map(|answer| values::part_for(&values::key(&line.directive), answer.as_bytes())))

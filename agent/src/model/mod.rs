@@ -6,6 +6,7 @@ pub mod cluster;
 pub mod config_report;
 pub mod data_files;
 pub mod directive;
+pub mod held;
 pub mod info;
 pub mod lag;
 pub mod launch;

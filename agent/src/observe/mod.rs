@@ -11,6 +11,7 @@ mod pod;
 
 pub use pod::Pod;
 pub mod health;
+pub mod held;
 pub mod liveness;
 pub mod local;
 mod port;

@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 use crate::conf::line::{Faults, Line};
 use crate::conf::table;
 use crate::conf::values::{self, Values};
-
-/// Values that the agent sets for a while, to keep a replica from being elected.
-const HOLDS: [(&str, &[u8]); 2] =
-    [("replica-priority", b"0"), ("cluster-replica-no-failover", b"yes")];
+use crate::model::cluster::Borrowed;
+use crate::model::held::{self, Hold};
 
 /// Setting one of these can evict keys or rewrite files, which setting it back does not undo.
 const LAST: [&str; 3] = ["maxmemory-policy", "maxmemory", "appendonly"];
@@ -41,6 +39,8 @@ pub struct Plan {
     pub pending: Vec<String>,
     /// A key that the agent is using. Nothing is sent until it lets go.
     pub held: Option<String>,
+    /// The keys that a cluster node's agent is using. It sets their new values when it lets go.
+    pub deferred: Vec<String>,
 }
 
 /// `latest` was last accepted; its `pending` keys still have their values of `started`.
@@ -83,7 +83,11 @@ pub fn plan(
         if values::same(line.name(), &value, &current) && !is_text(line.name(), &value, &current) {
             continue;
         }
-        if HOLDS.contains(&(&key, &current)) && before.as_ref() != Some(&current) {
+        // Another pod's agent may have set the priority, so only its value shows that hold.
+        let priority = held::setting(&key).filter(|setting| setting.hold == Hold::Priority);
+        if priority.is_some_and(|it| it.value.as_bytes() == current)
+            && before.as_ref() != Some(&current)
+        {
             plan.held = Some(key.clone());
         }
         plan.sets.push(Set { key, line, value, current });
@@ -99,22 +103,41 @@ fn is_text(name: &str, value: &[u8], current: &[u8]) -> bool {
 }
 
 impl Plan {
+    /// Leaves out the sets that would lift a hold which is on record.
+    pub fn defer_held(&mut self, borrowed: &Borrowed) -> Result<(), Faults> {
+        let is_held = |set: &mut Set| {
+            held::setting(&set.key).is_some_and(|setting| setting.hold.is_recorded(borrowed))
+        };
+        for set in self.sets.extract_if(.., is_held) {
+            set.check_kind()?;
+            self.deferred.push(set.key);
+        }
+        Ok(())
+    }
+
     /// Leaves the `index`th set for a restart, as the server will not take it now.
-    ///
-    /// Only a start can really judge the value, so at least its kind must be the current one's.
     pub fn postpone(&mut self, index: usize) -> Result<(), Faults> {
-        let Set { key, line, value, current } = self.sets.remove(index);
+        let set = self.sets.remove(index);
+        set.check_kind()?;
+        self.pending.push(set.key);
+        Ok(())
+    }
+}
+
+impl Set {
+    /// Only the server can really judge a value, so at least its kind must be the current one's.
+    fn check_kind(&self) -> Result<(), Faults> {
+        let Self { line, value, current, .. } = self;
         let is_switch =
             |word: &[u8]| word.eq_ignore_ascii_case(b"yes") || word.eq_ignore_ascii_case(b"no");
         let is_protection =
             line.name().starts_with("enable-") && value.eq_ignore_ascii_case(b"local");
-        if is_switch(&current) && !is_switch(&value) && !is_protection {
+        if is_switch(current) && !is_switch(value) && !is_protection {
             return Err(Faults::one(line.remark("takes yes or no")));
         }
-        if values::size(&current).is_some() && values::size(&value).is_none() {
+        if values::size(current).is_some() && values::size(value).is_none() {
             return Err(Faults::one(line.remark("takes a number")));
         }
-        self.pending.push(key);
         Ok(())
     }
 }
@@ -193,6 +216,26 @@ mod tests {
                 .held
                 .is_none()
         );
+    }
+
+    #[test]
+    fn a_hold_on_record_covers_values_that_are_also_the_users_or_the_default() {
+        let syncs = Borrowed { syncs_held: true, ..Borrowed::default() };
+        let election = Borrowed { election_barred: true, ..Borrowed::default() };
+        for (name, before, after, hold, other) in [
+            ("repl-diskless-sync", "yes", "no", &syncs, &election),
+            ("repl-diskless-sync-max-replicas", "0", "1", &syncs, &election),
+            ("dual-channel-replication-enabled", "no", "yes", &syncs, &election),
+            ("cluster-slave-no-failover", "yes", "no", &election, &syncs),
+        ] {
+            let [was, is] = [before, after].map(|value| format!("{name} {value}"));
+            let mut plan = planned(&was, &format!("{is};hz 5"), &format!("{name}={before};hz=10"));
+            assert!(plan.defer_held(other).is_ok() && plan.sets.len() == 2, "{name}");
+            assert!(plan.defer_held(hold).is_ok() && plan.deferred.len() == 1, "{name}");
+            assert_eq!(plan.sets.iter().map(|set| &set.key).collect::<Vec<_>>(), ["hz"]);
+        }
+        let mut bad = planned("", "repl-diskless-sync-delay soon", "repl-diskless-sync-delay=9");
+        assert!(bad.defer_held(&syncs).is_err());
     }
 
     #[test]

@@ -8,10 +8,11 @@ use tokio::sync::watch;
 
 use super::actions::Actions;
 use super::eye::{Eye, set_if_changed};
-use super::{Pass, aof_gap, data_files, topology};
+use super::{Pass, aof_gap, cluster, data_files, topology};
 use crate::model::problem::Problem;
 use crate::model::snapshot::Snapshot;
 use crate::model::standing::Standing;
+use crate::model::wanted::Topology;
 use crate::observe::Pod;
 use crate::plan::clock_step;
 use crate::store::clock;
@@ -64,6 +65,14 @@ pub async fn run(
             eye.note_reconciler(true);
             if health_changes {
                 eye.outdate();
+            }
+        }
+        if let Some(info) = sight.snapshot.info().filter(|info| info.loading())
+            && pod.wanted.topology == Topology::Cluster
+        {
+            again_in = RETRY_AFTER;
+            if let Err(error) = Box::pin(cluster::while_loading(&pod, info)).await {
+                tracing::debug!("{error:#}");
             }
         }
         pod.dialer.sweep();

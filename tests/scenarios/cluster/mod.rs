@@ -1,18 +1,23 @@
 //! Redis Cluster membership: forming, switching over, healing and leaving.
 
 mod addresses;
+mod behind;
 mod external;
 mod form;
 mod heal;
 mod members;
 mod switchover;
+mod syncs;
+mod waits;
 
 use std::fs;
+use std::time::Duration;
 
 use anyhow::ensure;
-use redis_agent_tests::{Group, Lab, Pod, slot_of, wait_for};
+use redis_agent_tests::{Group, Lab, Pod, holds_for, slot_of, wait_for, wait_until};
 
 const KEYS: usize = 600;
+const ELECTION_BAR: &str = "cluster-replica-no-failover";
 const NO_PERSISTENCE: &str = "appendonly no\nsave \"\"";
 /// So long that only the agent can be what replaces a primary.
 const NO_AUTOMATIC_FAILOVER: &str = "cluster-node-timeout 120000";
@@ -35,6 +40,47 @@ fn without_automatic_failover(lab: &Lab) -> Group<'_> {
     configure(&group, NO_AUTOMATIC_FAILOVER);
     fill(&group);
     group
+}
+
+/// Three primaries, and last the one replica, which is the first one's.
+fn with_one_replica<'a>(lab: &'a Lab, config: &str) -> Group<'a> {
+    let mut group = lab.cluster(3, 1);
+    group.add_to_shard("s0");
+    configure(group.publish(), config);
+    fill(&group);
+    group
+}
+
+/// Keeps a running replica from its primary until [`relink`].
+fn unlink(primary: &Pod, replica: &Pod) -> String {
+    let user = replica.redis().config("masteruser").unwrap();
+    replica.redis().run(&["CONFIG", "SET", "masteruser", "nobody"]);
+    primary.redis().run(&["CLIENT", "KILL", "TYPE", "replica"]);
+    user
+}
+
+fn relink(replica: &Pod, user: &str) {
+    replica.redis().run(&["CONFIG", "SET", "masteruser", user]);
+}
+
+/// Sees the replica stay one, for longer than an election takes once its primary is found failed.
+fn assert_not_elected(replica: &Pod) {
+    wait_until("the primary to be found failed", || nodes(replica).contains("master,fail "));
+    holds_for("the replica to stay one", Duration::from_secs(2), || {
+        replica.info()?.expect("role", "slave").map(drop)
+    });
+}
+
+fn wait_for_value(pod: &Pod, name: &str, value: &str) {
+    wait_for(&format!("{name} to be {value} on {pod:?}"), || {
+        let found = pod.connect()?.config(name)?;
+        ensure!(found == value, "it is {found}");
+        Ok(())
+    });
+}
+
+fn copies_set_aside(pod: &Pod) -> usize {
+    fs::read_dir(pod.data_dir().join("set-aside")).map_or(0, Iterator::count)
 }
 
 /// Until its agent has seen the keys, a member cannot know that it has lost them.

@@ -24,6 +24,10 @@ pub struct ClusterMemory {
     pub formed: bool,
     /// The server had keys when it was last seen, so a volume without any has lost them.
     pub held_keys: bool,
+    /// Its config saves no snapshot and keeps no AOF, so a restart is meant to lose the keys.
+    pub keeps_nothing: bool,
+    /// Another member of its shard was last seen with a config that keeps data.
+    pub shard_keeps_data: bool,
     /// The run of the server that has been found fit. It stays so, whatever befalls its peers.
     pub admitted_run: String,
     pub borrowed: Borrowed,
@@ -32,6 +36,10 @@ pub struct ClusterMemory {
     pub voted_on_at: Timestamp,
     pub roster: Roster,
     pub departures: Departures,
+    /// The replicas whose primary stopped on purpose ahead of them. Each is back once it has
+    /// caught up, and must not be elected until then.
+    pub left_behind: Departures,
+    pub taking_back: Option<TakingBack>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
@@ -58,6 +66,17 @@ pub struct Term {
     pub quiet_since: Timestamp,
     /// The replicas that were keeping up. After a crash, any other is behind this node's AOF.
     pub in_step: Vec<Endpoint>,
+    /// The offset that it had reached while a replica was not keeping up. An AOF does not tell.
+    pub written: u64,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+/// The gate has raised the epoch in nodes.conf, and paused writes on the primary that it replaces.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TakingBack {
+    pub from: NodeId,
+    pub old_epoch: u64,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
@@ -65,7 +84,8 @@ pub struct Term {
 /// Which member each node ID was last found at. It names the nodes that no longer answer.
 pub type Roster = BTreeMap<NodeId, Member>;
 
-/// The nodes that were told to leave. Agents merge each other's, and the latest word counts.
+/// The nodes that have left, or were left behind. Agents merge each other's, and the latest word
+/// counts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Departures(BTreeMap<NodeId, Departure>);
@@ -126,6 +146,7 @@ impl ClusterMemory {
         self.term = primary_in.map(|(epoch, id)| Term {
             epoch,
             replication_id: id.to_owned(),
+            written: old.filter(|old| old.replication_id == id).map_or(0, |old| old.written),
             ..lasting.unwrap_or(Term { quiet_since: now, ..Term::default() })
         });
     }

@@ -8,7 +8,7 @@ mod report;
 mod slot_set;
 mod survey;
 
-pub use memory::{Borrowed, ClusterMemory, Departures, Roster, Term};
+pub use memory::{Borrowed, ClusterMemory, Departures, Roster, TakingBack, Term};
 pub use node::{BadField, Direction, Flags, Node, NodeAddress, NodeId, OpenSlot, Place};
 pub use nodes::{BadNodes, Nodes};
 pub use report::{ClusterReport, NodeHealth, NodeReport, ShardReport};

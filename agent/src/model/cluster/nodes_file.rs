@@ -76,6 +76,30 @@ pub fn rebuilt(view: &Nodes, me: &Node, current_epoch: u64) -> String {
     file + &format!("vars currentEpoch {current_epoch} lastVoteEpoch {current_epoch}\n")
 }
 
+/// Whether the file goes on to the line that the server writes last. One that was cut short may
+/// still parse, with nodes or slots missing.
+pub fn is_complete(text: &str) -> bool {
+    text.lines().any(|line| {
+        let words: Vec<_> = line.split_ascii_whitespace().collect();
+        matches!(words[..], [first, _, _, _, _, ..] if first.eq_ignore_ascii_case("vars"))
+    })
+}
+
+/// The file with another config epoch for this node. The server raises its current epoch to match.
+pub fn with_own_epoch(text: &str, epoch: u64) -> String {
+    let change = |line: &str| {
+        let (mut words, epoch): (Vec<_>, _) =
+            (line.split_ascii_whitespace().collect(), epoch.to_string());
+        if let Some(word) = words.get_mut(6)
+            && line.parse::<Node>().is_ok_and(|node| node.flags.myself)
+        {
+            *word = &epoch;
+        }
+        words.join(" ") + "\n"
+    };
+    text.trim_start_matches('\u{feff}').lines().map(change).collect()
+}
+
 fn shard_id(line: &str) -> Option<&str> {
     let address = line.split_ascii_whitespace().nth(1)?;
     address.split(',').find_map(|part| part.strip_prefix("shard-id=")).filter(|id| !id.is_empty())

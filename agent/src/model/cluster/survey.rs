@@ -7,12 +7,15 @@ use super::memory::{ClusterMemory, Departures, Roster};
 use super::node::{Node, NodeId, Place};
 use super::nodes::Nodes;
 use crate::model::address::Endpoint;
-use crate::model::data_files::DataFiles;
+use crate::model::data_files::{DataFiles, Position};
 use crate::model::launch::Phase;
 use crate::model::status::Status;
 use crate::model::time::Timestamp;
 use crate::model::version::ServerVersion;
 use crate::model::wanted::Member;
+
+/// A linked replica that is further behind is still working off a backlog.
+const CAUGHT_UP_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
@@ -22,6 +25,7 @@ pub struct Survey {
     /// Merged from all agents, and brought up to date with the answers.
     pub roster: Roster,
     pub departures: Departures,
+    pub left_behind: Departures,
 }
 
 #[derive(Clone, Debug)]
@@ -60,15 +64,23 @@ pub struct Server {
     /// The address that it replicates from, or tries to.
     pub follows: Option<Endpoint>,
     pub link_up: bool,
-    /// Whether its link has been up since it started, so that it holds a complete copy.
+    /// Whether it is a replica that holds a whole copy from a sync in this run.
     pub has_synced: bool,
+    /// As `has_synced`, but keys that it loaded at its start or had as a primary count too.
+    pub whole: bool,
+    pub in_full_sync: bool,
+    /// Where it left its primary's history when it was promoted.
+    pub fork: Option<Position>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Absence {
-    /// Its name has no address, or nothing listens there.
+    /// Nothing listens at its address.
     #[error("is not running")]
     Down,
+    /// Its pod is probably gone, but DNS also drops the name of a pod that is not ready.
+    #[error("has no address in DNS")]
+    Nameless,
     #[error("is loading its data")]
     Loading,
     #[error("has an address at which something else answers")]
@@ -129,6 +141,17 @@ impl Survey {
         in_shard.filter(|(_, server)| server.me().serves_slots()).max_by_key(|(_, s)| s.me().epoch)
     }
 
+    /// Whether the node does not answer, and nothing proves that it is down.
+    pub fn is_silent(&self, id: NodeId) -> bool {
+        let mut down = self.peers.iter().filter(|peer| matches!(peer.server, Err(Absence::Down)));
+        self.node(id).is_none() && !down.any(|peer| self.roster.get(&id) == Some(&peer.member))
+    }
+
+    /// Whether it is a replica that lacks writes which its stopped primary has.
+    pub fn is_left_behind(&self, id: NodeId) -> bool {
+        self.left_behind.has_left(id)
+    }
+
     /// How to speak of a node to a person.
     pub fn name_of(&self, id: NodeId) -> String {
         match self.roster.get(&id) {
@@ -143,15 +166,24 @@ impl Survey {
         memory.roster.retain(|id, _| self.answering().any(|(_, server)| server.nodes.knows(*id)));
         memory.departures.merge(&self.departures);
         memory.departures.trim(memory.node);
+        memory.left_behind.merge(&self.left_behind);
+        memory.left_behind.trim(memory.node);
+        let shard = self.me().and_then(Peer::shard).unwrap_or_default();
+        let mates = self.members_of(shard).filter(|peer| !peer.is_me);
+        let kept = mates.map(|peer| peer.memory().map(|it| !it.keeps_nothing));
+        let before = memory.shard_keeps_data;
+        memory.shard_keeps_data = kept.into_iter().any(|keeps| keeps.unwrap_or(before));
     }
 
     /// Merges what the agents remember, then what the servers say.
-    pub fn new(at: Timestamp, peers: Vec<Peer>) -> Self {
+    pub fn new(at: Timestamp, mut peers: Vec<Peer>) -> Self {
         let mut survey = Self { at, ..Self::default() };
         for memory in peers.iter().filter_map(Peer::memory) {
             survey.roster.extend(memory.roster.iter().map(|(id, member)| (*id, member.clone())));
             survey.departures.merge(&memory.departures);
+            survey.left_behind.merge(&memory.left_behind);
         }
+        survey.discard_wrong_answers(&mut peers);
         let listed_last =
             peers.iter().filter(|p| !p.listed).chain(peers.iter().filter(|p| p.listed));
         for peer in listed_last {
@@ -176,7 +208,37 @@ impl Survey {
         for id in owners.into_iter().filter(elected).collect::<BTreeSet<_>>() {
             survey.departures.record_return(id);
         }
+        let back = survey.answering().filter(|(_, server)| survey.has_caught_up(server));
+        for id in back.map(|(_, server)| server.id()).collect::<Vec<_>>() {
+            survey.left_behind.record_return(id);
+        }
         survey
+    }
+
+    /// A stale name and a reused IP make one member answer for another. Where no agent says who
+    /// answered, the node ID does.
+    fn discard_wrong_answers(&self, peers: &mut [Peer]) {
+        let listed: Vec<_> = peers.iter().filter(|p| p.listed).map(|p| p.name().clone()).collect();
+        let is_name = |endpoint: &Endpoint| endpoint.host.ip().is_none();
+        for peer in peers.iter_mut().filter(|peer| peer.listed && peer.agent.is_none()) {
+            let owner = peer.id().and_then(|id| self.roster.get(&id)).map(|it| &it.endpoint);
+            // An IP in `peers` passes from one node to another as a matter of course.
+            if owner.is_some_and(|it| it != peer.name() && is_name(it) && listed.contains(it)) {
+                peer.server = Err(Absence::Stranger);
+            }
+        }
+    }
+
+    /// A link can look up after the primary has closed it, so a primary that is about to stop must
+    /// be matched exactly.
+    fn has_caught_up(&self, server: &Server) -> bool {
+        let Some((peer, primary)) = server.me().primary.and_then(|id| self.node(id)) else {
+            return server.me().flags.primary;
+        };
+        let allowed = if peer.draining() { 0 } else { CAUGHT_UP_BYTES };
+        server.link_up
+            && server.replication_id == primary.replication_id
+            && primary.offset.saturating_sub(server.offset) <= allowed
     }
 }
 
@@ -236,7 +298,7 @@ impl Server {
 
     /// Whether, as a replica, it has anything that is worth electing.
     pub fn holds_copy(&self) -> bool {
-        self.has_synced || self.keys > 0
+        self.whole && (self.has_synced || self.keys > 0)
     }
 
     /// Whom it follows, as it sees that node.

@@ -20,6 +20,8 @@ pub struct Glance {
     pub nodes: Nodes,
     /// `CLUSTER INFO`.
     pub state: Info,
+    /// A primary with slots has yet to answer a ping, and so may soon be suspected.
+    pub awaits_a_primary: bool,
 }
 
 impl Glance {
@@ -35,8 +37,14 @@ pub async fn glance(link: &Link) -> Result<Glance, Fault> {
     let replies: Result<Vec<String>, _> = link.pipeline(&commands).await?.into_iter().collect();
     let [state, nodes] =
         <[String; 2]>::try_from(replies?).map_err(|_| malformed("no reply".into()))?;
+    let awaits_a_primary = nodes.lines().any(is_awaited_primary);
     let nodes = nodes.parse::<Nodes>().map_err(|error| malformed(error.to_string()))?;
-    Ok(Glance { nodes, state: Info::parse(state) })
+    Ok(Glance { nodes, state: Info::parse(state), awaits_a_primary })
+}
+
+fn is_awaited_primary(line: &str) -> bool {
+    let words: Vec<_> = line.split(' ').take(9).collect();
+    matches!(words[..], [_, _, "master" | "master,nofailover", _, ping, _, _, _, _slots] if ping != "0")
 }
 
 /// `via` is where it was dialled, which stands in for an address that it does not announce.
@@ -83,13 +91,17 @@ pub(super) async fn read(link: Result<Link, Fault>, via: &Endpoint) -> Result<Se
         follows: info.primary(),
         link_up: info.link_up(),
         has_synced: info.primary().is_some() && info.holds_whole_copy(false),
+        whole: info.holds_whole_copy(info.keys() > 0),
+        in_full_sync: info.in_full_sync(),
+        fork: info.fork(),
         nodes: glance.nodes,
     })
 }
 
 fn absence(fault: Fault) -> Absence {
     match &fault.kind {
-        _ if fault.proves_absent() => Absence::Down,
+        FaultKind::Closed => Absence::Down,
+        FaultKind::NoSuchName => Absence::Nameless,
         _ if fault.says("LOADING") => Absence::Loading,
         kind => Absence::Unknown(kind.to_string()),
     }

@@ -48,27 +48,34 @@ async fn ask(pod: &Pod, member: Member, listed: bool) -> Peer {
         async { server::read(pod.dialer.peer(&member.endpoint).await, &member.endpoint).await };
     let (server, agent) = tokio::join!(server, pod.dialer.agent_status(&member));
     let agent = agent.ok().map(|status| Status { cluster: None, ..status });
-    match agent {
-        Some(status) if is_someone_else(pod, &member, &status) => {
-            Peer { member, listed, is_me: false, server: Err(Absence::Stranger), agent: None }
-        }
-        agent => Peer { member, listed, is_me: false, server, agent },
+    if is_someone_else(pod, &member, server.as_ref().ok(), agent.as_ref()) {
+        return Peer { member, listed, is_me: false, server: Err(Absence::Stranger), agent: None };
     }
+    Peer { member, listed, is_me: false, server, agent }
 }
 
 /// A stale DNS answer, or a reused IP, leads to another pod.
-fn is_someone_else(pod: &Pod, member: &Member, status: &Status) -> bool {
-    let groups = pod.wanted.group.name.as_ref().zip(status.group.as_ref());
-    let other_name = match (&member.endpoint.host, status.member.as_ref().map(|m| &m.endpoint.host))
-    {
-        (asked @ Host::Name(a), Some(found @ Host::Name(b))) => {
-            !asked.answers_to(b) && !found.answers_to(a)
-        }
-        _ => false,
+fn is_someone_else(
+    pod: &Pod,
+    member: &Member,
+    server: Option<&Server>,
+    agent: Option<&Status>,
+) -> bool {
+    let (group, asked) = (&pod.wanted.group, &member.endpoint.host);
+    let Some(status) = agent else {
+        // Where this pod announces its name in `peers`, the others do so too.
+        let own = &pod.wanted.network.announce.host;
+        let announces_names = group.me.as_ref().is_some_and(|me| me.endpoint.host == *own);
+        let found = server.and_then(|server| server.me().address.hostname.as_ref());
+        return announces_names && found.is_some_and(|found| are_other_names(asked, found));
     };
-    other_name
-        || groups.is_some_and(|(ours, theirs)| ours != theirs)
+    status.member.as_ref().is_some_and(|found| are_other_names(asked, &found.endpoint.host))
+        || group.name.as_ref().zip(status.group.as_ref()).is_some_and(|(ours, its)| ours != its)
         || status.topology.is_some_and(|topology| topology != Topology::Cluster)
+}
+
+fn are_other_names(one: &Host, other: &Host) -> bool {
+    matches!((one, other), (Host::Name(a), Host::Name(b)) if !one.answers_to(b) && !other.answers_to(a))
 }
 
 async fn complete(
@@ -156,6 +163,7 @@ fn me(pod: &Pod, server: Result<Server, Absence>, listed: bool) -> Peer {
     let agent = Status {
         paused: state.as_ref().and_then(|state| state.pause_at(clock::now()).cloned()),
         draining: pod.run_dir.has(Mark::Draining),
+        launch: pod.run_dir.launch_record(),
         state,
         ..Status::default()
     };

@@ -6,6 +6,9 @@ use super::{Election, Next, Step, Subject, ghosts};
 use crate::model::cluster::{Absence, Node, NodeId, Nodes, Peer, Server, Survey};
 use crate::model::problem::Problem;
 
+/// Files that were last written this close together count as equally new, as clocks differ.
+pub(super) const SAME_AGE_SECONDS: u64 = 5;
+
 /// The primaries with slots, by one node's view.
 pub(super) struct Voters<'a> {
     pub answering: Vec<(&'a Peer, &'a Server)>,
@@ -66,9 +69,22 @@ fn is_aware(voter: &Server, replica: &Server) -> bool {
 /// Of the replicas that answer and hold a copy, the one with the most of it.
 pub(super) fn best_replica(survey: &Survey, primary: NodeId) -> Option<(&Peer, &Server)> {
     let replicas = survey.present().filter(|(_, server)| server.me().primary == Some(primary));
-    replicas
-        .filter(|(_, server)| server.holds_copy())
-        .max_by_key(|(_, server)| (server.has_synced, server.offset, server.keys, server.id()))
+    let copies = replicas.filter(|(_, server)| server.holds_copy());
+    copies.max_by_key(|(peer, server)| (rank(survey, peer, server), server.keys, server.id()))
+}
+
+/// Higher for the better copy. A replica that has loaded an AOF has no offset, so the age of its
+/// files stands in for one.
+pub(super) fn rank(survey: &Survey, peer: &Peer, server: &Server) -> impl Ord + use<> {
+    let as_of = |peer: &Peer| Some(peer.files()?.written_at).filter(|second| *second > 0);
+    let siblings = survey.present().filter(|(_, it)| it.me().primary == server.me().primary);
+    let newest = siblings.filter(|(_, it)| it.holds_copy()).filter_map(|(it, _)| as_of(it)).max();
+    let is_outdated = !server.has_synced
+        && as_of(peer)
+            .zip(newest)
+            .is_some_and(|(own, newest)| newest.saturating_sub(own) > SAME_AGE_SECONDS);
+    let is_behind = survey.is_left_behind(server.id());
+    (server.holds_copy(), !is_behind, server.has_synced, !is_outdated, server.offset)
 }
 
 /// Redis never finds a primary failed once another node has answered at its address, and does not
@@ -86,6 +102,7 @@ pub(super) fn rescue(Subject { survey, server, .. }: Subject, owner: &Node) -> O
     let seen =
         |voter: &Server, test: fn(&Node) -> bool| voter.nodes.get(owner.id).is_some_and(test);
     let unnoticed = best.has_synced
+        && !survey.is_left_behind(best.id())
         && voters.most(|voter| seen(voter, |node| !node.healthy()))
         && voters.answering.iter().any(|(_, v)| seen(v, |n| n.flags.no_address && !n.flags.failed));
     let gone = !best.link_up && (unnoticed || ghosts::replaced(survey, owner));
@@ -95,10 +112,10 @@ pub(super) fn rescue(Subject { survey, server, .. }: Subject, owner: &Node) -> O
         .then_some(Next::Take(Step::Elect(Election::Force)))
 }
 
-/// Whether it will answer soon, and then with data.
+/// Whether it may soon show a whole copy: it is starting with one, or its sync may yet break off.
 pub(super) fn is_starting_with_keys(peer: &Peer) -> bool {
     match peer.server {
-        Ok(_) => false,
+        Ok(ref server) => server.in_full_sync && server.keys > 0,
         Err(Absence::Loading) => true,
         Err(_) => {
             peer.launching()

@@ -122,11 +122,16 @@ fn without_owner(subject: Subject, shard: &str, owner: &Node) -> Next {
     }
     let name = survey.name_of(owner.id);
     let members = || survey.members_of(shard).filter(|peer| peer.listed);
-    let nothing_left = members().all(|peer| peer.server.as_ref().is_ok_and(|s| !s.holds_copy()));
+    let is_empty = |server: &Server| !server.holds_copy() && server.keys == 0;
+    let nothing_left = members().all(|peer| peer.server.as_ref().is_ok_and(is_empty));
     if !(ghosts::replaced(survey, owner) && nothing_left) {
+        let why = match survey.is_left_behind(server.id()) {
+            true => "stopped with writes that this replica lacks",
+            false => "does not answer",
+        };
         return Next::Wait(Problem::new(
             "primary_away",
-            format!("{name}, the primary of shard {shard}, does not answer"),
+            format!("{name}, the primary of shard {shard}, {why}"),
             "a synced replica is elected by itself; with none, bring the primary back, or run \
              `promote --accept-data-loss` in the pod with the best copy",
         ));
@@ -138,6 +143,15 @@ fn without_owner(subject: Subject, shard: &str, owner: &Node) -> Next {
     let first = members().next().and_then(Peer::id) == Some(server.id());
     if first && server.me().flags.primary && survey.peers.iter().filter(|p| p.listed).all(unused) {
         return Next::Take(Step::Seize(slots_of(survey, owner)));
+    }
+    // A shard that keeps nothing has no volume that could bring its keys back.
+    if members().all(|peer| peer.memory().is_some_and(|memory| memory.keeps_nothing)) {
+        let is_primary = |peer: &&Peer| peer.server.as_ref().is_ok_and(|s| s.me().flags.primary);
+        let heir = members().find(is_primary).and_then(Peer::id) == Some(server.id());
+        return match heir && !server.nodes.alone() && server.current_epoch >= owner.epoch {
+            true => Next::Take(Step::Seize(slots_of(survey, owner))),
+            false => Next::Wait(joining(format!("shard {shard} is about to start empty"))),
+        };
     }
     Next::Wait(Problem::new(
         "shard_lost",

@@ -1,6 +1,7 @@
 //! Decisions about a Redis Cluster's membership. Slots are moved by [`super::slots`].
 
 mod elect;
+pub mod electable;
 pub mod fitness;
 mod follow;
 mod form;

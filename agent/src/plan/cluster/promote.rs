@@ -1,6 +1,6 @@
 //! Making a running node the primary of a shard that cannot elect one.
 
-use super::elect::{Voters, best_replica, is_starting_with_keys};
+use super::elect::{Voters, best_replica, is_starting_with_keys, rank};
 use super::follow::{missing_owner, slots_of};
 use super::{Election, Step, fitness};
 use crate::model::cluster::{Absence, Node, Peer, Server, Survey};
@@ -31,13 +31,11 @@ pub fn step(
         let cure = "run `switchover` in its pod, which loses nothing";
         return Err(Problem::new("primary_alive", format!("the primary, {name}, is alive"), cure));
     }
-    let best = best_replica(survey, owner.id).filter(|(_, best)| {
-        let rank = |server: &Server| (server.holds_copy(), server.has_synced, server.offset);
-        rank(best) > rank(server)
-    });
+    let best = best_replica(survey, owner.id)
+        .filter(|(its_peer, best)| rank(survey, its_peer, best) > rank(survey, peer, server));
     let loading = survey
         .members_of(peer.shard().unwrap_or_default())
-        .find(|mate| !server.holds_copy() && is_starting_with_keys(mate));
+        .find(|mate| !mate.is_me && !server.holds_copy() && is_starting_with_keys(mate));
     if let Some(better) = best.map(|(peer, _)| peer).or(loading) {
         let detail = format!("{} has a better copy of this shard", better.name());
         return Err(Problem::new("better_copy", detail, "run `promote` in that pod"));
@@ -45,7 +43,9 @@ pub fn step(
     let voters = Voters::of(survey, &server.nodes);
     let follows_it = server.me().primary == Some(owner.id);
     let loss = if !follows_it || !server.holds_copy() {
-        "this node has none of the shard's keys"
+        "this node has no whole copy of the shard's keys"
+    } else if survey.is_left_behind(server.id()) {
+        "this replica was behind when its primary stopped, whose volume has the missing writes"
     } else if !server.has_synced {
         "this replica has not synced since it started, so it may lack writes"
     } else if !voters.have_majority() {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use ring::rand::{SecureRandom, SystemRandom};
 
-use super::{borrowed, remember};
+use super::{borrowed, keeps_nothing, left_behind, remember, take_back};
 use crate::act::cluster::{describe, take};
 use crate::model::cluster::nodes_file::{self, Correction};
 use crate::model::cluster::{NodeId, Nodes, Peer, Place, Survey};
@@ -15,7 +15,9 @@ use crate::model::password::sha256_hex;
 use crate::model::problem::Problem;
 use crate::observe::Pod;
 use crate::observe::cluster::survey_before_start;
-use crate::plan::cluster::gate::{Arrival, Entry, correction, entry, new_file};
+use crate::plan::cluster::gate::{
+    Arrival, Entry, Following, correction, entry, following, new_file, replicas_behind,
+};
 use crate::plan::cluster::{Election, Step};
 use crate::store::files;
 
@@ -35,12 +37,21 @@ impl Gate {
         let found = read(path)?;
         let nodes = found.as_ref().map(|(_, nodes)| nodes);
         let place = own_place(pod);
+        let files = record.data.clone().unwrap_or_default();
         let memory = remember(pod, |memory| {
+            memory.keeps_nothing = keeps_nothing(pod);
             nodes.inspect(|nodes| memory.run_as(nodes.me().id));
             memory.starting_at = place.filter(|_| nodes.is_some());
         })?;
-        let files = record.data.clone().unwrap_or_default();
         let survey = survey_before_start(pod, nodes.filter(|_| !files.cloned)).await;
+        // An earlier start raised the epoch and got no further. Clients may have written since.
+        if let (Some(earlier), Some((text, _))) = (&memory.taking_back, &found)
+            && survey.present().any(|(_, it)| it.nodes.owners().any(|it| it.id == earlier.from))
+        {
+            write(path, &nodes_file::with_own_epoch(text, earlier.old_epoch))?;
+            remember(pod, |memory| memory.taking_back = None)?;
+            return Box::pin(self.pass(pod, record)).await;
+        }
         let unasked = pod.wanted.group.auto_join && !survey.me().is_some_and(Peer::paused);
         let arrival = Arrival {
             nodes,
@@ -56,6 +67,27 @@ impl Gate {
             Entry::Elect(replica, how) => return self.elect(pod, &survey, replica, how).await,
             Entry::Wait(problem) => return Ok(Verdict::Wait(problem)),
         };
+        // An election that this gate called has already found the other copy to be as good.
+        let following = if self.asked_to_stand.is_some() {
+            Following::Safe
+        } else {
+            following(&survey, &arrival)
+        };
+        let old_epoch = nodes.map_or(0, |nodes| nodes.me().epoch);
+        let (new_epoch, set_aside) = match following {
+            Following::Safe => (None, None),
+            Following::Wait(problem) => return Ok(Verdict::Wait(problem)),
+            Following::TakeBack(from, epoch, _)
+                if take_back::begin(pod, &survey, from, old_epoch).await? =>
+            {
+                (Some(epoch), None)
+            }
+            Following::TakeBack(_, _, why) | Following::SetAside(why) => (None, Some(why)),
+        };
+        let behind = Vec::from_iter(replicas_behind(&survey, &arrival));
+        if unasked && !behind.is_empty() {
+            left_behind::record_and_bar(pod, &survey, &behind).await?;
+        }
         let tls = pod.wanted.tls.is_some();
         let text = match (&found, identity) {
             (Some((text, nodes)), _) => Some(nodes_file::corrected(text, tls, |node| {
@@ -71,14 +103,23 @@ impl Gate {
                 );
             }),
         };
+        let text = match (text, new_epoch) {
+            (Some(text), Some(epoch)) => Some(nodes_file::with_own_epoch(&text, epoch)),
+            (text, _) => text,
+        };
         if let Some(text) = text.filter(|text| found.as_ref().is_none_or(|(old, _)| old != text)) {
-            files::write_durable(path, text.as_bytes()).context("correcting nodes.conf")?;
+            write(path, &text)?;
         }
         remember(pod, |memory| {
             memory.borrowed.election_barred = true;
             memory.borrowed.syncs_held = hold_syncs;
         })?;
-        Ok(Verdict::Start(borrowed::lines(hold_syncs)))
+        let version = record.version.context("the server's version is not known")?;
+        let lines = borrowed::lines(version, hold_syncs);
+        Ok(match set_aside {
+            Some(why) => Verdict::StartEmpty(why, lines),
+            None => Verdict::Start(lines),
+        })
     }
 
     async fn elect(
@@ -103,21 +144,33 @@ impl Gate {
     }
 }
 
-/// The server takes an empty file for none.
+/// The server takes an empty file for none. A damaged one is moved away: it holds no data, and the
+/// other nodes know what it said.
 fn read(path: &Path) -> Result<Option<(String, Nodes)>> {
     let bytes = files::read_if_present(path, MAX_NODES_FILE_BYTES)?.unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes).into_owned();
     if text.is_empty() {
         return Ok(None);
     }
-    let nodes = text.parse().map_err(|error| {
+    let damage = match text.parse::<Nodes>() {
+        Ok(nodes) if nodes_file::is_complete(&text) => return Ok(Some((text, nodes))),
+        Ok(_) => "its last line is missing".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    let aside = path.with_added_extension("damaged");
+    std::fs::rename(path, &aside).map_err(|error| {
         Problem::new(
             "nodes_file",
-            format!("{} is damaged: {error}", path.display()),
+            format!("{} is damaged ({damage}), and cannot be moved: {error}", path.display()),
             "move it away; the node then finds its place again, and its keys are kept",
         )
     })?;
-    Ok(Some((text, nodes)))
+    tracing::warn!("{} is damaged ({damage}); moved it to {}", path.display(), aside.display());
+    Ok(None)
+}
+
+fn write(path: &Path, text: &str) -> Result<()> {
+    files::write_durable(path, text.as_bytes()).context("correcting nodes.conf")
 }
 
 fn own_place(pod: &Pod) -> Option<Place> {

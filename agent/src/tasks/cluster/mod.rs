@@ -4,27 +4,34 @@ mod borrowed;
 mod gate;
 mod join;
 mod leave;
+mod left_behind;
 mod promote;
 mod reconciler;
 mod switchover;
+mod take_back;
 
 use std::time::Duration;
 
 use anyhow::Result;
 pub use gate::Gate;
 pub use leave::dismiss;
-pub use reconciler::Reconciler;
-pub use switchover::hand_over;
+pub use left_behind::hand_over;
+pub use reconciler::{Reconciler, while_loading};
 
 use crate::act::{self, Progress};
 use crate::model::action::{Outcome, Request};
+use crate::model::address::Endpoint;
 use crate::model::cluster::{ClusterMemory, Peer, Server, Survey};
+use crate::model::info::Info;
 use crate::model::problem::Problem;
 use crate::observe::Pod;
 use crate::plan::cluster::Step;
+use crate::server::start_record;
 
 /// Between the surveys of an action. The servers talk to each other ten times a second.
 const POLL: Duration = Duration::from_millis(100);
+/// A replica that has acknowledged nothing for longer is not keeping up.
+const IN_STEP_SECONDS: u64 = 5;
 
 pub async fn perform(pod: &Pod, request: &Request, progress: &Progress) -> Result<Outcome> {
     match request {
@@ -56,6 +63,20 @@ fn remember(pod: &Pod, change: impl Fn(&mut ClusterMemory)) -> Result<ClusterMem
         change(&mut state.cluster);
         state.cluster.clone()
     })
+}
+
+/// The replicas that keep up with this primary.
+fn in_step(info: &Info) -> Vec<Endpoint> {
+    let replicas = info.replicas().into_iter();
+    let in_step = replicas.filter(|it| it.online && it.lag_seconds <= IN_STEP_SECONDS);
+    in_step.map(|replica| replica.endpoint).collect()
+}
+
+/// Whether the config turns both the AOF and the snapshots off.
+fn keeps_nothing(pod: &Pod) -> bool {
+    let value = |name| start_record::value(&pod.run_dir, name);
+    value("appendonly").is_some_and(|it| it.eq_ignore_ascii_case("no"))
+        && value("save").is_some_and(|it| it.is_empty())
 }
 
 /// This pod's server, or why there can be no action.

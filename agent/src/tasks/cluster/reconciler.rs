@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::{borrowed, own, remember};
+use super::left_behind::{self, Watcher};
+use super::{borrowed, in_step, keeps_nothing, own, remember, take_back};
 use crate::act::cluster::{describe, take};
 use crate::client::Link;
-use crate::model::cluster::{ClusterMemory, ClusterReport, NodeHealth, Nodes};
+use crate::model::cluster::{ClusterMemory, ClusterReport, Node, NodeHealth, Nodes, Survey};
 use crate::model::info::{Info, Role};
 use crate::model::problem::Problem;
 use crate::model::snapshot::Snapshot;
@@ -16,19 +17,18 @@ use crate::model::standing::Standing;
 use crate::model::status::peers_digest;
 use crate::observe::Pod;
 use crate::observe::cluster::{Glance, glance, survey};
-use crate::plan::cluster::{self as plan, Next, Step, fitness};
+use crate::plan::cluster::{self as plan, Next, Step, electable, fitness};
 use crate::store::clock;
 use crate::store::run_dir::Mark;
 use crate::tasks::Pass;
 
 const STEADY_PERIOD: Duration = Duration::from_secs(2);
-/// While a replica syncs, so that the gate knows of it if this primary is the next to crash.
-const SYNCING_PERIOD: Duration = Duration::from_millis(250);
+/// While the node's role or its fitness for an election may change at any moment. Also while a
+/// replica syncs, so that the gate knows of it if this primary is the next to crash.
+const ALERT_PERIOD: Duration = Duration::from_millis(250);
 const FIRST_RETRY: Duration = Duration::from_millis(80);
 const LONGEST_RETRY_UNREADY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
-/// A replica that has acknowledged nothing for longer is not keeping up.
-const IN_STEP_SECONDS: u64 = 5;
 /// A restarted primary hears within this time that it has been replaced, if it hears anything.
 const NEWS_SECONDS: u64 = 3;
 
@@ -36,7 +36,9 @@ const NEWS_SECONDS: u64 = 3;
 pub struct Reconciler {
     run_id: String,
     fingerprint: u64,
-    role: Option<Role>,
+    role: Option<RoleFacts>,
+    had_foreign_bar: Option<bool>,
+    watcher: Watcher,
     /// `None` while nothing is amiss.
     survey_due: Option<Instant>,
     retry: Duration,
@@ -46,6 +48,13 @@ pub struct Reconciler {
     waiting: Option<Problem>,
 }
 
+/// What `/role` depends on: whether the node is a replica, and in touch with most primaries.
+type RoleFacts = (bool, bool);
+
+fn role_facts(nodes: &Nodes) -> RoleFacts {
+    (nodes.me().flags.replica, fitness::in_majority(nodes))
+}
+
 impl Reconciler {
     pub async fn pass(&mut self, pod: &Pod, snapshot: &Snapshot, may_act: bool) -> Result<Pass> {
         let info = snapshot.info().ok_or_else(|| anyhow::anyhow!("the server does not answer"))?;
@@ -53,8 +62,11 @@ impl Reconciler {
             *self = Self { run_id: info.run_id().to_owned(), ..Self::default() };
         }
         let link = pod.local().await?;
-        let view = glance(&link).await?;
+        let mut view = glance(&link).await?;
         let mut troubles = Vec::new();
+        if let Err(error) = self.mind_the_bar(pod, &link, info, view.nodes.me()).await {
+            troubles.push(Problem::from_error(&error, "cluster_step", "the agent keeps trying"));
+        }
         // A full disk must not hide what the node is.
         let mut memory = match remember(pod, |memory| note(pod, info, &view.nodes, memory)) {
             Ok(memory) => memory,
@@ -68,10 +80,19 @@ impl Reconciler {
             (self.survey_due, self.retry) = (Some(Instant::now()), FIRST_RETRY);
         }
         // A survey can take seconds, and the news of a new role does not wait for it.
-        let new_role = std::mem::replace(&mut self.role, info.role()) != info.role();
+        let role = role_facts(&view.nodes);
+        let new_role = self.role.replace(role) != Some(role);
         let is_due = self.survey_due.is_some_and(|due| due <= Instant::now());
         if is_due && !(new_role && self.admitted(&memory)) {
-            match self.look_around(pod, &link, may_act).await {
+            let learnt = tokio::select! {
+                survey = survey(pod) => self.act_on(survey, pod, &link, may_act).await,
+                changed = next_role(pod, &link, role) => {
+                    self.role = Some(role_facts(&changed.nodes));
+                    view = changed;
+                    Ok(memory.clone())
+                }
+            };
+            match learnt {
                 Ok(learnt) => memory = learnt,
                 Err(error) => {
                     self.retry_later(LONGEST_RETRY_UNREADY);
@@ -87,7 +108,11 @@ impl Reconciler {
             troubles.extend(fitness::troubles(&view.nodes, view.cluster_ok(), &memory.roster));
         }
         let syncing = info.replicas().iter().any(|replica| !replica.online);
-        let period = if syncing { SYNCING_PERIOD } else { STEADY_PERIOD };
+        let me = view.nodes.me();
+        let may_begin_sync = me.flags.replica && !info.link_up() && !me.flags.no_failover;
+        let may_be_cut_off = me.serves_slots() && view.awaits_a_primary;
+        let period =
+            if syncing || may_begin_sync || may_be_cut_off { ALERT_PERIOD } else { STEADY_PERIOD };
         let until_survey = self.survey_due.map(|due| due.saturating_duration_since(Instant::now()));
         Ok(Pass {
             standing: self.standing(pod, info, &view, &memory, troubles),
@@ -95,13 +120,28 @@ impl Reconciler {
         })
     }
 
-    async fn look_around(
+    async fn mind_the_bar(&mut self, pod: &Pod, link: &Link, info: &Info, me: &Node) -> Result<()> {
+        borrowed::bar_if_copy_is_gone(pod, link, info).await?;
+        let is_foreign = me.flags.no_failover && borrowed::has_foreign_bar(pod, link).await?;
+        // Another agent can set the bar, but with its sidecar gone it cannot tell why. Taken over,
+        // the bar ends once this replica has caught up.
+        if self.had_foreign_bar.replace(is_foreign) == Some(false) && is_foreign {
+            let was_behind = pod.state.peek()?.cluster.left_behind.left_at(me.id).is_some();
+            if me.flags.replica && (was_behind || !info.link_up()) {
+                remember(pod, |memory| memory.left_behind.record_leave(me.id, clock::now()))?;
+                borrowed::bar_own_election(pod, link).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn act_on(
         &mut self,
+        survey: Survey,
         pod: &Pod,
         link: &Link,
         may_act: bool,
     ) -> Result<ClusterMemory> {
-        let survey = survey(pod).await;
         let (me, server) = own(&survey)?;
         ensure!(server.run_id == self.run_id, "the server has restarted");
         let has_left = survey.departures.has_left(server.id());
@@ -112,18 +152,17 @@ impl Reconciler {
         self.unfit = fitness::admission(&survey, server, judged).err();
         let fit = self.unfit.is_none() && !has_left;
 
-        let loans = me.memory().map(|memory| memory.borrowed.clone()).unwrap_or_default();
-        // A pause does not keep a loan, but a mere look by `status` returns none.
-        if pod.run_dir.managed() && !pod.state.is_read_only() {
-            if loans.election_barred && !has_left && (fit || server.link_up) {
-                borrowed::allow_election(pod, link).await?;
-            }
-            if loans.syncs_held && plan::gate::may_release_syncs(&survey, server) {
-                borrowed::release_syncs(pod, link).await?;
-            }
+        let mut has_bar_to_lift = false;
+        if borrowed::may_hold(pod) {
+            let targets = electable::to_bar_on_sight(&survey, server);
+            self.watcher.watch(pod, if me.paused() { Vec::new() } else { targets });
+            borrowed::review(pod, link, &survey, (me, server), fit).await?;
+            has_bar_to_lift = !left_behind::lift_forgotten_bars(pod, &survey, server).await?;
+            take_back::finish(pod, &survey, me, server).await?;
         }
         let memory = remember(pod, |memory| {
             survey.teach(memory);
+            memory.keeps_nothing = keeps_nothing(pod);
             if fit {
                 memory.formed = true;
                 memory.admitted_run.clone_from(&self.run_id);
@@ -136,10 +175,13 @@ impl Reconciler {
         // No election would tell a replica that a primary without slots has left, and the flag that
         // `leave` sets goes unnoticed if it was cleared only a moment before.
         let primary_may_leave = server.primary().is_some_and(|primary| !primary.serves_slots());
+        has_bar_to_lift |= memory.borrowed.election_barred && borrowed::may_hold(pod);
         let calm = self.admitted(&memory)
             && !primary_may_leave
             && !memory.borrowed.syncs_held
-            && server.nodes.others().all(|node| node.healthy());
+            && memory.taking_back.is_none()
+            && !has_bar_to_lift
+            && server.nodes.others().all(|it| it.healthy() && !survey.is_left_behind(it.id));
         let longest =
             if self.admitted(&memory) || has_left { LONGEST_RETRY } else { LONGEST_RETRY_UNREADY };
         self.waiting = None;
@@ -221,13 +263,36 @@ impl Reconciler {
     }
 }
 
+/// What cannot wait for the end of a load, which may take minutes or break off.
+pub async fn while_loading(pod: &Pod, info: &Info) -> Result<()> {
+    take_back::renew_pause(pod).await?;
+    borrowed::bar_if_copy_is_gone(pod, &pod.local().await?, info).await
+}
+
+/// Watches the node while a survey waits for silent members, and ends if its role changes.
+async fn next_role(pod: &Pod, link: &Link, known: RoleFacts) -> Glance {
+    loop {
+        tokio::time::sleep(ALERT_PERIOD).await;
+        let (info, view) = tokio::join!(link.info("default"), glance(link));
+        if let Ok(info) = info {
+            // The next pass tries again, and reports a failure.
+            let _ = borrowed::bar_if_copy_is_gone(pod, link, &info).await;
+        }
+        if let Some(view) = view.ok().filter(|view| role_facts(&view.nodes) != known) {
+            return view;
+        }
+    }
+}
+
 fn note(pod: &Pod, info: &Info, nodes: &Nodes, memory: &mut ClusterMemory) {
     // After a planned stop, the AOF has every write, and no replica can have more.
-    let replicas = if pod.run_dir.has(Mark::Draining) { Vec::new() } else { info.replicas() };
-    let in_step = replicas.into_iter().filter(|r| r.online && r.lag_seconds <= IN_STEP_SECONDS);
-    let in_step = in_step.map(|replica| replica.endpoint).collect();
+    let in_step = if pod.run_dir.has(Mark::Draining) { Vec::new() } else { in_step(info) };
+    let misses_a_replica = nodes.replicas_of(nodes.me().id).count() > in_step.len();
     let history = info.get("master_replid").unwrap_or_default();
     memory.note(nodes.me(), history, info.keys(), in_step, clock::now());
+    if let Some(term) = memory.term.as_mut().filter(|_| misses_a_replica) {
+        term.written = info.offset();
+    }
 }
 
 /// Changes with whatever may call for a step. Slots on the move between owners do not.
@@ -245,7 +310,7 @@ fn fingerprint(
     let me = view.nodes.me();
     let primary = me.primary.and_then(|id| view.nodes.get(id));
     let barred = (me.flags.no_failover, primary.map(|node| node.flags.no_failover));
-    (view.cluster_ok(), info.link_up(), barred).hash(&mut hasher);
+    (view.cluster_ok(), info.link_up(), info.in_full_sync(), barred).hash(&mut hasher);
     // The server lists nodes in no fixed order.
     view.nodes.iter().fold(hasher.finish(), |sum, node| {
         let mut hasher = DefaultHasher::new();

@@ -179,10 +179,17 @@ async fn apply(
     if plan.held.is_some() {
         return Ok(None);
     }
+    let holds = || pod.state.peek().map(|it| it.cluster.borrowed.clone()).unwrap_or_default();
+    let held = holds();
+    plan.defer_held(&held)?;
     send::send(&link, version, &mut plan).await?;
     plan.pending.sort();
     let summary =
         summary(&send::read_back(&link, &plan.sets).await?, &plan, &merged.dropped, &latest);
+    // A hold that has ended meanwhile gave the old values back.
+    if !plan.deferred.is_empty() && holds() != held {
+        return Ok(None);
+    }
     let record = ConfigRecord {
         read: lines.to_vec(),
         merged: merged.lines,
@@ -230,13 +237,17 @@ fn summary(
     dropped: &[String],
     before: &ConfigRecord,
 ) -> Option<String> {
-    let parts =
-        [("set", set), ("a restart is needed for", &plan.pending), ("this version lacks", dropped)];
+    let parts = [
+        ("set", set),
+        ("to protect the data, the agent holds and will later set", &plan.deferred),
+        ("a restart is needed for", &plan.pending),
+        ("this version lacks", dropped),
+    ];
     let parts = parts.iter().filter(|(_, names)| !names.is_empty());
     let text: Vec<String> =
         parts.map(|(verb, names)| format!("{verb} {}", names.join(", "))).collect();
     let changed = !set.is_empty() || plan.pending != before.pending || dropped != before.dropped;
-    changed.then(|| {
+    (changed || !plan.deferred.is_empty()).then(|| {
         if text.is_empty() { "no restart is needed any more".into() } else { text.join("; ") }
     })
 }

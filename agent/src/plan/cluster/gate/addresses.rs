@@ -38,10 +38,18 @@ pub(super) fn start(survey: &Survey, arrival: &Arrival, identity: Identity) -> E
         Identity::ReplicaOf(_) => None,
     };
     let Some((peer, replica)) = misled(survey, arrival.place, id) else {
-        return Entry::Start { identity, hold_syncs: arrival.nodes.is_none() && unsure(survey) };
+        let mut views = survey.present().map(|(_, server)| &server.nodes).chain(arrival.nodes);
+        let was_here = |owner: &Node| {
+            Some(owner.id) != id && arrival.place.is_some_and(|place| owner.address.is_at(place))
+        };
+        let hold_syncs = (arrival.nodes.is_none() && unsure(survey))
+            || views.any(|view| has_silent_orphan(survey, view, was_here));
+        return Entry::Start { identity, hold_syncs };
     };
     // Once this node answers there, Redis would never find that primary failed.
-    let will_be_elected = replica.has_synced && Voters::of(survey, &replica.nodes).have_majority();
+    let will_be_elected = replica.has_synced
+        && !survey.is_left_behind(replica.id())
+        && Voters::of(survey, &replica.nodes).have_majority();
     let patient = arrival.waited < replica.node_timeout * 2 + ELECTION_MARGIN;
     if will_be_elected && patient && !arrival.accept_data_loss {
         return Entry::Wait(Problem::new(
@@ -56,7 +64,19 @@ pub(super) fn start(survey: &Survey, arrival: &Arrival, identity: Identity) -> E
 /// Whether a node that started with its full syncs held can serve them now.
 pub fn may_release_syncs(survey: &Survey, server: &Server) -> bool {
     let in_its_place = server.me().serves_slots() || server.link_up;
-    misled(survey, server.place, Some(server.id())).is_none() && (in_its_place || !unsure(survey))
+    // The servers drop a node's address once another has answered there.
+    let was_here = |owner: &Node| {
+        owner.flags.no_address || server.place.is_some_and(|place| owner.address.is_at(place))
+    };
+    misled(survey, server.place, Some(server.id())).is_none()
+        && (in_its_place || !unsure(survey))
+        && !has_silent_orphan(survey, &server.nodes, was_here)
+}
+
+/// Whether a primary that had this address is away, and a replica of it may be running, unheard.
+fn has_silent_orphan(survey: &Survey, view: &Nodes, was_here: impl Fn(&Node) -> bool) -> bool {
+    let away = view.owners().filter(|owner| was_here(owner) && survey.node(owner.id).is_none());
+    away.flat_map(|owner| view.replicas_of(owner.id)).any(|replica| survey.is_silent(replica.id))
 }
 
 /// A replica with keys that takes `place` for the address of a node other than `id`.
@@ -71,5 +91,5 @@ fn misled(survey: &Survey, place: Option<Place>, id: Option<NodeId>) -> Option<(
 fn unsure(survey: &Survey) -> bool {
     let shard = survey.me().and_then(Peer::shard);
     let mut mates = survey.peers.iter().filter(|peer| !peer.is_me && peer.shard() == shard);
-    mates.any(|peer| matches!(peer.server, Err(Absence::Unknown(_) | Absence::Loading)))
+    mates.any(|peer| peer.server.as_ref().is_err_and(|absence| *absence != Absence::Down))
 }

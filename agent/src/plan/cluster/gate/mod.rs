@@ -2,16 +2,19 @@
 
 mod addresses;
 mod new_file;
+mod replaced;
 mod returning;
 
 use std::time::Duration;
 
 pub use addresses::{correction, may_release_syncs};
 pub use new_file::new_file;
+pub use replaced::{Following, following};
+pub use returning::replicas_behind;
 
 use super::Election;
 use super::follow::missing_owner;
-use crate::model::cluster::{Absence, ClusterMemory, NodeId, Nodes, Peer, Place, Survey};
+use crate::model::cluster::{Absence, ClusterMemory, NodeId, Nodes, Peer, Place, SlotSet, Survey};
 use crate::model::data_files::DataFiles;
 use crate::model::problem::Problem;
 
@@ -54,6 +57,7 @@ pub enum Identity {
 pub fn entry(survey: &Survey, arrival: &Arrival) -> Entry {
     let identity = match returning::former_primary(survey, arrival) {
         Some(former) => returning::judge(survey, arrival, &former),
+        None if has_stray_keys(survey, arrival) => Ok(Identity::AsFound),
         None if arrival.nodes.is_none() && arrival.files.has_usable_keys() => {
             adopt(survey, arrival)
         }
@@ -63,6 +67,14 @@ pub fn entry(survey: &Survey, arrival: &Arrival) -> Entry {
         Ok(identity) => addresses::start(survey, arrival, identity),
         Err(entry) => entry,
     }
+}
+
+/// Whether it has keys and no nodes.conf, while other shards serve every slot.
+fn has_stray_keys(survey: &Survey, arrival: &Arrival) -> bool {
+    let shard = survey.me().and_then(Peer::shard);
+    let others = survey.present().filter(|(peer, _)| peer.shard() != shard);
+    let served = SlotSet::from_ranges(others.flat_map(|(_, server)| server.me().slots.ranges()));
+    arrival.nodes.is_none() && arrival.files.has_usable_keys() && served == SlotSet::all()
 }
 
 /// It has keys and no nodes.conf, and nobody takes it for a primary.

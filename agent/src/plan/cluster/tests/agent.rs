@@ -12,7 +12,7 @@ use crate::model::status::Status;
 use crate::plan::cluster::gate::{self, Arrival, Entry};
 use crate::plan::cluster::{self as plan, Next, Step, fitness};
 
-fn files(pod: &Pod) -> DataFiles {
+pub fn files(pod: &Pod) -> DataFiles {
     DataFiles { source: Source::Aof, has_keys: pod.data.writes > 0, ..DataFiles::default() }
 }
 
@@ -73,6 +73,8 @@ fn launch(world: &mut World, me: usize) -> Problem {
             return busy(how);
         }
     };
+    // Each write of the model reaches every running member, so no fault is worth a copy.
+    assert_eq!(gate::following(&survey, &arrival), gate::Following::Safe);
     let id = world.new_id();
     let rebuilt = gate::new_file(&survey, identity, Some(pod.place), false, id);
     let mut table = pod
@@ -123,7 +125,8 @@ fn reconcile(world: &mut World, me: usize) -> Option<Problem> {
     let memory = &mut world.pods[me].memory;
     survey.teach(memory);
     memory.formed |= unfit.is_none();
-    memory.borrowed.election_barred &= !(unfit.is_none() || server.link_up);
+    memory.borrowed.election_barred =
+        plan::electable::must_be_barred(&survey, peer, server, unfit.is_none());
     memory.borrowed.syncs_held &= !gate::may_release_syncs(&survey, server);
     match next {
         Next::Take(step) => {

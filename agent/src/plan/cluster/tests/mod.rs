@@ -2,6 +2,7 @@
 //! never drop a key.
 
 mod agent;
+mod copies;
 mod election;
 mod node;
 mod switchover;

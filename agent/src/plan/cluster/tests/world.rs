@@ -84,6 +84,9 @@ impl Pod {
             follows: run.follows.map(Place::endpoint),
             link_up: run.link_up,
             has_synced: run.has_synced,
+            whole: true,
+            in_full_sync: false,
+            fork: None,
             nodes,
         })
     }

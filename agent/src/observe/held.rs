@@ -1,0 +1,29 @@
+//! Whether the agent is holding one of the settings of `model::held` on this pod's server.
+
+use super::Pod;
+use crate::client::{Fault, Link};
+use crate::conf::table;
+use crate::model::held::{self, Hold};
+use crate::model::info::Role;
+use crate::model::wanted::Topology;
+use crate::server::start_record;
+
+pub async fn hold_on(pod: &Pod, link: &Link, directive: &str) -> Result<Option<Hold>, Fault> {
+    let Some(setting) = held::setting(&table::identity(directive)) else { return Ok(None) };
+    let is_held = match (pod.wanted.topology, setting.hold) {
+        // Another pod's agent may have set it, so only the server shows this hold.
+        (Topology::Replication, Hold::Priority) => {
+            let info = link.info("replication").await?;
+            let is_held_value = |value: Option<&str>| value == Some(setting.value);
+            info.role() == Some(Role::Replica)
+                && !info.link_up()
+                && is_held_value(link.config_get(setting.name).await?.as_deref())
+                && !is_held_value(start_record::value(&pod.run_dir, setting.name).as_deref())
+        }
+        (Topology::Cluster, hold) => {
+            pod.state.peek().is_ok_and(|state| hold.is_recorded(&state.cluster.borrowed))
+        }
+        _ => false,
+    };
+    Ok(Some(setting.hold).filter(|_| is_held && pod.run_dir.managed()))
+}
