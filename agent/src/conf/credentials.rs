@@ -23,7 +23,8 @@ const DEFAULT_RIGHTS: &str = "~* &* +@all";
 const AGENT_RIGHTS: &str = "~* &* +@all -flushall -flushdb";
 const REPLICATION_RIGHTS: &str = "resetchannels -@all +psync +sync +replconf +ping";
 /// Valkey's source of an atomic migration writes to the destination as its replication user.
-const EXPORT_RIGHTS: &str = "+cluster|syncslots +select +@write ~*";
+/// It sends all that a replica would get: also PFCOUNT, MULTI and the commands of modules.
+const EXPORT_RIGHTS: &str = "~* +@all -@admin +psync +sync +replconf +cluster|syncslots";
 const SENTINEL_RIGHTS: &str = "resetchannels &__sentinel__:hello -@all +ping +info +role +subscribe \
     +publish +multi +exec +slaveof +replicaof +failover +config|rewrite +client|setname \
     +client|kill +client|pause +client|unpause +script|kill";

@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::cluster::NodeId;
+use super::info::Info;
+use super::problem::Problem;
 use super::state::UnknownFields;
 use super::time::Timestamp;
 
@@ -20,6 +22,9 @@ pub struct SlotMemory {
     pub closed: Timestamp,
     /// The latest word on each shard that was ever told to leave.
     pub shards: BTreeMap<String, ShardWord>,
+    /// This agent's own, which is never merged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stuck: Option<Stuck>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
@@ -45,7 +50,48 @@ pub struct ShardWord {
     pub unknown: UnknownFields,
 }
 
+/// Why slots that should move do not.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stuck {
+    pub problem: Problem,
+    /// The revision of the orders under which a move failed. `None` while it only waits.
+    #[serde(default)]
+    pub given_up_at: Option<Timestamp>,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+impl Stuck {
+    pub fn waiting(problem: Problem) -> Self {
+        Self { problem, given_up_at: None, unknown: UnknownFields::new() }
+    }
+
+    pub fn given_up(problem: Problem, orders: &SlotMemory) -> Self {
+        Self { given_up_at: Some(orders.revision()), ..Self::waiting(problem) }
+    }
+
+    /// Whether a move has failed, and nobody has given an order or cancelled one since.
+    pub fn is_final(&self, orders: &SlotMemory) -> bool {
+        self.given_up_at == Some(orders.revision())
+    }
+
+    /// As `status` and `doctor` show it.
+    pub fn trouble(&self) -> Problem {
+        let Problem { detail, cure, .. } = &self.problem;
+        Problem::new("move_stuck", format!("slots cannot move: {detail}"), cure)
+    }
+}
+
 impl SlotMemory {
+    /// Rises with each order and each `cancel`.
+    pub fn revision(&self) -> Timestamp {
+        self.order.at.max(self.closed)
+    }
+
+    pub fn cancel(&mut self) {
+        self.closed = after(self.revision(), Timestamp::default());
+    }
+
     pub fn order_open(&self) -> bool {
         self.order.at > self.closed
     }
@@ -60,7 +106,7 @@ impl SlotMemory {
         bystanders: BTreeSet<String>,
         now: Timestamp,
     ) {
-        let at = after(self.order.at.max(self.closed), now);
+        let at = after(self.revision(), now);
         self.order = Order { at, newcomers, bystanders, ..Order::default() };
     }
 
@@ -89,6 +135,11 @@ impl SlotMemory {
             }
         }
     }
+}
+
+/// The databases that hold keys, by `INFO keyspace`.
+pub fn databases_in_use(info: &Info) -> impl Iterator<Item = u32> {
+    info.fields().filter_map(|(name, _)| name.strip_prefix("db")?.parse().ok())
 }
 
 /// Outdates `earlier` even if that came from a clock that runs ahead.

@@ -51,6 +51,8 @@ pub enum Capability {
     AtomicImport,
     /// `CLUSTER MIGRATESLOTS`, sent to the source.
     AtomicExport,
+    /// A fault: a client that was blocked with half a command read gets no further replies.
+    StallsPipelines,
     /// `tls-auto-reload-interval`.
     ReloadsCertificates,
     /// Transactions in the AOF are replayed whatever the default user may do.
@@ -72,7 +74,8 @@ impl Capability {
             | Self::UnpausesAfterClusterFailover => (from(7, 0), from(7, 2)),
             Self::AtomicImport => (from(8, 4), None),
             Self::SentinelHidesPasswords => (Some(Release(6, 2, 8)), from(7, 2)),
-            Self::FreshElections | Self::AtomicExport => (None, from(9, 0)),
+            Self::FreshElections => (None, from(8, 1)),
+            Self::AtomicExport | Self::StallsPipelines => (None, from(9, 0)),
             Self::AofIgnoresAcl => (Some(Release(8, 6, 2)), None),
             Self::ReloadsCertificates => (None, from(9, 1)),
         }

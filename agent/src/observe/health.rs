@@ -83,6 +83,7 @@ pub fn status(
         set_aside.as_deref().unwrap_or_default(),
         launch.as_ref(),
     ));
+    troubles.extend(state.iter().flat_map(|state| &state.slots.stuck).map(|it| it.trouble()));
     let served =
         snapshot.served_certificate.as_deref().and_then(|der| Certificate::parse(der).ok());
     Status {

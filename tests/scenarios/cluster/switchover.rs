@@ -3,6 +3,7 @@
 use std::thread;
 
 use anyhow::ensure;
+use redis::ConnectionLike;
 use redis_agent_tests::{Lab, Part, Pod, Server, TOKEN, wait_for};
 use serde_json::json;
 
@@ -40,6 +41,40 @@ fn switch_over_and_back(server: &Server) {
 #[test]
 fn a_switchover_loses_nothing_on_any_server() {
     Server::all().iter().for_each(switch_over_and_back);
+}
+
+/// The replica is kept from catching up for `held_ms`, while a client's pipeline arrives in two parts.
+fn switch_over_slowly(server: &str, held_ms: &str) {
+    let lab = Lab::new(&Server::named(server));
+    let group = lab.cluster(1, 2);
+    configure(&group, "cluster-node-timeout 60000\ncluster-manual-failover-timeout 50000");
+    group.start().wait_settled();
+    let [primary, replica] = &group.pods[..] else { panic!("there are two pods") };
+    let mut client = primary.redis();
+    replica.redis().run(&["CLIENT", "PAUSE", held_ms, "WRITE"]);
+    client.run(&["SET", "key", "before"]);
+    let switchover = primary.spawn_cli(&["switchover"]);
+    wait_for("the write pause", || primary.info()?.expect("paused_actions", "write").map(drop));
+    let pipeline = redis::cmd("INCR").arg("counter").get_packed_command().repeat(50);
+    let (first, rest) = pipeline.split_at(pipeline.len() - 5);
+    client.req_packed_commands(first, 0, 0).unwrap();
+    wait_for("the client to be held", || primary.info()?.expect("blocked_clients", "1").map(drop));
+    client.req_packed_commands(rest, 0, 0).unwrap();
+    switchover.finish().assert_ok();
+    if let Err(error) = client.req_packed_commands(b"", 0, 50) {
+        assert!(!error.is_timeout(), "the client gets neither its replies nor a hang-up");
+    }
+}
+
+#[test]
+fn versions_a_pipeline_is_not_left_hanging_by_a_switchover_on_valkey_9_0() {
+    switch_over_slowly("valkey-9.0", "4000");
+}
+
+/// With the default timeout, the outcome would be certain after 11 s.
+#[test]
+fn versions_a_switchover_follows_the_servers_failover_timeout_and_leaves_no_pipeline_hanging() {
+    switch_over_slowly("valkey-9.1", "13000");
 }
 
 #[test]

@@ -124,3 +124,63 @@ fn a_move_survives_kills_of_the_agent_and_of_both_servers_and_stops_on_cancel() 
     assert_eq!(group.pods[..2].iter().map(keys_on).sum::<u64>(), KEYS as u64);
     lab.router(Route::Cluster(group.pods[..2].to_vec())).assert_filled("k", KEYS);
 }
+
+#[test]
+fn a_drain_closes_the_slot_that_a_dead_sidecar_left_open() {
+    let lab = Lab::new(&Server::preferring("redis-7.2"));
+    let mut group = lab.cluster(3, 1);
+    let replica = group.add_to_shard("s0");
+    group.publish().start().wait_settled();
+    let (source, destination) = (group.primary_of("s0"), group.primary_of("s1"));
+    source.kill(Part::Serve);
+    open_a_slot(&group, &source, &destination);
+    source.cli(&["drain"]).assert_code(0).assert_says(&format!("{} is now", replica.address()));
+    assert_finished_at(&group, &destination);
+}
+
+#[test]
+fn a_slot_whose_receiver_is_dead_waits_for_it_and_cancel_says_so() {
+    let lab = Lab::new(&Server::preferring("redis-7.2"));
+    let group = started_cluster(&lab, 2, 1, "appendfsync always");
+    let [source, destination] = &group.pods[..] else { unreachable!() };
+    source.cli(&["pause"]).assert_code(0);
+    open_a_slot(&group, source, destination);
+    destination.crash();
+    source.cli(&["resume"]).assert_code(0);
+    source.cli(&["cancel"]).assert_code(1).assert_says("stay open");
+    wait_for_doctor(source, "no primary that answers");
+    destination.start();
+    assert_finished_at(&group, destination);
+}
+
+#[test]
+fn no_slot_moves_to_a_primary_whose_leave_is_handing_over() {
+    let lab = Lab::new(&Server::preferring("redis-7.2"));
+    let mut group = started_cluster(&lab, 3, 1, "");
+    misplace_slots(&group, 4);
+    let [giver, other, receiver] = &group.pods.clone()[..] else { unreachable!() };
+    // The handover waits for a replica whose sync does not begin.
+    receiver.redis().run(&["CONFIG", "SET", "repl-diskless-sync", "yes"]);
+    receiver.redis().run(&["CONFIG", "SET", "repl-diskless-sync-delay", "3600"]);
+    let replica = group.add_to_shard("s2");
+    group.publish();
+    replica.start();
+    wait_for("the replica", || receiver.info()?.expect("connected_slaves", "1").map(drop));
+    let before = giver.slot_count().unwrap();
+    for (pod, leave) in
+        [(receiver, vec!["leave"]), (other, vec!["leave", "--member", &receiver.host()])]
+    {
+        let leaving = pod.spawn_cli(&leave);
+        pod.wait_status("wait for the sync", |status| {
+            status["action"]["message"].as_str().is_some_and(|it| it.starts_with("waiting"))
+        });
+        let rebalance = giver.spawn_cli(&["rebalance"]);
+        giver.wait_status("wait for the handover", |status| {
+            status["action"]["message"].as_str().is_some_and(|it| it.contains("handing its role"))
+        });
+        assert_eq!(giver.slot_count().unwrap(), before);
+        pod.cli(&["cancel"]).assert_code(0);
+        leaving.finish().assert_code(1);
+        rebalance.finish().assert_code(1);
+    }
+}

@@ -1,6 +1,10 @@
 //! The slot mover: scaling out and in, `rebalance`, and moves that are cut short.
 
+mod atomic;
+mod bounded;
+mod checked;
 mod interrupted;
+mod rolled_back;
 mod scaling;
 
 use anyhow::ensure;
@@ -44,6 +48,45 @@ fn no_open_slot(pods: &[Pod]) -> anyhow::Result<()> {
 
 fn node_id(pod: &Pod) -> String {
     pod.redis().query(&["CLUSTER", "MYID"]).unwrap()
+}
+
+/// Hands the last `count` slots, which are empty, from the last shard to the first, so that
+/// `rebalance` moves just these back. Gives a hash tag for each, from the last slot down.
+fn misplace_slots(group: &Group, count: u16) -> Vec<String> {
+    let last = group.primary_of(group.shard_names().last().unwrap());
+    let first = group.primary_of("s0");
+    let slots = (16384 - count..16384).rev();
+    for slot in slots.clone().map(|slot| slot.to_string()) {
+        first.redis().run(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &node_id(&last)]);
+        for pod in [&first, &last] {
+            pod.redis().run(&["CLUSTER", "SETSLOT", &slot, "NODE", &node_id(&first)]);
+        }
+    }
+    group.wait_settled();
+    let tag = |slot| (0..1_000_000).map(|n| format!("{{{n}}}")).find(|tag| slot_of(tag) == slot);
+    slots.map(|slot| tag(slot).unwrap()).collect()
+}
+
+fn started_cluster<'a>(lab: &'a Lab, shards: usize, pods: usize, config: &str) -> Group<'a> {
+    let group = lab.cluster(shards, pods);
+    for pod in &group.pods {
+        // Big keys on a busy machine must cause no failover.
+        pod.add_redis_config("cluster-node-timeout 60000").add_redis_config(config);
+    }
+    group.start().wait_settled();
+    group
+}
+
+fn wait_for_doctor(pod: &Pod, text: &str) {
+    wait_for("doctor to report the stuck move", || {
+        let output = pod.cli(&["doctor"]);
+        ensure!(output.says("slots cannot move") && output.says(text), "{output}");
+        Ok(())
+    });
+}
+
+fn migrate_calls(pod: &Pod) -> bool {
+    pod.redis().query::<String>(&["INFO", "commandstats"]).unwrap().contains("cmdstat_migrate:")
 }
 
 fn keys_on(pod: &Pod) -> u64 {

@@ -5,10 +5,6 @@ use redis_agent_tests::*;
 
 use super::*;
 
-fn migrate_calls(pod: &Pod) -> bool {
-    pod.redis().query::<String>(&["INFO", "commandstats"]).unwrap().contains("cmdstat_migrate:")
-}
-
 #[test]
 fn a_shard_comes_leaves_and_comes_back_under_a_writer() {
     for server in Server::spread() {
@@ -98,4 +94,23 @@ fn a_shard_stays_when_its_leaving_cannot_work() {
     second.cli(&["leave", "--shard", "s1"]).assert_code(0);
     first.cli(&["leave", "--shard", "s0"]).assert_code(3).assert_says("no shard would be left");
     assert_eq!(keys_on(first), KEYS as u64);
+}
+
+#[test]
+fn versions_a_member_that_left_waits_for_the_servers_own_ban() {
+    let lab = Lab::new(&Server::named("valkey-9.1"));
+    let group = started_cluster(&lab, 1, 2, "cluster-blacklist-ttl 900");
+    let replica = &group.pods[1];
+    // With keys it is not reset, and so keeps its ID.
+    group.router().fill("k", 10);
+    wait_until("the copy", || keys_on(replica) == 10);
+    replica.cli(&["leave"]).assert_code(0);
+    replica.cli(&["join", "--wait", "0"]).assert_code(4);
+    wait_for("the time that the ban has left", || {
+        let status = replica.status()?.to_string();
+        let seconds =
+            status.split("joins again in under ").nth(1).and_then(|it| it.split(' ').next());
+        ensure!(seconds.and_then(|it| it.parse().ok()) > Some(600), "{status}");
+        Ok(())
+    });
 }

@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use redis::{FromRedisValue, Value};
 
-use super::End;
+use super::{End, migration_user};
 use crate::act::Progress;
-use crate::act::rotation::{delete_user, set_user};
+use crate::act::rotation::set_user;
 use crate::client::Link;
-use crate::conf::credentials::{managed_users, migration_user};
+use crate::conf::credentials;
 use crate::model::cluster::SlotSet;
+use crate::model::secrets::User;
 use crate::model::version::{Capability, ServerVersion};
 use crate::observe::Pod;
+use crate::observe::cluster::migration_running;
 
 const DEADLINE: Duration = Duration::from_secs(1800);
 /// Redis runs one migration at a time on a node; after this long the plan is made again.
@@ -59,26 +61,21 @@ pub async fn migrate(
 ) -> Result<()> {
     let (driver, other) =
         if method == Method::Import { (destination, source) } else { (source, destination) };
-    // The driver logs in as its shard's replication user, which other shards lack on purpose.
-    let access = pod.dialer.access();
-    let guest = driver
-        .server
-        .version
-        .and_then(|version| migration_user(&pod.wanted, access, version, driver.peer.shard()));
-    if let Some(guest) = &guest {
-        set_user(&other.link, guest).await?;
+    let user = driver.server.version.and_then(|version| {
+        credentials::migration_user(&pod.wanted, pod.dialer.access(), version, driver.peer.shard())
+    });
+    if let Some(user) = &user {
+        set_user(&other.link, user).await?;
+        // Its agent then watches the user, in case this one dies.
+        pod.dialer.nudge(&other.peer.member).await;
     }
     let moved = run(method, &driver.link, source, destination, slots, progress).await;
-    if let Some(guest) = guest {
-        let shared_by_all_shards = pod.wanted.auth.replication_user.as_ref() == Some(&guest.name);
-        let permanent =
-            managed_users(&pod.wanted, access).into_iter().find(|user| user.name == guest.name);
-        let undone = match permanent.filter(|_| shared_by_all_shards) {
-            Some(user) => set_user(&other.link, &user).await,
-            None => delete_user(&other.link, &guest.name).await,
-        };
-        if let Err(fault) = undone {
-            tracing::warn!("cannot take back the user {} of a slot migration: {fault}", guest.name);
+    if let Some(User { name, .. }) = user {
+        // The migration of another shard may need a user that all shards share.
+        let is_needed = pod.wanted.auth.replication_user.is_some()
+            && migration_running(&other.link, other.server.version).await.unwrap_or(false);
+        if !is_needed && let Err(fault) = migration_user::take_back(pod, &other.link, &name).await {
+            tracing::warn!("cannot take back the user {name} of a slot migration: {fault}");
         }
     }
     moved
@@ -113,6 +110,10 @@ async fn run(
             {
                 return Ok(());
             }
+            Err(fault) if fault.says("overlapping") && began.elapsed() <= QUEUE_PATIENCE => {
+                cancel_imports_from(driver, source).await?;
+                pause().await;
+            }
             Err(fault)
                 if !["in progress", "already", "being"].iter().any(|text| fault.says(text)) =>
             {
@@ -141,6 +142,10 @@ async fn run(
             if let Some(why) = failure {
                 bail!(why);
             }
+            // Clients and other shards fill the receiver too.
+            if source.server.keys > 0 {
+                destination.check_room(1).await?;
+            }
             ensure!(began.elapsed() <= DEADLINE, "no end within {DEADLINE:?}");
         }
         Ok(false)
@@ -153,6 +158,22 @@ async fn run(
         let _ = driver.run(&cancel).await;
     }
     has_moved.map(drop).with_context(|| format!("the atomic migration of slots {slots} failed"))
+}
+
+/// An import that fails, and whose agent has died, would hold its slots for ever.
+async fn cancel_imports_from(destination: &Link, source: &End<'_>) -> Result<()> {
+    let migration = || redis::cmd("CLUSTER").arg("MIGRATION").clone();
+    let tasks: Vec<Task> = destination.call(migration().arg("STATUS").arg("ALL")).await?;
+    for task in tasks.iter().filter(|task| text(task, "source") == source.server.id().as_str()) {
+        destination.run(migration().arg("CANCEL").arg("ID").arg(text(task, "id"))).await?;
+    }
+    Ok(())
+}
+
+type Task = HashMap<String, Value>;
+
+fn text(task: &Task, name: &str) -> String {
+    task.get(name).and_then(|value| String::from_redis_value_ref(value).ok()).unwrap_or_default()
 }
 
 /// Redis leaves itself out of the voting primaries after its first import, until some SETSLOT.
@@ -172,13 +193,8 @@ async fn failure(method: Method, driver: &Link, task: &str) -> Result<Option<Str
         Method::Import => status.arg("MIGRATION").arg("STATUS").arg("ID").arg(task),
         Method::Export => status.arg("GETSLOTMIGRATIONS"),
     };
-    let tasks: Vec<HashMap<String, Value>> = driver.call(&status).await?;
-    let text = |task: &HashMap<String, Value>, name: &str| {
-        task.get(name)
-            .and_then(|value| String::from_redis_value_ref(value).ok())
-            .unwrap_or_default()
-    };
-    let ended = |task: &HashMap<String, Value>| {
+    let tasks: Vec<Task> = driver.call(&status).await?;
+    let ended = |task: &Task| {
         ["failed", "canceled", "cancelled", "success", "completed"].contains(&&*text(task, "state"))
     };
     // Valkey lists old tasks too, and names none in its reply.

@@ -2,26 +2,18 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use redis::Value;
+use anyhow::{Context, Result, ensure};
+use redis::Cmd;
 
 use super::End;
-use crate::client::{Fault, Link};
+use super::keys::{self, Batch, Key, Lister};
+use super::notice::Notice;
+use crate::client::Fault;
 use crate::model::cluster::{NodeId, Slot, SlotSet};
-use crate::model::password::Password;
+use crate::plan::slots::batch;
 
-/// Slots that are open at once. Each step is one pipeline for all of them.
-pub const BATCH: usize = 128;
-const KEYS_PER_ROUND: usize = 8192;
-/// MIGRATE blocks the source and copies its keys in memory, so one pipeline carries no more than
-/// this, or a single key.
-const BYTES_PER_PIPELINE: u64 = 4 << 20;
 /// For the other side to take in a big key.
 const MIGRATE_TIMEOUT: Duration = Duration::from_secs(120);
-/// Valkey replicates each SETSLOT, and waits for its replicas.
-const SETSLOT_DEADLINE: Duration = Duration::from_secs(60);
-
-type Key = Vec<u8>;
 
 pub async fn open_destination(
     source: &End<'_>,
@@ -36,40 +28,40 @@ pub async fn open_destination(
         let owner = destination.server.nodes.owner_of(*slot).map(|owner| owner.id);
         slots.contains(*slot) && owner != Some(from) && owner != Some(destination.server.id())
     });
-    set_slots(&destination.link, &misplaced.collect(), "NODE", Some(from)).await?;
-    set_slots(&destination.link, slots, "IMPORTING", Some(from)).await
+    destination.set_slots(&misplaced.collect(), "NODE", Some(from)).await?;
+    destination.set_slots(slots, "IMPORTING", Some(from)).await
 }
 
 /// Takes back `open_destination`. It is safe only while the source has no marker and no key has moved.
 pub async fn abandon(destination: &End<'_>, slots: &SlotSet) -> Result<()> {
-    set_slots(&destination.link, slots, "STABLE", None).await
+    destination.set_slots(slots, "STABLE", None).await
 }
 
-/// Everything after `open_destination`.
+/// Everything after `open_destination`. After a failure, only slots with keys at the source stay open.
 pub async fn complete(
     source: &End<'_>,
     destination: &End<'_>,
-    slots: &SlotSet,
-    passwords: &[Password],
+    lister: &mut Lister<'_>,
+    batch: Batch,
 ) -> Result<()> {
     let to = destination.server.id();
-    set_slots(&source.link, slots, "MIGRATING", Some(to)).await?;
-    // Valkey has several databases in a cluster, and lists the keys of the selected one only.
-    let keyspace = source.link.info("keyspace").await?;
-    for database in
-        keyspace.fields().filter_map(|(name, _)| name.strip_prefix("db")?.parse::<u32>().ok())
-    {
-        source.link.run(redis::cmd("SELECT").arg(database)).await?;
-        move_keys(source, destination, slots, database, passwords).await?;
-    }
-    // Not sooner: a source deletes the keys of a slot that another node has claimed.
-    set_slots(&destination.link, slots, "NODE", Some(to)).await?;
-    close(&source.link, slots, to).await
+    source.set_slots(&batch.slots, "MIGRATING", Some(to)).await?;
+    let slots = Vec::from_iter(batch.slots.iter());
+    let moved = move_keys(source, destination, lister, &slots, batch.keys).await;
+    let hand_over = async {
+        let left = if moved.is_ok() { Vec::new() } else { keys::count(source, &slots).await? };
+        let emptied = batch.slots.difference(&left.iter().map(|(place, _)| place.slot).collect());
+        // Not sooner: a source deletes the keys of a slot that another node has claimed.
+        destination.set_slots(&emptied, "NODE", Some(to)).await?;
+        close(source, &emptied, to).await
+    };
+    let handed_over = hand_over.await;
+    moved.and(handed_over)
 }
 
 /// Drops a server's markers of slots that have reached `owner`.
-pub async fn close(link: &Link, slots: &SlotSet, owner: NodeId) -> Result<()> {
-    match set_slots(link, slots, "NODE", Some(owner)).await {
+pub async fn close(end: &End<'_>, slots: &SlotSet, owner: NodeId) -> Result<()> {
+    match end.set_slots(slots, "NODE", Some(owner)).await {
         // Having lost its last slot, it has turned into a replica.
         Err(error)
             if error
@@ -82,114 +74,95 @@ pub async fn close(link: &Link, slots: &SlotSet, owner: NodeId) -> Result<()> {
     }
 }
 
-async fn set_slots(link: &Link, slots: &SlotSet, state: &str, node: Option<NodeId>) -> Result<()> {
-    let mut commands = redis::pipe();
-    for slot in slots.iter() {
-        commands
-            .cmd("CLUSTER")
-            .arg("SETSLOT")
-            .arg(slot)
-            .arg(state)
-            .arg(node.as_ref().map(NodeId::as_str));
-    }
-    let replies = link.with_deadline(SETSLOT_DEADLINE).pipeline::<Value>(&commands).await?;
-    replies
-        .into_iter()
-        .try_for_each(|reply| reply.map(drop))
-        .with_context(|| format!("set slots {slots} to {state}"))
-}
-
 /// New keys of an open slot go to the destination, so each round leaves fewer.
 async fn move_keys(
     source: &End<'_>,
     destination: &End<'_>,
-    slots: &SlotSet,
-    database: u32,
-    passwords: &[Password],
+    lister: &mut Lister<'_>,
+    slots: &[Slot],
+    mut keys: Vec<Key>,
 ) -> Result<()> {
-    let mut unfinished: Vec<Slot> = slots.iter().collect();
-    let mut previous = Vec::new();
+    let mut fewest = u64::MAX;
+    let mut rounds_in_vain = 0;
     loop {
-        let keys = list_keys(&source.link, &unfinished).await?;
-        if keys.is_empty() {
+        let mut rest = &keys[..];
+        while !rest.is_empty() {
+            let alike = rest.iter().take_while(|key| key.name.is_some());
+            let length = batch::fitting(alike.map(|key| key.bytes), batch::BYTES).max(1);
+            let (now, later) = rest.split_at(length);
+            Notice::Rollback.await_none(destination).await?;
+            destination.check_room(now.iter().map(|key| key.bytes).sum()).await?;
+            migrate(source, destination, now).await?;
+            rest = later;
+        }
+        let counts = keys::count(source, slots).await?;
+        let left: u64 = counts.iter().map(|(_, count)| count).sum();
+        if left == 0 {
             return Ok(());
         }
-        if keys == previous {
-            bail!("MIGRATE succeeds, but the keys of slots {slots} stay on the source");
-        }
-        let sizes = sizes(&source.link, &keys).await?;
-        let mut start = 0;
-        while start < keys.len() {
-            let mut bytes = 0;
-            let fitting = sizes[start..].iter().take_while(|size| {
-                bytes += *size;
-                bytes <= BYTES_PER_PIPELINE
-            });
-            let end = start + fitting.count().max(1);
-            migrate(source, destination, &keys[start..end], database, passwords).await?;
-            start = end;
-        }
-        unfinished = keys.iter().map(|(slot, _)| *slot).collect();
+        // One round may miss, as when another key has become the first.
+        rounds_in_vain = if left < fewest { 0 } else { rounds_in_vain + 1 };
+        ensure!(rounds_in_vain < 3, "MIGRATE succeeds, but {left} keys stay on the source");
+        fewest = fewest.min(left);
+        let mut unfinished: Vec<Slot> = counts.iter().map(|(place, _)| place.slot).collect();
         unfinished.dedup();
-        previous = keys;
+        keys = lister.batch_of(&unfinished, &counts).await?.keys;
     }
-}
-
-async fn list_keys(link: &Link, slots: &[Slot]) -> Result<Vec<(Slot, Key)>> {
-    let mut commands = redis::pipe();
-    for slot in slots {
-        commands.cmd("CLUSTER").arg("GETKEYSINSLOT").arg(slot).arg(KEYS_PER_ROUND / slots.len());
-    }
-    let mut keys = Vec::new();
-    for (slot, reply) in slots.iter().zip(link.pipeline::<Vec<Key>>(&commands).await?) {
-        keys.extend(reply?.into_iter().map(|key| (*slot, key)));
-    }
-    Ok(keys)
-}
-
-/// One for each key. A key that has gone meanwhile counts as nothing.
-async fn sizes(link: &Link, keys: &[(Slot, Key)]) -> Result<Vec<u64>> {
-    let mut commands = redis::pipe();
-    for (_, key) in keys {
-        commands.cmd("MEMORY").arg("USAGE").arg(key);
-    }
-    let replies = link.with_deadline(MIGRATE_TIMEOUT).pipeline::<u64>(&commands).await?;
-    let mut sizes: Vec<u64> = replies.into_iter().map(Result::unwrap_or_default).collect();
-    sizes.resize(keys.len(), 0);
-    Ok(sizes)
 }
 
 /// REPLACE, because after an interruption a key can be on both sides, and the source's is newer.
-async fn migrate(
-    source: &End<'_>,
-    destination: &End<'_>,
-    keys: &[(Slot, Key)],
-    database: u32,
-    passwords: &[Password],
-) -> Result<()> {
-    let place = destination
-        .server
-        .place
-        .with_context(|| format!("{} has no known address", destination.peer.name()))?;
-    let link = source.link.with_deadline(2 * MIGRATE_TIMEOUT);
-    let mut logins = passwords.iter();
+async fn migrate(source: &End<'_>, destination: &End<'_>, keys: &[Key]) -> Result<()> {
+    let name = destination.peer.name();
+    let place = destination.server.place.with_context(|| format!("{name} has no known address"))?;
+    let mut passwords = destination.pod.dialer.passwords_for(&destination.link).iter();
     loop {
         let login =
-            logins.next().map(|password| ("AUTH2", destination.link.user(), password.expose()));
-        let mut commands = redis::pipe();
-        for of_one_slot in keys.chunk_by(|a, b| a.0 == b.0) {
-            commands.cmd("MIGRATE").arg(place.ip.to_string()).arg(place.port).arg("").arg(database);
-            commands.arg(MIGRATE_TIMEOUT.as_millis() as u64).arg("REPLACE").arg(login).arg("KEYS");
-            of_one_slot.iter().for_each(|(_, key)| _ = commands.arg(key));
-        }
-        match link.pipeline::<Value>(&commands).await?.into_iter().find_map(Result::err) {
-            None => return Ok(()),
+            passwords.next().map(|password| ("AUTH2", destination.link.user(), password.expose()));
+        let command = |keys: &[Key]| {
+            let mut command = redis::cmd("MIGRATE");
+            command.arg(place.ip.to_string()).arg(place.port).arg("").arg(keys[0].place.database);
+            command.arg(MIGRATE_TIMEOUT.as_millis() as u64).arg("REPLACE").arg(login).arg("KEYS");
+            keys.iter().for_each(|key| _ = command.arg(&key.name));
+            command
+        };
+        match send(source, keys, command).await {
+            Ok(()) => return Ok(()),
             // In a rotation the other side may not have the newest password yet.
-            Some(fault) if fault.says("WRONGPASS") && logins.len() > 0 => {}
-            Some(fault) => {
-                return Err(fault)
-                    .with_context(|| format!("move keys to {}", destination.peer.name()));
+            Err(fault) if fault.says("WRONGPASS") && passwords.len() > 0 => {}
+            Err(fault) => {
+                let hint = size_hint(destination, keys).await.unwrap_or_default();
+                return Err(fault).context(format!("cannot move keys to {name}{hint}"));
             }
         }
     }
+}
+
+async fn send(
+    source: &End<'_>,
+    keys: &[Key],
+    command: impl Fn(&[Key]) -> Cmd,
+) -> Result<(), Fault> {
+    if let [Key { name: None, place, .. }] = keys {
+        return keys::on_first_key(source, *place, &command(keys)).await?.line().await.map(drop);
+    }
+    let places = keys.chunk_by(|a, b| a.place == b.place);
+    let commands = places.map(|keys| (keys[0].place.database, command(keys)));
+    keys::in_databases(&source.link, commands).await?.into_iter().try_for_each(|it| it.map(drop))
+}
+
+/// A server hangs up on a key that is too big, and MIGRATE then says no more than IOERR.
+async fn size_hint(destination: &End<'_>, keys: &[Key]) -> Option<String> {
+    let biggest = keys.iter().max_by_key(|key| key.bytes)?;
+    for setting in ["proto-max-bulk-len", "client-query-buffer-limit"] {
+        let limit: u64 = destination.link.config_get(setting).await.ok()??.parse().ok()?;
+        if biggest.bytes > limit {
+            return Some(format!(
+                ", whose `{setting}` is {} KiB while a key of slot {} takes about {} KiB",
+                limit >> 10,
+                biggest.place.slot,
+                biggest.bytes >> 10
+            ));
+        }
+    }
+    None
 }

@@ -52,6 +52,8 @@ pub struct Server {
     pub cluster_ok: bool,
     pub current_epoch: u64,
     pub node_timeout: Duration,
+    /// How long it refuses a node that it has forgotten.
+    pub ban: Duration,
     /// Whether it has asked for votes since it started.
     pub has_stood: bool,
     /// Whether it has heard of a failed node since it started, and so may have planned to stand.

@@ -14,6 +14,8 @@ use crate::model::version::{Capability, ServerVersion};
 
 /// Assumed where `CONFIG GET` is refused.
 const DEFAULT_NODE_TIMEOUT_MS: u64 = 15_000;
+/// Only Valkey has a setting for it.
+const DEFAULT_BAN_SECONDS: u32 = 60;
 
 /// All that a pass asks in steady state, in one round trip.
 pub struct Glance {
@@ -50,11 +52,12 @@ fn is_awaited_primary(line: &str) -> bool {
 /// `via` is where it was dialled, which stands in for an address that it does not announce.
 pub(super) async fn read(link: Result<Link, Fault>, via: &Endpoint) -> Result<Server, Absence> {
     let link = link.map_err(absence)?;
-    let (info, glance, announced, timeout) = tokio::join!(
+    let (info, glance, announced, timeout, ban) = tokio::join!(
         link.info("default"),
         glance(&link),
         link.config_get("cluster-announce-ip"),
         link.config_get("cluster-node-timeout"),
+        link.config_get("cluster-blacklist-ttl"),
     );
     let info = info.map_err(absence)?;
     if info.loading() {
@@ -62,6 +65,7 @@ pub(super) async fn read(link: Result<Link, Fault>, via: &Endpoint) -> Result<Se
     }
     let glance = glance.map_err(absence)?;
     let timeout = timeout.ok().flatten().and_then(|ms| ms.parse().ok());
+    let ban = ban.ok().flatten().and_then(|seconds| seconds.parse::<u32>().ok());
     let address = &glance.nodes.me().address;
     let ip = match announced.ok().flatten().and_then(|ip| ip.parse::<IpAddr>().ok()) {
         Some(ip) => Some(ip),
@@ -81,6 +85,7 @@ pub(super) async fn read(link: Result<Link, Fault>, via: &Endpoint) -> Result<Se
         cluster_ok: glance.cluster_ok(),
         current_epoch: glance.state.number("cluster_current_epoch").unwrap_or(0),
         node_timeout: Duration::from_millis(timeout.unwrap_or(DEFAULT_NODE_TIMEOUT_MS)),
+        ban: Duration::from_secs(ban.unwrap_or(DEFAULT_BAN_SECONDS).into()),
         has_stood: has_counted("auth-req_sent"),
         has_seen_a_failure: has_counted("fail_received") || has_counted("fail_sent"),
         keys: info.keys(),

@@ -36,8 +36,12 @@ pub fn check_holds_nothing(survey: &Survey, id: NodeId) -> Result<(), Problem> {
     match survey.node(id) {
         Some((_, server)) if server.me().flags.primary && server.keys > 0 => Err(Problem::new(
             "stray_keys",
-            format!("{name} holds {} keys of which no other node has a copy", server.keys),
-            "finish the move that left them with `rebalance`",
+            format!(
+                "{name} has no slots, yet holds {} keys that may exist nowhere else",
+                server.keys
+            ),
+            "no client can reach them. Keep a copy of its data files if they may matter, send it \
+             FLUSHALL, and run `leave` again",
         )),
         Some((peer, server))
             if server.me().flags.primary && expects_slots(survey, peer.shard()) =>

@@ -6,8 +6,8 @@ use super::{Next, Step, Subject, joining};
 use crate::model::cluster::{NodeId, Server, Survey};
 use crate::model::problem::Problem;
 
-/// Servers refuse a forgotten ID for 60 s, and from 7.2 they pass the ban around.
-const BAN: Duration = Duration::from_secs(63);
+/// From 7.2, servers pass the ban on a forgotten ID around, which takes a moment.
+const BAN_MARGIN: Duration = Duration::from_secs(3);
 
 /// Gossip introduces the rest. Were all of a large cluster to meet all, each link would be made
 /// four times.
@@ -17,7 +17,7 @@ pub(super) fn next(Subject { survey, server, .. }: Subject) -> Next {
     if let Some(left) = ban_left(survey, server.id()) {
         return Next::Wait(Problem::new(
             "banned",
-            "the servers refuse a node for a minute after they have forgotten it",
+            "the servers refuse a node for a while after they have forgotten it",
             format!("it joins again in under {} s", left.as_secs().next_multiple_of(10).max(10)),
         ));
     }
@@ -81,7 +81,8 @@ fn acquainted(server: &Server, other: &Server) -> bool {
 }
 
 fn ban_left(survey: &Survey, id: NodeId) -> Option<Duration> {
-    let left = (survey.departures.left_at(id)? + BAN).since(survey.at);
+    let ban = survey.answering().map(|(_, server)| server.ban).max()? + BAN_MARGIN;
+    let left = (survey.departures.left_at(id)? + ban).since(survey.at);
     // More than the whole ban is another machine's clock, and no reason to wait.
-    (!left.is_zero() && left <= BAN * 2).then_some(left)
+    (!left.is_zero() && left <= ban.saturating_mul(2)).then_some(left)
 }

@@ -6,6 +6,7 @@ use super::elect::Voters;
 use super::{absent, member_named};
 use crate::model::cluster::{Absence, ClusterMemory, Node, Peer, Server, Survey};
 use crate::model::problem::Problem;
+use crate::model::time::Timestamp;
 use crate::model::version::Capability;
 
 /// Writes are paused while the candidate catches up, and the servers give up after 5 s.
@@ -182,6 +183,12 @@ fn votes_are_there(survey: &Survey, peer: &Peer, server: &Server) -> Result<(), 
         format!("not every primary knows {} as this one's replica", peer.name()),
         "try again in a few seconds",
     )))
+}
+
+/// Once the clock has been set back, the rest between elections would last that much longer.
+pub fn date_elections_no_later(memory: &mut ClusterMemory, latest: Timestamp) {
+    memory.voted_on_at = memory.voted_on_at.min(latest);
+    memory.term.iter_mut().for_each(|term| term.quiet_since = term.quiet_since.min(latest));
 }
 
 /// A Redis replica that stands again too soon counts its old votes, wins with a stale epoch and

@@ -132,6 +132,9 @@ fn check_agent(seen: &Examination, name: &str, theirs: &Status, found: &mut Find
         let detail = format!("{name} is not ready, with the cause {cause}: {detail}");
         found.warning("peer_not_ready", detail, format!("for that pod: {cure}"));
     }
+    if let Some(stuck) = theirs.state.as_ref().and_then(|state| state.slots.stuck.as_ref()) {
+        found.add(Level::Error, stuck.trouble());
+    }
     if let Some((our_trust, their_trust)) = seen.trust.as_ref().zip(theirs.secrets.trust.as_ref())
         && !our_trust.rests_on.iter().all(|authority| their_trust.trusts.contains(authority))
     {

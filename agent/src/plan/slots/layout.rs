@@ -94,6 +94,11 @@ impl Layout {
         self.holder(id).or_else(|| self.holders.iter().find(same_shard))
     }
 
+    /// Whether any primary has a marker for one of `slots`.
+    pub fn has_open(&self, slots: &SlotSet) -> bool {
+        self.holders.iter().flat_map(|holder| &holder.open).any(|open| slots.contains(open.slot))
+    }
+
     pub fn newcomers(&self) -> BTreeSet<NodeId> {
         self.holders
             .iter()
@@ -152,10 +157,14 @@ impl Holder {
         } else if agent.state.as_ref().is_some_and(|state| state.cluster.has_left()) {
             Some(Problem::new("peer_changing", format!("{name} is leaving the cluster"), "wait"))
         } else if agent.draining || running.is_some_and(|action| action.action == "switchover") {
-            Some(Problem::new("peer_changing", format!("{name} is handing its role over"), "wait"))
+            Some(Self::handing_over(name))
         } else {
             None
         }
+    }
+
+    pub fn handing_over(name: &str) -> Problem {
+        Problem::new("peer_changing", format!("{name} is handing its role over"), "wait")
     }
 
     /// An estimate of the data in `count` of its slots.

@@ -1,10 +1,13 @@
 //! Which slots move where. Every agent computes the same transfers, and carries out its own.
 
+pub mod batch;
+mod fit;
 mod layout;
 mod shares;
 #[cfg(test)]
 mod tests;
 
+pub use self::fit::{Libraries, Profile, lacks_room, mismatch, missing_libraries, room};
 pub use self::layout::{Holder, Layout};
 pub use self::shares::{Transfer, lacks_memory, transfers};
 use crate::model::cluster::{Direction, NodeId, SlotSet};
@@ -55,7 +58,7 @@ pub fn next(layout: &Layout, memory: &SlotMemory, me: Option<NodeId>) -> Step {
     if others.is_empty() { Step::Done } else { Step::Others(others) }
 }
 
-/// An open move always goes forward: some keys may be on the other side already.
+/// An open move goes forward if it can: some keys may be on the other side already.
 fn finish_open(layout: &Layout, mine: &Holder) -> Option<Step> {
     for marker in &mine.open {
         let owner = layout.owner_of(marker.slot)?;
@@ -91,7 +94,8 @@ fn finish_open(layout: &Layout, mine: &Holder) -> Option<Step> {
                 "slot {first} is on its way to node {}, whose shard has no primary that answers",
                 named.short()
             ),
-            "bring that shard back, as it may hold some of the slot's keys",
+            "bring that shard back, as it may hold some of the slot's keys. If it is gone for good, \
+             remove its nodes with `leave --member`",
         )));
     };
     let slots = open.iter().filter(|(_, other)| *other == named).map(|(slot, _)| *slot).collect();

@@ -1,5 +1,6 @@
 //! How many slots each shard gives to which.
 
+use super::fit::too_full;
 use super::{Holder, Layout};
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
@@ -67,17 +68,6 @@ pub fn lacks_memory(layout: &Layout, transfers: &[Transfer]) -> Option<Problem> 
             .filter_map(|transfer| Some(layout.holder(transfer.from)?.bytes_in(transfer.count)))
             .sum();
         let free = taker.maxmemory.saturating_sub(taker.used_memory);
-        (incoming > free).then(|| {
-            Problem::new(
-                "lacks_memory",
-                format!(
-                    "{} would receive about {} KiB, and has {} KiB left under its `maxmemory`",
-                    taker.name,
-                    incoming >> 10,
-                    free >> 10
-                ),
-                "raise the memory of the shards that stay, or delete data first",
-            )
-        })
+        (incoming > free).then(|| too_full(&taker.name, incoming, free))
     })
 }

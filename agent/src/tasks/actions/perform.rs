@@ -112,9 +112,7 @@ async fn cancel(pod: &Pod, actions: &Actions) -> Result<Outcome> {
     // First, or the agents would take an interrupted move up again.
     let called_off = Box::pin(slots::call_off(pod)).await?;
     Ok(match stop_running(actions, |_| true).await {
-        Outcome::Done(_) if called_off => Outcome::Done(
-            "the move of slots is called off; each shard stops after its batch".into(),
-        ),
+        Outcome::Done(_) if called_off => Box::pin(slots::await_closed(pod)).await?,
         outcome => outcome,
     })
 }

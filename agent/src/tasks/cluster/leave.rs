@@ -8,11 +8,13 @@ use tokio::time::sleep;
 
 use super::{POLL, borrowed, own, remember, stopped, switchover, take};
 use crate::act::Progress;
+use crate::act::slots::End;
+use crate::act::slots::notice::Notice;
 use crate::model::action::Outcome;
 use crate::model::cluster::{ClusterMemory, NodeId, Peer, Survey};
 use crate::model::problem::Problem;
 use crate::observe::Pod;
-use crate::observe::cluster::{link, survey};
+use crate::observe::cluster::{glance, link, survey};
 use crate::plan::cluster::{self as plan, Next, leave, member_named};
 use crate::store::clock;
 
@@ -30,8 +32,13 @@ pub async fn run(pod: &Pod, member: Option<&str>, progress: &Progress) -> Result
         return Ok(Outcome::Done(format!("nothing to do: the cluster has no member {name:?}")));
     }
     let mut has_handed_over = false;
-    for (_, server) in ids.iter().filter_map(|id| survey.node(*id)) {
+    for (peer, server) in ids.iter().filter_map(|id| survey.node(*id)) {
         if server.me().serves_slots() && !survey.departures.has_left(server.id()) {
+            // That member's own agent shows no switchover, least of all if this is another pod.
+            // A server with no connection to spare for this has none for a move either.
+            let notice =
+                async { Notice::Handover.give(&End::connect(pod, peer, server).await?).await };
+            let _notice = Box::pin(notice).await;
             let deadline = Instant::now() + pod.wanted.agent.drain_timeout;
             match switchover::patiently(pod, Some(server.id()), deadline, progress).await? {
                 Outcome::Done(news) => {
@@ -69,9 +76,14 @@ fn leavers(survey: &Survey, member: Option<&str>) -> Result<Vec<NodeId>, Problem
 
 /// Takes nodes that have no slots out, and has every other node forget them.
 pub async fn dismiss(pod: &Pod, ids: &[NodeId], progress: &Progress) -> Result<Outcome> {
-    let started = Instant::now();
+    let (mut fewest, mut advanced) = (u64::MAX, Instant::now());
     let mut survey = loop {
         let survey = survey(pod).await;
+        // After an atomic migration, Redis may take minutes to delete the keys that it has moved.
+        let keys = ids.iter().filter_map(|id| survey.node(*id)).map(|(_, it)| it.keys).sum();
+        if keys < fewest {
+            (fewest, advanced) = (keys, Instant::now());
+        }
         let check = |id: &NodeId| {
             leave::check_holds_nothing(&survey, *id)
                 .and_then(|()| leave::check_is_spare(&survey, *id))
@@ -80,10 +92,14 @@ pub async fn dismiss(pod: &Pod, ids: &[NodeId], progress: &Progress) -> Result<O
             ids.iter().all(|id| survey.node(*id).is_some_and(|(_, s)| s.me().slots.is_empty()));
         match ids.iter().try_for_each(check) {
             Ok(()) => break survey,
-            Err(_) if all_say_empty && started.elapsed() < NEWS_DEADLINE => sleep(POLL).await,
-            Err(problem) => return Ok(Outcome::Refused(problem)),
+            Err(_) if progress.should_stop() => return Ok(Outcome::Refused(stopped())),
+            Err(_) if all_say_empty && advanced.elapsed() < NEWS_DEADLINE => sleep(POLL).await,
+            Err(problem) => {
+                return Ok(Outcome::Refused(trimming(pod, &survey, ids).await.unwrap_or(problem)));
+            }
         }
     };
+    let started = Instant::now();
     // A member that was reset has had two IDs.
     let names: BTreeSet<_> = ids.iter().map(|id| survey.name_of(*id)).collect();
     let names = Vec::from_iter(names).join(", ");
@@ -123,6 +139,22 @@ pub async fn dismiss(pod: &Pod, ids: &[NodeId], progress: &Progress) -> Result<O
         sleep(POLL).await;
         survey = self::survey(pod).await;
     }
+}
+
+/// Says so if the keys that remain are only copies, whose deletion has halted.
+async fn trimming(pod: &Pod, survey: &Survey, ids: &[NodeId]) -> Option<Problem> {
+    let nodes = ids.iter().filter_map(|id| survey.node(*id));
+    for (peer, server) in nodes.filter(|(_, server)| server.me().slots.is_empty()) {
+        let state = glance(&link(pod, peer).await.ok()?).await.ok()?.state;
+        if state.number::<u64>("cluster_slot_migration_active_trim_running") > Some(0) {
+            return Some(Problem::new(
+                "still_trimming",
+                format!("{} has yet to delete {} keys that have moved", peer.name(), server.keys),
+                "it deletes none while its clients are paused; run `leave` again",
+            ));
+        }
+    }
+    None
 }
 
 fn next<'a>(survey: &'a Survey, ids: &[NodeId]) -> (Next, Option<&'a Peer>) {

@@ -13,20 +13,21 @@ use crate::act::Progress;
 use crate::act::cluster::cluster;
 use crate::client::{FaultKind, Link};
 use crate::model::action::Outcome;
-use crate::model::cluster::{Absence, NodeId, Peer, Server, Survey};
+use crate::model::cluster::{Absence, ClusterMemory, NodeId, Peer, Server, Survey};
 use crate::model::info::Role;
 use crate::model::problem::Problem;
 use crate::model::version::Capability;
 use crate::observe::Pod;
 use crate::observe::cluster::{link, migration_running, survey};
 use crate::plan::cluster::member_named;
-use crate::plan::cluster::switchover::{Obstacle, candidate, slots_moving};
+use crate::plan::cluster::switchover::{
+    Obstacle, candidate, date_elections_no_later, slots_moving,
+};
 use crate::store::clock;
+use crate::tasks::slots;
 
-/// After this the servers give a manual failover up.
+/// After this the servers give a manual failover up, unless they have a setting for it.
 const SERVERS_PATIENCE: Duration = Duration::from_secs(5);
-/// The old primary's write pause is twice as long, and ends any doubt about the outcome.
-const OUTCOME_DEADLINE: Duration = Duration::from_secs(11);
 const NEWS_DEADLINE: Duration = Duration::from_secs(10);
 /// How long something that looks lasting gets to prove otherwise before a drain goes on without.
 const SECOND_LOOK: Duration = Duration::from_secs(2);
@@ -117,6 +118,14 @@ pub(super) async fn patiently(
                 continue;
             }
             Ok(Attempt::Blocked(Obstacle::Brief(problem))) => (problem, POLL),
+            Ok(Attempt::Blocked(Obstacle::Slow(problem))) if may_close(&survey, pod, &problem) => {
+                match Box::pin(slots::close_own(pod, progress)).await.map_err(|it| it.downcast()) {
+                    Err(Ok(stays_open @ Problem { .. })) if stays_open.cause == "open_slot" => {
+                        return Ok(Outcome::Failed(stays_open));
+                    }
+                    _ => (problem, SLOW_POLL),
+                }
+            }
             Ok(Attempt::Blocked(Obstacle::Slow(problem)) | Attempt::Lost(problem)) => {
                 (problem, SLOW_POLL)
             }
@@ -132,6 +141,12 @@ pub(super) async fn patiently(
         sleep(pause).await;
         hopeful_at = Instant::now();
     }
+}
+
+/// This action holds the lock, so nothing else would close the slots that this server left open.
+fn may_close(survey: &Survey, pod: &Pod, problem: &Problem) -> bool {
+    let is_free = survey.me().is_some_and(|me| !me.paused()) && pod.wanted.group.auto_join;
+    problem.cause == "open_slot" && is_free
 }
 
 fn unheard(survey: &Survey, primary: Option<NodeId>) -> Obstacle {
@@ -189,9 +204,13 @@ async fn attempt(
     // The sidecar may be dead, and may have missed an election.
     let role = Some((primary.me().epoch, primary.replication_id.as_str()));
     let mut memory = peer.memory().cloned().unwrap_or_default();
-    memory.note_role(role, survey.at);
+    let update = |memory: &mut ClusterMemory| {
+        memory.note_role(role, survey.at);
+        date_elections_no_later(memory, survey.at + SERVERS_PATIENCE);
+    };
+    update(&mut memory);
     if peer.is_me {
-        memory = remember(pod, |memory| memory.note_role(role, survey.at)).unwrap_or(memory);
+        memory = remember(pod, update).unwrap_or(memory);
     }
     let (heir_peer, heir) = match candidate(survey, primary, &memory, to) {
         Ok(found) => found,
@@ -203,10 +222,11 @@ async fn attempt(
             "an atomic migration is running",
         ))));
     }
+    let patience = failover_timeout(&old).await.max(failover_timeout(&new).await);
     progress.note(format!("handing over to {}", heir_peer.name()));
     // A volume that cannot be written is a reason to hand over, not a reason to stay.
     let note = |change: &dyn Fn(&mut _)| peer.is_me.then(|| remember(pod, change).ok());
-    note(&|memory| memory.note_election(clock::now() + SERVERS_PATIENCE));
+    note(&|memory| memory.note_election(clock::now() + patience));
     if let Err(fault) = new.run(&cluster("FAILOVER")).await
         && matches!(fault.kind, FaultKind::Reply { .. })
     {
@@ -215,7 +235,9 @@ async fn attempt(
             Problem::new("candidate_refused", fault.to_string(), "try again in a few seconds");
         return Ok(Attempt::Blocked(Obstacle::Brief(problem)));
     }
-    if !await_demotion(&old, primary).await? {
+    let demoted = await_demotion(&old, primary, patience).await?;
+    drop_stalled_clients(&old, primary).await;
+    if !demoted {
         return Ok(Attempt::Lost(Problem::new(
             "election_lost",
             format!(
@@ -230,10 +252,27 @@ async fn attempt(
     Ok(Attempt::Over(confirm(pod, primary.id(), heir.id()).await))
 }
 
-async fn await_demotion(old: &Link, primary: &Server) -> Result<bool> {
+async fn failover_timeout(link: &Link) -> Duration {
+    let setting = link.config_get("cluster-manual-failover-timeout").await.ok().flatten();
+    setting.and_then(|ms| ms.parse().ok()).map_or(SERVERS_PATIENCE, Duration::from_millis)
+}
+
+/// Nothing shows which clients the write pause has stalled, and all of them must move anyway.
+async fn drop_stalled_clients(old: &Link, primary: &Server) {
+    if primary.version.is_some_and(|version| version.has(Capability::StallsPipelines))
+        && let Err(fault) =
+            old.run(redis::cmd("CLIENT").arg("KILL").arg("TYPE").arg("normal")).await
+    {
+        tracing::warn!("cannot drop the clients of the old primary: {fault}");
+    }
+}
+
+async fn await_demotion(old: &Link, primary: &Server, patience: Duration) -> Result<bool> {
+    // The old primary's write pause is twice as long, and its end leaves no doubt about the outcome.
+    let deadline = 2 * patience + Duration::from_secs(1);
     let started = Instant::now();
     while old.info("replication").await?.role() != Some(Role::Replica) {
-        if started.elapsed() > OUTCOME_DEADLINE {
+        if started.elapsed() > deadline {
             return Ok(false);
         }
         sleep((started.elapsed() / 10).clamp(Duration::from_millis(2), POLL)).await;

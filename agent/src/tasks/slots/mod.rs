@@ -1,9 +1,14 @@
 //! The slot mover: `rebalance`, `leave --shard`, and the shares of new shards.
 
+mod cancel;
+mod checks;
+mod lent_users;
 mod mover;
 mod orders;
+mod transfer;
 mod view;
 mod watch;
 
-pub use self::orders::{call_off, perform, welcome_back};
+pub use self::cancel::{await_closed, call_off, close_own};
+pub use self::orders::{perform, welcome_back};
 pub use self::watch::keep_balanced;

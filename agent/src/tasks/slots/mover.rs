@@ -2,32 +2,34 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+use super::transfer::Transfer;
 use super::view::View;
 use crate::act::Progress;
-use crate::act::slots::atomic::{self, Method};
-use crate::act::slots::{End, by_key};
-use crate::model::cluster::{NodeId, SlotSet};
+use crate::act::slots::by_key;
+use crate::client::{Fault, FaultKind};
+use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
-use crate::model::slot_moves::SlotMemory;
-use crate::observe::cluster::migration_running;
-use crate::observe::{self, Pod};
-use crate::plan::cluster::switchover::slots_moving;
-use crate::plan::slots::{Holder, Step};
+use crate::model::slot_moves::{SlotMemory, Stuck};
+use crate::observe::Pod;
+use crate::plan::slots::Step;
 
 /// With no slot moved for this long, the caller is told why. The order stays open.
 const STALL_LIMIT: Duration = Duration::from_secs(300);
+/// A step that is refused this often in a row is rolled back.
+const TRIES: u32 = 3;
+const BETWEEN_TRIES: Duration = Duration::from_millis(250);
+/// So is one that fails for this long, of causes that usually pass.
+const PATIENCE: Duration = Duration::from_secs(30);
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const LONGEST_POLL: Duration = Duration::from_secs(1);
 const NUDGE_EVERY: Duration = Duration::from_secs(2);
-/// How long one plan is followed before the cluster is asked again.
-const PLAN_LIFE: Duration = Duration::from_secs(2);
-/// One atomic migration carries about this much, so that progress shows and a retry is cheap.
-const ATOMIC_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Until {
+    /// It starts no new move, whatever the order says.
+    OwnSlotsClosed,
     OwnPartDone,
     AllDone,
 }
@@ -35,48 +37,63 @@ pub enum Until {
 pub struct Mover<'a> {
     pod: &'a Pod,
     progress: &'a Progress,
-    /// With connections of its own: MIGRATE blocks them, and SELECT changes them.
-    private: Pod,
     atomic_works: bool,
     total: usize,
+    /// Since when steps have failed, and how many of them were refused.
+    failing: Option<(Instant, u32)>,
 }
 
 impl<'a> Mover<'a> {
     pub fn new(pod: &'a Pod, progress: &'a Progress) -> Self {
-        Self {
-            pod,
-            progress,
-            private: Pod { dialer: pod.dialer.fresh(), ..pod.clone() },
-            atomic_works: true,
-            total: 0,
-        }
+        Self { pod, progress, atomic_works: true, total: 0, failing: None }
     }
 
     /// Gives the last view.
     pub async fn run(&mut self, mut view: View, until: Until) -> Result<View> {
-        let (mut remaining, mut advanced, mut nudged) =
-            (usize::MAX, Instant::now(), Instant::now());
         let began = Instant::now();
+        let (mut remaining, mut advanced, mut nudged) = (usize::MAX, began, began);
         loop {
             if let Some(now) = view.remaining().filter(|now| *now != remaining) {
-                (remaining, advanced) = (now, Instant::now());
-                self.show(remaining);
+                (remaining, advanced, self.failing) = (now, Instant::now(), None);
+                self.total = self.total.max(remaining);
+                self.progress.advance((self.total - remaining) as u64, self.total as u64);
             }
-            let waits_for = match view.next() {
+            let step = view.next();
+            let closes_slots = view.closes_slots(&step);
+            let waits_for = match step {
                 Step::Done => {
+                    view.note_stuck(self.pod, None)?;
                     view.record(self.pod, SlotMemory::close_order).await?;
                     return Ok(view);
                 }
-                _ if self.progress.should_stop() => return Err(stopped().into()),
-                Step::Move { slots, to, by_key } => {
-                    failure(self.move_slots(&view, &slots, to, by_key, remaining).await)
+                _ if !closes_slots && until == Until::OwnSlotsClosed => return Ok(view),
+                _ if !closes_slots && self.progress.should_stop() => return Err(stopped().into()),
+                Step::Move { .. } | Step::Close { .. } => {
+                    match Box::pin(self.take(&view, &step, remaining)).await {
+                        Ok(waits_for) => {
+                            self.failing = None;
+                            view.note_stuck(self.pod, None)?;
+                            waits_for
+                        }
+                        Err(error) if self.is_hopeless(&error) => {
+                            return Err(Box::pin(self.give_up(&view, &error)).await.into());
+                        }
+                        Err(error) => {
+                            self.progress.note(format!("{error:#}"));
+                            tokio::time::sleep(BETWEEN_TRIES).await;
+                            None
+                        }
+                    }
                 }
-                Step::Close { slots, owner } => failure(
-                    async { by_key::close(&self.pod.local().await?, &slots, owner).await }.await,
-                ),
-                Step::Wait(_) | Step::Others(_) if until == Until::OwnPartDone => return Ok(view),
-                Step::Wait(problem) => Some(problem),
+                Step::Wait(_) | Step::Others(_) if until != Until::AllDone => return Ok(view),
+                Step::Wait(problem) => {
+                    self.failing = None;
+                    Some(problem)
+                }
                 Step::Others(nodes) => {
+                    if let Some(problem) = view.given_up_by(&nodes) {
+                        return Err(problem.into());
+                    }
                     if nudged.elapsed() >= NUDGE_EVERY || !view.memory.order_open() {
                         view.nudge(self.pod, &nodes).await;
                         nudged = Instant::now();
@@ -85,7 +102,7 @@ impl<'a> Mover<'a> {
                 }
             };
             if let Some(problem) = waits_for {
-                if until == Until::OwnPartDone || advanced.elapsed() > STALL_LIMIT {
+                if until != Until::AllDone || advanced.elapsed() > STALL_LIMIT {
                     return Err(problem.into());
                 }
                 self.progress.note(problem.detail);
@@ -95,112 +112,94 @@ impl<'a> Mover<'a> {
         }
     }
 
-    fn show(&mut self, remaining: usize) {
-        self.total = self.total.max(remaining);
-        self.progress.advance((self.total - remaining) as u64, self.total as u64);
-    }
-
-    async fn move_slots(
+    /// Gives the reason to wait, if there is one.
+    async fn take(
         &mut self,
         view: &View,
-        slots: &SlotSet,
-        to: NodeId,
-        by_key: bool,
+        step: &Step,
         remaining: usize,
-    ) -> Result<()> {
-        let layout = view.layout.as_ref().map_err(Clone::clone)?;
-        let me = view
-            .survey
-            .me()
-            .and_then(|me| layout.holder(me.id()?))
-            .context("this server is no longer a primary")?;
-        let (source, destination) = (self.end(view, me.id).await?, self.end(view, to).await?);
-        self.progress.note(format!("moving slots from {} to {}", me.name, layout.name_of(to)));
-        let method = Method::between(source.server.version, destination.server.version);
-        if let Some(method) = method.filter(|_| self.atomic_works && !by_key) {
-            if let Some(problem) = self.objection(view, &destination, layout.name_of(to)).await {
-                return Err(problem.into());
+    ) -> Result<Option<Problem>> {
+        let Self { pod, progress, total, .. } = *self;
+        match step {
+            Step::Move { slots, to, by_key } => {
+                let done = total.saturating_sub(remaining);
+                let advance =
+                    |moved| progress.advance(total.min(done + moved) as u64, total as u64);
+                let transfer = Transfer::new(pod, progress, view, *to).await?;
+                transfer.run(slots, *by_key, &mut self.atomic_works, advance).await
             }
-            let parts = me.bytes_in(slots.len()).div_ceil(ATOMIC_BYTES).max(1) as usize;
-            let part = slots.iter().rev().take(slots.len().div_ceil(parts)).collect();
-            if let Err(error) =
-                atomic::migrate(self.pod, method, &source, &destination, &part, self.progress).await
-            {
-                tracing::warn!("{error:#}; moving key by key instead");
-                self.atomic_works = false;
+            Step::Close { slots, owner } => {
+                by_key::close(&view.own_end(pod).await?, slots, *owner).await.map(|()| None)
             }
-            return Ok(());
+            _ => Ok(None),
         }
-        // After a lost connection, a migration may have outlived the order to cancel it.
-        if method.is_some() && migration_running(&source.link, source.server.version).await? {
-            return Err(slots_moving("an atomic migration is still running").into());
-        }
-        let resumed = layout
-            .holders
-            .iter()
-            .flat_map(|holder| &holder.open)
-            .any(|open| slots.contains(open.slot));
-        let descending: Vec<_> = slots.iter().rev().collect();
-        let planned = Instant::now();
-        let mut moved = 0;
-        for batch in descending.chunks(by_key::BATCH) {
-            let batch: SlotSet = batch.iter().copied().collect();
-            by_key::open_destination(&source, &destination, &batch).await?;
-            // A switchover shows in its agent's status before it looks for open slots, and this
-            // opens them before it reads that status. So one of the two always sees the other.
-            if !resumed
-                && let Some(problem) = self.objection(view, &destination, layout.name_of(to)).await
-            {
-                by_key::abandon(&destination, &batch).await?;
-                return Err(problem.into());
-            }
-            by_key::complete(
-                &source,
-                &destination,
-                &batch,
-                self.pod.dialer.passwords_for(&destination.link),
-            )
-            .await?;
-            moved += batch.len();
-            self.show(remaining.saturating_sub(moved));
-            if !resumed && (self.progress.should_stop() || planned.elapsed() > PLAN_LIFE) {
-                break;
-            }
-        }
-        Ok(())
     }
 
-    async fn objection(&self, view: &View, destination: &End<'_>, name: &str) -> Option<Problem> {
-        let status = self.pod.dialer.agent_status(&destination.peer.member).await.ok();
-        let mut memory = view.memory.clone();
-        status
-            .iter()
-            .filter_map(|status| status.state.as_ref())
-            .for_each(|state| memory.merge(&state.slots));
-        if destination.peer.shard().is_some_and(|shard| memory.is_leaving(shard)) {
-            return Some(Problem::new(
-                "shard_leaving",
-                format!("{name} has begun to leave"),
-                "wait",
-            ));
-        }
-        Holder::agent_hindrance(name, status.as_ref())
+    fn is_hopeless(&mut self, error: &anyhow::Error) -> bool {
+        let (since, refusals) = self.failing.get_or_insert((Instant::now(), 0));
+        *refusals += u32::from(!error.downcast_ref().is_some_and(usually_passes));
+        *refusals >= TRIES || since.elapsed() > PATIENCE || self.progress.should_stop()
     }
 
-    async fn end<'v>(&self, view: &'v View, id: NodeId) -> Result<End<'v>> {
-        let (peer, server) = view.survey.node(id).context("a primary has stopped answering")?;
-        Ok(End { peer, server, link: observe::cluster::link(&self.private, peer).await? })
+    /// Closes this server's open slots, and tells the other agents and `doctor` why.
+    async fn give_up(&mut self, view: &View, error: &anyhow::Error) -> Problem {
+        let cure =
+            "remove that cause. The agents try again now and then, until `redis-agent cancel`";
+        let mut problem = Problem::from_error(error, "move_failed", cure);
+        if let Err(error) = self.roll_back().await {
+            let detail = format!(
+                "{}. Slots stay open, as the rollback failed too: {error:#}",
+                problem.detail
+            );
+            problem =
+                Problem::new("open_slot", detail, "remove either cause, and the agent closes them");
+        }
+        let stuck = Stuck::given_up(problem.clone(), &view.memory);
+        if let Err(unwritten) = view.note_stuck(self.pod, Some(stuck)) {
+            tracing::warn!("cannot record that the move is stuck: {unwritten}");
+        }
+        problem
+    }
+
+    async fn roll_back(&mut self) -> Result<()> {
+        let mut previous = None;
+        loop {
+            let view = View::take(self.pod).await?;
+            let step = view.next();
+            anyhow::ensure!(previous.as_ref() != Some(&step), "the slots are open again");
+            match &step {
+                Step::Wait(problem) if view.has_own_open_slots() => {
+                    return Err(problem.clone().into());
+                }
+                _ if !view.closes_slots(&step) => return Ok(()),
+                Step::Move { slots, to, .. } => {
+                    Transfer::new(self.pod, self.progress, &view, *to)
+                        .await?
+                        .roll_back(slots)
+                        .await?
+                }
+                _ => drop(self.take(&view, &step, 0).await?),
+            }
+            previous = Some(step);
+        }
     }
 }
 
-fn failure(result: Result<()>) -> Option<Problem> {
-    result.err().map(|error| {
-        Problem::from_error(
-            &error,
-            "move_failed",
-            "the agent tries again; `redis-agent cancel` stops it",
-        )
-    })
+/// MIGRATE passes the receiver's error on inside its own.
+fn usually_passes(fault: &Fault) -> bool {
+    const PASSING: [&str; 10] = [
+        "CLUSTERDOWN",
+        "TRYAGAIN",
+        "MOVED",
+        "LOADING",
+        "BUSY",
+        "NOREPLICAS",
+        "WRONGPASS",
+        "know about node",
+        "Unknown node",
+        "trim job",
+    ];
+    !matches!(fault.kind, FaultKind::Reply { .. }) || PASSING.iter().any(|text| fault.says(text))
 }
 
 fn stopped() -> Problem {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
+use super::checks;
 use super::mover::{Mover, Until};
 use super::view::View;
 use crate::act::Progress;
@@ -11,9 +12,8 @@ use crate::model::action::{Outcome, Request};
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
 use crate::model::slot_moves::SlotMemory;
-use crate::model::wanted::Topology;
 use crate::observe::Pod;
-use crate::plan::slots::{Layout, Step, lacks_memory, transfers};
+use crate::plan::slots::{Layout, Step, transfers};
 use crate::store::clock;
 use crate::tasks::cluster;
 
@@ -35,7 +35,7 @@ async fn rebalance(
     dry_run: bool,
     progress: &Progress,
 ) -> Result<Outcome> {
-    let (layout, ordered) = match propose(&view, None) {
+    let (layout, ordered) = match checked(pod, &view, None).await? {
         Ok(proposal) => proposal,
         Err(problem) => return Ok(Outcome::Refused(problem)),
     };
@@ -78,7 +78,7 @@ async fn leave(pod: &Pod, mut view: View, shard: &str, progress: &Progress) -> R
             cure,
         )));
     }
-    let (layout, ordered) = match propose(&view, Some(shard)) {
+    let (layout, ordered) = match checked(pod, &view, Some(shard)).await? {
         Ok(proposal) => proposal,
         Err(problem) => return Ok(Outcome::Refused(problem)),
     };
@@ -104,8 +104,16 @@ async fn leave(pod: &Pod, mut view: View, shard: &str, progress: &Progress) -> R
     Ok(if had_slots { outcome.after_a_change() } else { outcome })
 }
 
-/// The orders as they would be, if they can be carried out.
-fn propose(view: &View, leaving: Option<&str>) -> Result<(Layout, SlotMemory), Problem> {
+/// The orders as they would be, or why they cannot be carried out.
+type Proposal = Result<(Layout, SlotMemory), Problem>;
+
+async fn checked(pod: &Pod, view: &View, leaving: Option<&str>) -> Result<Proposal> {
+    let proposal = propose(view, leaving);
+    let Ok((_, ordered)) = &proposal else { return Ok(proposal) };
+    Ok(checks::objection(pod, view, ordered).await?.map_or(proposal, Err))
+}
+
+fn propose(view: &View, leaving: Option<&str>) -> Proposal {
     let (layout, mut memory) = (view.layout.clone()?, view.memory.clone());
     let shards = || layout.holders.iter().filter_map(|holder| holder.shard.as_deref());
     let mut bystanders = BTreeSet::new();
@@ -131,7 +139,7 @@ fn propose(view: &View, leaving: Option<&str>) -> Result<(Layout, SlotMemory), P
     // The other hindrances pass by themselves.
     let mut lasting = ends
         .filter(|problem| problem.cause == "peer_paused" || problem.cause == "agent_unreachable");
-    match lacks_memory(&layout, &moves).or_else(|| lasting.next()) {
+    match lasting.next() {
         Some(problem) => Err(problem),
         None => Ok((layout, memory)),
     }
@@ -143,17 +151,6 @@ fn cancelled() -> Problem {
         "the move was cancelled at another member",
         "run the command again to finish it",
     )
-}
-
-/// Withdraws the open order on all agents. True if there was one.
-pub async fn call_off(pod: &Pod) -> Result<bool> {
-    if pod.wanted.topology != Topology::Cluster {
-        return Ok(false);
-    }
-    let mut view = View::take(pod).await?;
-    let open = view.memory.order_open();
-    view.record(pod, SlotMemory::close_order).await?;
-    Ok(open)
 }
 
 /// After an explicit `join`, a shard that was told to leave gets its share again.

@@ -1,11 +1,12 @@
 //! The cluster's slots and the agents' orders, as one agent finds them.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::future::join_all;
 
+use crate::act::slots::End;
 use crate::model::cluster::{NodeId, Peer, Survey};
 use crate::model::problem::Problem;
-use crate::model::slot_moves::SlotMemory;
+use crate::model::slot_moves::{SlotMemory, Stuck};
 use crate::observe::{self, Pod};
 use crate::plan::slots::{self, Layout, Step};
 
@@ -33,6 +34,42 @@ impl View {
             Ok(layout) => slots::next(layout, &self.memory, self.survey.me().and_then(Peer::id)),
             Err(problem) => Step::Wait(problem.clone()),
         }
+    }
+
+    /// Whether `step` deals with slots that are open already.
+    pub fn closes_slots(&self, step: &Step) -> bool {
+        match step {
+            Step::Move { slots, .. } => self.layout.as_ref().is_ok_and(|it| it.has_open(slots)),
+            step => matches!(step, Step::Close { .. }),
+        }
+    }
+
+    pub fn has_own_open_slots(&self) -> bool {
+        self.survey.answering().any(|(peer, it)| peer.is_me && !it.me().open_slots.is_empty())
+    }
+
+    /// Why the agent of one of these primaries has given the latest order up.
+    pub fn given_up_by(&self, nodes: &[NodeId]) -> Option<Problem> {
+        let agents = nodes.iter().filter_map(|id| self.survey.node(*id)?.0.agent.as_ref());
+        let mut stuck = agents.filter_map(|agent| agent.state.as_ref()?.slots.stuck.as_ref());
+        stuck.find(|stuck| stuck.is_final(&self.memory)).map(|stuck| stuck.problem.clone())
+    }
+
+    pub fn note_stuck(&self, pod: &Pod, stuck: Option<Stuck>) -> Result<(), Problem> {
+        if pod.state.peek()?.slots.stuck != stuck {
+            stuck.iter().for_each(|stuck| tracing::warn!("{}", stuck.trouble()));
+            pod.state.update(|state| state.slots.stuck = stuck)?;
+        }
+        Ok(())
+    }
+
+    pub async fn end(&self, pod: &Pod, id: NodeId) -> Result<End<'_>> {
+        let (peer, server) = self.survey.node(id).context("a primary has stopped answering")?;
+        Ok(End::connect(pod, peer, server).await?)
+    }
+
+    pub async fn own_end(&self, pod: &Pod) -> Result<End<'_>> {
+        self.end(pod, self.survey.me().and_then(Peer::id).context("the server is absent")?).await
     }
 
     /// Changes the orders, and tells the peers to read them.

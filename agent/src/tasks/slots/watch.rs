@@ -9,14 +9,18 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::sync::{Notify, watch};
 
+use super::checks;
+use super::lent_users::LentUsers;
 use super::view::View;
 use crate::model::action::Request;
 use crate::model::cluster::{ClusterReport, NodeHealth, NodeId};
-use crate::model::slot_moves::SlotMemory;
+use crate::model::problem::Problem;
+use crate::model::slot_moves::{SlotMemory, Stuck};
 use crate::model::standing::Standing;
+use crate::model::time::Timestamp;
 use crate::model::wanted::Topology;
 use crate::observe::Pod;
-use crate::plan::slots::{Layout, Step, lacks_memory, transfers};
+use crate::plan::slots::{Layout, Step};
 use crate::store::clock;
 use crate::store::run_dir::Mark;
 use crate::tasks::actions::Actions;
@@ -32,6 +36,11 @@ const LEAST_GAP: Duration = Duration::from_millis(50);
 const GATHERING: Duration = Duration::from_secs(30);
 /// An open slot that no order explains may be in the hands of a person.
 const OPEN_SLOT_GRACE: Duration = Duration::from_secs(2);
+/// A shorter wait is part of ordinary work, such as a switchover.
+const WAIT_GRACE: Duration = Duration::from_secs(10);
+/// After a move has been given up. A try may end in a rollback, which disturbs clients.
+const FIRST_RETRY: Duration = Duration::from_secs(10);
+const LONGEST_RETRY: Duration = Duration::from_secs(300);
 
 pub async fn keep_balanced(
     pods: watch::Receiver<Pod>,
@@ -44,6 +53,7 @@ pub async fn keep_balanced(
     }
     let mut watcher = Watcher::default();
     let (mut period, mut nudged) = (FIRST_PERIOD, false);
+    let (mut lent_users, mut may_have_lent) = (LentUsers::default(), true);
     loop {
         let pod = pods.borrow().clone();
         let report = standings.borrow_and_update().cluster.clone().unwrap_or_default();
@@ -55,6 +65,11 @@ pub async fn keep_balanced(
         };
         let due =
             nudged || pod.state.peek().is_ok_and(|state| has_reason(&pod, &report, &state.slots));
+        may_have_lent |= due;
+        // This agent's own migration may be waiting for its turn.
+        if may_have_lent && pod.run_dir.managed() && !actions.running() {
+            may_have_lent = lent_users.sweep(&pod).await.unwrap_or(true);
+        }
         if !due {
             watcher = Watcher::default();
         } else if is_free() {
@@ -84,41 +99,67 @@ fn has_reason(pod: &Pod, report: &ClusterReport, memory: &SlotMemory) -> bool {
     let unasked = pod.wanted.group.auto_join
         && is_primary
         && (!report.open_slots.is_empty() || (report.ok && newcomer));
-    memory.order_open() || unasked
+    memory.order_open() || memory.stuck.is_some() || unasked
 }
 
 #[derive(Default)]
 struct Watcher {
     newcomers_since: Option<Instant>,
     due: Streak<Step>,
-    reported: Option<String>,
+    /// Since when the move has stood given up, and how long it rests.
+    given_up: Streak<Timestamp>,
+    rest: Duration,
 }
 
 impl Watcher {
     /// True if it should look again even with no reason of its own.
     async fn check(&mut self, pod: &Pod, actions: &Actions) -> Result<bool> {
         let mut view = View::take(pod).await?;
-        if pod.wanted.group.auto_join {
-            self.welcome(pod, &mut view).await?;
-        }
-        match view.next() {
-            Step::Done => view.record(pod, SlotMemory::close_order).await?,
-            Step::Others(nodes) => view.nudge(pod, &nodes).await,
-            Step::Wait(problem) => self.report(format!("slots wait to move: {problem}")),
-            step @ (Step::Move { .. } | Step::Close { .. }) => {
-                let abandoned = self.due.see(step) >= OPEN_SLOT_GRACE && pod.wanted.group.auto_join;
-                if view.memory.order_open() || abandoned {
+        let auto_join = pod.wanted.group.auto_join;
+        let refusal = if auto_join { self.welcome(pod, &mut view).await? } else { None };
+        let step = view.next();
+        let lasted = self.due.see(step.clone());
+        let stuck = match step {
+            Step::Done => {
+                view.record(pod, SlotMemory::close_order).await?;
+                refusal
+            }
+            Step::Others(nodes) => {
+                view.nudge(pod, &nodes).await;
+                refusal
+            }
+            Step::Wait(_) if !view.memory.order_open() && !view.has_own_open_slots() => None,
+            Step::Wait(_) if lasted < WAIT_GRACE => return Ok(false),
+            Step::Wait(problem) => Some(problem),
+            Step::Move { .. } | Step::Close { .. } => {
+                let abandoned = lasted >= OPEN_SLOT_GRACE && auto_join;
+                let is_ours = view.memory.order_open() || view.memory.stuck.is_some();
+                if (is_ours || abandoned) && self.has_rested(&view.memory) {
                     actions.submit_unasked(Request::MoveSlots {});
                 }
-                return Ok(pod.wanted.group.auto_join);
+                return Ok(auto_join);
             }
-        }
+        };
+        view.note_stuck(pod, stuck.map(Stuck::waiting))?;
         Ok(false)
     }
 
-    /// Gives the order that a new shard's share needs.
-    async fn welcome(&mut self, pod: &Pod, view: &mut View) -> Result<()> {
-        let Ok(layout) = view.layout.clone() else { return Ok(()) };
+    /// A new order or a `cancel` ends the rest at once.
+    fn has_rested(&mut self, memory: &SlotMemory) -> bool {
+        if !memory.stuck.as_ref().is_some_and(|stuck| stuck.is_final(memory)) {
+            self.rest = Duration::ZERO;
+        } else if self.given_up.see(memory.revision()) < self.rest.max(FIRST_RETRY) {
+            return false;
+        } else {
+            self.rest = LONGEST_RETRY.min(self.rest.max(FIRST_RETRY) * 2);
+        }
+        self.given_up.end();
+        true
+    }
+
+    /// Gives the order that a new shard's share needs, or the reason not to.
+    async fn welcome(&mut self, pod: &Pod, view: &mut View) -> Result<Option<Problem>> {
+        let Ok(layout) = view.layout.clone() else { return Ok(None) };
         let wanted = |id: &NodeId| {
             layout
                 .holder(*id)
@@ -126,27 +167,22 @@ impl Watcher {
                 .is_some_and(|shard| !view.memory.is_leaving(shard))
         };
         if !layout.newcomers().difference(&view.memory.order.newcomers).any(wanted) {
-            return Ok(());
+            return Ok(None);
         }
         if !gathered(view, &layout)
             && self.newcomers_since.get_or_insert_with(Instant::now).elapsed() < GATHERING
         {
-            return Ok(());
+            return Ok(None);
         }
         let mut ordered = view.memory.clone();
         ordered.open_order(layout.newcomers(), BTreeSet::new(), clock::now());
-        match lacks_memory(&layout, &transfers(&layout, &ordered)) {
-            Some(problem) => self.report(format!("a new shard gets no slots: {problem}")),
-            None => view.record(pod, |memory| *memory = ordered).await?,
+        let objection = checks::objection(pod, view, &ordered).await.unwrap_or_else(|error| {
+            Some(Problem::from_error(&error, "move_failed", "the agent keeps trying"))
+        });
+        if objection.is_none() {
+            view.record(pod, |memory| *memory = ordered).await?;
         }
-        Ok(())
-    }
-
-    fn report(&mut self, line: String) {
-        if self.reported.as_ref() != Some(&line) {
-            tracing::warn!("{line}");
-            self.reported = Some(line);
-        }
+        Ok(objection)
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{agent, formed};
 use crate::model::cluster::{Absence, ClusterMemory, Direction, Nodes, OpenSlot, Server, Survey};
-use crate::plan::cluster::switchover::{Obstacle, candidate};
+use crate::plan::cluster::switchover::{Obstacle, candidate, date_elections_no_later};
 
 fn server(survey: &mut Survey, pod: usize) -> &mut Server {
     survey.peers[pod].server.as_mut().unwrap()
@@ -57,6 +57,8 @@ fn elections_rest_for_two_node_timeouts_and_a_former_candidate_for_four() {
         (11, false, "redis-8.8", false),
         (19, true, "redis-8.8", true),
         (21, true, "redis-8.8", false),
+        (0, true, "valkey-8.0", true),
+        (0, true, "valkey-8.1", false),
         (0, true, "valkey-9.1", false),
     ] {
         let found = obstacle(|survey, memory| {
@@ -78,5 +80,18 @@ fn a_replica_that_may_have_planned_to_stand_rests_until_that_turn_has_lapsed() {
             server(survey, 1).has_seen_a_failure = true;
         });
         assert_eq!(found == "slow election_too_soon", is_refused, "{seconds_ago} s: {found}");
+    }
+}
+
+#[test]
+fn a_clock_that_was_set_back_does_not_stretch_the_rest() {
+    for (seconds_later, is_refused) in [(19, true), (21, false)] {
+        let found = obstacle(|survey, memory| {
+            memory.note_election(survey.at + Duration::from_secs(3600));
+            date_elections_no_later(memory, survey.at);
+            survey.at = survey.at + Duration::from_secs(seconds_later);
+            server(survey, 1).has_stood = true;
+        });
+        assert_eq!(found == "slow election_too_soon", is_refused, "{seconds_later} s: {found}");
     }
 }

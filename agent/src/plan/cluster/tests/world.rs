@@ -74,6 +74,7 @@ impl Pod {
             cluster_ok: nodes.assigned() == SlotSet::all(),
             current_epoch: table.current_epoch,
             node_timeout: Duration::from_secs(5),
+            ban: Duration::from_secs(60),
             has_stood: false,
             has_seen_a_failure: false,
             keys: self.data.writes,
