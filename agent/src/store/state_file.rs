@@ -1,13 +1,16 @@
 //! The one file in `data_dir` that holds what cannot be observed again.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
+
+use serde::de::IgnoredAny;
 
 use super::files;
 use super::lock::Lock;
 use crate::model::problem::Problem;
+use crate::model::replication::ReplicationMemory;
 use crate::model::state::{FORMAT, State};
 use crate::model::text::without_bom;
 
@@ -67,7 +70,7 @@ impl StateFile {
             Problem::new(
                 "state_file",
                 format!("{} is damaged: {error}", self.path.display()),
-                "restore it, or move it away so that this member counts as having no history",
+                "restart the server; if `launch` then waits, restore the file or move it away",
             )
         })?;
         if state.format > FORMAT {
@@ -82,6 +85,27 @@ impl StateFile {
             ));
         }
         Ok(state)
+    }
+
+    /// Replaces a file that is not JSON by one which says that the history is lost, and returns
+    /// where the old one is. Any JSON stays, as a newer release may have written it.
+    pub fn replace_if_damaged(&self) -> Result<Option<PathBuf>, Problem> {
+        let bytes = files::read_if_present(&self.path, MAX_BYTES).map_err(unusable)?;
+        let is_json = |bytes| serde_json::from_slice::<IgnoredAny>(without_bom(bytes)).is_ok();
+        let Some(damaged) = bytes.as_deref().filter(|bytes| !is_json(bytes)) else {
+            return Ok(None);
+        };
+        let aside = self.path.with_added_extension("damaged");
+        files::write_durable(&aside, damaged).map_err(unusable)?;
+        let replication = ReplicationMemory { history_lost: true, ..Default::default() };
+        self.write(State { replication, ..State::default() }).map(|()| Some(aside))
+    }
+
+    fn write(&self, state: State) -> Result<(), Problem> {
+        let state = State { format: FORMAT, ..state };
+        let json = serde_json::to_vec_pretty(&state).map_err(|error| unusable(error.into()))?;
+        let json = files::within(MAX_BYTES, json).map_err(unusable)?;
+        files::write_durable(&self.path, &json).map_err(unusable)
     }
 
     /// Reads, changes and writes under a lock. Nothing is written if nothing changed.
@@ -102,10 +126,7 @@ impl StateFile {
         let mut state = before.clone();
         let result = change(&mut state);
         if state != before {
-            state.format = FORMAT;
-            let json = serde_json::to_vec_pretty(&state).map_err(|error| unusable(error.into()))?;
-            let json = files::within(MAX_BYTES, json).map_err(unusable)?;
-            files::write_durable(&self.path, &json).map_err(unusable)?;
+            self.write(state)?;
         }
         Ok(result)
     }

@@ -122,6 +122,10 @@ impl Gate {
         version: ServerVersion,
         record: &mut LaunchRecord,
     ) -> Result<Verdict> {
+        if let Some(aside) = pod.state.replace_if_damaged()? {
+            let aside = aside.display();
+            tracing::warn!(cause = "state_file", "the state file is damaged; moved it to {aside}");
+        }
         let data = Some(self.files.inspect(pod, version)?);
         if record.data != data {
             // The gates of the peers wait for this, whatever this one decides.

@@ -188,3 +188,27 @@ fn another_installation_on_a_members_address_is_not_followed() {
     assert_gated(replica.start(), "member_silent");
     replica.cli(&["status"]).assert_says("belongs to another installation");
 }
+
+#[test]
+fn a_damaged_state_file_holds_nobody_back() {
+    let lab = Lab::new(&Server::newest());
+    let group = running(&lab, 2, 0);
+    let [primary, replica] = members(&group);
+    let state = |pod: &Pod| pod.data_dir().join("redis-agent.json");
+    let whole = fs::read(state(replica.crash())).unwrap();
+    fs::write(state(&replica), &whole[..whole.len() / 2]).unwrap();
+    replica.start();
+    settle(&group);
+    assert_eq!(copies_set_aside(&replica).len(), 1);
+    assert!(replica.data_dir().join("redis-agent.json.damaged").exists());
+
+    replica.crash();
+    fill(&group, "later");
+    fs::write(state(primary.crash()), [0; 512]).unwrap();
+    settle(group.start());
+    assert_all_hold(&group, &["base", "later"]);
+
+    // A newer release's file is not damage.
+    fs::write(state(replica.crash()), r#"{"format": 2}"#).unwrap();
+    assert_gated(replica.start(), "state_file");
+}

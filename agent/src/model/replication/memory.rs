@@ -17,6 +17,8 @@ const MAX_MEMBERSHIPS: usize = 128;
 #[serde(default)]
 pub struct ReplicationMemory {
     pub term: Term,
+    /// The state file was damaged, so nothing shows what the data files hold.
+    pub history_lost: bool,
     /// How far this primary had written while a replica was missing. An AOF does not tell.
     pub written: Option<Position>,
     /// It was drained as the primary while a replica was behind, so its files hold the most.
@@ -124,6 +126,7 @@ impl ReplicationMemory {
     /// A record made from an older look at the group never replaces a newer one.
     pub fn record(&mut self, term: &Term) {
         let other_data = !term.history.is_empty() && !self.term.shares(&term.history);
+        self.history_lost &= term.history.is_empty();
         if term.epoch >= self.term.epoch || other_data {
             self.term = Term { unknown: std::mem::take(&mut self.term.unknown), ..term.clone() };
         }

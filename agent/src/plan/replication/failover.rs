@@ -77,7 +77,11 @@ pub fn unbar(survey: &Survey, zero_for: Duration, down_after: Duration) -> Vec<S
 pub fn behind(survey: &Survey) -> impl Iterator<Item = &Node> {
     let me = &survey.me;
     let in_step = |node: &Node| node.is_linked_to(me) && listed_as(me, node).is_some();
-    survey.members().filter(move |node| me.is_primary() && !survey.is_me(node) && !in_step(node))
+    // Sentinel would also elect a replica that is not in `peers`.
+    let outsiders = survey.others.iter().filter(|node| {
+        !node.listed && node.follows(me) && node.server().is_some_and(|it| it.priority > Some(0))
+    });
+    survey.members().chain(outsiders).filter(move |node| me.is_primary() && !survey.is_me(node) && !in_step(node))
 }
 
 /// What a primary does before it stops with no handover. Nothing if every replica is in step.

@@ -30,6 +30,12 @@ pub struct BacklogQuery {
 
 pub fn decide(survey: &Survey, primary: &Node) -> Result<Rejoin, Problem> {
     let me = &survey.me;
+    let is_unknown = me.memory().is_some_and(|memory| memory.history_lost)
+        && me.is_gated()
+        && Copy::of(me).is_some_and(|copy| copy.has_keys);
+    if is_unknown && primary.server().is_some_and(|server| server.keys > 0 && !server.loading) {
+        return Ok(Rejoin::SetFilesAside(lost_writes::report(Lacks::Perhaps, &primary.endpoint)));
+    }
     check_same_data_set(survey, me, primary)?;
     let Some((held, lacks)) = compare(survey, me, primary).filter(|_| !survey.unwritten.own) else {
         return Ok(Rejoin::Follow);
