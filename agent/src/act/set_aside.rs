@@ -1,5 +1,7 @@
-//! Keeps a running server's data from the full sync that is about to replace it.
+//! Keeps a member's data from the full sync that is about to replace it.
 
+use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +15,14 @@ use crate::store::data_files;
 /// Under the deadline of a reconciler's pass.
 const SAVE_DEADLINE: Duration = Duration::from_secs(45);
 
-/// The caller has stopped the writes. A config that keeps nothing on the volume gets no copy.
+/// For a server that has not started.
+pub fn move_files(pod: &Pod, why: &Problem) -> io::Result<()> {
+    let aside = data_files::set_aside(&pod.wanted.data_dir, &layout(pod), true)?;
+    report(pod, why, &aside);
+    Ok(())
+}
+
+/// For a running server, whose writes the caller has stopped. A config that keeps nothing on the volume gets no copy.
 pub async fn keep_copy(pod: &Pod, why: &Problem) -> Result<()> {
     if start_record::keeps_nothing(&pod.run_dir) {
         tracing::warn!("{}; its config keeps no data on the volume", why.detail);
@@ -23,11 +32,22 @@ pub async fn keep_copy(pod: &Pod, why: &Problem) -> Result<()> {
     if let Err(error) = saved.context("the snapshot takes too long").flatten() {
         tracing::warn!("only an older snapshot can be set aside: {error:#}");
     }
-    let layout = Layout::from_config(|name| start_record::value(&pod.run_dir, name));
-    let aside = data_files::link_aside(&pod.wanted.data_dir, &layout)?;
-    let detail = format!("{}; kept the data files in {}", why.detail, aside.display());
-    tracing::warn!(cause = &*why.cause, "{}", Problem { detail, ..why.clone() });
+    report(pod, why, &data_files::link_aside(&pod.wanted.data_dir, &layout(pod))?);
     Ok(())
+}
+
+pub fn layout(pod: &Pod) -> Layout {
+    Layout::from_config(|name| start_record::value(&pod.run_dir, name))
+}
+
+/// `status` repeats it for as long as the files exist.
+fn report(pod: &Pod, why: &Problem, aside: &Path) {
+    let detail = format!("{}; its data files are kept in {}", why.detail, aside.display());
+    let report = Problem { detail, ..why.clone() };
+    tracing::warn!(cause = &*report.cause, "{report}");
+    if let Err(problem) = pod.state.update(|state| state.data.set_aside = Some(report)) {
+        tracing::warn!("{problem}");
+    }
 }
 
 /// Without an AOF, the latest writes are only in memory.

@@ -23,8 +23,6 @@ pub struct LaunchRecord {
     pub warnings: Vec<String>,
     /// What the volume held before the server started.
     pub data: Option<DataFiles>,
-    /// Why this start moved the data files to `set-aside/`.
-    pub set_aside: Option<Problem>,
     /// Why the gate waits, or why the launch failed.
     pub problem: Option<Problem>,
 }

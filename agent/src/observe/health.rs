@@ -81,7 +81,7 @@ pub fn status(
     troubles.extend(troubles::of_set_aside(
         &wanted.data_dir.join(SET_ASIDE_DIR),
         set_aside.as_deref().unwrap_or_default(),
-        launch.as_ref(),
+        state.as_ref().ok().and_then(|state| state.data.set_aside.as_ref()),
     ));
     troubles.extend(state.iter().flat_map(|state| &state.slots.stuck).map(|it| it.trouble()));
     let served =

@@ -6,6 +6,7 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{data_files, rotate, topology};
+use crate::act::set_aside;
 use crate::model::directive::Directive;
 use crate::model::launch::{LaunchRecord, Phase, Verdict};
 use crate::model::problem::Problem;
@@ -135,7 +136,7 @@ impl Gate {
         match self.group.pass(pod, record).await? {
             Verdict::Start(lines) => self.files.prepare(pod, version, lines).await,
             Verdict::StartEmpty(why, lines) => {
-                record.set_aside = Some(data_files::set_aside(pod, why)?);
+                set_aside::move_files(pod, &why).map_err(data_files::unusable)?;
                 record.data = Some(self.files.inspect(pod, version)?);
                 self.files.prepare(pod, version, lines).await
             }

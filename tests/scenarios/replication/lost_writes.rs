@@ -47,7 +47,9 @@ fn nothing_is_elected_while_a_primary_that_stopped_ahead_is_away() {
         assert_eq!(group.primary(), primary, "{server}");
         assert_all_hold(&group, &["base", "later"]);
         assert!(group.pods.iter().all(|pod| copies_set_aside(pod).is_empty()));
-        primary.wait_for_log("fail over again");
+        for sentinel in &group.sentinels {
+            sentinel.wait_status("end the hold", |it| !it["troubles"].to_string().contains("held"));
+        }
         primary.crash();
         replica.wait_role("primary");
     }
@@ -153,6 +155,7 @@ fn isolated_a_cut_off_primary_keeps_a_copy_of_the_writes_that_it_took() {
         lab.heal();
         settle(&group);
         assert_eq!((group.primary(), count(&old, "theirs").unwrap()), (new, 1));
+        wait_trouble(&old, "writes_set_aside");
         assert_eq!(count(&recover(&lab, &old, config), "mine").unwrap(), 1, "{config}");
     }
 }

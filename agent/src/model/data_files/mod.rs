@@ -87,6 +87,8 @@ pub struct Aof {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DataMemory {
+    /// Why the data files were last set aside before a full sync, and where they went.
+    pub set_aside: Option<Problem>,
     /// The server was keeping the AOF up to date, so no snapshot beside it is newer.
     pub aof_current: bool,
     /// The server was started with the AOF on only so that it would load it.

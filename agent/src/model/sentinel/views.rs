@@ -200,6 +200,12 @@ impl SentinelViews {
         self.monitors().max_by_key(|monitor| monitor.epoch)
     }
 
+    /// Whether a quorum of them find their primary down.
+    pub fn could_fail_over(&self) -> bool {
+        let find_it_down = self.monitors().filter(|monitor| monitor.watched.down).count();
+        self.monitors().any(|monitor| find_it_down >= monitor.quorum.into())
+    }
+
     pub fn failover_in_progress(&self) -> bool {
         self.monitors().any(|monitor| monitor.failover_in_progress)
     }

@@ -209,14 +209,13 @@ fn a_limit_is_a_trouble_only_while_it_refuses_writes() {
 fn the_reason_for_setting_files_aside_is_reported_while_those_files_exist() {
     let dir = std::path::Path::new("/data/set-aside");
     let why = Problem::new("writes_set_aside", "moved the data files to /data/set-aside/2", "");
-    let launch = LaunchRecord { set_aside: Some(why), ..LaunchRecord::default() };
     for (names, causes) in [
         (&["1", "2"][..], &["writes_set_aside", "set_aside"][..]),
         (&["1"], &["set_aside"]),
         (&[], &[]),
     ] {
         let entries: Vec<_> = names.iter().map(|name| (dir.join(name), 1)).collect();
-        let found = troubles::of_set_aside(dir, &entries, Some(&launch));
+        let found = troubles::of_set_aside(dir, &entries, Some(&why));
         assert_eq!(found.iter().map(|it| &*it.cause).collect::<Vec<_>>(), causes);
     }
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::cause::Cause;
 use super::{STANDING_LASTS, primary_of};
 use crate::model::info::{Info, Role, part};
-use crate::model::launch::LaunchRecord;
 use crate::model::problem::Problem;
 use crate::model::snapshot::Snapshot;
 use crate::plan::doctor::mebibytes;
@@ -48,18 +47,18 @@ pub fn of_reconciler(idle: Duration) -> Option<Problem> {
     (idle >= STANDING_LASTS).then(|| Cause::ReconcileStalled(idle).into())
 }
 
-/// `entries` are those of the directory `dir` that hold data, with their bytes. The launch record
-/// says why this start moved files there, which matters only for as long as they exist.
+/// `entries` are those of the directory `dir` that hold data, with their bytes. `why` is the
+/// latest reason for which files went there, which matters only for as long as they exist.
 pub fn of_set_aside(
     dir: &Path,
     entries: &[(PathBuf, u64)],
-    launch: Option<&LaunchRecord>,
+    why: Option<&Problem>,
 ) -> Vec<Problem> {
     let Some(newest) = entries.iter().map(|(path, _)| path).max() else { return Vec::new() };
     let still_there = |why: &&Problem| {
         entries.iter().any(|(path, _)| why.detail.contains(&*path.to_string_lossy()))
     };
-    let why = launch.and_then(|launch| launch.set_aside.as_ref()).filter(still_there);
+    let why = why.filter(still_there);
     let size = mebibytes(entries.iter().map(|(_, bytes)| *bytes).fold(0, u64::saturating_add));
     let kept = Problem::new(
         "set_aside",

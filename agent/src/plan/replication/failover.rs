@@ -97,10 +97,11 @@ pub fn hold(survey: &Survey) -> Vec<Step> {
     set_holds(survey, true)
 }
 
-/// Ends a hold once this member is the agreed primary and is staying.
+/// Ends a hold once this member is the agreed primary and is staying. Sentinels that have not yet
+/// seen it return would replace it at once.
 pub fn release(survey: &Survey) -> Vec<Step> {
     let stays = !survey.me.is_draining() && leader(survey).is_ok_and(|it| survey.is_me(it));
-    if stays { set_holds(survey, false) } else { Vec::new() }
+    if stays && !survey.sentinels.could_fail_over() { set_holds(survey, false) } else { Vec::new() }
 }
 
 fn set_holds(survey: &Survey, held: bool) -> Vec<Step> {

@@ -113,7 +113,7 @@ pub fn is_at_rest(wanted: &Wanted, own: Option<&Monitor>, local: &Local) -> bool
 
 /// Whether the primary runs, and its agent says that it is not draining.
 fn primary_stays(survey: &Survey, own: &Monitor) -> bool {
-    survey.member_at(&own.primary).is_some_and(|member| {
+    !survey.views().could_fail_over() && survey.member_at(&own.primary).is_some_and(|member| {
         member.is_primary
             && member.agent.as_ref().is_some_and(|it| it.announce.is_some() && !it.busy)
     })

@@ -119,6 +119,7 @@ impl Reconciler {
             && (witnesses.is_some() || !needs_witnesses);
         let troubled = !standing.troubles.is_empty()
             || records::lacks_a_replica(&survey)
+            || survey.sentinels.monitors().any(|monitor| monitor.held)
             || (shape.server.priority == Some(0) && survey.me.wanted_priority() > 0);
         let holds_for = match (at_rest, troubled) {
             (false, _) => Duration::ZERO,
