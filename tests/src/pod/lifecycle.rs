@@ -80,7 +80,8 @@ impl Pod {
     /// The agent with these arguments and this pod's settings file.
     pub fn agent(&self, args: &[&str]) -> Command {
         let (own, passed_on) = args.split_at(args.iter().take_while(|arg| **arg != "--").count());
-        let mut command = self.command(agent_binary());
+        let binary = self.spec().agent.clone();
+        let mut command = self.command(binary.unwrap_or_else(agent_binary));
         command.args(own).arg("--config").arg(self.config().path("agent.toml")).args(passed_on);
         command
     }

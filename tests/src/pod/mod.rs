@@ -35,6 +35,8 @@ struct Inner {
 struct Spec {
     ip: Ipv4Addr,
     server: Server,
+    /// In place of the binary under test.
+    agent: Option<PathBuf>,
     settings: BTreeMap<String, Value>,
     variables: BTreeMap<String, String>,
 }
@@ -42,7 +44,8 @@ struct Spec {
 impl Pod {
     pub(crate) fn new(lab: &Lab, name: &str) -> Self {
         let (ip, server) = (lab.new_ip(), lab.server.clone());
-        let spec = Spec { ip, server, settings: BTreeMap::new(), variables: BTreeMap::new() };
+        let spec =
+            Spec { ip, server, agent: None, settings: BTreeMap::new(), variables: BTreeMap::new() };
         let pod = Self(Arc::new(Inner {
             name: name.into(),
             dir: lab.dir().join(name),
@@ -174,6 +177,12 @@ impl Pod {
     pub fn set_server(&self, server: &Server) -> &Self {
         self.spec().server = server.clone();
         self.set("server", server.binary())
+    }
+
+    /// The agent of the next start and of every command. `None` is the one under test.
+    pub fn set_agent(&self, binary: Option<&Path>) -> &Self {
+        self.spec().agent = binary.map(Path::to_owned);
+        self
     }
 
     /// Replaces the user's redis.conf.

@@ -49,11 +49,7 @@ pub fn of_reconciler(idle: Duration) -> Option<Problem> {
 
 /// `entries` are those of the directory `dir` that hold data, with their bytes. `why` is the
 /// latest reason for which files went there, which matters only for as long as they exist.
-pub fn of_set_aside(
-    dir: &Path,
-    entries: &[(PathBuf, u64)],
-    why: Option<&Problem>,
-) -> Vec<Problem> {
+pub fn of_set_aside(dir: &Path, entries: &[(PathBuf, u64)], why: Option<&Problem>) -> Vec<Problem> {
     let Some(newest) = entries.iter().map(|(path, _)| path).max() else { return Vec::new() };
     let still_there = |why: &&Problem| {
         entries.iter().any(|(path, _)| why.detail.contains(&*path.to_string_lossy()))

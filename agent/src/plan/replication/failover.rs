@@ -81,7 +81,10 @@ pub fn behind(survey: &Survey) -> impl Iterator<Item = &Node> {
     let outsiders = survey.others.iter().filter(|node| {
         !node.listed && node.follows(me) && node.server().is_some_and(|it| it.priority > Some(0))
     });
-    survey.members().chain(outsiders).filter(move |node| me.is_primary() && !survey.is_me(node) && !in_step(node))
+    survey
+        .members()
+        .chain(outsiders)
+        .filter(move |node| me.is_primary() && !survey.is_me(node) && !in_step(node))
 }
 
 /// What a primary does before it stops with no handover. Nothing if every replica is in step.

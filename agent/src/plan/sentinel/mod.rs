@@ -113,10 +113,11 @@ pub fn is_at_rest(wanted: &Wanted, own: Option<&Monitor>, local: &Local) -> bool
 
 /// Whether the primary runs, and its agent says that it is not draining.
 fn primary_stays(survey: &Survey, own: &Monitor) -> bool {
-    !survey.views().could_fail_over() && survey.member_at(&own.primary).is_some_and(|member| {
-        member.is_primary
-            && member.agent.as_ref().is_some_and(|it| it.announce.is_some() && !it.busy)
-    })
+    !survey.views().could_fail_over()
+        && survey.member_at(&own.primary).is_some_and(|member| {
+            member.is_primary
+                && member.agent.as_ref().is_some_and(|it| it.announce.is_some() && !it.busy)
+        })
 }
 
 /// One Sentinel without the hold is enough for a failover, as the others still vote.

@@ -216,7 +216,12 @@ fn a_hold_spreads_while_the_primary_is_away_and_ends_when_it_stays() {
             (&[HELD, A_DOWN], "done"),
             (&[HELD, A_STAYS], "Tune"),
             (&[HELD, A_STAYS, SWITCHOVER], "done"),
-            (&[HELD, A_STAYS, |s| s.others.iter_mut().for_each(|it| seen(it).watched.down = true)], "done"),
+            (
+                &[HELD, A_STAYS, |s| {
+                    s.others.iter_mut().for_each(|it| seen(it).watched.down = true)
+                }],
+                "done",
+            ),
             (&[HELD, |s| s.members[0].agent = None], "done"),
         ],
     );
