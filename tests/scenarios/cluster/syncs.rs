@@ -102,7 +102,7 @@ fn isolated_a_name_that_is_missing_or_stale_does_not_make_a_replica_down() {
     for pod in [replica, other] {
         pod.kill(Part::Serve);
     }
-    for address in [Some(other.ip()), None] {
+    for address in [None, Some(other.ip())] {
         lab.set_name(&replica.host(), address);
         group.pods[1..3].iter().for_each(|pod| lab.set_name(&pod.host(), None));
         primary.crash().wipe().start();

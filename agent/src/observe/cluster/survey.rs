@@ -88,6 +88,10 @@ async fn complete(
     let position = group.peers.iter().position(|member| group.is_me(member));
     peers.insert(position.unwrap_or(peers.len()), me(pod, own, position.is_some()));
     let first = Survey::new(clock::now(), peers);
+    // A kept connection would go on leading to the wrong pod after the name is put right.
+    for peer in first.peers.iter().filter(|peer| matches!(peer.server, Err(Absence::Stranger))) {
+        pod.dialer.hang_up(&peer.member);
+    }
     let fallback = first.present().map(|(_, server)| &server.nodes).find(|nodes| !nodes.alone());
     let known =
         view.filter(|nodes| !nodes.alone()).or(fallback).into_iter().flat_map(Nodes::others);
