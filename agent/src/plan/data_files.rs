@@ -29,16 +29,26 @@ pub fn source(volume: &Volume, layout: &Layout, memory: &DataMemory) -> Source {
         (Some(rdb), Some(aof)) => (rdb, &aof.stored),
     };
     let snapshot_is_later = rdb.as_of > aof.as_of;
-    let snapshot_wins = if !aof.has_keys && rdb.has_keys {
+    let snapshot_wins = if aof.damage.is_some() && rdb.damage.is_none() && holds_all_of(rdb, aof) {
+        true
+    } else if !aof.has_keys && rdb.has_keys {
         // Only an AOF that was in use after the snapshot proves that the keys were deleted.
         !memory.aof_current || rdb.as_of >= aof.as_of
     } else if layout.append_only {
         // A clean stop leaves a later snapshot of the same data, which is not worth a copy.
         snapshot_is_later && !memory.aof_current && rdb.has_keys && rdb.damage.is_none()
     } else {
-        snapshot_is_later
+        // An AOF that was in use has all that a damaged snapshot had.
+        snapshot_is_later && !(rdb.damage.is_some() && memory.aof_current)
     };
     if snapshot_wins { Source::Rdb } else { Source::Aof }
+}
+
+/// Whether the snapshot was taken after the AOF's last write, as by a clean stop, or is all that the
+/// AOF was started from.
+fn holds_all_of(rdb: &Stored, aof: &Stored) -> bool {
+    let is_later = rdb.as_of >= aof.as_of && rdb.modified >= aof.modified;
+    (is_later && rdb.has_keys) || (rdb.bytes > 0 && rdb.fingerprint == aof.fingerprint)
 }
 
 pub fn preparation(source: Source, volume: &Volume, layout: &Layout) -> Preparation {
@@ -171,6 +181,27 @@ mod tests {
             let source =
                 source(&volume, &layout, &DataMemory { aof_current, ..Default::default() });
             assert_eq!(preparation(source, &volume, &layout), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_damaged_file_gives_way_only_to_one_that_holds_as_much() {
+        for (case, rdb, aof, damaged, aof_current, expected) in [
+            ("clean stop", (9, KEYS), 5, Source::Aof, true, Source::Rdb),
+            ("crash", (4, KEYS), 5, Source::Aof, true, Source::Aof),
+            ("empty save", (9, EMPTY), 5, Source::Aof, true, Source::Aof),
+            ("AOF in use", (9, KEYS), 5, Source::Rdb, true, Source::Aof),
+            ("AOF long off", (9, KEYS), 5, Source::Rdb, false, Source::Rdb),
+        ] {
+            let mut volume = volume(Some(rdb), Some((aof, KEYS)));
+            let stored = match damaged {
+                Source::Aof => &mut volume.aof.as_mut().unwrap().stored,
+                _ => volume.rdb.as_mut().unwrap(),
+            };
+            stored.damage = Some("is cut short".into());
+            let memory = DataMemory { aof_current, ..DataMemory::default() };
+            let layout = layout(damaged == Source::Aof);
+            assert_eq!(source(&volume, &layout, &memory), expected, "{case}");
         }
     }
 

@@ -4,6 +4,7 @@ pub mod aof_gap;
 pub mod clock_step;
 pub mod cluster;
 pub mod data_files;
+pub mod data_needs;
 pub mod doctor;
 pub mod health;
 pub mod live_config;

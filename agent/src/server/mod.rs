@@ -3,6 +3,7 @@
 pub mod binary;
 pub mod memory;
 pub mod modules;
+pub mod offline;
 pub mod start_record;
 #[cfg(test)]
 mod tests;

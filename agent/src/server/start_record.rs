@@ -8,8 +8,11 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use crate::conf::line::Line;
-use crate::conf::{table, values};
+use crate::conf::table;
+use crate::conf::values::{self, Values};
+use crate::model::data_files::Layout;
 use crate::model::time::Timestamp;
+use crate::plan::live_config;
 use crate::store::run_dir::RunDir;
 
 const STARTED: &str = "config-started.json";
@@ -57,15 +60,22 @@ impl ConfigRecord {
 /// What the defaults, `redis_config` and the arguments give a directive on the running or gated
 /// server. `None` if they leave it to the server.
 pub fn value(run_dir: &RunDir, name: &str) -> Option<String> {
-    let (started, key) = (ConfigRecord::started(run_dir)?, table::identity(name));
-    let latest = started.latest(run_dir);
-    let in_force = if latest.pending.contains(&key) { started } else { latest };
-    let value = values::of(&in_force.merged).remove(&key)?;
+    let value = in_force(run_dir)?.remove(&table::identity(name))?;
     Some(String::from_utf8_lossy(&value.bytes).into_owned())
+}
+
+fn in_force(run_dir: &RunDir) -> Option<Values> {
+    let started = ConfigRecord::started(run_dir)?;
+    let latest = started.latest(run_dir);
+    Some(live_config::in_force(&started.merged, &latest.merged, &latest.pending))
+}
+
+pub fn layout(run_dir: &RunDir) -> Layout {
+    let in_force = in_force(run_dir).unwrap_or_default();
+    Layout::from_config(|name| Some(String::from_utf8_lossy(&in_force.get(name)?.bytes).into()))
 }
 
 /// Whether the config turns both the AOF and the snapshots off.
 pub fn keeps_nothing(run_dir: &RunDir) -> bool {
-    value(run_dir, "appendonly").is_some_and(|it| it.eq_ignore_ascii_case("no"))
-        && value(run_dir, "save").is_some_and(|it| it.is_empty())
+    layout(run_dir).keeps_nothing
 }

@@ -116,11 +116,11 @@ impl Session {
         Ok(Self { trial: Trial(command.spawn()?), scratch })
     }
 
-    pub fn socket(&self) -> PathBuf {
+    fn socket(&self) -> PathBuf {
         self.scratch.0.join(SOCKET)
     }
 
-    pub fn has_ended(&mut self) -> io::Result<bool> {
+    fn has_ended(&mut self) -> io::Result<bool> {
         Ok(self.trial.0.try_wait()?.is_some())
     }
 
@@ -133,7 +133,7 @@ impl Session {
     }
 
     /// An error reply is an answer too. `None` if the server ends first.
-    fn await_answer(&mut self, command: &redis::Cmd) -> io::Result<Option<redis::Value>> {
+    pub fn await_answer(&mut self, command: &redis::Cmd) -> io::Result<Option<redis::Value>> {
         let deadline = Instant::now() + PATIENCE;
         while !self.has_ended()? {
             let ask = |mut socket: UnixStream| {

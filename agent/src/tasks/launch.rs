@@ -10,9 +10,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::gate::{self, Opened};
 use super::live_config::users;
-use super::sentinel;
+use super::{data_files, sentinel};
 use crate::conf::defaults::Module;
-use crate::conf::line::Line;
+use crate::conf::line::{Faults, Line};
 use crate::conf::merge::Target;
 use crate::conf::render;
 use crate::model::directive::Directive;
@@ -32,6 +32,9 @@ use crate::store::lock::Lock;
 use crate::store::run_dir::RunDir;
 use crate::store::{clock, files};
 
+/// How often a start that waits looks at the user's config.
+const WATCH_PERIOD: Duration = Duration::from_secs(1);
+
 pub struct Launch {
     wanted: Wanted,
     run_dir: RunDir,
@@ -39,6 +42,8 @@ pub struct Launch {
     memory_limit: Option<u64>,
     modules: Vec<Module>,
     arguments: Vec<Line>,
+    /// The user's config as it was last read, good or bad.
+    read: Result<Vec<Line>, Faults>,
     /// The user's configs that worked before, the latest first.
     last_good: Vec<Vec<Line>>,
     /// The server's own defaults, and the lines that they were asked for.
@@ -63,15 +68,31 @@ impl Launch {
         warn(record, warnings.into_iter().chain(fallback));
         let mut launch = Self::detect(wanted, arguments, record)?;
         // Before the gate, so that a bad config is reported at once and the gate can read it.
-        launch.prepare(record)?;
+        let (mut lines, mut start) = launch.prepare(record)?;
         settings::remember_start(&launch.wanted, text)?;
         run_dir.write_launch_record(record)?;
         let version = launch.vetter.binary.version;
-        let Opened::Start(last) = gate::wait(flags, &launch.wanted, version, record).await? else {
-            return Ok(());
+        let last = loop {
+            let pod = Pod::new(launch.wanted.clone(), start.access);
+            let opened = tokio::select! {
+                biased;
+                _ = terminate.recv() => return Ok(()),
+                opened = launch.pass_gate(flags, &pod, &lines, record) => opened?,
+            };
+            let last = match opened {
+                Some(Opened::Interrupted) => return Ok(()),
+                Some(Opened::Start(last)) => Some(last),
+                None => None,
+            };
+            // The gate may have waited through a change of the secrets or the config, and its word
+            // holds only for the config that it saw.
+            let judged = launch.last_good.clone();
+            (lines, start) = launch.prepare(record)?;
+            if let Some(last) = last.filter(|_| launch.last_good == judged) {
+                data_files::note_start(&pod, &lines)?;
+                break last;
+            }
         };
-        // The gate may have waited through a change of the secrets or the config.
-        let (mut lines, start) = launch.prepare(record)?;
         lines.extend(render::by_agent(&last));
         let mut command = launch.vetter.binary.command();
         command.arg(launch.write(&lines, start).await?);
@@ -87,6 +108,37 @@ impl Launch {
         tracing::info!("starting {version} as {}", launch.wanted.topology.as_str());
         let error = command.current_dir(&launch.wanted.data_dir).exec();
         Err(error).with_context(|| format!("start {}", launch.vetter.binary.path.display()))
+    }
+
+    /// `None` if it is time to begin again, as a changed config may be the cure for the wait.
+    async fn pass_gate(
+        &self,
+        flags: &Flags,
+        pod: &Pod,
+        lines: &[Line],
+        record: &mut LaunchRecord,
+    ) -> Result<Option<Opened>> {
+        let binary = &self.vetter.binary;
+        let again_in = data_files::carry_over(pod, binary, lines, record).await?;
+        tokio::select! {
+            biased;
+            opened = gate::wait(flags, &self.wanted, binary.version, record) => opened.map(Some),
+            () = self.config_changes() => Ok(None),
+            () = tokio::time::sleep(again_in.unwrap_or_default()), if again_in.is_some() => Ok(None),
+        }
+    }
+
+    /// A file that is rewritten in place is cut short for a moment, so a change is seen twice.
+    async fn config_changes(&self) {
+        let mut previous = self.read.clone();
+        loop {
+            tokio::time::sleep(WATCH_PERIOD).await;
+            let read = user_config::read(&self.wanted, &self.arguments);
+            if read != self.read && read == previous {
+                return;
+            }
+            previous = read;
+        }
     }
 
     fn detect(wanted: Wanted, arguments: Vec<Line>, record: &mut LaunchRecord) -> Result<Self> {
@@ -114,6 +166,7 @@ impl Launch {
             modules: modules::find(&wanted.server.modules_dirs),
             last_good: last_good.unwrap_or_default(),
             defaults: None,
+            read: Ok(Vec::new()),
             arguments,
             run_dir,
             wanted,
@@ -124,8 +177,8 @@ impl Launch {
     fn prepare(&mut self, record: &mut LaunchRecord) -> Result<(Vec<Line>, Start)> {
         let start = secrets::stage_for_start(&self.wanted, &self.run_dir).map_err(together)?;
         warn(record, start.warnings.iter().map(Problem::to_string));
-        let read =
-            user_config::read(&self.wanted, &self.arguments).map_err(|faults| faults.problem());
+        self.read = user_config::read(&self.wanted, &self.arguments);
+        let read = self.read.clone().map_err(|faults| faults.problem());
         let (read, Vetted { merged, lines }) = match read.and_then(|read| self.vet(read, &start)) {
             Err(problem) if problem.cause == "bad_config" => {
                 let mut older = self.last_good.clone().into_iter();

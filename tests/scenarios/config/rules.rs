@@ -57,6 +57,26 @@ fn versions_a_switchover_loses_nothing_under_the_replication_lines_that_stay_in_
 }
 
 #[test]
+fn versions_a_cluster_works_under_the_cluster_lines_that_stay_in_force() {
+    let lab = Lab::new(&Server::named("valkey-9.1"));
+    let group = lab.cluster(1, 2);
+    for pod in &group.pods {
+        pod.add_redis_config(
+            "availability-zone east\ncluster-announce-human-nodename node\ncluster-databases 2\n\
+             cluster-config-save-behavior best-effort\ncluster-require-full-coverage no\n\
+             cluster-allow-reads-when-down yes\ncluster-allow-replica-migration yes",
+        );
+    }
+    let replica = group.start().wait_settled().others(&group.primary_of("s0")).remove(0);
+    replica.wait_for_log("`cluster-allow-replica-migration` is ignored").crash().start();
+    let writer = group.wait_settled().writer();
+    group.primary_of("s0").cli(&["switchover"]).assert_ok();
+    writer.finish();
+    assert_eq!(replica.redis().config("cluster-allow-replica-migration").unwrap(), "no");
+    assert_eq!(replica.redis().config("availability-zone").unwrap(), "east");
+}
+
+#[test]
 fn a_replica_keeps_every_key_though_it_is_told_to_evict_by_itself() {
     let lab = Lab::new(&Server::newest());
     let group = lab.replication(2, 0);

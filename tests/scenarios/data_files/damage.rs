@@ -119,3 +119,62 @@ fn a_damaged_cluster_node_resyncs_from_its_shard() {
     assert_eq!(replica.redis().query::<usize>(&["DBSIZE"]).unwrap(), KEYS);
     assert!(!set_aside(&replica).is_empty());
 }
+
+#[test]
+fn versions_the_gate_lets_pass_what_the_config_lets_the_server_load() {
+    let lab = Lab::new(&Server::named("redis-8.8"));
+    let pod = lab.pod("a");
+    fill(&lab, pod.start().wait_ready(), "k");
+    let aof = open_aof(pod.crash());
+    append(&aof, &[0; 512]);
+    pod.set_redis_config("aof-load-corrupt-tail-max-size 512").start().wait_not_ready("malformed");
+    assert_holds(pod.set_redis_config("aof-load-corrupt-tail-max-size 513").wait_ready(), &["k"]);
+
+    pod.crash();
+    append(&aof, b"*3\r\n$3\r\nSET\r\n$1");
+    pod.set_redis_config("aof-load-truncated no").start().wait_not_ready("aof-load-truncated no");
+    assert_holds(pod.set_redis_config("").wait_ready(), &["k"]);
+
+    let mut snapshot = backup_by(&lab, pod.crash().wipe(), "k");
+    *snapshot.last_mut().unwrap() ^= 1;
+    fs::write(pod.data_dir().join("dump.rdb"), snapshot).unwrap();
+    assert_holds(pod.set_redis_config("rdbchecksum no").start().wait_ready(), &["k"]);
+}
+
+#[test]
+fn a_damaged_aof_gives_way_to_the_snapshot_of_a_clean_stop() {
+    let lab = Lab::new(&Server::newest());
+    let pod = lab.pod("a");
+    fill(&lab, pod.start().wait_ready(), "k");
+    let aof = open_aof(&pod);
+    append(&aof, &[0; 300]);
+    fill(&lab, &pod, "later");
+    pod.signal_server(Signal::TERM).wait_for_exit(Part::Launch);
+    let damaged = fs::read(&aof).unwrap();
+    assert_holds(pod.crash().start().wait_ready(), &["k", "later"]);
+    assert!(set_aside(&pod).contains(&damaged));
+}
+
+#[test]
+fn a_server_that_keeps_nothing_does_not_wait_for_a_damaged_snapshot() {
+    let lab = Lab::new(&Server::newest());
+    let pod = lab.pod("a");
+    pod.set_redis_config("appendonly no\nsave \"\"").start().wait_ready();
+    fs::write(pod.crash().data_dir().join("dump.rdb"), "REDIS0011 cut").unwrap();
+    let status = pod.start().wait_ready().status().unwrap();
+    assert_eq!(status["launch"]["set_aside"]["cause"], "data_corrupt");
+    assert_eq!(set_aside(&pod), [b"REDIS0011 cut"]);
+}
+
+#[test]
+fn a_damaged_replica_follows_a_primary_that_has_no_keys() {
+    let lab = Lab::new(&Server::newest());
+    let group = lab.replication(2, 0);
+    group.start().wait_settled();
+    let replica = &group.pods[1];
+    wait_aof_whole(replica);
+    append(&open_aof(replica.crash()), b"not a command");
+    replica.start();
+    group.wait_settled();
+    assert!(!set_aside(replica).is_empty());
+}

@@ -1,5 +1,6 @@
 //! What is on the volume is loaded, or named, and never lost.
 
+mod config_change;
 mod conversion;
 mod damage;
 mod full_volume;

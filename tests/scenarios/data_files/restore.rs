@@ -64,3 +64,34 @@ fn a_cloned_cluster_volume_never_contacts_its_source() {
         assert!(listener.accept().is_err(), "the clone dialled {:?}", listener.local_addr());
     }
 }
+
+#[test]
+fn a_backup_that_was_taken_through_a_pipe_is_restored() {
+    for (server, checksum) in
+        [(Server::oldest(), "yes"), (Server::newest(), "yes"), (Server::newest(), "no")]
+    {
+        let lab = Lab::new(&server);
+        let pod = lab.pod("a");
+        let diskless = ["--repl-diskless-sync", "yes", "--repl-diskless-sync-delay", "0"];
+        pod.start_bare_tls_server(&[&diskless[..], &["--rdbchecksum", checksum]].concat());
+        fill(&lab, &pod, "k");
+        let (backup, cli) = (lab.dir().join("backup.rdb"), pod.redis_cli_command());
+        let mut pipe = Command::new("sh");
+        pipe.args(["-c", r#""$@" --rdb - | cat >"$0""#]).arg(&backup);
+        pipe.arg(cli.get_program()).args(cli.get_args());
+        pipe.envs(cli.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        lab.spawn(&pipe).finish().assert_ok();
+        let bytes = fs::read(&backup).unwrap();
+        assert!(bytes.last_chunk::<40>().unwrap().iter().all(u8::is_ascii_hexdigit));
+
+        let restore = || fs::write(pod.crash().wipe().data_dir().join("dump.rdb"), &bytes).unwrap();
+        restore();
+        fill(&lab, pod.start().wait_ready(), "later");
+        assert_holds(pod.crash().start().wait_ready(), &["k", "later"]);
+
+        // An AOF that was started from the whole backup, mark and all.
+        restore();
+        fs::write(pod.data_dir().join("appendonly.aof"), &bytes).unwrap();
+        assert_holds(pod.start().wait_ready(), &["k"]);
+    }
+}

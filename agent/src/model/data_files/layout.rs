@@ -1,4 +1,4 @@
-//! Where the server's config says that its data files are.
+//! Where the server's config says that its data files are, and what it lets pass in them.
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {
@@ -8,6 +8,13 @@ pub struct Layout {
     pub aof_dir: String,
     /// `rdb-version-check relaxed`: the user asks the server to try any format.
     pub tries_any_format: bool,
+    pub checks_checksum: bool,
+    /// Whether the server drops an unfinished command at the end of the AOF.
+    pub loads_cut_aof: bool,
+    /// The server drops a malformed end of the AOF that is shorter than this.
+    pub corrupt_tail_limit: u64,
+    /// Both the AOF and the snapshots are off.
+    pub keeps_nothing: bool,
 }
 
 impl Layout {
@@ -24,6 +31,12 @@ impl Layout {
             aof_name: name("appendfilename", "appendonly.aof"),
             aof_dir: name("appenddirname", "appendonlydir"),
             tries_any_format: is("rdb-version-check", "relaxed"),
+            checks_checksum: !is("rdbchecksum", "no"),
+            loads_cut_aof: !is("aof-load-truncated", "no"),
+            corrupt_tail_limit: value("aof-load-corrupt-tail-max-size")
+                .and_then(|bytes| bytes.parse().ok())
+                .unwrap_or(0),
+            keeps_nothing: is("appendonly", "no") && is("save", ""),
         }
     }
 }

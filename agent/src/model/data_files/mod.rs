@@ -3,6 +3,9 @@
 mod format;
 mod layout;
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 pub use self::format::{RdbFormat, can_sync_from};
@@ -66,7 +69,13 @@ pub struct Stored {
     pub position: Option<Position>,
     /// It holds the writes up to this second.
     pub as_of: u64,
+    /// When a file last changed, since 1970.
+    pub modified: Duration,
     pub damage: Option<String>,
+    /// The names of an AOF's commands, in lower case. Known only if it was read through.
+    pub commands: BTreeSet<String>,
+    /// The highest that those commands select.
+    pub highest_database: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -99,6 +108,24 @@ pub struct DataMemory {
     pub owner: Option<Owner>,
     /// The volume was found to be a clone, and the state file no longer speaks of its source.
     pub history_dropped: bool,
+    pub started_with: Option<StartedWith>,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+/// The part of the latest start's config that the files depend on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StartedWith {
+    pub rdb_name: String,
+    pub aof_name: String,
+    pub aof_dir: String,
+    pub keeps_nothing: bool,
+    pub databases: u32,
+    /// By file name.
+    pub modules: BTreeSet<String>,
+    /// Each renamed command, with a digest of its new name.
+    pub renamed: BTreeMap<String, String>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }

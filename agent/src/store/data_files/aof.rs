@@ -19,11 +19,11 @@ pub fn find(dir: &Path, layout: &Layout, depth: Depth) -> io::Result<Option<Aof>
     let manifests = in_dir.iter().filter_map(|name| name.strip_suffix(".manifest"));
     let mut found = Vec::new();
     for name in manifests.filter(|name| is_ours(name)) {
-        let stored = read_manifest(dir, &layout.aof_dir, name, depth)?;
+        let stored = read_manifest(dir, layout, name, depth)?;
         found.push(Aof { stored, file_name: name.to_owned(), in_parts: true });
     }
     for name in names_in(dir)?.into_iter().filter(|name| is_ours(name)) {
-        let stored = part::read(dir, &name, Kind::LastAof, depth)?;
+        let stored = part::read(dir, &name, layout, Kind::LastAof, depth)?;
         found.push(Aof { stored, file_name: name, in_parts: false });
     }
     if found.is_empty() {
@@ -33,7 +33,8 @@ pub fn find(dir: &Path, layout: &Layout, depth: Depth) -> io::Result<Option<Aof>
     Ok(found.into_iter().max_by_key(rank))
 }
 
-fn read_manifest(dir: &Path, aof_dir: &str, name: &str, depth: Depth) -> io::Result<Stored> {
+fn read_manifest(dir: &Path, layout: &Layout, name: &str, depth: Depth) -> io::Result<Stored> {
+    let aof_dir = &layout.aof_dir;
     let mut whole = Stored { name: format!("{aof_dir}/{name}.manifest"), ..Stored::default() };
     let text = files::read(&dir.join(&whole.name), MAX_MANIFEST_BYTES)?;
     let Some(parts) = listed_parts(&text).filter(|parts| !parts.is_empty()) else {
@@ -45,7 +46,8 @@ fn read_manifest(dir: &Path, aof_dir: &str, name: &str, depth: Depth) -> io::Res
         let path = format!("{aof_dir}/{listed}");
         // A server that upgrades a single file writes the manifest first and moves the file next.
         let unmoved = listed == name && !dir.join(&path).exists();
-        let part = match part::read(dir, if unmoved { listed } else { &path }, kind, depth) {
+        let part = match part::read(dir, if unmoved { listed } else { &path }, layout, kind, depth)
+        {
             Err(error) if is_absent(&error) => {
                 let damage = Some(format!("{path} is listed in the manifest and missing"));
                 Stored { damage, has_keys: true, as_of: u64::MAX, ..Stored::default() }
@@ -58,6 +60,9 @@ fn read_manifest(dir: &Path, aof_dir: &str, name: &str, depth: Depth) -> io::Res
         whole.written_by = whole.written_by.or(part.written_by);
         whole.has_keys |= part.has_keys;
         whole.as_of = whole.as_of.max(part.as_of);
+        whole.modified = whole.modified.max(part.modified);
+        whole.commands.extend(part.commands);
+        whole.highest_database = whole.highest_database.max(part.highest_database);
         whole.damage = whole.damage.or(part.damage);
     }
     Ok(whole)
@@ -93,7 +98,7 @@ fn orphans(dir: &Path, layout: &Layout, in_dir: &[String]) -> io::Result<Option<
     let prefix = layout.aof_name.to_ascii_lowercase();
     for name in in_dir.iter().filter(|name| name.to_ascii_lowercase().starts_with(&prefix)) {
         let path = format!("{}/{name}", layout.aof_dir);
-        let part = part::read(dir, &path, Kind::LastAof, Depth::Head)?;
+        let part = part::read(dir, &path, layout, Kind::LastAof, Depth::Head)?;
         if part.has_keys {
             let stored = Stored { damage: Some(format!("{path} has no manifest")), ..part };
             return Ok(Some(Aof { stored, file_name: layout.aof_name.clone(), in_parts: true }));

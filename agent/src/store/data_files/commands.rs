@@ -1,9 +1,21 @@
 //! The commands of an AOF, checked as strictly as the server reads them.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufRead, Read};
 
 /// No header line of the protocol comes near this.
 const MAX_LINE: u64 = 1024;
+/// A server has some hundreds of commands, with short names.
+const MAX_NAMES: usize = 4096;
+const MAX_NAME_BYTES: u64 = 256;
+
+/// What the commands need from the server that replays them.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Used {
+    /// In lower case.
+    pub names: BTreeSet<String>,
+    pub highest_database: u32,
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -14,11 +26,11 @@ pub enum Ending {
     BadAt(u64),
 }
 
-pub fn check(input: impl BufRead) -> io::Result<Ending> {
+pub fn check(input: impl BufRead, used: &mut Used) -> io::Result<Ending> {
     let mut walk = Walk { input, read: 0, line: Vec::new() };
     while !walk.input.fill_buf()?.is_empty() {
         let start = walk.read;
-        match walk.command() {
+        match walk.command(used) {
             Ok(()) => {}
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(Ending::Cut),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
@@ -37,7 +49,7 @@ struct Walk<R> {
 }
 
 impl<R: BufRead> Walk<R> {
-    fn command(&mut self) -> io::Result<()> {
+    fn command(&mut self, used: &mut Used) -> io::Result<()> {
         if self.input.fill_buf()?.starts_with(b"#") {
             return self.line_of(b'#');
         }
@@ -45,19 +57,39 @@ impl<R: BufRead> Walk<R> {
         if arguments == 0 {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        for _ in 0..arguments {
-            let length = self.count(b'$')?.saturating_add(2);
-            let mut left = length;
-            while left > 0 {
-                let step = (self.input.fill_buf()?.len() as u64).min(left);
-                if step == 0 {
-                    return Err(io::ErrorKind::UnexpectedEof.into());
-                }
-                self.input.consume(step as usize);
-                left -= step;
-            }
-            self.read += length;
+        self.argument()?;
+        self.line.make_ascii_lowercase();
+        let name = String::from_utf8_lossy(&self.line);
+        if !name.is_empty() && !used.names.contains(&*name) && used.names.len() < MAX_NAMES {
+            used.names.insert(name.to_string());
         }
+        let selects = name == "select";
+        for _ in 1..arguments {
+            self.argument()?;
+            if selects {
+                let database = str::from_utf8(&self.line).ok().and_then(|it| it.parse().ok());
+                used.highest_database = used.highest_database.max(database.unwrap_or(0));
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves a short one in `line`, and skips a long one.
+    fn argument(&mut self) -> io::Result<()> {
+        let length = self.count(b'$')?;
+        let kept = if length <= MAX_NAME_BYTES { length } else { 0 };
+        self.line.resize(kept as usize, 0);
+        self.input.read_exact(&mut self.line)?;
+        let mut left = length.saturating_add(2) - kept;
+        while left > 0 {
+            let step = (self.input.fill_buf()?.len() as u64).min(left);
+            if step == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            self.input.consume(step as usize);
+            left -= step;
+        }
+        self.read += length + 2;
         Ok(())
     }
 
@@ -86,6 +118,19 @@ mod tests {
     use super::*;
 
     const SET: &[u8] = b"*3\r\n$3\r\nSET\r\n$1\r\na\r\n$3\r\n\r\n*\r\n";
+
+    fn check(input: &[u8]) -> io::Result<Ending> {
+        super::check(input, &mut Used::default())
+    }
+
+    #[test]
+    fn the_names_and_the_highest_database_are_noted() {
+        let select = |number| format!("*2\r\n$6\r\nSeLeCt\r\n$1\r\n{number}\r\n").into_bytes();
+        let mut used = Used::default();
+        super::check(&[&select(7), SET, &select(2)].concat()[..], &mut used).unwrap();
+        let names = ["select", "set"].map(String::from).into();
+        assert_eq!(used, Used { names, highest_database: 7 });
+    }
 
     #[test]
     fn a_cut_anywhere_is_not_damage() {

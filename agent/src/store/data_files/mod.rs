@@ -10,14 +10,15 @@ use std::io;
 use std::path::Path;
 
 pub use self::moves::{
-    SET_ASIDE_DIR, link_aside, remove_unfinished, set_aside, start_aof_from_snapshot,
+    SET_ASIDE_DIR, backdate_aof, follow_names, link_aside, remove_unfinished, set_aside,
+    start_aof_from_snapshot,
 };
 pub use self::part::Depth;
 use super::files::naming;
 use crate::model::data_files::{Layout, Volume};
 
 pub fn read(dir: &Path, layout: &Layout, depth: Depth) -> io::Result<Volume> {
-    let rdb = match part::read(dir, &layout.rdb_name, part::Kind::Snapshot, depth) {
+    let rdb = match part::read(dir, &layout.rdb_name, layout, part::Kind::Snapshot, depth) {
         Err(error) if is_absent(&error) => None,
         rdb => Some(rdb?),
     };

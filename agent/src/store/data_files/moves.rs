@@ -4,10 +4,11 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
-use super::names_in;
+use super::{names_in, part};
 use crate::conf::syntax;
-use crate::model::data_files::Layout;
+use crate::model::data_files::{Layout, StartedWith};
 use crate::store::clock;
 use crate::store::files::{self, naming};
 
@@ -84,7 +85,9 @@ pub fn start_aof_from_snapshot(dir: &Path, layout: &Layout, in_parts: bool) -> i
             let owner = dir.metadata()?;
             chown(&base, Some(owner.uid()), Some(owner.gid())).map_err(naming(&base))?;
         }
-        sync(&base)?;
+        let copy = File::options().read(true).write(true).open(&base).map_err(naming(&base))?;
+        let length = part::content_length(&copy).map_err(naming(&base))?;
+        copy.set_len(length).and_then(|()| copy.sync_all()).map_err(naming(&base))?;
         set_aside(dir, layout, false)?;
         if in_parts {
             let line = format!("file {} seq 1 type b\n", syntax::quote(base_name.as_bytes()));
@@ -98,6 +101,48 @@ pub fn start_aof_from_snapshot(dir: &Path, layout: &Layout, in_parts: bool) -> i
     };
     let result = finish();
     remove_staging(dir).and(result)
+}
+
+/// Gives the files the names that the config now has for them, and says which. A file that has
+/// such a name already is the one that the user means.
+pub fn follow_names(dir: &Path, before: &StartedWith, now: &Layout) -> io::Result<Vec<String>> {
+    let manifest = |name: &str| format!("{name}.manifest");
+    let mut renamed = Vec::new();
+    for (dir, old, new, in_any_case) in [
+        (dir, before.rdb_name.clone(), now.rdb_name.clone(), false),
+        (dir, before.aof_name.clone(), now.aof_name.clone(), true),
+        (dir, before.aof_dir.clone(), now.aof_dir.clone(), false),
+        // The parts keep their names, by which the manifest lists them.
+        (&dir.join(&now.aof_dir), manifest(&before.aof_name), manifest(&now.aof_name), true),
+    ] {
+        if old == new {
+            continue;
+        }
+        let names = names_in(dir)?;
+        let find = |wanted: &str| {
+            let alike = || names.iter().find(|it| in_any_case && it.eq_ignore_ascii_case(wanted));
+            names.iter().find(|name| *name == wanted).or_else(alike)
+        };
+        if let (Some(old), None) = (find(&old), find(&new)) {
+            fs::rename(dir.join(old), dir.join(&new)).map_err(naming(&dir.join(old)))?;
+            sync(dir)?;
+            renamed.push(format!("{old} to {new}"));
+        }
+    }
+    Ok(renamed)
+}
+
+/// Makes no file of the AOF look later than `modified`.
+pub fn backdate_aof(dir: &Path, layout: &Layout, modified: Duration) -> io::Result<()> {
+    let (time, aof_dir) = (UNIX_EPOCH + modified, dir.join(&layout.aof_dir));
+    let parts = names_in(&aof_dir)?.into_iter().map(|name| aof_dir.join(name));
+    let single = data_names(dir, layout, false)?.into_iter().map(|name| dir.join(name));
+    for path in parts.chain(single).filter(|path| path.is_file()) {
+        if path.metadata()?.modified()? > time {
+            File::open(&path).and_then(|file| file.set_modified(time)).map_err(naming(&path))?;
+        }
+    }
+    Ok(())
 }
 
 /// Removes what a server that was killed while saving or syncing left half written.

@@ -1,19 +1,21 @@
 //! One data file: an RDB, AOF commands, or the one followed by the other.
 
 use std::fs::File;
-use std::io::{self, BufReader, Seek, SeekFrom};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
-use super::commands::{self, Ending};
+use super::commands::{self, Ending, Used};
 use super::rdb::{self, End};
-use crate::model::data_files::Stored;
+use crate::model::data_files::{Layout, RdbFormat, Stored};
 use crate::model::password::sha256_hex;
 use crate::store::files::naming;
 
 /// A file up to this size is always read whole, which takes a few milliseconds.
 const SMALL_FILE: u64 = 1 << 20;
 const SAMPLE: u64 = 4096;
+const BUFFER: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -33,18 +35,47 @@ pub enum Depth {
     Whole,
 }
 
-pub fn read(dir: &Path, name: &str, kind: Kind, depth: Depth) -> io::Result<Stored> {
+pub fn read(
+    dir: &Path,
+    name: &str,
+    layout: &Layout,
+    kind: Kind,
+    depth: Depth,
+) -> io::Result<Stored> {
     let path = dir.join(name);
-    describe(&path, name, kind, depth).map_err(naming(&path))
+    describe(&path, name, layout, kind, depth).map_err(naming(&path))
 }
 
-fn describe(path: &Path, name: &str, kind: Kind, depth: Depth) -> io::Result<Stored> {
+/// How many bytes of a sound snapshot are its content. An AOF would take the rest for commands.
+pub fn content_length(file: &File) -> io::Result<u64> {
+    let bytes = file.metadata()?.len();
+    let tail = sample(file, bytes.saturating_sub(SAMPLE), bytes)?;
+    let mark = rdb::transfer_mark(&tail);
+    // The end of an RDB is one byte, which other trailing bytes can hold by chance.
+    let is_plain = bytes > SMALL_FILE && rdb::is_trailer(&tail[..tail.len() - mark]);
+    let unmarked = bytes - mark as u64;
+    let Some(head) = rdb::head(BufReader::new(file)).filter(|_| !is_plain) else {
+        return Ok(unmarked);
+    };
+    let mut reader = BufReader::with_capacity(BUFFER, file);
+    reader.rewind()?;
+    Ok(if let End::At(end) = rdb::find_end(reader, head.format)? { end } else { unmarked })
+}
+
+fn describe(
+    path: &Path,
+    name: &str,
+    layout: &Layout,
+    kind: Kind,
+    depth: Depth,
+) -> io::Result<Stored> {
     let metadata = path.metadata()?;
     let mut stored = Stored {
         name: name.to_owned(),
         bytes: metadata.len(),
         has_keys: kind == Kind::Snapshot || metadata.len() > 0,
         as_of: metadata.mtime().try_into().unwrap_or(0),
+        modified: metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default(),
         ..Stored::default()
     };
     if !metadata.is_file() {
@@ -58,7 +89,8 @@ fn describe(path: &Path, name: &str, kind: Kind, depth: Depth) -> io::Result<Sto
         stored.fingerprint = sha256_hex(&[&stored.bytes.to_le_bytes()[..], &start, &tail].concat());
         stored.fingerprint.truncate(16);
     }
-    let ends_as_rdb = head.is_some() && rdb::is_trailer(&tail);
+    let mark = if kind == Kind::Snapshot { rdb::transfer_mark(&tail) } else { 0 };
+    let ends_as_rdb = head.is_some() && rdb::is_trailer(&tail[..tail.len() - mark]);
     let ends_in_command = kind != Kind::Snapshot && tail.ends_with(b"\r\n");
     if let Some(head) = head {
         stored.format = Some(head.format);
@@ -71,7 +103,12 @@ fn describe(path: &Path, name: &str, kind: Kind, depth: Depth) -> io::Result<Sto
     }
     let looks_whole = stored.bytes > SMALL_FILE && (ends_as_rdb || ends_in_command);
     if depth == Depth::Whole || (depth == Depth::Quick && !looks_whole) {
-        stored.damage = find_damage(&file, &stored, kind)?.map(|what| format!("{name} {what}"));
+        let (length, mut used) = (stored.bytes - mark as u64, Used::default());
+        let damage = find_damage(&file, length, stored.format, layout, kind, &mut used)?;
+        // Told to ignore the checksum, the server reads any snapshot that has an end.
+        let passes = !layout.checks_checksum && ends_as_rdb && !ends_in_command;
+        stored.damage = damage.filter(|_| !passes).map(|what| format!("{name} {what}"));
+        (stored.commands, stored.highest_database) = (used.names, used.highest_database);
         stored.has_keys |= stored.damage.is_some();
     }
     Ok(stored)
@@ -82,24 +119,37 @@ fn sample(file: &File, start: u64, end: u64) -> io::Result<Vec<u8>> {
     file.read_exact_at(&mut bytes, start).map(|()| bytes)
 }
 
-fn find_damage(file: &File, stored: &Stored, kind: Kind) -> io::Result<Option<String>> {
-    let mut reader = BufReader::with_capacity(64 << 10, file);
+fn find_damage(
+    file: &File,
+    length: u64,
+    format: Option<RdbFormat>,
+    layout: &Layout,
+    kind: Kind,
+    used: &mut Used,
+) -> io::Result<Option<String>> {
+    let mut reader = BufReader::with_capacity(BUFFER, file);
     reader.rewind()?;
-    let commands_start = match stored.format {
+    let commands_start = match format {
         None if kind == Kind::Snapshot => return Ok(Some("is not an RDB file".into())),
         None => 0,
-        Some(format) => match rdb::find_end(&mut reader, format)? {
+        Some(format) => match rdb::find_end((&mut reader).take(length), format)? {
             End::Missing => return Ok(Some("is cut short or fails its checksum".into())),
             End::At(end) if kind != Kind::Snapshot => end,
             End::At(_) | End::Unchecked => return Ok(None),
         },
     };
     reader.seek(SeekFrom::Start(commands_start))?;
-    Ok(match commands::check(reader)? {
+    let is_last = kind == Kind::LastAof;
+    Ok(match commands::check(reader, used)? {
         Ending::BadAt(at) => {
-            Some(format!("has a malformed command at byte {}", commands_start + at))
+            let at = commands_start + at;
+            let is_dropped = is_last && length.saturating_sub(at) < layout.corrupt_tail_limit;
+            (!is_dropped).then(|| format!("has a malformed command at byte {at}"))
         }
-        Ending::Cut if kind == Kind::ClosedAof => Some("is cut short".into()),
+        Ending::Cut if !is_last => Some("is cut short".into()),
+        Ending::Cut if !layout.loads_cut_aof => {
+            Some("ends inside a command, which `aof-load-truncated no` forbids".into())
+        }
         Ending::Cut | Ending::Whole => None,
     })
 }

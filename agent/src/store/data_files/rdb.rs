@@ -63,6 +63,14 @@ pub fn is_trailer(tail: &[u8]) -> bool {
     tail.len() >= 9 && tail[tail.len() - 9] == END
 }
 
+/// How many of these last bytes are the mark that ends a diskless transfer. `redis-cli --rdb -`
+/// cannot take it off its output, and a server stops reading before it.
+pub fn transfer_mark(tail: &[u8]) -> usize {
+    const LENGTH: usize = 40;
+    let Some((content, mark)) = tail.split_last_chunk::<LENGTH>() else { return 0 };
+    if is_trailer(content) && mark.iter().all(u8::is_ascii_hexdigit) { LENGTH } else { 0 }
+}
+
 /// Finds the end mark that is followed by the checksum of everything before it. That needs no
 /// knowledge of value types, which differ by release and by module.
 pub fn find_end(mut input: impl BufRead, format: RdbFormat) -> io::Result<End> {

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use super::{layout, unusable};
+use super::{config_change, layout, unusable};
 use crate::model::address::Endpoint;
 use crate::model::data_files::{DataFiles, Layout, Owner, Volume};
 use crate::model::directive::Directive;
@@ -14,6 +14,7 @@ use crate::model::version::{Capability, ServerVersion};
 use crate::model::wanted::Topology;
 use crate::observe::Pod;
 use crate::plan::data_files::{self as plan, Preparation};
+use crate::plan::data_needs::NEEDS_CONFIG;
 use crate::store::clock;
 use crate::store::data_files::{self, Depth};
 
@@ -38,7 +39,13 @@ impl Inspector {
         }
         let layout = layout(pod);
         let volume = self.volume(pod, &layout, &state)?;
-        Ok(DataFiles { cloned, ..plan::describe(&volume, &layout, &state.data, server) })
+        let mut data =
+            DataFiles { cloned, ..plan::describe(&volume, &layout, &state.data, server) };
+        if let Some(problem) = config_change::finding(pod, &data).filter(|_| data.damage.is_none())
+        {
+            (data.damage, data.position, data.has_keys) = (Some(problem), None, true);
+        }
+        Ok(data)
     }
 
     /// Has the last word once the topology's gate agrees to start with `lines`.
@@ -60,7 +67,11 @@ impl Inspector {
         }
         if let Some(damage) = data.damage {
             let permitted = pod.run_dir.permit().is_some_and(|permit| permit.accept_data_loss);
-            if !permitted && !primary.is_some_and(|info| info.keys() > 0 || !data.has_keys) {
+            // An empty primary in a shard may be a new node. The gate has chosen the one to follow.
+            let is_chosen = lines.iter().any(|line| followed(line).is_some());
+            let can_resync = damage.cause != NEEDS_CONFIG
+                && primary.is_some_and(|info| is_chosen || info.keys() > 0 || !data.has_keys);
+            if !permitted && !can_resync {
                 let hopeless =
                     damage.cause == plan::TOO_NEW && pod.wanted.topology == Topology::Standalone;
                 return Ok(if hopeless { Verdict::Refuse(damage) } else { Verdict::Wait(damage) });
@@ -75,6 +86,9 @@ impl Inspector {
         let preparation = plan::preparation(data.source, &volume, &layout);
         match preparation {
             Preparation::StartAofFromSnapshot => {
+                if let Some(damage) = volume.aof.as_ref().and_then(|it| it.stored.damage.as_ref()) {
+                    tracing::warn!("{damage}; setting the AOF aside, as the snapshot is no older");
+                }
                 tracing::info!("starting the AOF from {}", layout.rdb_name);
                 let in_parts = server.has(Capability::MultiPartAof);
                 data_files::start_aof_from_snapshot(dir, &layout, in_parts).map_err(unusable)?;

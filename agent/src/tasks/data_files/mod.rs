@@ -1,11 +1,13 @@
 //! Sees to it that the server loads the volume's newest data, and never starts over data that it
 //! cannot read.
 
+mod config_change;
 mod inspector;
 mod keeper;
 
 use std::io;
 
+pub use self::config_change::{carry_over, note_start};
 pub use self::inspector::Inspector;
 pub use self::keeper::Keeper;
 pub(super) use crate::act::set_aside::layout;
