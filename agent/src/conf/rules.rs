@@ -16,9 +16,10 @@ const NEEDED_IN_A_GROUP: &[&str] = &[
     "asking", "cluster", "exec", "failover", "migrate", "multi", "psync", "publish", "replconf",
     "replicaof", "restore-asking", "role", "sentinel", "slaveof", "subscribe", "sync",
 ];
+const NEEDED_IN_A_CLUSTER: &[&str] = &["dump"];
 /// The agent sends these too, and a client that has them can neither read nor change a value.
 const HARMLESS_ALWAYS: &[&str] = &["bgrewriteaof", "bgsave"];
-const HARMLESS_IN_A_CLUSTER: &[&str] = &["memory"];
+const HARMLESS_IN_A_CLUSTER: &[&str] = &["memory", "pttl", "pubsub", "wait"];
 /// The server writes these to the AOF and to replicas by itself, such as `DEL` for a key that
 /// expires. It uses the usual name, and then cannot read what it wrote.
 #[rustfmt::skip]
@@ -105,12 +106,22 @@ fn refusal(wanted: &Wanted, line: &Line) -> Option<&'static str> {
         "sentinel" if wanted.topology != Topology::Sentinel => {
             "belongs in a Sentinel's `redis_config`, and would stop this server from starting"
         }
-        _ if renames(line, NEEDED_ALWAYS) || (!alone && renames(line, NEEDED_IN_A_GROUP)) => {
+        _ if hides_a_needed_command(wanted, line) => {
             "hides a command that the agent or its peers send; deny it to users by ACL instead"
         }
         _ if args.is_empty() && table::is_known(line.name()) => "has no value",
         _ => return None,
     })
+}
+
+fn hides_a_needed_command(wanted: &Wanted, line: &Line) -> bool {
+    // With no name at all for `FUNCTION`, there are no functions to copy to a new shard.
+    let has_a_new_name = line.directive.args.get(1).is_some_and(|name| !name.is_empty());
+    let stops_slot_moves =
+        renames(line, NEEDED_IN_A_CLUSTER) || (renames(line, &["function"]) && has_a_new_name);
+    renames(line, NEEDED_ALWAYS)
+        || (wanted.topology != Topology::Standalone && renames(line, NEEDED_IN_A_GROUP))
+        || (wanted.topology == Topology::Cluster && stops_slot_moves)
 }
 
 fn has_recent_tls(args: &[Vec<u8>]) -> bool {

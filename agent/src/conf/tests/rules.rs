@@ -61,6 +61,8 @@ fn each_line_is_in_force_refused_or_overruled_by_topology() {
         ("rename-command FLUSHDB \"\"", "kept kept kept"),
         ("rename-command BGREWRITEAOF \"\"", "ignored ignored ignored"),
         ("rename-command PSYNC \"\"", "kept refused refused"),
+        ("rename-command FUNCTION \"\"", "kept kept kept"),
+        ("rename-command FUNCTION x", "kept kept refused"),
         ("rename-command DEL \"\"", "refused refused refused"),
         ("appendonly no\nrename-command DEL \"\"", "kept refused refused"),
         ("dbfilename temp-1.rdb", "refused refused refused"),
