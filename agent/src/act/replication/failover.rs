@@ -20,12 +20,20 @@ const DIAL_PATIENCE: Duration = Duration::from_secs(2);
 const MIN_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(2);
 
-pub async fn run(pod: &Pod, from: &Endpoint, to: &Endpoint, listed_as: &Endpoint) -> Result<()> {
+pub async fn run(
+    pod: &Pod,
+    from: &Endpoint,
+    to: &Endpoint,
+    listed_as: &Endpoint,
+    down_after: Option<Duration>,
+) -> Result<()> {
     // Sentinel takes a primary whose writes are paused for dead, so both halves of the pause
     // together stay under its `down-after`.
     let pause = match pod.wanted.group.sentinels.is_empty() {
         true => MAX_PAUSE,
-        false => (pod.wanted.sentinel.down_after / 3).clamp(MIN_PAUSE, MAX_PAUSE),
+        false => {
+            (down_after.unwrap_or(pod.wanted.sentinel.down_after) / 3).clamp(MIN_PAUSE, MAX_PAUSE)
+        }
     };
     full_server::make_room(&reach(pod, to).await?, pod.wanted.group.peers.len()).await?;
     let nudge = open_nudge(pod, to).await;

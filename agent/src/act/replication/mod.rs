@@ -77,7 +77,9 @@ async fn apply_one(pod: &Pod, step: &Step) -> Result<()> {
         Step::Promote { server } => {
             reach(pod, server).await?.run(cmd("REPLICAOF").arg("NO").arg("ONE")).await?;
         }
-        Step::FailOver { from, to, listed_as } => failover::run(pod, from, to, listed_as).await?,
+        Step::FailOver { from, to, listed_as, down_after } => {
+            failover::run(pod, from, to, listed_as, *down_after).await?
+        }
         Step::AbortFailover { server } => failover::abort(&reach(pod, server).await?).await?,
         Step::DropClients { server } => {
             let link = reach(pod, server).await?;

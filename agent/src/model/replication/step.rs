@@ -53,6 +53,8 @@ pub enum Step {
         from: Endpoint,
         to: Endpoint,
         listed_as: Endpoint,
+        /// The shortest of the Sentinels' own, which this pod's settings need not know.
+        down_after: Option<std::time::Duration>,
     },
     AbortFailover {
         server: Endpoint,

@@ -130,7 +130,8 @@ fn before_the_switch(
     }
     let listed_as = candidate::listed_as(from, to).unwrap_or(&to.endpoint).clone();
     let (from, to) = (from.endpoint.clone(), to.endpoint.clone());
-    Ok(Next::Do(vec![Step::FailOver { from, to, listed_as }]))
+    let down_after = survey.sentinels.monitors().map(|monitor| monitor.down_after).min();
+    Ok(Next::Do(vec![Step::FailOver { from, to, listed_as, down_after }]))
 }
 
 /// Any Sentinel may lead the failover if this agent dies, so all that answer must be steered.

@@ -135,7 +135,7 @@ fn a_leftover_zero_outlasts_sentinels_own_adoption() {
     };
     assert!(!raises(&world, 35) && raises(&world, 45));
     let (from, to) = (endpoint(0), endpoint(1));
-    world.apply(0, &[Step::FailOver { from, listed_as: to.clone(), to }]);
+    world.apply(0, &[Step::FailOver { from, listed_as: to.clone(), to, down_after: None }]);
     assert!(!raises(&world, 3600), "Sentinel still names the old primary");
 }
 
