@@ -37,7 +37,7 @@ pub async fn keep_copy(pod: &Pod, why: &Problem) -> Result<()> {
 }
 
 pub fn layout(pod: &Pod) -> Layout {
-    Layout::from_config(|name| start_record::value(&pod.run_dir, name))
+    start_record::layout(&pod.run_dir)
 }
 
 /// `status` repeats it for as long as the files exist.

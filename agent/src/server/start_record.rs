@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::conf::line::Line;
 use crate::conf::table;
-use crate::conf::values::{self, Values};
+use crate::conf::values::Values;
 use crate::model::data_files::Layout;
 use crate::model::time::Timestamp;
 use crate::plan::live_config;

@@ -119,7 +119,7 @@ impl Launch {
         record: &mut LaunchRecord,
     ) -> Result<Option<Opened>> {
         let binary = &self.vetter.binary;
-        let again_in = data_files::carry_over(pod, binary, lines, record).await?;
+        let again_in = data_files::carry_over(pod, binary, lines).await?;
         tokio::select! {
             biased;
             opened = gate::wait(flags, &self.wanted, binary.version, record) => opened.map(Some),

@@ -71,7 +71,9 @@ fn promote_overrides_the_bar_and_the_old_primary_keeps_its_files() {
     primary.start();
     assert_whole(&group);
     assert_eq!((group.primary_of("s0"), copies_set_aside(primary)), (replica.clone(), 1));
-    assert_eq!(primary.status().unwrap()["launch"]["set_aside"]["cause"], "writes_set_aside");
+    primary.wait_status("report the files", |status| {
+        status["troubles"].to_string().contains("writes_set_aside")
+    });
     wait_for_value(replica, ELECTION_BAR, "no");
 }
 

@@ -162,7 +162,7 @@ fn a_server_that_keeps_nothing_does_not_wait_for_a_damaged_snapshot() {
     pod.set_redis_config("appendonly no\nsave \"\"").start().wait_ready();
     fs::write(pod.crash().data_dir().join("dump.rdb"), "REDIS0011 cut").unwrap();
     let status = pod.start().wait_ready().status().unwrap();
-    assert_eq!(status["launch"]["set_aside"]["cause"], "data_corrupt");
+    assert_eq!(status["state"]["data"]["set_aside"]["cause"], "data_corrupt");
     assert_eq!(set_aside(&pod), [b"REDIS0011 cut"]);
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use ring::rand::{SecureRandom, SystemRandom};
 
-use super::{borrowed, keeps_nothing, left_behind, remember, take_back};
+use super::{borrowed, left_behind, remember, take_back};
 use crate::act::cluster::{describe, take};
 use crate::model::cluster::nodes_file::{self, Correction};
 use crate::model::cluster::{NodeId, Nodes, Peer, Place, Survey};
@@ -19,6 +19,7 @@ use crate::plan::cluster::gate::{
     Arrival, Entry, Following, correction, entry, following, new_file, replicas_behind,
 };
 use crate::plan::cluster::{Election, Step};
+use crate::server::start_record;
 use crate::store::files;
 
 const MAX_NODES_FILE_BYTES: u64 = 8 << 20;
@@ -39,7 +40,7 @@ impl Gate {
         let place = own_place(pod);
         let files = record.data.clone().unwrap_or_default();
         let memory = remember(pod, |memory| {
-            memory.keeps_nothing = keeps_nothing(pod);
+            memory.keeps_nothing = start_record::keeps_nothing(&pod.run_dir);
             nodes.inspect(|nodes| memory.run_as(nodes.me().id));
             memory.starting_at = place.filter(|_| nodes.is_some());
         })?;

@@ -24,6 +24,7 @@ use crate::model::problem::Problem;
 use crate::observe::Pod;
 use crate::observe::cluster::{glance, link, survey};
 use crate::plan::cluster::electable;
+use crate::server::start_record;
 use crate::store::clock;
 
 /// The other agents survey every 4 s, and a silent member makes a survey take as long again.
@@ -35,7 +36,7 @@ const DIAL_PERIOD: Duration = Duration::from_millis(200);
 /// For a drain: hands the role over, or else bars the replicas that are behind.
 pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<Outcome> {
     // A volume that keeps nothing brings no write back, so any replica is better than it.
-    let protects = pod.run_dir.managed() && !super::keeps_nothing(pod);
+    let protects = pod.run_dir.managed() && !start_record::keeps_nothing(&pod.run_dir);
     // The wait for a replica may use up all the time, so one that is already behind comes first.
     if protects
         && misses_a_replica(pod).await.unwrap_or(false)

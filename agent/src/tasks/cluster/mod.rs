@@ -26,7 +26,6 @@ use crate::model::info::Info;
 use crate::model::problem::Problem;
 use crate::observe::Pod;
 use crate::plan::cluster::Step;
-use crate::server::start_record;
 
 /// Between the surveys of an action. The servers talk to each other ten times a second.
 const POLL: Duration = Duration::from_millis(100);
@@ -70,13 +69,6 @@ fn in_step(info: &Info) -> Vec<Endpoint> {
     let replicas = info.replicas().into_iter();
     let in_step = replicas.filter(|it| it.online && it.lag_seconds <= IN_STEP_SECONDS);
     in_step.map(|replica| replica.endpoint).collect()
-}
-
-/// Whether the config turns both the AOF and the snapshots off.
-fn keeps_nothing(pod: &Pod) -> bool {
-    let value = |name| start_record::value(&pod.run_dir, name);
-    value("appendonly").is_some_and(|it| it.eq_ignore_ascii_case("no"))
-        && value("save").is_some_and(|it| it.is_empty())
 }
 
 /// This pod's server, or why there can be no action.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::left_behind::{self, Watcher};
-use super::{borrowed, in_step, keeps_nothing, own, remember, take_back};
+use super::{borrowed, in_step, own, remember, take_back};
 use crate::act::cluster::{describe, take};
 use crate::client::Link;
 use crate::model::cluster::{ClusterMemory, ClusterReport, Node, NodeHealth, Nodes, Survey};
@@ -18,6 +18,7 @@ use crate::model::status::peers_digest;
 use crate::observe::Pod;
 use crate::observe::cluster::{Glance, glance, survey};
 use crate::plan::cluster::{self as plan, Next, Step, electable, fitness};
+use crate::server::start_record;
 use crate::store::clock;
 use crate::store::run_dir::Mark;
 use crate::tasks::Pass;
@@ -162,7 +163,7 @@ impl Reconciler {
         }
         let memory = remember(pod, |memory| {
             survey.teach(memory);
-            memory.keeps_nothing = keeps_nothing(pod);
+            memory.keeps_nothing = start_record::keeps_nothing(&pod.run_dir);
             if fit {
                 memory.formed = true;
                 memory.admitted_run.clone_from(&self.run_id);

@@ -6,12 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{layout, set_aside, unusable};
+use super::{layout, unusable};
+use crate::act::set_aside;
 use crate::conf::line::Line;
 use crate::conf::owned;
 use crate::model::data_files::{Aof, DataFiles, Layout, Source, StartedWith, Volume};
 use crate::model::directive::Directive;
-use crate::model::launch::LaunchRecord;
 use crate::model::problem::Problem;
 use crate::model::wanted::Topology;
 use crate::observe::Pod;
@@ -54,12 +54,7 @@ pub fn note_start(pod: &Pod, lines: &[Line]) -> Result<(), Problem> {
 }
 
 /// `lines` are the whole config. Returns how soon to try again if the gate is still shut.
-pub async fn carry_over(
-    pod: &Pod,
-    binary: &Binary,
-    lines: &[Line],
-    record: &mut LaunchRecord,
-) -> Result<Option<Duration>> {
+pub async fn carry_over(pod: &Pod, binary: &Binary, lines: &[Line]) -> Result<Option<Duration>> {
     files::remove_if_present(&pod.run_dir.join(FINDING))?;
     // The gate reports a state file or a data file that cannot be read, and waits for it.
     let memory = pod.state.read().ok().filter(|_| pod.wanted.topology != Topology::Sentinel);
@@ -107,7 +102,7 @@ pub async fn carry_over(
     match problem {
         Some(why) if is_dispensable => {
             let cure = "this config keeps nothing on disk, so the server starts without them";
-            record.set_aside = Some(set_aside(pod, Problem { cure: cure.into(), ..why })?);
+            set_aside::move_files(pod, &Problem { cure: cure.into(), ..why }).map_err(unusable)?;
         }
         // The gate finds damage by itself.
         Some(problem) if data.damage.is_none() => {
