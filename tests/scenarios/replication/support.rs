@@ -46,6 +46,10 @@ pub fn settle(group: &Group) {
         for pod in &group.pods {
             ensure!(priority(pod)? == "100", "{pod:?} is not");
             ensure!(memory(pod)?["handover"].is_null(), "{pod:?} is in a handover");
+            // After a full sync, the volume has the old data until the AOF has been rewritten.
+            pod.info()?
+                .expect("aof_rewrite_in_progress", "0")?
+                .expect("aof_rewrite_scheduled", "0")?;
             let known = memory(pod)?["term"]["history"].to_string();
             ensure!(
                 known.contains(&pod.info()?["master_replid"]),
