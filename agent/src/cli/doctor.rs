@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::{exit, print, status};
 use crate::model::problem::Problem;
-use crate::observe::{self, Pod};
 use crate::plan::doctor::{self, Finding, Level, Visit};
+use crate::secrets;
 use crate::settings::{self, Flags};
 
 #[derive(clap::Args)]
@@ -27,10 +27,10 @@ struct Report {
 
 pub async fn run(flags: &Flags, args: Args) -> ExitCode {
     let (pod, mistakes) = match settings::load_to_look(flags) {
-        Ok(loaded) => (Pod::open(loaded.wanted), loaded.mistakes),
+        Ok(loaded) => (secrets::open_pod(loaded.wanted), loaded.mistakes),
         Err(mistakes) => return exit::bad_usage(mistakes),
     };
-    let mut seen = observe::doctor::examine(&pod, status::of(&pod).await).await;
+    let mut seen = crate::observe::doctor::examine(&pod, status::of(&pod).await).await;
     if let Some(mistakes) = mistakes {
         seen.inputs.insert(0, mistakes.problem());
     }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::target::{self, Target};
 use super::{exit, print};
-use crate::observe::{Pod, liveness};
+use crate::observe::liveness;
+use crate::secrets;
 use crate::settings::Flags;
 
 const DEADLINE: Duration = Duration::from_secs(4);
@@ -60,7 +61,7 @@ pub async fn ask(
 /// Bad settings prove nothing about the server, so they never fail this.
 async fn live(flags: &Flags) -> ExitCode {
     let (wanted, _) = target::settings_in_force(flags);
-    match liveness::check(&Pod::open(wanted)).await {
+    match liveness::check(&secrets::open_pod(wanted)).await {
         Ok(why) => {
             print::out(why);
             ExitCode::SUCCESS

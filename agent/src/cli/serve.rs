@@ -8,7 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::exit;
 use crate::api;
-use crate::observe::Pod;
+use crate::secrets;
 use crate::settings::{self, Flags};
 use crate::tasks::sidecar::Sidecar;
 
@@ -33,7 +33,7 @@ async fn serve(flags: &Flags) -> Result<()> {
         "redis-agent {version} serves a {topology} server, with HTTP on port {}",
         wanted.network.http_port
     );
-    let pod = Pod::open(wanted);
+    let pod = secrets::open_pod(wanted);
     let run_dir = pod.run_dir.clone();
     let (sidecar, start_anew) =
         Sidecar::start(flags, pod, bad_settings).context("start the sidecar's tasks")?;

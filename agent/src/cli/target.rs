@@ -7,6 +7,7 @@ use crate::client::Fault;
 use crate::client::agent::{Agent, Url};
 use crate::model::wanted::Wanted;
 use crate::observe::Pod;
+use crate::secrets;
 use crate::settings::{self, Flags, Mistakes};
 use crate::store::run_dir::RunDir;
 
@@ -29,13 +30,15 @@ impl Target {
                 "an https URL needs a CA to check the agent against; set `tls_dir`",
             ));
         }
-        Ok(Agent::Remote(url.clone(), Pod::open(wanted).dialer))
+        Ok(Agent::Remote(url.clone(), secrets::open_pod(wanted).dialer))
     }
 }
 
 /// This pod, by the last good settings if the present ones are bad.
 pub fn pod(flags: &Flags) -> Result<Pod, ExitCode> {
-    settings::load_in_force(flags).map(|loaded| Pod::open(loaded.wanted)).map_err(exit::bad_usage)
+    settings::load_in_force(flags)
+        .map(|loaded| secrets::open_pod(loaded.wanted))
+        .map_err(exit::bad_usage)
 }
 
 /// For commands that bad settings must not stop: the last good ones, else whatever can be read.

@@ -14,9 +14,9 @@ use super::{Fault, FaultKind, Link, http, knock, login, relay};
 use crate::conf::credentials::{self, ADMIN_USER, DEFAULT_USER, GUEST_USER, Login};
 use crate::model::address::Endpoint;
 use crate::model::password::Password;
+use crate::model::secrets::Access;
 use crate::model::status::Status;
 use crate::model::wanted::{Member, Topology, Wanted};
-use crate::secrets::Access;
 
 /// Covers the lookup, the handshake and the login, on a throttled CPU.
 const DIAL_DEADLINE: Duration = Duration::from_secs(4);

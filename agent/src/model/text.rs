@@ -17,3 +17,7 @@ pub fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     let lines = lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line));
     lines.flat_map(|line| line.split(|&byte| byte == b'\r')).map(without_bom)
 }
+
+pub fn mebibytes(bytes: u64) -> String {
+    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+}

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::client::{Dialer, Fault, Link};
+use crate::model::secrets::Access;
 use crate::model::wanted::Wanted;
-use crate::secrets::{self, Access};
 use crate::store::run_dir::RunDir;
 use crate::store::state_file::StateFile;
 
@@ -30,12 +30,6 @@ impl Pod {
     /// With changed secrets, and the connections that are open.
     pub fn renewed(&self, access: Access) -> Self {
         Self { dialer: self.dialer.renewed(&self.wanted, access), ..self.clone() }
-    }
-
-    /// With the secrets that are in force now, as far as they can be read.
-    pub fn open(wanted: Wanted) -> Self {
-        let (access, _reported_by_serve) = secrets::current(&wanted, &RunDir::new(&wanted.run_dir));
-        Self::new(wanted, access)
     }
 
     /// This pod's server: by its socket, or by its client port if `launch` did not start it.

@@ -1,5 +1,8 @@
 //! Loads, validates and stages certificates, passwords and users.
 
+use crate::model::wanted::Wanted;
+use crate::observe::Pod;
+use crate::store::run_dir::RunDir;
 pub mod decrypt;
 pub mod sources;
 pub mod stage;
@@ -9,3 +12,9 @@ mod validate;
 
 pub use self::start::{current, new_guest_key, preview, restart_needed, stage_for_start};
 pub use crate::model::secrets::{Access, Start, TlsMaterial};
+
+/// The pod, with the secrets that are in force now, as far as they can be read.
+pub fn open_pod(wanted: Wanted) -> Pod {
+    let (access, _reported_by_serve) = current(&wanted, &RunDir::new(&wanted.run_dir));
+    Pod::new(wanted, access)
+}

@@ -57,7 +57,7 @@ async fn until_open(
     version: ServerVersion,
     record: &mut LaunchRecord,
 ) -> Result<Vec<Directive>> {
-    let mut pod = Pod::open(wanted.clone());
+    let mut pod = secrets::open_pod(wanted.clone());
     let run_dir = pod.run_dir.clone();
     run_dir.clear(Mark::Draining)?;
     run_dir.clear(Mark::Restart)?;

@@ -74,7 +74,7 @@ impl Sidecar {
             tasks.spawn_local(actions.clone().run(queue, performer));
             if configured {
                 tasks.spawn_local(kept_links::run(pod.clone(), eye.shapes()));
-                tasks.spawn_local(slots::keep_balanced(
+                tasks.spawn_local(slots::watch::keep_balanced(
                     pod.clone(),
                     standing,
                     actions.clone(),

@@ -10,7 +10,7 @@ use crate::model::address::Endpoint;
 use crate::model::problem::Problem;
 use crate::model::sentinel::{Answer, Monitor, QUORUM_HOLD, tuning, wanted_quorum};
 use crate::model::version::Capability;
-use crate::observe::{self, Pod};
+use crate::observe::Pod;
 
 /// Sentinel learns of replicas from an INFO every 10 s, and of its peers from a hello every 2 s.
 const REDISCOVERY: Duration = Duration::from_secs(30);
@@ -90,7 +90,8 @@ pub async fn reset_and_wait(
     let deadline = Instant::now() + REDISCOVERY;
     while Instant::now() < deadline {
         tokio::time::sleep(Duration::from_millis(200)).await;
-        if let Answer::Monitoring(found) = observe::sentinel::ask(link, Some(group(pod)?)).await?
+        if let Answer::Monitoring(found) =
+            crate::observe::sentinel::ask(link, Some(group(pod)?)).await?
             && is_whole(&found)
         {
             return Ok(());

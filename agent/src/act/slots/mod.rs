@@ -19,7 +19,7 @@ use crate::client::stream::{self, within};
 use crate::client::{Fault, Link, knock};
 use crate::model::cluster::{NodeId, Nodes, Peer, Server, SlotSet};
 use crate::model::version::Capability;
-use crate::observe::{self, Pod};
+use crate::observe::Pod;
 use crate::plan::slots::lacks_room;
 
 const DIAL_DEADLINE: Duration = Duration::from_secs(4);
@@ -39,7 +39,7 @@ impl<'a> End<'a> {
     pub async fn connect(pod: &Pod, peer: &'a Peer, server: &'a Server) -> Result<Self, Fault> {
         // MIGRATE blocks a connection and SELECT changes it, so it comes from no shared pool.
         let pod = Pod { dialer: pod.dialer.fresh(), ..pod.clone() };
-        Ok(Self { peer, server, link: observe::cluster::link(&pod, peer).await?, pod })
+        Ok(Self { peer, server, link: crate::observe::cluster::link(&pod, peer).await?, pod })
     }
 
     /// Fails unless the server can take in `bytes` more, as things stand now.

@@ -18,6 +18,7 @@ use crate::model::status::{MemberSummary, Status};
 use crate::observe::health::{self, History};
 use crate::observe::local::Observer;
 use crate::observe::{Pod, volume};
+use crate::secrets;
 use crate::settings::Flags;
 use crate::tasks::topology::Reconciler;
 
@@ -61,7 +62,7 @@ async fn remote(flags: &Flags, target: &Target) -> Result<Report, ExitCode> {
 
 async fn local(flags: &Flags) -> Report {
     let (wanted, mistakes) = target::settings_in_force(flags);
-    let pod = Pod::open(wanted);
+    let pod = secrets::open_pod(wanted);
     let mut status = of(&pod).await;
     status
         .troubles

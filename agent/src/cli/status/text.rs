@@ -8,8 +8,9 @@ use crate::model::info::Role;
 use crate::model::secrets::Rotating;
 use crate::model::state::Pause;
 use crate::model::status::{MemberSummary, ServerSummary, Status};
+use crate::model::text::mebibytes;
 use crate::model::wanted::Topology;
-use crate::plan::doctor::{dropped_directives, mebibytes};
+use crate::plan::doctor::dropped_directives;
 
 pub fn describe(status: &Status, members: &[MemberSummary]) -> String {
     let mut parts = vec![table(&this_pod(status))];

@@ -8,13 +8,15 @@ use serde::{Deserialize, Serialize};
 
 pub use self::report::SentinelReport;
 pub use self::survey::{AgentSays, DataMember, Fellow, Survey};
-pub use self::views::{
-    Answer, Consensus, Fields, Instance, Monitor, QUORUM_HOLD, SentinelView, SentinelViews,
-};
+pub use self::views::{Answer, Consensus, Fields, Instance, Monitor, SentinelView, SentinelViews};
 use super::address::Endpoint;
 use super::password::sha256_hex;
 use super::state::UnknownFields;
 use super::wanted::Wanted;
+
+/// Added to a monitor's quorum, it keeps that Sentinel from starting a failover by itself. The
+/// Sentinel stores it with the quorum, and still obeys `SENTINEL FAILOVER`.
+pub const QUORUM_HOLD: u16 = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -4,11 +4,8 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::QUORUM_HOLD;
 use crate::model::address::Endpoint;
-
-/// Added to a monitor's quorum, it keeps that Sentinel from starting a failover by itself. The
-/// Sentinel stores it with the quorum, and still obeys `SENTINEL FAILOVER`.
-pub const QUORUM_HOLD: u16 = 10_000;
 
 /// The name and value pairs in which Sentinel describes one server.
 pub type Fields = BTreeMap<String, String>;

@@ -64,10 +64,6 @@ pub fn dropped_directives(status: &Status) -> &[String] {
     at_start.map_or(&status.config.dropped, |launch| &launch.dropped)
 }
 
-pub fn mebibytes(bytes: u64) -> String {
-    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
-}
-
 fn check_server(wanted: &Wanted, status: &Status, found: &mut Findings) {
     if status.paused.is_some() {
         found.warning(

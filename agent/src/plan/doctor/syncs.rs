@@ -1,7 +1,8 @@
 //! The finding for a full sync that starts over and over.
 
-use super::{Findings, Level, Syncs, mebibytes};
+use super::{Findings, Level, Syncs};
 use crate::model::problem::Problem;
+use crate::model::text::mebibytes;
 
 pub(super) fn check(Syncs { primary, info, buffer_limits }: &Syncs, found: &mut Findings) {
     let syncs = info.number::<u64>("sync_full").unwrap_or(0);

@@ -8,7 +8,7 @@ use super::{STANDING_LASTS, primary_of};
 use crate::model::info::{Info, Role, part};
 use crate::model::problem::Problem;
 use crate::model::snapshot::Snapshot;
-use crate::plan::doctor::mebibytes;
+use crate::model::text::mebibytes;
 
 /// What limits its writes, or keeps it from following its primary.
 pub fn of_server(snapshot: &Snapshot) -> Vec<Problem> {

@@ -18,7 +18,7 @@ pub use leave::dismiss;
 pub use left_behind::hand_over;
 pub use reconciler::{Reconciler, while_loading};
 
-use crate::act::{self, Progress};
+use crate::act::Progress;
 use crate::model::action::{Outcome, Request};
 use crate::model::address::Endpoint;
 use crate::model::cluster::{ClusterMemory, Peer, Server, Survey};
@@ -87,8 +87,8 @@ async fn take(
     step: &Step,
     progress: &Progress,
 ) -> Result<()> {
-    progress.note(act::cluster::describe(survey, peer, step));
-    act::cluster::take(pod, survey, peer, step).await
+    progress.note(crate::act::cluster::describe(survey, peer, step));
+    crate::act::cluster::take(pod, survey, peer, step).await
 }
 
 fn stopped() -> Problem {

@@ -8,7 +8,6 @@ use std::time::Duration;
 use anyhow::Context;
 use futures_util::future::join_all;
 
-use crate::act;
 use crate::conf::sentinel::{self, Learned};
 use crate::conf::syntax;
 use crate::model::address::Host;
@@ -42,7 +41,7 @@ pub async fn write_config(
         gone.iter().for_each(|name| tracing::warn!("forgetting {name}, which does not resolve"));
         learned.forget_hosts(&gone);
     }
-    let login = act::sentinel::login(pod);
+    let login = crate::act::sentinel::login(pod);
     let merged = sentinel::merge(wanted, lines, &learned, login.as_ref());
 
     // Sentinel rewrites its file, passwords included, with a mode that anyone can read.

@@ -12,7 +12,7 @@ use crate::model::secrets::Certificate;
 use crate::model::sentinel::{Monitor, SentinelReport, Survey, managed_group};
 use crate::model::snapshot::Snapshot;
 use crate::model::standing::Standing;
-use crate::observe::{self, Pod};
+use crate::observe::Pod;
 use crate::plan::sentinel::{self as plan, Local, Plan, Turn};
 use crate::secrets;
 use crate::store::run_dir::Mark;
@@ -46,8 +46,9 @@ impl Reconciler {
         let (claimed, planned) = (std::mem::take(&mut self.claimed), self.planned.take());
         let pod = &options::tuned(pod);
         let (wanted, link) = (&pod.wanted, pod.local().await?);
-        let group = observe::sentinel::group_name(&link, wanted.group.name.as_deref()).await?;
-        let answer = observe::sentinel::ask(&link, group.as_deref()).await?;
+        let group =
+            crate::observe::sentinel::group_name(&link, wanted.group.name.as_deref()).await?;
+        let answer = crate::observe::sentinel::ask(&link, group.as_deref()).await?;
         let own = answer.monitor();
         if may_act {
             self.options.pass(pod, &link, own).await;
@@ -68,7 +69,7 @@ impl Reconciler {
         };
         let survey = match plan::is_at_rest(wanted, own, &local) {
             true => None,
-            false => Some(observe::sentinel::survey(pod).await?),
+            false => Some(crate::observe::sentinel::survey(pod).await?),
         };
         let mut standing = Standing {
             confirmed_role: Some(Role::Sentinel),

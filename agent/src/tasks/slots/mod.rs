@@ -7,8 +7,7 @@ mod mover;
 mod orders;
 mod transfer;
 mod view;
-mod watch;
+pub mod watch;
 
 pub use self::cancel::{await_closed, call_off, close_own};
 pub use self::orders::{perform, welcome_back};
-pub use self::watch::keep_balanced;

@@ -7,7 +7,7 @@ use crate::act::slots::End;
 use crate::model::cluster::{NodeId, Peer, Survey};
 use crate::model::problem::Problem;
 use crate::model::slot_moves::{SlotMemory, Stuck};
-use crate::observe::{self, Pod};
+use crate::observe::Pod;
 use crate::plan::slots::{self, Layout, Step};
 
 pub struct View {
@@ -19,7 +19,7 @@ pub struct View {
 impl View {
     /// Also keeps what the peers know, so that an order outlives the agent that took it.
     pub async fn take(pod: &Pod) -> Result<Self> {
-        let survey = observe::cluster::survey(pod).await;
+        let survey = crate::observe::cluster::survey(pod).await;
         let memory = pod.state.update(|state| {
             let of_peers =
                 survey.peers.iter().filter_map(|peer| peer.agent.as_ref()?.state.as_ref());
