@@ -16,7 +16,7 @@ use super::{Channel, body};
 use crate::model::action::{ActionRecord, ActionState, Request};
 use crate::model::password::Password;
 use crate::model::problem::Problem;
-use crate::tasks::sidecar::Sidecar;
+use crate::sidecar::Sidecar;
 
 const DEFAULT_START_WAIT: Duration = Duration::from_secs(20);
 const MAX_WAIT: Duration = Duration::from_secs(300);
@@ -172,8 +172,8 @@ mod tests {
     use tokio::time::Instant;
 
     use super::*;
+    use crate::sidecar::actions::Actions;
     use crate::store::run_dir::RunDir;
-    use crate::tasks::actions::Actions;
 
     #[tokio::test(start_paused = true)]
     async fn a_caller_waits_five_minutes_at_most_and_the_action_goes_on() {

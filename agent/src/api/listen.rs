@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use super::Channel;
 use super::connections::{Connections, Shield};
 use crate::client::stream::Duplex;
-use crate::observe::Pod;
+use crate::pod::Pod;
 use crate::store::files;
 use crate::store::run_dir::RunDir;
 

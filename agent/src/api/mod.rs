@@ -14,7 +14,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::routing::{get, post};
 
 pub use self::listen::{serve_socket, serve_tcp};
-use crate::tasks::sidecar::Sidecar;
+use crate::sidecar::Sidecar;
 
 /// Holds the peers of a thousand members.
 const MAX_BODY_BYTES: usize = 256 << 10;

@@ -8,12 +8,12 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use tokio::time::Instant;
 
+use crate::health::monitor::Sight;
+use crate::health::plan::Health;
+use crate::health::plan::lag::MaxLag;
 use crate::model::info::Role;
-use crate::model::lag::MaxLag;
 use crate::model::problem::Problem;
-use crate::plan::health::Health;
-use crate::tasks::eye::Sight;
-use crate::tasks::sidecar::Sidecar;
+use crate::sidecar::Sidecar;
 
 const ANSWER_WITHIN: Duration = Duration::from_millis(450);
 

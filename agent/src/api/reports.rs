@@ -14,8 +14,8 @@ use tokio::sync::Mutex;
 use crate::metrics::{self, Scrape};
 use crate::model::info::Info;
 use crate::model::status::Status;
-use crate::observe::Pod;
-use crate::tasks::sidecar::Sidecar;
+use crate::pod::Pod;
+use crate::sidecar::Sidecar;
 
 /// A flood of scrapes costs the server at most ten a second.
 const SHARED_FOR: Duration = Duration::from_millis(100);

@@ -8,7 +8,7 @@ use crate::client::{Fault, FaultKind};
 use crate::conf::credentials;
 use crate::model::password::Password;
 use crate::model::wanted::SecretSource;
-use crate::observe::Pod;
+use crate::pod::Pod;
 use crate::secrets::sources;
 use crate::settings::{self, Flags};
 

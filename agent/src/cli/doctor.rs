@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::{exit, print, status};
+use crate::doctor::plan::{Finding, Level, Visit};
 use crate::model::problem::Problem;
-use crate::plan::doctor::{self, Finding, Level, Visit};
-use crate::secrets;
 use crate::settings::{self, Flags};
+use crate::{doctor, secrets};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,11 +30,11 @@ pub async fn run(flags: &Flags, args: Args) -> ExitCode {
         Ok(loaded) => (secrets::open_pod(loaded.wanted), loaded.mistakes),
         Err(mistakes) => return exit::bad_usage(mistakes),
     };
-    let mut seen = crate::observe::doctor::examine(&pod, status::of(&pod).await).await;
+    let mut seen = doctor::examine(&pod, status::of(&pod).await).await;
     if let Some(mistakes) = mistakes {
         seen.inputs.insert(0, mistakes.problem());
     }
-    let findings = doctor::findings(&pod.wanted, &seen);
+    let findings = doctor::plan::findings(&pod.wanted, &seen);
     let report = Report {
         healthy: findings.iter().all(|finding| finding.level != Level::Error),
         findings,

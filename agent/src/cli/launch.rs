@@ -8,13 +8,13 @@ use std::process::ExitCode;
 
 use super::exit;
 use crate::conf::arguments;
+use crate::health::process;
+use crate::launch::Launch;
 use crate::model::launch::{LaunchRecord, Phase};
 use crate::model::problem::Problem;
-use crate::observe::process;
 use crate::settings::{self, Flags, Mistakes};
 use crate::store::clock;
 use crate::store::run_dir::RunDir;
-use crate::tasks::launch::Launch;
 
 /// What a container writes here, Kubernetes shows as the reason for its exit.
 const TERMINATION_LOG: &str = "/dev/termination-log";

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::target::{self, Target};
 use super::{exit, print};
-use crate::observe::liveness;
+use crate::health::liveness;
 use crate::secrets;
 use crate::settings::Flags;
 

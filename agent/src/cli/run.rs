@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 
 use super::{exit, launch, target};
+use crate::launch::supervise::Supervisor;
 use crate::settings::Flags;
 use crate::store::run_dir::RunDir;
-use crate::tasks::supervise::Supervisor;
 
 pub async fn run(flags: &Flags, args: launch::Args) -> ExitCode {
     // `launch` reports bad settings, and its exit ends the run.

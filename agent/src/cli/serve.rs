@@ -7,10 +7,9 @@ use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::exit;
-use crate::api;
-use crate::secrets;
 use crate::settings::{self, Flags};
-use crate::tasks::sidecar::Sidecar;
+use crate::sidecar::Sidecar;
+use crate::{api, secrets};
 
 pub async fn run(flags: &Flags) -> ExitCode {
     serve(flags)

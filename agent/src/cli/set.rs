@@ -4,13 +4,13 @@ use std::process::ExitCode;
 
 use super::{exit, print, target};
 use crate::client::{Fault, FaultKind};
+use crate::conf::changes::needs_restart;
 use crate::conf::line::Line;
 use crate::conf::rules::{self, Ruling};
 use crate::conf::{merge, syntax, table, values};
 use crate::model::directive::Directive;
-use crate::observe::Pod;
-use crate::observe::held::hold_on;
-use crate::plan::live_config::needs_restart;
+use crate::pod::Pod;
+use crate::pod::held::hold_on;
 use crate::settings::Flags;
 
 #[derive(clap::Args)]

@@ -6,7 +6,7 @@ use super::exit;
 use crate::client::Fault;
 use crate::client::agent::{Agent, Url};
 use crate::model::wanted::Wanted;
-use crate::observe::Pod;
+use crate::pod::Pod;
 use crate::secrets;
 use crate::settings::{self, Flags, Mistakes};
 use crate::store::run_dir::RunDir;

@@ -1,6 +1,7 @@
 //! The server's config file: parse, quote, merge and render.
 
 pub mod arguments;
+pub mod changes;
 pub mod complaint;
 pub mod credentials;
 pub mod defaults;

@@ -1,9 +1,9 @@
 //! Puts the whole config file together. Later lines win, so the agent's come last.
 
-use super::defaults::Module;
+use super::defaults::{self, Module};
 use super::line::Line;
 use super::merge::{Merged, Target};
-use super::{credentials, defaults, owned, syntax};
+use super::{credentials, owned, syntax};
 use crate::model::directive::Directive;
 use crate::model::secrets::{Certificate, Start};
 use crate::model::version::ServerVersion;

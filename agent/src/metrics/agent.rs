@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Scrape;
 use super::families::Families;
 use crate::model::action::{ActionState, Request};
-use crate::model::cluster::ShardReport;
 use crate::model::info::Role;
 use crate::model::reload::{ReloadKind, ReloadOutcome};
-use crate::model::sentinel::SentinelReport;
 use crate::model::status::Status;
+use crate::model::status::cluster::ShardReport;
+use crate::model::status::sentinel::SentinelReport;
 
 pub fn write(out: &mut Families, scrape: &Scrape) {
     let version = [("version", scrape.status.agent_version.as_str())];

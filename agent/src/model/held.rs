@@ -2,7 +2,7 @@
 //!
 //! `launch` and the sidecar set them from this table, and `reload` and `set` leave them alone.
 
-use super::cluster::Borrowed;
+use super::state::cluster::Borrowed;
 use super::version::{Flavour, ServerVersion};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

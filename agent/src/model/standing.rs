@@ -1,10 +1,10 @@
 //! This server's place in its group, as the latest reconcile pass judged it.
 
-use super::cluster::ClusterReport;
 use super::info::Role;
 use super::problem::Problem;
-use super::replication::ReplicationReport;
-use super::sentinel::SentinelReport;
+use super::status::cluster::ClusterReport;
+use super::status::replication::ReplicationReport;
+use super::status::sentinel::SentinelReport;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Standing {

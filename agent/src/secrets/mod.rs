@@ -1,17 +1,19 @@
 //! Loads, validates and stages certificates, passwords and users.
 
+pub use self::start::{current, new_guest_key, preview, restart_needed, stage_for_start};
+pub use crate::model::secrets::{Access, Start, TlsMaterial};
 use crate::model::wanted::Wanted;
-use crate::observe::Pod;
+use crate::pod::Pod;
 use crate::store::run_dir::RunDir;
+
 pub mod decrypt;
+pub mod plan;
+pub mod rotation;
 pub mod sources;
 pub mod stage;
 mod start;
 mod tls_files;
 mod validate;
-
-pub use self::start::{current, new_guest_key, preview, restart_needed, stage_for_start};
-pub use crate::model::secrets::{Access, Start, TlsMaterial};
 
 /// The pod, with the secrets that are in force now, as far as they can be read.
 pub fn open_pod(wanted: Wanted) -> Pod {

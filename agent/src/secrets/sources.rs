@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use zeroize::Zeroizing;
 
+use super::plan::users;
 pub use super::tls_files::TlsFiles;
 use crate::model::password::Password;
 use crate::model::problem::Problem;
 use crate::model::secrets::{User, acl};
 use crate::model::text::{is_utf16, without_bom};
 use crate::model::wanted::{SecretSource, Topology, Wanted};
-use crate::plan::rotation::users;
 use crate::store::files;
 
 /// For each certificate, key, CA and ACL file.

@@ -7,17 +7,18 @@ use rustls::pki_types::PrivateKeyDer;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+use super::plan::password;
 use crate::conf::credentials;
 use crate::model::password::Password;
 use crate::model::problem::Problem;
 use crate::model::secrets::{
-    Arrival, Certificate, HeldBack, KeyPair, Replaced, Secret, Staged, StagedPassword, StagedTls,
-    TlsFile, TlsMaterial, Trust, pem,
+    Certificate, HeldBack, KeyPair, Replaced, Secret, Staged, StagedPassword, StagedTls, TlsFile,
+    TlsMaterial, pem,
 };
 use crate::model::state::UnknownFields;
+use crate::model::status::secrets::{Arrival, Trust};
 use crate::model::time::Timestamp;
 use crate::model::wanted::{SecretSource, Topology, Wanted};
-use crate::plan::rotation::password;
 use crate::store::files;
 use crate::store::lock::Lock;
 use crate::store::run_dir::RunDir;
@@ -244,7 +245,7 @@ pub(super) fn unwritable(error: io::Error) -> Problem {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::rotation::password::take;
+    use crate::secrets::plan::password::take;
 
     #[test]
     fn a_part_that_is_not_staged_yet_keeps_its_rotation_on_the_volume() {

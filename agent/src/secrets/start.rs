@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::plan::{authority, guests, password, users};
 use super::sources::{self, TlsFiles};
 use super::stage::{self, Carried, Loaded};
 use crate::conf::credentials::{self, DEFAULT_USER};
@@ -15,7 +16,6 @@ use crate::model::secrets::{Access, Secret, Staged, StagedAcl, Start, User};
 use crate::model::time::Timestamp;
 use crate::model::version::Capability;
 use crate::model::wanted::{Topology, Wanted};
-use crate::plan::rotation::{authority, guests, password, users};
 use crate::store::run_dir::{Mark, RunDir};
 use crate::store::{clock, files};
 

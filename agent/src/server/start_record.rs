@@ -8,11 +8,10 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use crate::conf::line::Line;
-use crate::conf::table;
 use crate::conf::values::Values;
+use crate::conf::{changes, table};
 use crate::model::data_files::Layout;
 use crate::model::time::Timestamp;
-use crate::plan::live_config;
 use crate::store::run_dir::RunDir;
 
 const STARTED: &str = "config-started.json";
@@ -67,7 +66,7 @@ pub fn value(run_dir: &RunDir, name: &str) -> Option<String> {
 fn in_force(run_dir: &RunDir) -> Option<Values> {
     let started = ConfigRecord::started(run_dir)?;
     let latest = started.latest(run_dir);
-    Some(live_config::in_force(&started.merged, &latest.merged, &latest.pending))
+    Some(changes::in_force(&started.merged, &latest.merged, &latest.pending))
 }
 
 pub fn layout(run_dir: &RunDir) -> Layout {

@@ -9,6 +9,7 @@ mod flags;
 mod given;
 mod group;
 pub mod keys;
+pub mod live;
 mod machine;
 mod members;
 mod mistake;
@@ -25,6 +26,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::flags::Flags;
 use self::given::Given;
+use self::live::adopt;
 pub use self::machine::Machine;
 pub use self::mistake::{Mistake, Mistakes, Source};
 pub use self::profiles::kubeblocks::actions as kubeblocks_actions;
@@ -33,7 +35,6 @@ use self::started::Started;
 pub use self::started::{latest_start, remember_start};
 use crate::model::action::Request;
 use crate::model::wanted::Wanted;
-use crate::plan::live_settings::adopt;
 use crate::store::files;
 use crate::store::run_dir::RunDir;
 

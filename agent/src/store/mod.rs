@@ -1,7 +1,6 @@
 //! What the agent keeps on disk.
 
 pub mod clock;
-pub mod data_files;
 pub mod files;
 pub mod lock;
 pub mod run_dir;

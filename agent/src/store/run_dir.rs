@@ -13,7 +13,7 @@ use super::lock::Lock;
 use crate::conf::owned;
 use crate::model::action::Permit;
 use crate::model::launch::LaunchRecord;
-use crate::plan::health::{LastAnswer, Signs};
+use crate::model::silence::{LastAnswer, Signs};
 
 /// The largest config is recorded twice, and an escape takes five bytes.
 const MAX_RECORD_BYTES: u64 = 16 << 20;

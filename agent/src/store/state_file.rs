@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use super::files;
 use super::lock::Lock;
 use crate::model::problem::Problem;
-use crate::model::replication::ReplicationMemory;
+use crate::model::state::replication::ReplicationMemory;
 use crate::model::state::{FORMAT, State};
 use crate::model::text::without_bom;
 

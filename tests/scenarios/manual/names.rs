@@ -37,7 +37,7 @@ fn every_cause_of_the_troubleshooting_page_is_one_that_the_agent_gives() {
 
 #[test]
 fn every_cause_of_the_probes_and_of_doctor_is_in_the_manual() {
-    let source = source("agent/src/plan/health") + &source("agent/src/plan/doctor");
+    let source = source("agent/src/health/plan") + &source("agent/src/doctor/plan");
     let pages = pages();
     let documented: BTreeSet<_> = pages.iter().flat_map(|(_, page)| code_spans(page)).collect();
     let calls = ["::new(", ".error(", ".warning(", "=> (", " {\n            ("];

@@ -10,13 +10,13 @@ pub use self::arguments::Action;
 use self::arguments::Call;
 use super::progress::Display;
 use super::{exit, print, target};
-use crate::act::Progress;
 use crate::client::agent::{Agent, Url};
 use crate::client::http::Reply;
 use crate::model::action::{ActionRecord, ActionState, Outcome, Request};
+use crate::pod::progress::Progress;
 use crate::settings::{self, Flags};
+use crate::sidecar::drain::{self, Stop};
 use crate::store::clock;
-use crate::tasks::drain::{self, Stop};
 
 const POLL: Duration = Duration::from_millis(250);
 const REPLY_DEADLINE: Duration = Duration::from_secs(15);

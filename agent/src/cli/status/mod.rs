@@ -12,15 +12,16 @@ use super::print;
 use super::target::{self, Target};
 use crate::client::Fault;
 use crate::client::agent::Agent;
+use crate::health::local::Observer;
+use crate::health::report::History;
+use crate::health::{self, volume};
 use crate::model::problem::Problem;
 use crate::model::standing::Standing;
 use crate::model::status::{MemberSummary, Status};
-use crate::observe::health::{self, History};
-use crate::observe::local::Observer;
-use crate::observe::{Pod, volume};
+use crate::pod::Pod;
 use crate::secrets;
 use crate::settings::Flags;
-use crate::tasks::topology::Reconciler;
+use crate::sidecar::topology::Reconciler;
 
 const AGENT_DEADLINE: Duration = Duration::from_secs(3);
 const GROUP_DEADLINE: Duration = Duration::from_secs(10);
@@ -97,8 +98,8 @@ pub async fn of(pod: &Pod) -> Status {
     {
         standing = Standing { run_id: info.run_id().to_owned(), ..pass.standing };
     }
-    let health = health::judge(pod, &snapshot, &standing, History::default());
-    let mut status = health::status(pod, &snapshot, &standing, &health, volume);
+    let health = health::report::judge(pod, &snapshot, &standing, History::default());
+    let mut status = health::report::status(pod, &snapshot, &standing, &health, volume);
     let no_sidecar = Problem::new(
         "sidecar_down",
         fault.to_string(),

@@ -1,7 +1,7 @@
 use super::merging::check;
 use super::{lines, merged, target};
-use crate::model::wanted::Topology::{Cluster, Replication, Sentinel, Standalone};
-use crate::model::wanted::{Member, SecretSource, Topology, Wanted};
+use crate::model::wanted::Topology::{self, Cluster, Replication, Sentinel, Standalone};
+use crate::model::wanted::{Member, SecretSource, Wanted};
 
 fn wanted(topology: Topology) -> Wanted {
     let mut wanted = Wanted::defaults(topology);

@@ -231,9 +231,9 @@ impl TryFrom<String> for Certificate {
 mod tests {
     use proptest::prelude::*;
 
-    use super::super::testing::Authority;
     use super::*;
     use crate::model::cluster::seeded;
+    use crate::model::secrets::testing::Authority;
 
     #[test]
     fn names_are_matched_as_clients_match_them() {

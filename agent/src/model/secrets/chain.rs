@@ -181,8 +181,8 @@ fn confirm_with_webpki(
 mod tests {
     use rcgen::{BasicConstraints, ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, NameConstraints};
 
-    use super::super::testing::{Authority, NOW};
     use super::*;
+    use crate::model::secrets::testing::{Authority, NOW};
 
     fn verdict(chain: &[Certificate], trusted: &[&Authority]) -> Result<Vec<String>, String> {
         let trusted: Vec<_> = trusted.iter().map(|ca| ca.certificate.clone()).collect();

@@ -10,10 +10,10 @@ use super::acl::User;
 use super::certificate::{Certificate, Usage};
 use super::chain;
 use super::guest::Guest;
-use super::report::Trust;
 use super::staged::Secret;
 use crate::model::password::{Password, sha256_hex};
 use crate::model::problem::Problem;
+use crate::model::status::secrets::Trust;
 use crate::model::time::Timestamp;
 
 /// What it takes to reach this pod's server and its peers.

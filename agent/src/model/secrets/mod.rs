@@ -3,21 +3,18 @@
 pub mod acl;
 mod certificate;
 pub mod chain;
-mod guest;
+pub mod guest;
 mod material;
 pub mod pem;
-mod report;
 mod staged;
 #[cfg(test)]
 pub mod testing;
 
+pub use super::text::without_bom;
 pub use acl::User;
 pub use certificate::{BadCertificate, Certificate, Usage};
 pub use guest::{Guest, Passwordless};
 pub use material::{Access, Identities, KeyPair, Start, TlsMaterial};
-pub use report::{Arrival, CertificateSummary, Phase, Rotating, SecretsReport, Trust};
 pub use staged::{
     HeldBack, Replaced, Secret, Staged, StagedAcl, StagedPassword, StagedTls, TlsFile,
 };
-
-pub use super::text::without_bom;

@@ -10,9 +10,9 @@ use super::acl::User;
 use super::certificate::Certificate;
 use super::guest::Guest;
 use super::material::{Access, Identities, TlsMaterial};
-use super::report::Arrival;
 use crate::model::password::Password;
 use crate::model::state::UnknownFields;
+use crate::model::status::secrets::Arrival;
 use crate::model::time::Timestamp;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

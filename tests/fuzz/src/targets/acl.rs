@@ -2,7 +2,7 @@
 
 use redis_agent::model::secrets::acl;
 use redis_agent::model::wanted::{Topology, Wanted};
-use redis_agent::plan::rotation::users;
+use redis_agent::secrets::plan::users;
 
 use super::texts;
 

@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use redis_agent::data::files::{self, Depth};
 use redis_agent::model::data_files::Layout;
-use redis_agent::store::data_files::{self, Depth};
 
 const COMMANDS: &[u8] = b"#TS:1\r\n*3\r\n$3\r\nSET\r\n$1\r\na\r\n$1\r\nb\r\n";
 
@@ -20,7 +20,7 @@ pub fn check(bytes: &[u8]) {
     let (volume, layout) = (tempfile::tempdir().unwrap(), Layout::from_config(|_| None));
     let write = |name: &str, bytes: &[u8]| fs::write(volume.path().join(name), bytes).unwrap();
     // Bad content is damage, which the gate explains. An error would mean a broken volume.
-    let read = |depth| data_files::read(volume.path(), &layout, depth).unwrap();
+    let read = |depth| files::read(volume.path(), &layout, depth).unwrap();
 
     write("dump.rdb", bytes);
     write("appendonly.aof", bytes);

@@ -1,0 +1,177 @@
+//! Asks every member at once.
+
+use futures_util::stream::{self, StreamExt};
+
+use super::server;
+use crate::cluster::model::{Absence, Peer, Server, Survey};
+use crate::model::address::Host;
+use crate::model::cluster::{Node, NodeId, Nodes};
+use crate::model::status::Status;
+use crate::model::wanted::{Member, Topology};
+use crate::pod::Pod;
+use crate::store::clock;
+use crate::store::run_dir::Mark;
+
+/// Bounds the memory that handshakes and replies take in a large cluster.
+const AT_ONCE: usize = 16;
+
+/// It never fails: a member that does not answer is in it, with the reason.
+pub async fn survey(pod: &Pod) -> Survey {
+    let own = async {
+        // On its unix socket, a TLS cluster shows every client port as 0.
+        let by_port = match pod.wanted.tls {
+            Some(_) => pod.dialer.own_port(&pod.wanted.network.local_endpoint()).await.ok(),
+            None => None,
+        };
+        let link = match by_port {
+            Some(link) => Ok(link),
+            None => pod.local().await,
+        };
+        server::read(link, &pod.wanted.network.announce).await
+    };
+    let (own, others) = tokio::join!(own, ask_listed(pod));
+    let view = own.as_ref().ok().map(|server| server.nodes.clone());
+    complete(pod, own, others, view.as_ref()).await
+}
+
+/// For the gate. `nodes` is the file, if its addresses may be dialled.
+pub async fn survey_before_start(pod: &Pod, nodes: Option<&Nodes>) -> Survey {
+    complete(pod, Err(Absence::Down), ask_listed(pod).await, nodes).await
+}
+
+async fn ask_listed(pod: &Pod) -> Vec<Peer> {
+    let asked = pod.wanted.group.other_peers().map(|member| ask(pod, member.clone(), true));
+    stream::iter(asked).buffered(AT_ONCE).collect().await
+}
+
+async fn ask(pod: &Pod, member: Member, listed: bool) -> Peer {
+    let server =
+        async { server::read(pod.dialer.peer(&member.endpoint).await, &member.endpoint).await };
+    let (server, agent) = tokio::join!(server, pod.dialer.agent_status(&member));
+    let agent = agent.ok().map(|status| Status { cluster: None, ..status });
+    if is_someone_else(pod, &member, server.as_ref().ok(), agent.as_ref()) {
+        return Peer { member, listed, is_me: false, server: Err(Absence::Stranger), agent: None };
+    }
+    Peer { member, listed, is_me: false, server, agent }
+}
+
+/// A stale DNS answer, or a reused IP, leads to another pod.
+fn is_someone_else(
+    pod: &Pod,
+    member: &Member,
+    server: Option<&Server>,
+    agent: Option<&Status>,
+) -> bool {
+    let (group, asked) = (&pod.wanted.group, &member.endpoint.host);
+    let Some(status) = agent else {
+        // Where this pod announces its name in `peers`, the others do so too.
+        let own = &pod.wanted.network.announce.host;
+        let announces_names = group.me.as_ref().is_some_and(|me| me.endpoint.host == *own);
+        let found = server.and_then(|server| server.me().address.hostname.as_ref());
+        return announces_names && found.is_some_and(|found| are_other_names(asked, found));
+    };
+    status.member.as_ref().is_some_and(|found| are_other_names(asked, &found.endpoint.host))
+        || group.name.as_ref().zip(status.group.as_ref()).is_some_and(|(ours, its)| ours != its)
+        || status.topology.is_some_and(|topology| topology != Topology::Cluster)
+}
+
+fn are_other_names(one: &Host, other: &Host) -> bool {
+    matches!((one, other), (Host::Name(a), Host::Name(b)) if !one.answers_to(b) && !other.answers_to(a))
+}
+
+async fn complete(
+    pod: &Pod,
+    own: Result<Server, Absence>,
+    mut peers: Vec<Peer>,
+    view: Option<&Nodes>,
+) -> Survey {
+    let group = &pod.wanted.group;
+    let position = group.peers.iter().position(|member| group.is_me(member));
+    peers.insert(position.unwrap_or(peers.len()), me(pod, own, position.is_some()));
+    let first = Survey::new(clock::now(), peers);
+    // A kept connection would go on leading to the wrong pod after the name is put right.
+    for peer in first.peers.iter().filter(|peer| matches!(peer.server, Err(Absence::Stranger))) {
+        pod.dialer.hang_up(&peer.member);
+    }
+    let fallback = first.present().map(|(_, server)| &server.nodes).find(|nodes| !nodes.alone());
+    let known =
+        view.filter(|nodes| !nodes.alone()).or(fallback).into_iter().flat_map(Nodes::others);
+    let own_id = view.map(|nodes| nodes.me().id);
+    let unheard = known.filter(|node| first.node(node.id).is_none() && Some(node.id) != own_id);
+    let asked = unheard.filter_map(|node| Some((node.id, second_address(pod, &first, node)?)));
+    let seen = &first;
+    let asked = asked.map(|(id, member)| async move { (id, seek(pod, seen, id, member).await) });
+    let found: Vec<_> = stream::iter(asked).buffered(AT_ONCE).collect().await;
+    if found.is_empty() {
+        return first;
+    }
+    let Survey { mut peers, roster, .. } = first;
+    for (id, peer) in found {
+        add(&mut peers, id, peer, roster.get(&id));
+    }
+    Survey::new(clock::now(), peers)
+}
+
+/// Where to look for a node that the list lacks, or whose name leads nowhere.
+fn second_address(pod: &Pod, survey: &Survey, node: &Node) -> Option<Member> {
+    let rostered = survey.roster.get(&node.id);
+    let is_listed = |member: &Member| survey.peers.iter().any(|p| *p.name() == member.endpoint);
+    let by_name =
+        rostered.filter(|member| member.endpoint.host.ip().is_none() && !is_listed(member));
+    let on_the_bus = || {
+        let endpoint = node.address.endpoint().filter(|_| node.healthy())?;
+        let http_port = rostered.map_or(pod.wanted.network.http_port, |member| member.http_port);
+        Some(Member { shard: None, endpoint, http_port }).filter(|member| !is_listed(member))
+    };
+    on_the_bus().or(by_name.cloned())
+}
+
+/// An announced address, such as a node port, may lead to the server and not to its agent.
+async fn seek(pod: &Pod, survey: &Survey, id: NodeId, member: Member) -> Peer {
+    let found = ask(pod, member, false).await;
+    let is_unasked = |rostered: &&Member| {
+        survey.peers.iter().chain([&found]).all(|peer| *peer.name() != rostered.endpoint)
+    };
+    let lacks_agent = found.agent.is_none() && found.id() == Some(id);
+    let Some(rostered) = survey.roster.get(&id).filter(|it| lacks_agent && is_unasked(it)) else {
+        return found;
+    };
+    let is_its_own =
+        |status: &Status| status.state.as_ref().is_some_and(|it| it.cluster.node == Some(id));
+    Peer { agent: pod.dialer.agent_status(rostered).await.ok().filter(is_its_own), ..found }
+}
+
+fn add(peers: &mut Vec<Peer>, id: NodeId, mut found: Peer, rostered: Option<&Member>) {
+    // Its agent may know that its server is down, or has been reset.
+    let by_name = rostered == Some(&found.member);
+    if found.id() != Some(id) && !by_name {
+        return;
+    }
+    let own_word = found.agent.as_ref().and_then(|agent| agent.member.as_ref());
+    if let Some(member) = own_word.or(rostered) {
+        found.member = member.clone();
+    }
+    match peers.iter_mut().find(|peer| peer.name() == found.name()) {
+        Some(listed) if listed.server.is_err() && !listed.is_me => {
+            *listed = Peer { listed: listed.listed, member: listed.member.clone(), ..found };
+        }
+        Some(_) if found.server.is_err() => {}
+        _ => peers.push(found),
+    }
+}
+
+fn me(pod: &Pod, server: Result<Server, Absence>, listed: bool) -> Peer {
+    let network = &pod.wanted.network;
+    let unnamed =
+        || Member { shard: None, endpoint: network.announce.clone(), http_port: network.http_port };
+    let state = pod.state.read().ok();
+    let agent = Status {
+        paused: state.as_ref().and_then(|state| state.pause_at(clock::now()).cloned()),
+        draining: pod.run_dir.has(Mark::Draining),
+        launch: pod.run_dir.launch_record(),
+        state,
+        ..Status::default()
+    };
+    let member = pod.wanted.group.me.clone().unwrap_or_else(unnamed);
+    Peer { member, listed, is_me: true, server, agent: Some(agent) }
+}

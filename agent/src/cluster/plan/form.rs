@@ -1,0 +1,105 @@
+//! Founding a cluster. Every agent works out the same shares, so none has to lead.
+
+use super::{Next, Step, Subject, absent};
+use crate::cluster::model::{Peer, Server, Survey};
+use crate::model::cluster::SlotSet;
+use crate::model::problem::Problem;
+
+/// Leaves the lower epochs to the other members; see `meet::first_epoch`.
+const FIRST_OWNERS_EPOCH: u64 = 10_000;
+
+pub(super) fn next(subject: Subject, digest: Option<&str>) -> Next {
+    let Subject { survey, server, .. } = subject;
+    let claims = || survey.present().map(|(_, server)| server.nodes.assigned());
+    let assigned = claims().fold(SlotSet::default(), |all, slots| all.union(&slots));
+    let all_alone = survey.present().all(|(_, server)| server.nodes.alone());
+    let overlap = all_alone && claims().map(|slots| slots.len()).sum::<usize>() > assigned.len();
+    let has_formed = || survey.peers.iter().filter_map(Peer::memory).any(|memory| memory.formed);
+    if (assigned == SlotSet::all() && !overlap) || (!all_alone && has_formed()) {
+        return Next::Settled;
+    }
+    let founders = match founders(survey, digest) {
+        Ok(founders) => founders,
+        Err(problem) => return Next::Wait(problem),
+    };
+    // Once nodes have met, no claim is taken back. Before that, only those with keys are firm.
+    let firm = |server: &Server| match (all_alone, server.keys) {
+        (true, 0) => SlotSet::default(),
+        _ => server.me().slots.clone(),
+    };
+    let mut taken = if all_alone { SlotSet::default() } else { assigned };
+    for founder in founders.iter().filter(|_| all_alone) {
+        if !taken.intersection(&firm(founder)).is_empty() {
+            return Next::Wait(clashing_keys("two shards hold keys of the same slots"));
+        }
+        taken = taken.union(&firm(founder));
+    }
+    let position = founders.iter().position(|founder| founder.id() == server.id());
+    let share = position.map(|at| SlotSet::even_share(at, founders.len())).unwrap_or_default();
+    let target = share.difference(&taken).union(&firm(server));
+    let own = &server.me().slots;
+    if target == *own {
+        return Next::Wait(Problem::new(
+            "forming",
+            "the first member of each shard has yet to take its slots",
+            "each does so by itself, or on `join` where `auto_join` is off",
+        ));
+    }
+    Next::Take(Step::Claim {
+        epoch: position.map_or(0, |at| FIRST_OWNERS_EPOCH + at as u64),
+        add: target.difference(own),
+        release: own.difference(&target),
+    })
+}
+
+/// One for each shard. It takes every member's word, because one that is silent may hold the
+/// cluster that these have lost.
+fn founders<'a>(survey: &'a Survey, digest: Option<&str>) -> Result<Vec<&'a Server>, Problem> {
+    for peer in survey.peers.iter().filter(|peer| peer.listed) {
+        if peer.server.is_err() {
+            let waiting = absent(peer, "the cluster forms once every member of `peers` answers");
+            return Err(Problem { cause: "forming".into(), ..waiting });
+        }
+        let theirs = peer.agent.as_ref().map(|agent| agent.peers_digest.as_str());
+        if !peer.is_me && digest.is_some_and(|digest| theirs != Some(digest)) {
+            let how =
+                if theirs.is_some() { "has another list of `peers`" } else { "does not answer" };
+            return Err(Problem::new(
+                "forming",
+                format!("the agent of {} {how}", peer.name()),
+                "the cluster forms once all agents have the same list, in the same order",
+            ));
+        }
+    }
+    let shards = survey.shards();
+    if shards.is_empty() {
+        let cure = "set `peers` to every member, each as shard=host";
+        return Err(Problem::new("forming", "there are no `peers` to form a cluster from", cure));
+    }
+    shards.into_iter().map(|shard| founder(survey, shard)).collect()
+}
+
+/// The member that a backup was restored to, else the first listed.
+fn founder<'a>(survey: &'a Survey, shard: &str) -> Result<&'a Server, Problem> {
+    let members = survey.present().filter(|(peer, _)| peer.shard() == Some(shard));
+    let primaries: Vec<_> = members.map(|(_, s)| s).filter(|s| s.me().flags.primary).collect();
+    let with_keys: Vec<_> = primaries.iter().filter(|server| server.keys > 0).collect();
+    match (&with_keys[..], primaries.first()) {
+        ([only], _) => Ok(only),
+        ([], Some(first)) => Ok(first),
+        ([], None) => Err(Problem::new(
+            "forming",
+            format!("no member of shard {shard} can be its primary"),
+            "run `join` on one of them",
+        )),
+        _ => Err(clashing_keys(&format!("several members of shard {shard} hold keys"))),
+    }
+}
+
+fn clashing_keys(detail: &str) -> Problem {
+    Problem::new(
+        "clashing_keys",
+        format!("{detail}, and they belong to no cluster"),
+        "restore each shard's backup to one of its members, and start the others with empty volumes",
+    )
+}

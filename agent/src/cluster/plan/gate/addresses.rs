@@ -1,0 +1,96 @@
+//! Replication goes by address and checks no ID, so a reused IP fills a replica with a stranger's
+//! keys. The gate guards both ends of that.
+
+use std::time::Duration;
+
+use super::{Arrival, Entry, Identity};
+use crate::cluster::model::nodes_file::Correction;
+use crate::cluster::model::{Absence, Peer, Server, Survey};
+use crate::cluster::plan::elect::Voters;
+use crate::model::cluster::{Node, NodeId, Nodes, Place};
+use crate::model::problem::Problem;
+
+/// On top of the time that it takes to find a primary failed.
+const ELECTION_MARGIN: Duration = Duration::from_secs(5);
+
+/// Where the starting node, whose file is `nodes`, should look for `node`.
+pub fn correction(survey: &Survey, nodes: &Nodes, node: &Node, cloned: bool) -> Correction {
+    if node.id == nodes.me().id {
+        return Correction::Keep;
+    }
+    let starting = || {
+        let peer =
+            survey.peers.iter().find(|peer| peer.id() == Some(node.id) && peer.launching())?;
+        peer.memory()?.starting_at
+    };
+    match survey.node(node.id).and_then(|(_, server)| server.place).or_else(starting) {
+        Some(place) => Correction::MoveTo(place),
+        None if cloned || nodes.me().primary == Some(node.id) => Correction::Blank,
+        None => Correction::Keep,
+    }
+}
+
+pub(super) fn start(survey: &Survey, arrival: &Arrival, identity: Identity) -> Entry {
+    // A primary that has been replaced is as much a stranger to its old replicas as any other.
+    let stays_primary = super::returning::former_primary(survey, arrival).is_some();
+    let id = match identity {
+        Identity::Restored(id) => Some(id),
+        Identity::AsFound => arrival.nodes.map(|nodes| nodes.me().id).filter(|_| stays_primary),
+        Identity::ReplicaOf(_) => None,
+    };
+    let Some((peer, replica)) = misled(survey, arrival.place, id) else {
+        let mut views = survey.present().map(|(_, server)| &server.nodes).chain(arrival.nodes);
+        let was_here = |owner: &Node| {
+            Some(owner.id) != id && arrival.place.is_some_and(|place| owner.address.is_at(place))
+        };
+        let hold_syncs = (arrival.nodes.is_none() && unsure(survey))
+            || views.any(|view| has_silent_orphan(survey, view, was_here));
+        return Entry::Start { identity, hold_syncs };
+    };
+    // Once this node answers there, Redis would never find that primary failed.
+    let will_be_elected = replica.has_synced
+        && !survey.is_left_behind(replica.id())
+        && Voters::of(survey, &replica.nodes).have_majority();
+    let patient = arrival.waited < replica.node_timeout * 2 + ELECTION_MARGIN;
+    if will_be_elected && patient && !arrival.accept_data_loss {
+        return Entry::Wait(Problem::new(
+            "address_in_use",
+            format!("{} still takes this address for its primary's", peer.name()),
+            "this node starts once that shard has elected a primary or found its old one",
+        ));
+    }
+    Entry::Start { identity, hold_syncs: true }
+}
+
+/// Whether a node that started with its full syncs held can serve them now.
+pub fn may_release_syncs(survey: &Survey, server: &Server) -> bool {
+    let in_its_place = server.me().serves_slots() || server.link_up;
+    // The servers drop a node's address once another has answered there.
+    let was_here = |owner: &Node| {
+        owner.flags.no_address || server.place.is_some_and(|place| owner.address.is_at(place))
+    };
+    misled(survey, server.place, Some(server.id())).is_none()
+        && (in_its_place || !unsure(survey))
+        && !has_silent_orphan(survey, &server.nodes, was_here)
+}
+
+/// Whether a primary that had this address is away, and a replica of it may be running, unheard.
+fn has_silent_orphan(survey: &Survey, view: &Nodes, was_here: impl Fn(&Node) -> bool) -> bool {
+    let away = view.owners().filter(|owner| was_here(owner) && survey.node(owner.id).is_none());
+    away.flat_map(|owner| view.replicas_of(owner.id)).any(|replica| survey.is_silent(replica.id))
+}
+
+/// A replica with keys that takes `place` for the address of a node other than `id`.
+fn misled(survey: &Survey, place: Option<Place>, id: Option<NodeId>) -> Option<(&Peer, &Server)> {
+    let endpoint = place?.endpoint();
+    survey.present().find(|(_, server)| {
+        server.keys > 0 && server.follows.as_ref() == Some(&endpoint) && server.me().primary != id
+    })
+}
+
+/// Whether a member of this node's shard may be running, unheard.
+fn unsure(survey: &Survey) -> bool {
+    let shard = survey.me().and_then(Peer::shard);
+    let mut mates = survey.peers.iter().filter(|peer| !peer.is_me && peer.shard() == shard);
+    mates.any(|peer| peer.server.as_ref().is_err_and(|absence| *absence != Absence::Down))
+}

@@ -1,0 +1,111 @@
+//! Whether a cluster node may start, given what its volume holds and what the others say.
+
+mod addresses;
+mod new_file;
+mod replaced;
+mod returning;
+
+use std::time::Duration;
+
+use super::Election;
+use super::follow::missing_owner;
+use crate::cluster::model::{Absence, Peer, Survey};
+use crate::model::cluster::{NodeId, Nodes, Place, SlotSet};
+use crate::model::data_files::DataFiles;
+use crate::model::problem::Problem;
+use crate::model::state::cluster::ClusterMemory;
+pub use addresses::{correction, may_release_syncs};
+pub use new_file::new_file;
+pub use replaced::{Following, following};
+pub use returning::replicas_behind;
+
+/// The node that wants to start.
+pub struct Arrival<'a> {
+    /// Its nodes.conf, if it has one.
+    pub nodes: Option<&'a Nodes>,
+    pub files: &'a DataFiles,
+    pub memory: &'a ClusterMemory,
+    pub place: Option<Place>,
+    /// False when it is paused, or an operator owns the topology.
+    pub may_elect: bool,
+    pub accept_data_loss: bool,
+    pub waited: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Entry {
+    Start {
+        identity: Identity,
+        /// Some replica may still take this address for its primary's.
+        hold_syncs: bool,
+    },
+    /// Have this replica replace the node, and ask again.
+    Elect(NodeId, Election),
+    Wait(Problem),
+}
+
+/// Started with keys and no nodes.conf, a server would claim their slots. So it is given a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Identity {
+    /// What nodes.conf says; without one, a new ID.
+    AsFound,
+    /// The primary that it was, because its copy is the best.
+    Restored(NodeId),
+    /// A new ID, as a replica of this primary.
+    ReplicaOf(NodeId),
+}
+
+pub fn entry(survey: &Survey, arrival: &Arrival) -> Entry {
+    let identity = match returning::former_primary(survey, arrival) {
+        Some(former) => returning::judge(survey, arrival, &former),
+        None if has_stray_keys(survey, arrival) => Ok(Identity::AsFound),
+        None if arrival.nodes.is_none() && arrival.files.has_usable_keys() => {
+            adopt(survey, arrival)
+        }
+        None => Ok(Identity::AsFound),
+    };
+    match identity {
+        Ok(identity) => addresses::start(survey, arrival, identity),
+        Err(entry) => entry,
+    }
+}
+
+/// Whether it has keys and no nodes.conf, while other shards serve every slot.
+fn has_stray_keys(survey: &Survey, arrival: &Arrival) -> bool {
+    let shard = survey.me().and_then(Peer::shard);
+    let others = survey.present().filter(|(peer, _)| peer.shard() != shard);
+    let served = SlotSet::from_ranges(others.flat_map(|(_, server)| server.me().slots.ranges()));
+    arrival.nodes.is_none() && arrival.files.has_usable_keys() && served == SlotSet::all()
+}
+
+/// It has keys and no nodes.conf, and nobody takes it for a primary.
+fn adopt(survey: &Survey, arrival: &Arrival) -> Result<Identity, Entry> {
+    let shard = survey.me().and_then(Peer::shard);
+    let in_cluster = |owner: &&_| {
+        survey.present().any(|(_, s)| !s.nodes.alone() && s.nodes.owners().any(|o| o == *owner))
+    };
+    if let Some(owner) = shard.and_then(|shard| missing_owner(survey, shard)).filter(in_cluster) {
+        return Ok(Identity::ReplicaOf(owner.id));
+    }
+    // Backups that are restored to new volumes found a new cluster.
+    let is_new = |peer: &Peer| match &peer.server {
+        Ok(server) => server.nodes.alone(),
+        Err(Absence::Loading) => false,
+        Err(_) => peer.launching() && peer.memory().is_some_and(|m| m.starting_at.is_none()),
+    };
+    match survey.peers.iter().find(|peer| !peer.is_me && !is_new(peer)) {
+        Some(peer) if !arrival.accept_data_loss => Err(Entry::Wait(Problem::new(
+            "keys_without_identity",
+            format!(
+                "the volume has keys and no nodes.conf, and {} {}",
+                peer.name(),
+                match &peer.server {
+                    Ok(_) => "is in a cluster in which this shard has no slots".to_owned(),
+                    Err(absence) => absence.to_string(),
+                }
+            ),
+            "it starts once the members can say where it belongs; if its keys are not needed, empty the volume",
+        ))),
+        _ => Ok(Identity::AsFound),
+    }
+}

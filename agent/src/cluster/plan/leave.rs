@@ -1,0 +1,116 @@
+//! Taking a node out of the cluster.
+
+use super::{Next, Step, ghosts};
+use crate::cluster::model::{Server, Survey};
+use crate::model::cluster::NodeId;
+use crate::model::problem::Problem;
+use crate::model::state::slot_moves::SlotMemory;
+
+/// The IDs under which the cluster knows the member that a user means by `text`. There are none
+/// for a member that is already gone, and two for one whose ghost lingers.
+pub fn ids_named(survey: &Survey, text: &str) -> Vec<NodeId> {
+    let mut ids: Vec<_> = survey.named(text).into_iter().filter_map(|peer| peer.id()).collect();
+    for node in survey.present().flat_map(|(_, server)| server.nodes.others()) {
+        let rostered = survey.roster.get(&node.id).is_some_and(|member| member.answers_to(text));
+        let announced = node.address.hostname.as_ref().is_some_and(|name| name.answers_to(text));
+        let elsewhere = survey.peers.iter().any(|peer| peer.id() == Some(node.id));
+        if text.parse() == Ok(node.id) || ((rostered || announced) && !elsewhere) {
+            ids.push(node.id);
+        }
+    }
+    ids.sort_unstable();
+    ids.dedup();
+    ids
+}
+
+/// Refuses a node that has slots by anyone's word.
+pub fn check_holds_nothing(survey: &Survey, id: NodeId) -> Result<(), Problem> {
+    let name = survey.name_of(id);
+    let mut entries = survey.present().filter_map(|(_, server)| server.nodes.get(id));
+    if entries.any(|node| node.serves_slots() || !node.open_slots.is_empty()) {
+        return Err(Problem::new(
+            "has_slots",
+            format!("{name} still has slots"),
+            "have a replica take its place, or move them away with `leave --shard`",
+        ));
+    }
+    match survey.node(id) {
+        Some((_, server)) if server.me().flags.primary && server.keys > 0 => Err(Problem::new(
+            "stray_keys",
+            format!(
+                "{name} has no slots, yet holds {} keys that may exist nowhere else",
+                server.keys
+            ),
+            "no client can reach them. Keep a copy of its data files if they may matter, send it \
+             FLUSHALL, and run `leave` again",
+        )),
+        Some((peer, server))
+            if server.me().flags.primary && expects_slots(survey, peer.shard()) =>
+        {
+            Err(Problem::new(
+                "receiving_slots",
+                format!("slots are on their way to {name}"),
+                "try again when they have arrived, or take the whole shard out with `leave --shard`",
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn expects_slots(survey: &Survey, shard: Option<&str>) -> bool {
+    let mut orders = SlotMemory::default();
+    let states = survey.peers.iter().filter_map(|peer| peer.agent.as_ref()?.state.as_ref());
+    states.for_each(|state| orders.merge(&state.slots));
+    orders.order_open()
+        && shard.is_some_and(|shard| !orders.is_leaving(shard) && survey.owner_of(shard).is_none())
+}
+
+/// Refuses to remove a replica whose copy may be the last.
+pub fn check_is_spare(survey: &Survey, id: NodeId) -> Result<(), Problem> {
+    let Some((peer, server)) = survey.node(id).filter(|(_, server)| server.keys > 0) else {
+        return Ok(());
+    };
+    match server.primary().filter(|primary| primary.serves_slots()) {
+        Some(primary) if survey.node(primary.id).is_none() => Err(Problem::new(
+            "primary_away",
+            format!(
+                "{} may hold the last copy of its shard, whose primary does not answer",
+                peer.name()
+            ),
+            "bring the primary back, or let this replica be elected first",
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// What remains to be done, on the nodes that stay, about nodes whose leaving is on record.
+pub fn next(survey: &Survey, leaving: &[NodeId]) -> Next {
+    if let Some(step) = leaving.iter().find_map(|id| ghosts::forget(survey, *id)) {
+        return Next::Take(step);
+    }
+    let remembering = survey.present().find_map(|(peer, server)| {
+        let id = leaving.iter().find(|id| server.nodes.knows(**id))?;
+        (peer.is_me || !peer.paused()).then_some((peer, *id))
+    });
+    match remembering {
+        None => Next::Settled,
+        Some((peer, id)) => Next::Wait(Problem::new(
+            "not_forgotten",
+            format!("{} still knows {}", peer.name(), survey.name_of(id)),
+            "a node is forgotten once no other follows it; run `join` in its shard",
+        )),
+    }
+}
+
+/// A node without keys starts afresh. One with keys is never reset: it stays a replica that its
+/// primary does not know.
+pub(super) fn after_leaving(survey: &Survey, server: &Server) -> Next {
+    let is_empty = server.keys == 0 && server.me().slots.is_empty();
+    match next(survey, &[server.id()]) {
+        Next::Settled if is_empty && !server.nodes.alone() => {
+            Next::Take(Step::Reset { hard: true })
+        }
+        Next::Take(step) => Next::Take(step),
+        _ => Next::Settled,
+    }
+}

@@ -1,0 +1,131 @@
+//! Decisions about a Redis Cluster's membership. Slots are moved by [`super::slots::plan`].
+
+mod elect;
+pub mod electable;
+pub mod fitness;
+mod follow;
+mod form;
+pub mod gate;
+mod ghosts;
+pub mod leave;
+mod meet;
+pub mod promote;
+pub mod switchover;
+#[cfg(test)]
+mod tests;
+
+use super::model::{Peer, Server, Survey};
+use crate::model::cluster::{NodeId, Place, SlotSet};
+use crate::model::problem::Problem;
+pub use follow::head_of;
+
+/// One change to one node. Each is safe to repeat.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Founds a shard. The epoch is taken only by a node that has none and knows nobody.
+    Claim {
+        epoch: u64,
+        add: SlotSet,
+        release: SlotSet,
+    },
+    /// Takes slots from an owner that is gone, with an epoch above all others.
+    Seize(SlotSet),
+    /// A node that knows nobody first takes the epoch, if there is one.
+    Meet {
+        places: Vec<Place>,
+        epoch: Option<u64>,
+    },
+    Follow(NodeId),
+    /// The one step that goes to other nodes: a node that is missed teaches the rest again.
+    Forget {
+        ghost: NodeId,
+        on: Vec<NodeId>,
+    },
+    /// Only ever for a node with no keys and no slots. A hard reset changes its ID.
+    Reset {
+        hard: bool,
+    },
+    Elect(Election),
+}
+
+/// How a replica replaces a primary that is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Election {
+    /// By a majority of the primaries, without waiting for the node timeout.
+    Force,
+    /// On its own word.
+    Takeover,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Next {
+    Take(Step),
+    Wait(Problem),
+    Settled,
+}
+
+/// The node that a plan is for.
+#[derive(Clone, Copy)]
+struct Subject<'a> {
+    survey: &'a Survey,
+    peer: &'a Peer,
+    server: &'a Server,
+}
+
+/// What `peer` needs next, to be in its place in one cluster with the others.
+///
+/// `digest` is that of the list that every agent must have before a cluster is founded.
+pub fn next(survey: &Survey, peer: &Peer, digest: Option<&str>) -> Next {
+    let server = match &peer.server {
+        Ok(server) => server,
+        Err(_) => return Next::Wait(absent(peer, "it joins once it answers")),
+    };
+    let subject = Subject { survey, peer, server };
+    if survey.departures.has_left(server.id()) {
+        return leave::after_leaving(survey, server);
+    }
+    let founding = form::next(subject, digest);
+    if founding != Next::Settled && survey.present().all(|(_, server)| server.nodes.alone()) {
+        return founding;
+    }
+    // A wait for one thing holds up no step for another, and the first wait is the one told.
+    let mut waiting = None;
+    for next in [founding, meet::next(subject), follow::next(subject), ghosts::next(survey)] {
+        match next {
+            Next::Take(_) => return next,
+            Next::Wait(_) => waiting = waiting.or(Some(next)),
+            Next::Settled => {}
+        }
+    }
+    waiting.unwrap_or(Next::Settled)
+}
+
+fn absent(peer: &Peer, cure: &str) -> Problem {
+    let why = peer.server.as_ref().err().map(ToString::to_string).unwrap_or_default();
+    Problem::new("member_absent", format!("{} {why}", peer.name()), cure)
+}
+
+fn joining(detail: impl Into<String>) -> Problem {
+    Problem::new(
+        "joining",
+        detail,
+        "this passes in seconds; if not, check that the bus ports are reachable",
+    )
+}
+
+/// The one member that a user means by `text`.
+pub fn member_named<'a>(survey: &'a Survey, text: &str) -> Result<&'a Peer, Problem> {
+    match survey.named(text)[..] {
+        [peer] => Ok(peer),
+        [] => Err(Problem::new(
+            "unknown_member",
+            format!("{text:?} is not a member of this cluster"),
+            "name one that `status` lists",
+        )),
+        _ => Err(Problem::new(
+            "ambiguous_member",
+            format!("{text:?} fits several members"),
+            "write it as host:port, or give its node ID",
+        )),
+    }
+}

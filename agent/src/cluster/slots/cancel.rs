@@ -1,0 +1,105 @@
+//! Ends a move early, and leaves no slot open.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::mover::{Mover, Until};
+use super::plan::Step;
+use super::view::View;
+use crate::cluster::model::Peer;
+use crate::model::action::{ActionState, Outcome};
+use crate::model::cluster::{NodeId, SlotSet};
+use crate::model::problem::Problem;
+use crate::model::state::slot_moves::SlotMemory;
+use crate::model::wanted::Topology;
+use crate::pod::Pod;
+use crate::pod::progress::Progress;
+
+/// For the other agents to finish their batch, or to roll it back.
+const DEADLINE: Duration = Duration::from_secs(60);
+/// For a slot that no agent is working on, or a move that waits for something to return.
+const IDLE_PATIENCE: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(100);
+
+/// Withdraws the open order on all agents. True if there was one, or a slot is open.
+pub async fn call_off(pod: &Pod) -> Result<bool> {
+    if pod.wanted.topology != Topology::Cluster {
+        return Ok(false);
+    }
+    let mut view = View::take(pod).await?;
+    let moving = view.memory.order_open() || !open_slots(&view).is_empty();
+    if moving {
+        view.record(pod, SlotMemory::cancel).await?;
+    }
+    Ok(moving)
+}
+
+/// What remains of `cancel` once the order is withdrawn and this pod's action has stopped.
+pub async fn await_closed(pod: &Pod) -> Result<Outcome> {
+    let began = Instant::now();
+    let mut busy_at = began;
+    loop {
+        let busy_here = match pod.run_dir.try_lock_action()? {
+            Some(_lock) => close_own(pod, &Progress::default()).await.map(|()| false)?,
+            None => true,
+        };
+        let view = View::take(pod).await?;
+        let (open, busy) =
+            (open_slots(&view), busy_here || view.survey.peers.iter().any(may_be_moving));
+        if busy {
+            busy_at = Instant::now();
+        }
+        let out_of_time = began.elapsed() > DEADLINE || busy_at.elapsed() > IDLE_PATIENCE;
+        if open.is_empty() && (!busy || out_of_time) {
+            return Ok(Outcome::Done(
+                "the move of slots is called off, and no slot is open".into(),
+            ));
+        }
+        let givers: Vec<NodeId> = match view.next() {
+            Step::Others(nodes) => nodes,
+            Step::Wait(problem) if out_of_time => {
+                let detail = format!("slots {open} stay open: {}", problem.detail);
+                return Ok(Outcome::Failed(Problem::new("open_slot", detail, problem.cure)));
+            }
+            _ => Vec::new(),
+        };
+        if let Some(problem) = view.given_up_by(&givers).filter(|it| it.cause == "open_slot") {
+            return Ok(Outcome::Failed(problem));
+        }
+        if out_of_time {
+            let names: Vec<String> = givers.iter().map(|id| view.survey.name_of(*id)).collect();
+            let detail = format!("slots {open} are still open at {}", names.join(", "));
+            let cure =
+                "start the sidecar there if it is down, and run `redis-agent cancel` in that pod";
+            return Ok(Outcome::Failed(Problem::new("open_slot", detail, cure)));
+        }
+        view.nudge(pod, &givers).await;
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+/// Finishes this server's open slots, or rolls them back. The caller holds the action lock.
+pub async fn close_own(pod: &Pod, progress: &Progress) -> Result<()> {
+    let view = View::take(pod).await?;
+    match Box::pin(Mover::new(pod, progress).run(view, Until::OwnSlotsClosed)).await {
+        // Any other problem says why the move was rolled back.
+        Err(error) if error.downcast_ref().is_none_or(|it: &Problem| it.cause == "open_slot") => {
+            Err(error)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn open_slots(view: &View) -> SlotSet {
+    let markers = view.survey.answering().flat_map(|(_, server)| &server.me().open_slots);
+    markers.map(|open| open.slot).collect()
+}
+
+/// It may open one more batch before it hears that the order is withdrawn.
+fn may_be_moving(peer: &Peer) -> bool {
+    peer.agent.iter().flat_map(|agent| &agent.action).any(|action| {
+        action.state == ActionState::Running
+            && ["move_slots", "rebalance", "leave"].contains(&action.action.as_str())
+    })
+}

@@ -1,0 +1,36 @@
+//! Removes the user of an atomic migration whose agent died before it could.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::act::migration_user;
+use crate::cluster::observe::migration_running;
+use crate::pod::Pod;
+use crate::pod::streak::Streak;
+
+/// Longer than from the making of the user to the start of its migration.
+const GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct LentUsers {
+    unused: Streak<Vec<String>>,
+}
+
+impl LentUsers {
+    /// True if this server has such a user still.
+    pub async fn sweep(&mut self, pod: &Pod) -> Result<bool> {
+        let link = pod.local().await?;
+        let lent = migration_user::lent(pod, &link).await?;
+        if lent.is_empty() || migration_running(&link, link.info("server").await?.version()).await?
+        {
+            self.unused.end();
+        } else if self.unused.see(lent.clone()) >= GRACE {
+            for name in &lent {
+                migration_user::take_back(pod, &link, name).await?;
+                tracing::info!("took back the user {name} of a slot migration that has ended");
+            }
+        }
+        Ok(!lent.is_empty())
+    }
+}

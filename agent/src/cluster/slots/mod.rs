@@ -1,0 +1,14 @@
+//! The slot mover: `rebalance`, `leave --shard`, and the shares of new shards.
+
+pub mod act;
+mod cancel;
+pub mod checks;
+pub mod lent_users;
+mod mover;
+mod orders;
+pub mod plan;
+mod transfer;
+pub mod view;
+
+pub use self::cancel::{await_closed, call_off, close_own};
+pub use self::orders::{perform, welcome_back};

@@ -1,0 +1,174 @@
+//! The actions that give or withdraw an order to move slots.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::checks;
+use super::mover::{Mover, Until};
+use super::plan::{Layout, Step, transfers};
+use super::view::View;
+use crate::cluster;
+use crate::model::action::{Outcome, Request};
+use crate::model::cluster::NodeId;
+use crate::model::problem::Problem;
+use crate::model::state::slot_moves::SlotMemory;
+use crate::pod::Pod;
+use crate::pod::progress::Progress;
+use crate::store::clock;
+
+pub async fn perform(pod: &Pod, request: &Request, progress: &Progress) -> Result<Outcome> {
+    let view = View::take(pod).await?;
+    match request {
+        Request::Rebalance { dry_run } => rebalance(pod, view, *dry_run, progress).await,
+        Request::Leave { shard: Some(shard), .. } => leave(pod, view, shard, progress).await,
+        _ => {
+            Mover::new(pod, progress).run(view, Until::OwnPartDone).await?;
+            Ok(Outcome::Done("this shard has no more slots to move for now".into()))
+        }
+    }
+}
+
+async fn rebalance(
+    pod: &Pod,
+    mut view: View,
+    dry_run: bool,
+    progress: &Progress,
+) -> Result<Outcome> {
+    let (layout, ordered) = match checked(pod, &view, None).await? {
+        Ok(proposal) => proposal,
+        Err(problem) => return Ok(Outcome::Refused(problem)),
+    };
+    let moves = transfers(&layout, &ordered);
+    let count: usize = moves.iter().map(|transfer| transfer.count).sum();
+    if dry_run {
+        let lines = moves.iter().map(|it| {
+            format!(
+                "\n  {} from {} to {}",
+                it.count,
+                layout.name_of(it.from),
+                layout.name_of(it.to)
+            )
+        });
+        return Ok(Outcome::Done(format!("{count} slots would move{}", lines.collect::<String>())));
+    }
+    if count == 0 && view.next() == Step::Done {
+        return Ok(Outcome::Done("nothing to do: the slots are spread evenly".into()));
+    }
+    view.record(pod, |memory| *memory = ordered).await?;
+    match Mover::new(pod, progress).run(view, Until::AllDone).await?.remaining() {
+        Some(0) => Ok(Outcome::Done(format!("moved {count} slots; they are spread evenly"))),
+        _ => Ok(Outcome::Failed(cancelled())),
+    }
+}
+
+async fn leave(pod: &Pod, mut view: View, shard: &str, progress: &Progress) -> Result<Outcome> {
+    let in_shard = |view: &View, id: &NodeId| view.survey.shard_of(*id) == Some(shard);
+    let mut members: BTreeSet<NodeId> =
+        view.survey.roster.keys().filter(|id| in_shard(&view, id)).copied().collect();
+    // Success for a mistyped name would let a hook delete pods that still hold slots.
+    if members.is_empty()
+        && view.survey.members_of(shard).next().is_none()
+        && !view.memory.is_leaving(shard)
+    {
+        let cure = format!("name one of {}", view.survey.shards().join(", "));
+        return Ok(Outcome::Refused(Problem::new(
+            "unknown_shard",
+            format!("the cluster has no shard {shard:?}"),
+            cure,
+        )));
+    }
+    let (layout, ordered) = match checked(pod, &view, Some(shard)).await? {
+        Ok(proposal) => proposal,
+        Err(problem) => return Ok(Outcome::Refused(problem)),
+    };
+    let holds = |layout: &Layout| {
+        let mut own = layout.holders.iter().filter(|holder| holder.shard.as_deref() == Some(shard));
+        own.any(|holder| !holder.slots.is_empty() || !holder.open.is_empty())
+    };
+    let had_slots = holds(&layout);
+    if had_slots {
+        view.record(pod, |memory| *memory = ordered).await?;
+        view = Mover::new(pod, progress).run(view, Until::AllDone).await?;
+        if view.layout.as_ref().map_or(true, holds) {
+            return Ok(Outcome::Failed(cancelled()));
+        }
+    } else {
+        view.record(pod, |memory| memory.set_leaving(shard, true, clock::now())).await?;
+    }
+    members.extend(view.survey.roster.keys().filter(|id| in_shard(&view, id)));
+    if members.is_empty() {
+        return Ok(Outcome::Done(format!("no member of shard {shard} is in the cluster")));
+    }
+    let outcome = cluster::dismiss(pod, &Vec::from_iter(members), progress).await?;
+    Ok(if had_slots { outcome.after_a_change() } else { outcome })
+}
+
+/// The orders as they would be, or why they cannot be carried out.
+type Proposal = Result<(Layout, SlotMemory), Problem>;
+
+async fn checked(pod: &Pod, view: &View, leaving: Option<&str>) -> Result<Proposal> {
+    let proposal = propose(view, leaving);
+    let Ok((_, ordered)) = &proposal else { return Ok(proposal) };
+    Ok(checks::objection(pod, view, ordered).await?.map_or(proposal, Err))
+}
+
+fn propose(view: &View, leaving: Option<&str>) -> Proposal {
+    let (layout, mut memory) = (view.layout.clone()?, view.memory.clone());
+    let shards = || layout.holders.iter().filter_map(|holder| holder.shard.as_deref());
+    let mut bystanders = BTreeSet::new();
+    if let Some(leaving) = leaving {
+        memory.set_leaving(leaving, true, clock::now());
+        // A shard that the caller's `peers` lacks goes next, so its slots would move twice.
+        let listed = view.survey.shards();
+        bystanders = shards().filter(|shard| !listed.contains(shard)).map(str::to_owned).collect();
+    }
+    if !shards().any(|shard| !memory.is_leaving(shard) && !bystanders.contains(shard)) {
+        return Err(Problem::new(
+            "last_shard",
+            "no shard would be left to take the slots",
+            "add a shard, or `join` one that has left",
+        ));
+    }
+    memory.open_order(layout.newcomers(), bystanders, clock::now());
+    let moves = transfers(&layout, &memory);
+    let ends = moves
+        .iter()
+        .flat_map(|transfer| [transfer.from, transfer.to])
+        .filter_map(|id| layout.holder(id)?.hindrance.clone());
+    // The other hindrances pass by themselves.
+    let mut lasting = ends
+        .filter(|problem| problem.cause == "peer_paused" || problem.cause == "agent_unreachable");
+    match lasting.next() {
+        Some(problem) => Err(problem),
+        None => Ok((layout, memory)),
+    }
+}
+
+fn cancelled() -> Problem {
+    Problem::new(
+        "stopped",
+        "the move was cancelled at another member",
+        "run the command again to finish it",
+    )
+}
+
+/// After an explicit `join`, a shard that was told to leave gets its share again.
+pub async fn welcome_back(pod: &Pod, member: Option<&str>) -> Result<()> {
+    let mut view = View::take(pod).await?;
+    let joined =
+        member.map_or(view.survey.me(), |member| view.survey.named(member).first().copied());
+    let Some(shard) = joined
+        .and_then(|peer| peer.shard())
+        .filter(|shard| view.memory.is_leaving(shard))
+        .map(str::to_owned)
+    else {
+        return Ok(());
+    };
+    let newcomers = view.layout.as_ref().map(Layout::newcomers).unwrap_or_default();
+    view.record(pod, |memory| {
+        memory.set_leaving(&shard, false, clock::now());
+        memory.open_order(newcomers, BTreeSet::new(), clock::now());
+    })
+    .await
+}

@@ -1,0 +1,130 @@
+//! Has the AOF rewritten once the server can write again.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::files::{self, Depth};
+use super::layout;
+use super::plan::aof_gap::{Count, Need, Watch};
+use crate::model::data_files::Layout;
+use crate::model::info::Info;
+use crate::model::problem::Problem;
+use crate::pod::Pod;
+use crate::pod::progress::Progress;
+
+/// A rewrite forks the server, so one that fails is not tried again at once.
+const RETRY_AFTER: Duration = Duration::from_secs(60);
+/// Bounds the rewrites on a server that counts its bytes in a way that is not known here.
+const MEASURE_AGAIN_AFTER: Duration = Duration::from_secs(600);
+const POLL: Duration = Duration::from_millis(100);
+/// For `drain` and a restarted sidecar. It is in `run_dir`, as the volume is what ran full.
+const RECORD: &str = "aof-watch.json";
+
+#[derive(Default)]
+pub struct Mender {
+    watch: Option<Watch>,
+    asked_at: Option<Instant>,
+    under_way: bool,
+    /// The run of the server that the layout is for.
+    layout: Option<(String, Layout)>,
+    measured: Option<Count>,
+    gap_found_at: Option<Instant>,
+}
+
+/// For a server that is about to stop. Gives the trouble if the AOF cannot be mended in time.
+pub async fn mend_by(pod: &Pod, deadline: Instant, progress: &Progress) -> Option<Problem> {
+    let mut mender = Mender::default();
+    loop {
+        let info = async { pod.local().await?.info("default").await };
+        let info = tokio::time::timeout_at((deadline + POLL).into(), info).await.ok()?.ok()?;
+        let trouble = mender.pass(pod, &info, true).await?;
+        if !mender.under_way || Instant::now() + POLL >= deadline {
+            return Some(trouble);
+        }
+        progress.note("waiting for the AOF to be rewritten");
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+impl Mender {
+    /// The trouble to report, for as long as the AOF cannot be trusted.
+    pub async fn pass(&mut self, pod: &Pod, info: &Info, may_act: bool) -> Option<Problem> {
+        let mut need = self.see(pod, info, false);
+        if self.watch.as_ref().is_some_and(Watch::is_sound)
+            && self.measure(pod, info).await == Some(true)
+        {
+            self.gap_found_at = Some(Instant::now());
+            need = self.see(pod, info, true);
+        }
+        self.under_way = need == Need::AwaitRewrite;
+        let cure = match need {
+            Need::Nothing => {
+                self.asked_at = None;
+                return None;
+            }
+            Need::AwaitRewrite => "wait for the running rewrite".into(),
+            Need::Rewrite(_) if !may_act => "run BGREWRITEAOF".into(),
+            Need::Rewrite(bytes) => self.rewrite(pod, bytes).await.unwrap_or_else(|error| {
+                format!("run BGREWRITEAOF, which the agent cannot: {error:#}")
+            }),
+        };
+        let detail =
+            "a failed write may have left a gap in the AOF, which could then not be loaded";
+        Some(Problem::new("aof_gap", detail, format!("before the server stops, {cure}")))
+    }
+
+    /// Whether the files show a gap. Writes can hide one from a single look.
+    async fn measure(&mut self, pod: &Pod, info: &Info) -> Option<bool> {
+        let count = Count::of(info).filter(|count| self.measured != Some(*count))?;
+        let is_resting = self.gap_found_at.is_some_and(|at| at.elapsed() < MEASURE_AGAIN_AFTER);
+        if is_resting || !pod.run_dir.managed() {
+            return None;
+        }
+        self.layout.take_if(|(run_id, _)| run_id != info.run_id());
+        let (_, layout) = self.layout.get_or_insert_with(|| (info.run_id().into(), layout(pod)));
+        let server = pod.local().await.ok()?;
+        let on_disk =
+            files::read(&pod.wanted.data_dir, layout, Depth::Head).ok()?.aof?.stored.bytes;
+        let after = match on_disk == count.bytes {
+            true => count,
+            false => Count::of(&server.info("persistence").await.ok()?)?,
+        };
+        self.measured = Some(count).filter(|count| *count == after);
+        Some(count.shows_a_gap(on_disk, after))
+    }
+
+    fn see(&mut self, pod: &Pod, info: &Info, has_gap: bool) -> Need {
+        let recorded = || pod.run_dir.read_json(RECORD).unwrap_or_default();
+        let watch = self.watch.get_or_insert_with(recorded);
+        let before = watch.clone();
+        if has_gap {
+            watch.note_gap();
+        }
+        let need = watch.see(info);
+        if *watch != before
+            && pod.run_dir.managed()
+            && let Err(error) = pod.run_dir.write_json(RECORD, watch)
+        {
+            tracing::warn!("`drain` will not know of a failed write to the AOF: {error}");
+        }
+        need
+    }
+
+    async fn rewrite(&mut self, pod: &Pod, bytes: u64) -> Result<String> {
+        let volume = rustix::fs::statvfs(&pod.wanted.data_dir)?;
+        if volume.f_bavail.saturating_mul(volume.f_frsize) < bytes {
+            return Ok(format!("free {} MiB on the volume for a rewrite", bytes.div_ceil(1 << 20)));
+        }
+        if self.asked_at.is_none_or(|at| at.elapsed() > RETRY_AFTER) {
+            match pod.local().await?.run(&redis::cmd("BGREWRITEAOF")).await {
+                // `drain` and the sidecar may ask at the same moment.
+                Err(fault) if !fault.says("already in progress") => return Err(fault.into()),
+                _ => {}
+            }
+            self.asked_at = Some(Instant::now());
+        }
+        self.under_way = true;
+        Ok("let the agent's rewrite succeed; the server's log shows how it goes".into())
+    }
+}

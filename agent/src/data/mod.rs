@@ -1,0 +1,27 @@
+//! Sees to it that the server loads the volume's newest data, and never starts over data that it
+//! cannot read.
+
+pub mod aof_gap;
+pub mod backlog;
+mod config_change;
+pub mod files;
+mod inspector;
+mod keeper;
+pub mod plan;
+pub mod set_aside;
+
+use std::io;
+
+pub use self::config_change::{carry_over, note_start};
+pub use self::inspector::Inspector;
+pub use self::keeper::Keeper;
+pub(super) use self::set_aside::layout;
+use crate::model::problem::Problem;
+
+pub(super) fn unusable(error: io::Error) -> Problem {
+    Problem::new(
+        "data_files",
+        format!("cannot use the data files: {error}"),
+        "let this user read and write everything in `data_dir`, and check its free space",
+    )
+}

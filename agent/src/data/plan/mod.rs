@@ -1,0 +1,6 @@
+//! Decisions about the data files.
+
+pub mod aof_gap;
+pub mod config_change;
+pub mod files;
+pub mod lost_writes;

@@ -1,0 +1,69 @@
+//! Keeps a member's data from the full sync that is about to replace it.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::files;
+use crate::model::data_files::Layout;
+use crate::model::problem::Problem;
+use crate::pod::Pod;
+use crate::server::start_record;
+
+/// Under the deadline of a reconciler's pass.
+const SAVE_DEADLINE: Duration = Duration::from_secs(45);
+
+/// For a server that has not started.
+pub fn move_files(pod: &Pod, why: &Problem) -> io::Result<()> {
+    let aside = files::set_aside(&pod.wanted.data_dir, &layout(pod), true)?;
+    report(pod, why, &aside);
+    Ok(())
+}
+
+/// For a running server, whose writes the caller has stopped. A config that keeps nothing on the volume gets no copy.
+pub async fn keep_copy(pod: &Pod, why: &Problem) -> Result<()> {
+    if start_record::keeps_nothing(&pod.run_dir) {
+        tracing::warn!("{}; its config keeps no data on the volume", why.detail);
+        return Ok(());
+    }
+    let saved = tokio::time::timeout(SAVE_DEADLINE, save_unless_logged(pod)).await;
+    if let Err(error) = saved.context("the snapshot takes too long").flatten() {
+        tracing::warn!("only an older snapshot can be set aside: {error:#}");
+    }
+    report(pod, why, &files::link_aside(&pod.wanted.data_dir, &layout(pod))?);
+    Ok(())
+}
+
+pub fn layout(pod: &Pod) -> Layout {
+    start_record::layout(&pod.run_dir)
+}
+
+/// `status` repeats it for as long as the files exist.
+fn report(pod: &Pod, why: &Problem, aside: &Path) {
+    let detail = format!("{}; its data files are kept in {}", why.detail, aside.display());
+    let report = Problem { detail, ..why.clone() };
+    tracing::warn!(cause = &*report.cause, "{report}");
+    if let Err(problem) = pod.state.update(|state| state.data.set_aside = Some(report)) {
+        tracing::warn!("{problem}");
+    }
+}
+
+/// Without an AOF, the latest writes are only in memory.
+async fn save_unless_logged(pod: &Pod) -> Result<()> {
+    let mut asked = false;
+    loop {
+        let link = pod.local().await?;
+        let info = link.info("persistence").await?;
+        if info.is("aof_enabled", "1") || info.is("rdb_changes_since_last_save", "0") {
+            return Ok(());
+        }
+        if !info.is("rdb_bgsave_in_progress", "1") {
+            ensure!(!asked, "BGSAVE failed; see the server's log");
+            link.run(&redis::cmd("BGSAVE")).await?;
+            asked = true;
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}

@@ -1,0 +1,74 @@
+//! Gathers the signs of work while the server is silent, in the sidecar and without it.
+
+use std::time::Duration;
+
+use super::local::event_loop_runs;
+use super::process;
+use crate::client::FaultKind;
+use crate::client::stream::within;
+use crate::model::problem::Problem;
+use crate::model::silence::{LastAnswer, Signs};
+use crate::model::snapshot::ServerState;
+use crate::pod::Pod;
+use crate::store::clock;
+
+/// The kubelet counts a probe that outlasts its own timeout as failed.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// The sidecar's memory from one look to the next.
+#[derive(Default)]
+pub struct Watch {
+    signs: Signs,
+    silent: bool,
+}
+
+impl Watch {
+    pub fn see(&mut self, pod: &Pod, server: &ServerState) -> Signs {
+        let was_silent = std::mem::take(&mut self.silent);
+        match server {
+            ServerState::Silent(length) => {
+                self.silent = true;
+                self.signs.note(*length, process::cpu(&pod.run_dir));
+                if !was_silent {
+                    // Without the record, `probe live` still goes by the process.
+                    pod.run_dir.write_last_answer(&self.signs.last_answer).ok();
+                }
+            }
+            ServerState::Answering(info) => self.signs = Signs::after(LastAnswer::new(info)),
+            ServerState::Down => self.signs = Signs::default(),
+            _ => self.signs = Signs::after(self.signs.last_answer),
+        }
+        self.signs
+    }
+}
+
+/// One call waits only briefly, so silence adds up over calls, in `run_dir`. Any reply in
+/// between, to this or to the sidecar, starts the count again.
+pub async fn check(pod: &Pod) -> Result<String, Problem> {
+    let (run_dir, limit) = (&pod.run_dir, pod.wanted.agent.live_timeout);
+    let began = clock::monotonic();
+    let mut first = Signs::default();
+    first.note(Duration::ZERO, process::cpu(run_dir));
+    let result = within(PATIENCE.min(limit), event_loop_runs(pod)).await;
+    let Err(FaultKind::Silent(_)) = result else {
+        run_dir.end_silence();
+        return Ok(result.map_or_else(
+            |fault| format!("not proven dead: the server {fault}"),
+            |()| "live".into(),
+        ));
+    };
+    let (since, mut signs) =
+        run_dir.silence().filter(|(since, _)| *since <= began).unwrap_or((began, first));
+    let silence = clock::monotonic().saturating_sub(since);
+    signs.last_answer = run_dir.last_answer().unwrap_or_default();
+    signs.note(silence, process::cpu(run_dir));
+    if let Err(error) = run_dir.create().and_then(|()| run_dir.write_silence(since, signs)) {
+        tracing::warn!("cannot record the silence: {error}");
+    }
+    let seconds = silence.as_secs();
+    match signs.dead_after(silence, limit) {
+        Some(problem) => Err(problem),
+        None if silence >= limit => Ok(format!("not proven dead: silent for {seconds} s, at work")),
+        None => Ok(format!("not proven dead: silent for {seconds} s of {} s", limit.as_secs())),
+    }
+}

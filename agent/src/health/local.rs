@@ -1,0 +1,181 @@
+//! Looks at this pod's server.
+
+use std::time::{Duration, Instant};
+
+use super::plan::has_synced;
+use super::port::PortCheck;
+use crate::client::FaultKind;
+use crate::client::knock::any_reply;
+use crate::client::stream::{self, Stream};
+use crate::model::info::{Info, Role};
+use crate::model::snapshot::{PAUSED, PortState, ServerState, Snapshot};
+use crate::pod::Pod;
+use crate::store::clock;
+
+/// How long INFO may take before a second connection asks whether the server is only paused.
+const PAUSE_SUSPICION: Duration = Duration::from_millis(200);
+/// After a stall both connections get their answers together, in either order.
+const REPLY_SKEW: Duration = Duration::from_millis(100);
+
+pub struct Observer {
+    /// With connections of its own, so that no action's slow command delays a probe.
+    pod: Pod,
+    port: PortCheck,
+    silent_since: Option<Instant>,
+    synced_run: Option<String>,
+}
+
+impl Observer {
+    pub fn new(pod: &Pod) -> Self {
+        let pod = Pod { dialer: pod.dialer.fresh(), ..pod.clone() };
+        Self { pod, port: PortCheck::default(), silent_since: None, synced_run: None }
+    }
+
+    pub fn pod(&self) -> &Pod {
+        &self.pod
+    }
+
+    /// Goes on with changed settings or secrets, and keeps what it knows of the server.
+    pub fn adopt(&mut self, pod: &Pod) {
+        self.pod = Pod { dialer: pod.dialer.fresh(), ..pod.clone() };
+        self.port.forget();
+    }
+
+    /// Makes the next look do a new handshake.
+    pub fn reconnect(&mut self) {
+        self.port.forget();
+    }
+
+    pub fn silent_since(&self) -> Option<Instant> {
+        self.silent_since
+    }
+
+    pub async fn look(&mut self) -> Snapshot {
+        let started = Instant::now();
+        let (mut server, port) = self.ask().await;
+        self.silent_since = match &mut server {
+            ServerState::Silent(length) => {
+                let since = self.silent_since.unwrap_or(started);
+                *length = since.elapsed();
+                Some(since)
+            }
+            _ => None,
+        };
+        let mut synced = false;
+        if let ServerState::Answering(info) = &server {
+            synced = has_synced(info, self.synced_run.as_deref() == Some(info.run_id()));
+            self.synced_run = synced.then(|| info.run_id().to_owned());
+        }
+        let served_certificate =
+            self.port.served_certificate.clone().filter(|_| server != ServerState::Down);
+        let min_replicas = self.min_replicas(&server).await;
+        Snapshot { at: clock::now(), server, port, served_certificate, synced, min_replicas }
+    }
+
+    async fn min_replicas(&self, server: &ServerState) -> Option<u64> {
+        let ServerState::Answering(info) = server else { return None };
+        info.number::<u64>("min_slaves_good_slaves").filter(|good| *good > 0)?;
+        let link = self.pod.local().await.ok()?;
+        link.config_get("min-replicas-to-write").await.ok()??.parse().ok()
+    }
+
+    async fn ask(&mut self) -> (ServerState, PortState) {
+        // Without a socket the client port is the only way in, so its protocol comes first.
+        if !self.pod.run_dir.managed()
+            && let Err(port) = self.port.connect(&self.pod).await
+        {
+            let server = match port {
+                PortState::Closed => ServerState::Down,
+                PortState::Silent => ServerState::Silent(Duration::ZERO),
+                _ => ServerState::Unusable("its port does not speak the protocol asked for".into()),
+            };
+            return (server, port);
+        }
+        let server = self.server_state().await;
+        let port = match &server {
+            ServerState::Down => {
+                self.port.forget();
+                PortState::Closed
+            }
+            ServerState::Silent(_) => PortState::Silent,
+            ServerState::Refusing { code, .. } if code == PAUSED => {
+                // Unanswered commands would pile up on the kept connection.
+                self.pod.dialer = self.pod.dialer.fresh();
+                PortState::Silent
+            }
+            _ => self.port.check(&self.pod).await,
+        };
+        match (&server, port) {
+            (ServerState::Answering(info), PortState::Serving)
+                if self.withholds_stale_data(info).await =>
+            {
+                let message =
+                    "Link with MASTER is down and replica-serve-stale-data is set to 'no'.".into();
+                (server, PortState::Refusing { code: "MASTERDOWN".into(), message })
+            }
+            (_, port) => (server, port),
+        }
+    }
+
+    async fn server_state(&self) -> ServerState {
+        let pod = &self.pod;
+        let only_paused = async {
+            tokio::time::sleep(PAUSE_SUSPICION).await;
+            if Box::pin(event_loop_runs(pod)).await.is_err() {
+                std::future::pending::<()>().await;
+            }
+            tokio::time::sleep(REPLY_SKEW).await;
+        };
+        let info = async || pod.local().await?.info("default").await;
+        let info_on_a_live_link = async {
+            match info().await {
+                Err(fault) if matches!(fault.kind, FaultKind::Dropped(_)) => info().await,
+                result => result,
+            }
+        };
+        let refusing = |code: &str, message: &str| ServerState::Refusing {
+            code: code.into(),
+            message: message.into(),
+        };
+        let result = tokio::select! {
+            biased;
+            result = info_on_a_live_link => result,
+            () = only_paused => return refusing(PAUSED, "commands are held back"),
+        };
+        match result.map_err(|fault| fault.kind) {
+            Ok(info) => ServerState::Answering(info),
+            Err(FaultKind::Closed) => ServerState::Down,
+            Err(FaultKind::Silent(_)) => ServerState::Silent(Duration::ZERO),
+            Err(FaultKind::Auth) => refusing("WRONGPASS", "the password is refused"),
+            Err(FaultKind::Reply { code, message }) => ServerState::Refusing { code, message },
+            Err(other) => ServerState::Unusable(format!("it {other}")),
+        }
+    }
+
+    /// Redis 6.2 answers PING in this state, though it refuses every read.
+    async fn withholds_stale_data(&self, info: &Info) -> bool {
+        let setting =
+            async { self.pod.local().await?.config_get("replica-serve-stale-data").await };
+        info.role() == Some(Role::Replica)
+            && !info.link_up()
+            && setting.await.is_ok_and(|value| value.as_deref() == Some("no"))
+    }
+}
+
+/// Succeeds on any reply. It needs no password, and by the socket no certificate. The caller
+/// supplies the deadline.
+pub async fn event_loop_runs(pod: &Pod) -> Result<(), FaultKind> {
+    if pod.run_dir.managed() {
+        return any_reply(&mut stream::unix(&pod.run_dir.server_socket()).await?).await;
+    }
+    let endpoint = pod.wanted.network.local_endpoint();
+    let as_configured = async { any_reply(&mut pod.dialer.own_stream(&endpoint).await?.0).await };
+    let in_plaintext = async {
+        tokio::time::sleep(PAUSE_SUSPICION).await;
+        any_reply(&mut (Box::new(stream::tcp(&endpoint).await?) as Stream)).await
+    };
+    tokio::select! {
+        result = as_configured => result,
+        Ok(()) = in_plaintext => Ok(()),
+    }
+}

@@ -1,0 +1,11 @@
+//! Liveness, readiness and role of this pod's server.
+
+pub mod liveness;
+pub mod local;
+pub mod monitor;
+pub mod plan;
+pub mod port;
+pub mod process;
+pub mod report;
+pub mod role_label;
+pub mod volume;

@@ -1,0 +1,286 @@
+//! The one loop that looks at the server, so that concurrent probes share an observation.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Notify, watch};
+
+use super::liveness;
+use super::local::Observer;
+use super::plan::{Health, troubles};
+use super::report::{self, History};
+use crate::model::info::{Info, Role};
+use crate::model::problem::Problem;
+use crate::model::snapshot::{PortState, ServerState, Snapshot};
+use crate::model::standing::Standing;
+use crate::pod::Pod;
+use crate::store::clock;
+
+const MAX_AGE: Duration = Duration::from_millis(100);
+/// Leaves a probe time to be answered within 500 ms.
+const PROBE_PATIENCE: Duration = Duration::from_millis(420);
+/// Longer than any one look can take.
+const TASK_PATIENCE: Duration = Duration::from_secs(30);
+/// A little over the reconcilers' second, so that their look takes the place of this one.
+const IDLE_PERIOD: Duration = Duration::from_millis(1100);
+/// While the server starts or syncs, the pod should turn ready without waiting a whole period.
+const UNSETTLED_PERIOD: Duration = Duration::from_millis(100);
+const UNSETTLED_FOR: Duration = Duration::from_secs(10);
+/// These causes are logged, but not as warnings.
+const PART_OF_EVERY_START: [&str; 5] =
+    ["starting", "secrets_pending", "loading", "unassessed", "joining"];
+
+pub struct Sight {
+    pub snapshot: Snapshot,
+    pub health: Health,
+    /// On the observer's own connections, which stay open when the server is full.
+    pub pod: Pod,
+    began: Instant,
+    silent_since: Option<Instant>,
+}
+
+pub struct Eye {
+    latest: watch::Sender<Option<Arc<Sight>>>,
+    wake: Notify,
+    /// Sights from before this are outdated, however young.
+    outdated_before: watch::Sender<Instant>,
+    look_began: watch::Sender<Instant>,
+    handshake_wanted: watch::Sender<bool>,
+    role: watch::Sender<Option<Role>>,
+    /// Changes with the server's run, role, primary, link or ability to write.
+    shape: watch::Sender<String>,
+    pod: watch::Receiver<Pod>,
+    standing: watch::Receiver<Arc<Standing>>,
+    /// When a pass last gave or kept `standing`, and when the loop of passes last came round.
+    passed_at: watch::Sender<Instant>,
+    looped_at: watch::Sender<Instant>,
+    liveness: Mutex<liveness::Watch>,
+    bad_settings: Option<Problem>,
+}
+
+impl Eye {
+    pub fn new(
+        pod: watch::Receiver<Pod>,
+        standing: watch::Receiver<Arc<Standing>>,
+        bad_settings: Option<Problem>,
+    ) -> Self {
+        Self {
+            latest: watch::Sender::default(),
+            wake: Notify::new(),
+            outdated_before: watch::Sender::new(Instant::now()),
+            look_began: watch::Sender::new(Instant::now()),
+            handshake_wanted: watch::Sender::default(),
+            role: watch::Sender::default(),
+            shape: watch::Sender::default(),
+            pod,
+            standing,
+            passed_at: watch::Sender::new(Instant::now()),
+            looped_at: watch::Sender::new(Instant::now()),
+            liveness: Mutex::default(),
+            bad_settings,
+        }
+    }
+
+    /// For a probe: at most 100 ms old, and in time even if the server says nothing.
+    pub async fn glance(&self) -> Arc<Sight> {
+        self.glance_within(MAX_AGE).await
+    }
+
+    pub async fn glance_within(&self, max_age: Duration) -> Arc<Sight> {
+        self.sight(max_age, PROBE_PATIENCE).await
+    }
+
+    /// For a task: waits for the look to end.
+    pub async fn look(&self, max_age: Duration) -> Arc<Sight> {
+        self.sight(max_age, TASK_PATIENCE).await
+    }
+
+    /// Something that health depends on has changed.
+    pub fn outdate(&self) {
+        self.outdated_before.send_replace(Instant::now());
+        self.wake.notify_one();
+    }
+
+    /// The reconciler is not stuck. With `passed`, it has also just judged the group.
+    pub fn note_reconciler(&self, passed: bool) {
+        self.looped_at.send_replace(Instant::now());
+        if passed {
+            self.passed_at.send_replace(Instant::now());
+        }
+    }
+
+    /// Without settings no reconciler runs.
+    pub fn reconciler_trouble(&self) -> Option<Problem> {
+        let idle = self.looped_at.borrow().elapsed();
+        troubles::of_reconciler(idle).filter(|_| self.bad_settings.is_none())
+    }
+
+    /// The served certificate may have changed.
+    pub fn handshake_again(&self) {
+        self.handshake_wanted.send_replace(true);
+        self.outdate();
+    }
+
+    pub fn roles(&self) -> watch::Receiver<Option<Role>> {
+        self.role.subscribe()
+    }
+
+    pub fn shapes(&self) -> watch::Receiver<String> {
+        self.shape.subscribe()
+    }
+
+    async fn sight(&self, max_age: Duration, patience: Duration) -> Arc<Sight> {
+        let asked = Instant::now();
+        let floor = *self.outdated_before.borrow();
+        let usable = |sight: &Arc<Sight>| {
+            // A look that found silence took long, and is still the newest news.
+            let young = asked.saturating_duration_since(sight.began) <= max_age
+                || sight.silent_since.is_some();
+            young && sight.began >= floor
+        };
+        let mut latest = self.latest.subscribe();
+        let known = latest.borrow_and_update().clone();
+        if let Some(sight) = known.filter(|sight| usable(sight) && sight.silent_since.is_none()) {
+            return sight;
+        }
+        let next = async {
+            loop {
+                self.wake.notify_one();
+                latest.changed().await.ok()?;
+                if let Some(sight) = latest.borrow_and_update().clone().filter(usable) {
+                    return Some(sight);
+                }
+            }
+        };
+        tokio::time::timeout(patience, next)
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_else(|| self.unanswered())
+    }
+
+    /// What can be said while a look is still waiting for the server.
+    fn unanswered(&self) -> Arc<Sight> {
+        let earlier = self.latest.borrow().clone();
+        // A loading server answers only between batches. The look itself finds real silence.
+        let is_loading = |sight: &Arc<Sight>| sight.snapshot.info().is_some_and(Info::loading);
+        if let Some(sight) = earlier.clone().filter(is_loading) {
+            return sight;
+        }
+        let began = *self.look_began.borrow();
+        let silent_since = earlier.as_ref().and_then(|sight| sight.silent_since).unwrap_or(began);
+        let snapshot = Snapshot {
+            at: clock::now(),
+            server: ServerState::Silent(silent_since.elapsed()),
+            port: PortState::Silent,
+            served_certificate: earlier.and_then(|sight| sight.snapshot.served_certificate.clone()),
+            synced: false,
+            min_replicas: None,
+        };
+        let pod = self.pod.borrow().clone();
+        self.judged(pod, snapshot, began, Some(silent_since))
+    }
+
+    fn judged(
+        &self,
+        pod: Pod,
+        snapshot: Snapshot,
+        began: Instant,
+        silent_since: Option<Instant>,
+    ) -> Arc<Sight> {
+        // In this order, an old standing is never given a new one's age.
+        let standing_age = self.passed_at.borrow().elapsed();
+        let standing = self.standing.borrow().clone();
+        let mut liveness = self.liveness.lock().unwrap_or_else(PoisonError::into_inner);
+        let signs = liveness.see(&pod, &snapshot.server);
+        let history = History { standing_age, signs, bad_settings: self.bad_settings.as_ref() };
+        let health = report::judge(&pod, &snapshot, &standing, history);
+        Arc::new(Sight { snapshot, health, pod, began, silent_since })
+    }
+
+    pub async fn run(&self) {
+        let mut pods = self.pod.clone();
+        let mut observer = Observer::new(&pods.borrow_and_update());
+        let mut last_change = Instant::now();
+        loop {
+            if pods.has_changed().unwrap_or(false) {
+                observer.adopt(&pods.borrow_and_update());
+            }
+            let began = Instant::now();
+            self.look_began.send_replace(began);
+            if self.handshake_wanted.send_replace(false) {
+                observer.reconnect();
+            }
+            let snapshot = observer.look().await;
+            let sight =
+                self.judged(observer.pod().clone(), snapshot, began, observer.silent_since());
+            let settled = sight.health.not_ready.is_none();
+            if self.publish(sight) {
+                last_change = Instant::now();
+            }
+            let hurry = !settled && last_change.elapsed() < UNSETTLED_FOR;
+            let period = if hurry { UNSETTLED_PERIOD } else { IDLE_PERIOD };
+            let _ = tokio::time::timeout(period, self.wake.notified()).await;
+        }
+    }
+
+    /// Logs each change of readiness or role once. True if there was one.
+    fn publish(&self, sight: Arc<Sight>) -> bool {
+        let Sight { snapshot, health, pod, .. } = &*sight;
+        let earlier = self.latest.send_replace(Some(sight.clone()));
+        let cause =
+            |health: &Health| health.not_ready.as_ref().map(|problem| problem.cause.clone());
+        let readiness_changed =
+            earlier.as_ref().map(|earlier| cause(&earlier.health)) != Some(cause(health));
+        // A native sidecar starts before the container that runs `launch`.
+        let never_ran = || {
+            let is_early =
+                |it: &Arc<Sight>| cause(&it.health).as_deref() == Some("secrets_pending");
+            earlier.as_ref().is_none_or(is_early)
+                && (!pod.run_dir.managed() || pod.run_dir.launch_running())
+        };
+        let is_expected = |problem: &Problem| {
+            PART_OF_EVERY_START.contains(&&*problem.cause)
+                || (problem.cause == "server_down" && never_ran())
+        };
+        match &health.not_ready {
+            Some(problem) if readiness_changed && is_expected(problem) => {
+                tracing::info!(cause = &*problem.cause, "not ready: {problem}");
+            }
+            Some(problem) if readiness_changed => {
+                tracing::warn!(cause = &*problem.cause, "not ready: {problem}")
+            }
+            None if readiness_changed => tracing::info!("ready"),
+            _ => {}
+        }
+        let role_changed = set_if_changed(&self.role, health.role);
+        if role_changed {
+            tracing::info!("role: {}", health.role.map_or("unknown", Role::as_str));
+        }
+        if sight.silent_since.is_none() {
+            pod.run_dir.end_silence();
+        }
+        const SHAPE: [&str; 8] = [
+            "run_id",
+            "role",
+            "loading",
+            "master_host",
+            "master_port",
+            "master_link_status",
+            "master_sync_in_progress",
+            "aof_last_write_status",
+        ];
+        let shape =
+            snapshot.info().map(|info| SHAPE.map(|name| info.get(name).unwrap_or("-")).join(" "));
+        set_if_changed(&self.shape, shape.unwrap_or_default()) | readiness_changed | role_changed
+    }
+}
+
+/// Wakes the receivers only for a new value.
+pub fn set_if_changed<T: PartialEq>(sender: &watch::Sender<T>, value: T) -> bool {
+    sender.send_if_modified(|current| {
+        let changed = *current != value;
+        *current = value;
+        changed
+    })
+}

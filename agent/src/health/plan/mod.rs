@@ -1,0 +1,160 @@
+//! Liveness, readiness and role, from one look at the server.
+
+mod cause;
+pub mod lag;
+#[cfg(test)]
+mod tests;
+pub mod troubles;
+
+use std::time::Duration;
+
+use self::cause::Cause;
+use crate::model::info::{Info, Role};
+use crate::model::launch::{LaunchRecord, Phase};
+use crate::model::problem::Problem;
+use crate::model::silence::Signs;
+use crate::model::snapshot::{PAUSED, PortState, ServerState, Snapshot};
+use crate::model::standing::Standing;
+use crate::model::wanted::{Topology, Wanted};
+
+/// From the exec until the server has its sockets open, on a starved CPU and with modules to load.
+const TIME_TO_LISTEN: Duration = Duration::from_secs(30);
+/// A pass over the group ends well within this time, also when peers do not answer.
+const STANDING_LASTS: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub wanted: &'a Wanted,
+    pub snapshot: &'a Snapshot,
+    pub standing: &'a Standing,
+    /// The time since the pass that gave or kept `standing`.
+    pub standing_age: Duration,
+    pub signs: Signs,
+    /// Needed only while the server is down.
+    pub launch: Option<&'a LaunchRecord>,
+    /// Whether the process that wrote `launch` still exists.
+    pub launch_running: bool,
+    pub draining: bool,
+    /// Why the agent has no settings or no password to judge the server by.
+    pub unconfigured: Option<&'a Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Health {
+    pub dead: Option<Problem>,
+    pub not_started: Option<Problem>,
+    pub not_ready: Option<Problem>,
+    pub role: Option<Role>,
+}
+
+pub fn judge(facts: Facts) -> Health {
+    let dead = match facts.snapshot.server {
+        ServerState::Silent(length) => {
+            facts.signs.dead_after(length, facts.wanted.agent.live_timeout)
+        }
+        _ => None,
+    };
+    let not_started = facts.unconfigured.cloned().or_else(|| port_fault(facts));
+    let not_ready = not_started.clone().or_else(|| unfit(facts));
+    Health { dead, not_started, not_ready, role: role(facts) }
+}
+
+/// Whether a replica holds a whole copy in this run. One that restarted has yet to catch up.
+pub fn has_synced(info: &Info, had_synced: bool) -> bool {
+    info.role() == Some(Role::Replica) && info.holds_whole_copy(had_synced)
+}
+
+/// Why the client port does not answer as configured.
+fn port_fault(facts: Facts) -> Option<Problem> {
+    let port = facts.wanted.network.port;
+    let cause = match (&facts.snapshot.server, &facts.snapshot.port) {
+        (ServerState::Down, _) => return Some(why_down(facts)),
+        (ServerState::Silent(length), _) => Cause::Silent(*length),
+        (ServerState::Refusing { code, .. }, _) if code == PAUSED => Cause::ClientsPaused,
+        (ServerState::Answering(info), _) if is_full(info) => Cause::TooManyClients,
+        (ServerState::Refusing { message, .. }, _) | (_, PortState::Refusing { message, .. })
+            if message.starts_with("max number of clients") =>
+        {
+            Cause::TooManyClients
+        }
+        (_, PortState::Serving | PortState::Refusing { .. }) => return None,
+        (_, PortState::Closed) => Cause::PortClosed(port),
+        (_, PortState::Silent) => Cause::PortSilent(port),
+        (_, PortState::PlaintextNotTls) => Cause::PlaintextNotTls(port),
+        (_, PortState::TlsNotPlaintext) => Cause::TlsNotPlaintext(port),
+        (_, PortState::TlsFailed(why)) => Cause::TlsFailed(port, why.clone()),
+        (_, PortState::WrongPassword) => Cause::WrongPassword,
+        (_, PortState::OpenToAnyone) => Cause::OpenToAnyone,
+    };
+    Some(cause.into())
+}
+
+fn why_down(facts: Facts) -> Problem {
+    let Some(launch) = facts.launch else { return Cause::Down.into() };
+    let is_starting = match (launch.phase, &launch.problem) {
+        (Phase::Gated | Phase::Failed, Some(problem)) => return problem.clone(),
+        (Phase::Started, _) => facts.snapshot.at.distance(launch.since) < TIME_TO_LISTEN,
+        _ => true,
+    };
+    if is_starting && facts.launch_running { Cause::Starting } else { Cause::Down }.into()
+}
+
+fn is_full(info: &Info) -> bool {
+    let number = |name| info.number::<u64>(name).unwrap_or(0);
+    let open = number("connected_clients").saturating_add(number("connected_slaves"));
+    number("maxclients") > 0
+        && open.saturating_add(number("cluster_connections")) >= number("maxclients")
+}
+
+/// Why a server that answers should get no traffic.
+fn unfit(facts: Facts) -> Option<Problem> {
+    let Facts { wanted, snapshot, .. } = facts;
+    let info = match &snapshot.server {
+        ServerState::Answering(info) => info,
+        ServerState::Refusing { code, message } => {
+            return Some(Cause::from_reply(code, message).into());
+        }
+        ServerState::Unusable(why) => return Some(Cause::Unobservable(why.clone()).into()),
+        ServerState::Down | ServerState::Silent(_) => return port_fault(facts),
+    };
+    let mode = match wanted.topology {
+        Topology::Standalone | Topology::Replication => "standalone",
+        other => other.as_str(),
+    };
+    let cause = match &snapshot.port {
+        _ if facts.draining => Cause::Draining,
+        _ if info.mode() != Some(mode) => {
+            Cause::WrongMode(info.mode().unwrap_or("unknown").into(), wanted.topology)
+        }
+        _ if info.loading() => Cause::Loading,
+        _ if info.role() == Some(Role::Replica) && !snapshot.synced => {
+            // The group's reason, such as a dead primary, says more than "not synced".
+            let reason = standing(facts, info).and_then(|standing| standing.unfit.clone());
+            return Some(reason.unwrap_or_else(|| Cause::NotSynced(primary_of(info)).into()));
+        }
+        PortState::Refusing { code, message } => Cause::from_reply(code, message),
+        _ if wanted.topology == Topology::Standalone => return None,
+        _ => match standing(facts, info) {
+            Some(standing) => return standing.unfit.clone(),
+            None => Cause::Unassessed,
+        },
+    };
+    Some(cause.into())
+}
+
+fn role(facts: Facts) -> Option<Role> {
+    let info = facts.snapshot.info().filter(|_| facts.unconfigured.is_none())?;
+    let confirmed = facts.wanted.topology == Topology::Standalone
+        || standing(facts, info)
+            .filter(|_| facts.standing_age < STANDING_LASTS)
+            .is_some_and(|standing| standing.confirmed_role == Some(Role::Primary));
+    info.role().filter(|role| *role != Role::Primary || (confirmed && !info.loading()))
+}
+
+fn standing<'a>(facts: Facts<'a>, info: &Info) -> Option<&'a Standing> {
+    Some(facts.standing).filter(|standing| standing.run_id == info.run_id())
+}
+
+fn primary_of(info: &Info) -> String {
+    info.primary().map_or_else(|| "its primary".into(), |primary| primary.to_string())
+}

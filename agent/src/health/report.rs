@@ -1,0 +1,117 @@
+//! Adds what the pod's files say to a snapshot, for health and for status.
+
+use std::time::Duration;
+
+use super::plan::{self, Facts, Health, troubles};
+use super::volume::{self, Volume};
+use crate::data::files::SET_ASIDE_DIR;
+use crate::model::problem::Problem;
+use crate::model::secrets::Certificate;
+use crate::model::silence::Signs;
+use crate::model::snapshot::{ServerState, Snapshot};
+use crate::model::standing::Standing;
+use crate::model::status::{ServerSummary, Status, peers_digest};
+use crate::model::wanted::Topology;
+use crate::pod::Pod;
+use crate::secrets;
+use crate::store::clock;
+use crate::store::run_dir::Mark;
+
+/// What the sidecar knows beyond one look.
+#[derive(Clone, Copy, Default)]
+pub struct History<'a> {
+    pub standing_age: Duration,
+    pub signs: Signs,
+    pub bad_settings: Option<&'a Problem>,
+}
+
+pub fn judge(pod: &Pod, snapshot: &Snapshot, standing: &Standing, history: History) -> Health {
+    let History { standing_age, signs, bad_settings } = history;
+    let launch =
+        (snapshot.server == ServerState::Down).then(|| pod.run_dir.launch_record()).flatten();
+    plan::judge(Facts {
+        wanted: &pod.wanted,
+        snapshot,
+        standing,
+        standing_age,
+        signs,
+        launch: launch.as_ref(),
+        launch_running: launch.is_some() && pod.run_dir.launch_running(),
+        draining: pod.run_dir.has(Mark::Draining),
+        unconfigured: bad_settings.cloned().or_else(|| missing_secret(pod)).as_ref(),
+    })
+}
+
+/// Without this, a password file that cannot be read would pass for "no password is asked for".
+fn missing_secret(pod: &Pod) -> Option<Problem> {
+    let wanted = &pod.wanted;
+    let own_password = match wanted.topology {
+        Topology::Sentinel => &wanted.auth.sentinel_password,
+        _ => &wanted.auth.password,
+    };
+    let missing = (own_password.is_some() && pod.dialer.own_passwords().is_empty())
+        || (wanted.tls.is_some() && pod.dialer.tls().is_none());
+    missing.then(|| {
+        let (_, problems) = secrets::current(wanted, &pod.run_dir);
+        problems.into_iter().next().unwrap_or_else(|| {
+            Problem::new(
+                "secrets_pending",
+                "the agent has not loaded its password or certificate yet",
+                "wait",
+            )
+        })
+    })
+}
+
+/// Everything in a status that does not depend on a running sidecar.
+pub fn status(
+    pod: &Pod,
+    snapshot: &Snapshot,
+    standing: &Standing,
+    health: &Health,
+    volume: Volume,
+) -> Status {
+    let wanted = &pod.wanted;
+    let now = clock::now();
+    let (Volume { state, set_aside }, launch) = (volume, pod.run_dir.launch_record());
+    let no_verdict = Standing::default();
+    let about_this_run = snapshot.info().is_some_and(|info| info.run_id() == standing.run_id);
+    let standing = if about_this_run { standing } else { &no_verdict };
+    let mut troubles = troubles::of_server(snapshot);
+    troubles.extend(standing.troubles.iter().chain(state.as_ref().err()).cloned());
+    troubles.extend(troubles::of_set_aside(
+        &wanted.data_dir.join(SET_ASIDE_DIR),
+        set_aside.as_deref().unwrap_or_default(),
+        state.as_ref().ok().and_then(|state| state.data.set_aside.as_ref()),
+    ));
+    troubles.extend(state.iter().flat_map(|state| &state.slots.stuck).map(|it| it.trouble()));
+    let served =
+        snapshot.served_certificate.as_deref().and_then(|der| Certificate::parse(der).ok());
+    Status {
+        agent_version: env!("CARGO_PKG_VERSION").into(),
+        at: now,
+        topology: Some(wanted.topology),
+        group: wanted.group.name.clone(),
+        member: wanted.group.me.clone(),
+        announce: Some(wanted.network.announce.clone()),
+        peers_digest: peers_digest(&wanted.group.peers),
+        live: health.dead.is_none(),
+        ready: health.not_ready.is_none(),
+        not_ready: health.not_ready.clone(),
+        role: health.role,
+        paused: state.as_ref().ok().and_then(|state| state.pause_at(now).cloned()),
+        draining: pod.run_dir.has(Mark::Draining),
+        troubles,
+        server: snapshot.info().map(|info| ServerSummary::new(info, snapshot.synced)),
+        certificate_start: served.as_ref().map(|certificate| certificate.not_before),
+        certificate_expiry: served.map(|certificate| certificate.not_after),
+        set_aside_bytes: set_aside.as_deref().map(volume::total),
+        launch,
+        launch_running: pod.run_dir.launch_running(),
+        state: state.ok(),
+        cluster: standing.cluster.clone(),
+        replication: standing.replication.clone(),
+        sentinel: standing.sentinel.clone(),
+        ..Status::default()
+    }
+}

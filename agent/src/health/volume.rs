@@ -1,0 +1,76 @@
+//! Reads what a status needs from the data volume, which may hang.
+
+use std::fs::{DirEntry, ReadDir};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+
+use crate::data::files::SET_ASIDE_DIR;
+use crate::model::problem::Problem;
+use crate::model::state::State;
+use crate::pod::Pod;
+
+pub const STALLED: &str = "volume_stalled";
+/// Less than a peer waits for a status.
+const PATIENCE: Duration = Duration::from_secs(1);
+const MAX_ENTRIES: usize = 1000;
+/// A directory for each time, an AOF's directory in that, and its files.
+const LEVELS: u8 = 3;
+
+pub struct Volume {
+    pub state: Result<State, Problem>,
+    /// The entries of `set-aside/` that hold data, with their bytes. Absent if the volume hangs.
+    pub set_aside: Option<Vec<(PathBuf, u64)>>,
+}
+
+/// Reads on another thread, and leaves at most one thread behind in a volume that hangs.
+#[derive(Default)]
+pub struct Reader {
+    turn: Arc<Mutex<()>>,
+    overdue: AtomicBool,
+}
+
+impl Reader {
+    pub async fn read(&self, pod: &Pod) -> Volume {
+        let still_hangs = self.overdue.load(Ordering::Relaxed) && self.turn.try_lock().is_err();
+        let (file, dir) = (pod.state.clone(), pod.wanted.data_dir.join(SET_ASIDE_DIR));
+        let read = async {
+            let turn = self.turn.clone().lock_owned().await;
+            let read = move || {
+                let _turn = turn;
+                Volume { state: file.read(), set_aside: Some(sizes_in(&dir, LEVELS)) }
+            };
+            tokio::task::spawn_blocking(read).await.ok()
+        };
+        let volume = match still_hangs {
+            true => None,
+            false => tokio::time::timeout(PATIENCE, read).await.ok().flatten(),
+        };
+        self.overdue.store(volume.is_none(), Ordering::Relaxed);
+        volume.unwrap_or_else(|| {
+            let dir = pod.wanted.data_dir.display();
+            let detail =
+                format!("a read of the volume at {dir} has had no answer for {PATIENCE:?}");
+            let cure = "check the volume, and the node's connection to its storage";
+            Volume { state: Err(Problem::new(STALLED, detail, cure)), set_aside: None }
+        })
+    }
+}
+
+/// Follows no link, and leaves out what is empty or cannot be read.
+fn sizes_in(dir: &Path, levels: u8) -> Vec<(PathBuf, u64)> {
+    let size = |entry: &DirEntry| match entry.metadata() {
+        Ok(it) if it.is_file() => it.len(),
+        Ok(it) if it.is_dir() && levels > 1 => total(&sizes_in(&entry.path(), levels - 1)),
+        _ => 0,
+    };
+    let entries = dir.read_dir().into_iter().flat_map(|it: ReadDir| it.take(MAX_ENTRIES)).flatten();
+    entries.map(|entry| (entry.path(), size(&entry))).filter(|(_, bytes)| *bytes > 0).collect()
+}
+
+pub fn total(sizes: &[(PathBuf, u64)]) -> u64 {
+    sizes.iter().map(|(_, bytes)| *bytes).fold(0, u64::saturating_add)
+}

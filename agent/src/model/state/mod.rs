@@ -1,0 +1,50 @@
+//! What cannot be observed again, as the state file on the volume holds it.
+
+pub mod cluster;
+pub mod replication;
+pub mod slot_moves;
+
+use serde::{Deserialize, Serialize};
+
+use self::cluster::ClusterMemory;
+use self::replication::ReplicationMemory;
+use self::slot_moves::SlotMemory;
+use super::data_files::DataMemory;
+use super::sentinel::SentinelMemory;
+use super::time::Timestamp;
+
+/// Rises only with a change that an older release would misread.
+pub const FORMAT: u32 = 1;
+
+/// Fields of a newer release. Each stored struct keeps them, so that a rollback loses nothing.
+pub type UnknownFields = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    pub format: u32,
+    pub pause: Option<Pause>,
+    pub data: DataMemory,
+    pub replication: ReplicationMemory,
+    pub sentinel: SentinelMemory,
+    pub cluster: ClusterMemory,
+    pub slots: SlotMemory,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pause {
+    pub since: Timestamp,
+    pub until: Option<Timestamp>,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+impl State {
+    /// The pause that is in force.
+    pub fn pause_at(&self, now: Timestamp) -> Option<&Pause> {
+        self.pause.as_ref().filter(|pause| pause.until.is_none_or(|until| now < until))
+    }
+}

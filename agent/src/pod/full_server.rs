@@ -1,0 +1,47 @@
+//! What the agent can do about a server that has reached `maxclients`.
+
+use std::time::{Duration, Instant};
+
+use redis::cmd;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::net::UnixStream;
+
+use super::Pod;
+use crate::client::{Fault, Link};
+
+/// Clients come and go, so even a full server has a free place now and then.
+const PATIENCE: Duration = Duration::from_secs(5);
+const RETRY_AFTER: Duration = Duration::from_millis(20);
+
+/// Tries for a while to get a connection to this pod's server, which the dialer then keeps.
+pub async fn await_room(pod: &Pod, deadline: Instant) {
+    let deadline = deadline.min(Instant::now() + PATIENCE);
+    while pod.local().await.is_err_and(|fault| fault.is_full()) && Instant::now() < deadline {
+        tokio::time::sleep(RETRY_AFTER).await;
+    }
+}
+
+/// Asks for a clean stop without a connection. It does nothing from another container, where the
+/// server's process cannot be seen.
+pub async fn terminate(pod: &Pod) {
+    let socket = UnixStream::connect(pod.run_dir.server_socket()).await;
+    let listener = socket.and_then(|socket| socket.peer_cred()).ok();
+    if let Some(pid) = listener.and_then(|it| it.pid()).and_then(Pid::from_raw) {
+        // The caller sees whether the server stops.
+        let _ = kill_process(pid, Signal::TERM);
+    }
+}
+
+/// Closes the ordinary clients of a replica that has no room for `needed` more connections. A
+/// primary hands over by connecting to its successor, and the other replicas follow it there.
+pub async fn make_room(replica: &Link, needed: usize) -> Result<(), Fault> {
+    let info = replica.info("clients").await?;
+    let (open, limit) = (info.number::<usize>("connected_clients"), info.number("maxclients"));
+    if open.zip(limit).is_some_and(|(open, limit)| open.saturating_add(needed) > limit) {
+        tracing::warn!("the next primary has reached `maxclients`, so its clients are closed");
+        for kind in ["normal", "pubsub"] {
+            replica.run(cmd("CLIENT").arg("KILL").arg("TYPE").arg(kind)).await?;
+        }
+    }
+    Ok(())
+}

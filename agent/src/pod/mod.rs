@@ -1,0 +1,50 @@
+//! The ways to reach this pod's server, its files and its peers.
+
+pub mod full_server;
+pub mod held;
+pub mod pace;
+pub mod progress;
+pub mod shutdown;
+pub mod streak;
+
+use std::sync::Arc;
+
+use crate::client::{Dialer, Fault, Link};
+use crate::model::secrets::Access;
+use crate::model::wanted::Wanted;
+use crate::store::run_dir::RunDir;
+use crate::store::state_file::StateFile;
+
+/// Cheap to clone, and immutable: changed settings or secrets make a new one.
+#[derive(Clone)]
+pub struct Pod {
+    pub wanted: Arc<Wanted>,
+    pub run_dir: RunDir,
+    pub state: StateFile,
+    pub dialer: Dialer,
+}
+
+impl Pod {
+    pub fn new(wanted: Wanted, access: Access) -> Self {
+        Self {
+            run_dir: RunDir::new(&wanted.run_dir),
+            state: StateFile::new(&wanted.data_dir),
+            dialer: Dialer::new(&wanted, access),
+            wanted: Arc::new(wanted),
+        }
+    }
+
+    /// With changed secrets, and the connections that are open.
+    pub fn renewed(&self, access: Access) -> Self {
+        Self { dialer: self.dialer.renewed(&self.wanted, access), ..self.clone() }
+    }
+
+    /// This pod's server: by its socket, or by its client port if `launch` did not start it.
+    pub async fn local(&self) -> Result<Link, Fault> {
+        if self.run_dir.managed() {
+            self.dialer.own_socket(&self.run_dir.server_socket()).await
+        } else {
+            self.dialer.own_port(&self.wanted.network.local_endpoint()).await
+        }
+    }
+}

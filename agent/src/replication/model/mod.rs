@@ -1,0 +1,14 @@
+//! A primary and its replicas: what each member remembers, and one look at all of them.
+
+mod node;
+mod server;
+mod step;
+mod survey;
+
+pub use self::node::{Agent, Node, Presence};
+pub use self::server::{Failover, Server};
+pub use self::step::{Step, nowhere};
+pub use self::survey::{Survey, Unwritten, Word};
+
+/// The `replica-priority` of a server whose config sets none.
+pub const DEFAULT_PRIORITY: u32 = 100;

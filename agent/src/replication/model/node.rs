@@ -1,0 +1,156 @@
+//! One member, as its server and its agent describe it.
+
+use super::Server;
+use crate::model::address::Endpoint;
+use crate::model::data_files::{DataFiles, can_sync_from};
+use crate::model::state::replication::{ReplicationMemory, Term};
+use crate::model::version::ServerVersion;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    /// As in `peers`, or as first heard of.
+    pub endpoint: Endpoint,
+    /// Other addresses of the same server.
+    pub aliases: Vec<Endpoint>,
+    /// False for a server that only a Sentinel or another server named.
+    pub listed: bool,
+    pub presence: Presence,
+    pub version: Option<ServerVersion>,
+    pub agent: Option<Agent>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Presence {
+    /// No usable answer, and why. It is evidence of nothing.
+    Silent(String),
+    /// Its `launch` waits at the gate, so its server does not run.
+    Gated,
+    Running(Server),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Agent {
+    pub memory: ReplicationMemory,
+    /// What the volume held before the server started.
+    pub files: DataFiles,
+    /// Where clients and Sentinels are sent.
+    pub announce: Option<Endpoint>,
+    pub paused: bool,
+    pub draining: bool,
+    /// It answers `primary` to the role probe.
+    pub says_primary: bool,
+    /// The `replica-priority` that its config asks for.
+    pub priority: Option<u32>,
+}
+
+impl Node {
+    pub fn is(&self, endpoint: &Endpoint) -> bool {
+        self.endpoint == *endpoint
+            || self.aliases.contains(endpoint)
+            || self.announced() == endpoint
+    }
+
+    pub fn announced(&self) -> &Endpoint {
+        self.agent.as_ref().and_then(|agent| agent.announce.as_ref()).unwrap_or(&self.endpoint)
+    }
+
+    pub fn server(&self) -> Option<&Server> {
+        match &self.presence {
+            Presence::Running(server) => Some(server),
+            _ => None,
+        }
+    }
+
+    pub fn replica(&self) -> Option<&Server> {
+        self.server().filter(|server| !server.is_primary())
+    }
+
+    pub fn is_primary(&self) -> bool {
+        self.server().is_some_and(Server::is_primary)
+    }
+
+    pub fn is_gated(&self) -> bool {
+        self.presence == Presence::Gated
+    }
+
+    pub fn follows(&self, primary: &Self) -> bool {
+        self.server().and_then(|server| server.upstream.as_ref()).is_some_and(|to| primary.is(to))
+    }
+
+    pub fn is_linked_to(&self, primary: &Self) -> bool {
+        self.follows(primary) && self.server().is_some_and(|server| server.link_up)
+    }
+
+    pub fn memory(&self) -> Option<&ReplicationMemory> {
+        self.agent.as_ref().map(|agent| &agent.memory)
+    }
+
+    /// Absent unless it has been in a group.
+    pub fn term(&self) -> Option<&Term> {
+        self.memory().map(|memory| &memory.term).filter(|term| term.epoch > 0)
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.term().map_or(0, |term| term.epoch)
+    }
+
+    /// Whether its own latest record names itself as the primary.
+    pub fn was_primary(&self) -> bool {
+        let is_itself =
+            |term: &Term, primary| self.is(primary) || term.known_as.as_ref() == Some(primary);
+        self.term().is_some_and(|term| term.primary.as_ref().is_some_and(|it| is_itself(term, it)))
+    }
+
+    pub fn files(&self) -> Option<&DataFiles> {
+        self.agent.as_ref().map(|agent| &agent.files)
+    }
+
+    /// True too if a version is unknown.
+    pub fn can_sync_from(&self, primary: &Self) -> bool {
+        // A member at its gate has no server to ask, and holds what the other does.
+        let field_ttls = [self, primary].iter().any(|it| it.server().is_some_and(|s| s.field_ttls));
+        let versions = self.version.zip(primary.version);
+        versions.is_none_or(|(mine, theirs)| can_sync_from(mine, theirs, field_ttls))
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.agent.as_ref().is_some_and(|agent| agent.paused)
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.agent.as_ref().is_some_and(|agent| agent.draining)
+    }
+
+    /// The priority that it has when nothing holds it at zero.
+    pub fn wanted_priority(&self) -> u32 {
+        let configured = self.agent.as_ref().and_then(|agent| agent.priority);
+        configured.or_else(|| self.server()?.priority).unwrap_or(super::DEFAULT_PRIORITY)
+    }
+
+    /// It was made a primary while empty and before any sync, so its history is not its data's.
+    pub fn is_empty_upstart(&self) -> bool {
+        self.server().zip(self.term()).is_some_and(|(server, term)| {
+            server.is_primary()
+                && server.keys == 0
+                && term.primary.as_ref().is_some_and(|recorded| !self.is(recorded))
+                && !term.shares(&[&server.previous_id, &server.id])
+        })
+    }
+
+    /// Every name of its data: recorded ids, those of the running server, or those of its files.
+    pub fn ids(&self) -> Vec<&str> {
+        let term = self.term().filter(|_| !self.is_empty_upstart());
+        let mut ids: Vec<&str> =
+            term.iter().flat_map(|term| &term.history).map(String::as_str).collect();
+        match (self.server().filter(|server| server.synced), self.files()) {
+            (Some(server), _) => ids.extend([server.previous_id.as_str(), server.id.as_str()]),
+            (None, Some(files)) => {
+                ids.extend(files.position.iter().map(|at| at.replication_id.as_str()));
+                ids.push(&files.fingerprint);
+            }
+            (None, None) => {}
+        }
+        ids.retain(|id| !id.is_empty());
+        ids
+    }
+}

@@ -1,0 +1,191 @@
+//! Compares the members' copies of the data. Every answer is a proof, or it is "no".
+
+use std::cmp::Ordering;
+
+use crate::model::data_files::{Position, Source};
+use crate::model::problem::Problem;
+use crate::replication::model::{Node, Survey};
+
+/// The data that a member could serve.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Copy<'a> {
+    pub node: &'a Node,
+    pub has_keys: bool,
+    pub position: Option<Position>,
+    /// It is in the memory of a server that has synced, and not only on a volume.
+    pub live: bool,
+    /// It is an AOF, which holds what its server wrote up to the end.
+    pub logged: bool,
+}
+
+impl<'a> Copy<'a> {
+    /// Absent if the member is silent or its files cannot be loaded.
+    pub fn of(node: &'a Node) -> Option<Self> {
+        let server = node.server();
+        if let Some(server) = server.filter(|server| server.synced) {
+            let (replication_id, offset) = (server.id.clone(), server.offset);
+            // A full sync that failed after emptying the server leaves its old id, at offset 1.
+            let is_real = server.keys > 0 || offset > 1;
+            let position = is_real.then_some(Position { replication_id, offset, exact: true });
+            return Some(Self {
+                node,
+                has_keys: server.keys > 0,
+                position,
+                live: true,
+                logged: false,
+            });
+        }
+        let Some(files) = node.files() else {
+            let has_keys = server?.keys > 0;
+            return Some(Self { node, has_keys, position: None, live: false, logged: false });
+        };
+        if server.is_none() && (!node.is_gated() || files.damage.is_some()) {
+            return None;
+        }
+        let has_keys = server.map_or(files.has_keys, |server| server.keys > 0);
+        let logged = files.source == Source::Aof && has_keys;
+        let position = match &files.position {
+            // A full sync that broke off has emptied the server since it read its files.
+            _ if files.has_keys && !has_keys => None,
+            Some(position) if position.exact => Some(position.clone()),
+            found if logged => least_position(node, found.as_ref()),
+            _ => None,
+        };
+        Some(Self { node, has_keys, position, live: false, logged })
+    }
+
+    /// Whether it says anything about the data. An empty copy with a position may be the newest.
+    pub fn counts(&self) -> bool {
+        self.has_keys || self.position.is_some()
+    }
+
+    /// It is the AOF of a primary that was drained while a replica was behind, so it holds every
+    /// write although it has no offset to prove that.
+    pub fn stopped_ahead(&self) -> bool {
+        self.logged && self.node.memory().is_some_and(|memory| memory.stopped_ahead)
+    }
+
+    /// Whether it holds writes that `other` lacks.
+    pub fn is_ahead_of(&self, other: &Self, survey: &Survey) -> bool {
+        self.compare(other, survey, |mine, theirs| mine > theirs)
+    }
+
+    /// Whether it holds everything that `other` does.
+    pub fn covers(&self, other: &Self, survey: &Survey) -> bool {
+        let fingerprint = |copy: &Self| {
+            let files = copy.node.files().filter(|_| copy.node.is_gated());
+            files.map(|files| files.fingerprint.clone()).filter(|print| !print.is_empty())
+        };
+        fingerprint(self).is_some_and(|mine| Some(mine) == fingerprint(other))
+            || self.compare(other, survey, |mine, theirs| mine >= theirs)
+    }
+
+    fn compare(&self, other: &Self, survey: &Survey, holds: fn(u64, u64) -> bool) -> bool {
+        let (Some(mine), Some(theirs)) = (&self.position, &other.position) else { return false };
+        match order(survey, &mine.replication_id, &theirs.replication_id) {
+            Some(Ordering::Equal) => theirs.exact && holds(mine.offset, theirs.offset),
+            later => later == Some(Ordering::Greater),
+        }
+    }
+}
+
+/// An AOF has no position of its own, but it reaches at least what its agent last recorded.
+fn least_position(node: &Node, found: Option<&Position>) -> Option<Position> {
+    let Some(latest) = node.term().and_then(|term| term.history.last()) else {
+        return found.cloned();
+    };
+    let written = node.memory().and_then(|memory| memory.written.as_ref());
+    let bounds = found.into_iter().chain(written).filter(|at| at.replication_id == *latest);
+    let offset = bounds.map(|at| at.offset).max().unwrap_or(0);
+    Some(Position { replication_id: latest.clone(), offset, exact: false })
+}
+
+/// Which of two replication ids came later, if any member has had both.
+pub fn order(survey: &Survey, first: &str, second: &str) -> Option<Ordering> {
+    if first == second {
+        return Some(Ordering::Equal);
+    }
+    // A member that takes its role back reverses the order of two ids, so the latest record counts.
+    let orders = survey
+        .nodes()
+        .filter_map(Node::term)
+        .filter_map(|term| Some((term.epoch, term.index_of(first)?.cmp(&term.index_of(second)?))));
+    let recorded = orders.max_by_key(|(epoch, _)| *epoch).map(|(_, order)| order);
+    // A running server's id is later than all that its agent has recorded.
+    let running = || {
+        survey.nodes().find_map(|node| {
+            let server = node.server().filter(|server| server.synced)?;
+            let earlier = |id: &str| {
+                server.previous_id == id
+                    || node
+                        .term()
+                        .is_some_and(|t| t.index_of(&server.id).is_none() && t.shares(&[id]))
+            };
+            let later = (server.id == first && earlier(second)).then_some(Ordering::Greater);
+            later.or((server.id == second && earlier(first)).then_some(Ordering::Less))
+        })
+    };
+    recorded.or_else(running)
+}
+
+/// Whether two members hold copies of one data set, directly or by a third member's history.
+pub fn related(survey: &Survey, first: &Node, second: &Node) -> bool {
+    let (first, second) = (first.ids(), second.ids());
+    let meets = |ids: &[&str], others: &[&str]| ids.iter().any(|id| others.contains(id));
+    survey.nodes().map(Node::ids).any(|ids| meets(&ids, &first) && meets(&ids, &second))
+}
+
+/// Whether `node` has been in a later stretch of the group's history than `primary`.
+pub fn is_superseded_by(survey: &Survey, primary: &Node, node: &Node) -> bool {
+    let (Some(mine), Some(server)) = (node.term(), primary.server()) else { return false };
+    let Some(latest) = mine.history.last() else { return false };
+    let outranked = primary.term().is_some_and(|theirs| {
+        mine.epoch > theirs.epoch
+            && mine.primary.as_ref().is_some_and(|recorded| !primary.is(recorded))
+            && !primary.ids().contains(&latest.as_str())
+    });
+    outranked || order(survey, latest, &server.id) == Some(Ordering::Greater)
+}
+
+pub fn refusal(cause: &'static str, node: &Node, primary: &Node, what: &str) -> Problem {
+    let (name, upstream) = (&node.endpoint, &primary.endpoint);
+    let cure = format!(
+        "to keep this data, stop {upstream} and run `promote` on {name}; \
+         to give it up, empty the volume of {name}"
+    );
+    Problem::new(cause, format!("{name} holds data, and the primary {upstream} {what}"), cure)
+}
+
+/// Whether `primary` serves the data set that `node` holds, if it holds any. Nothing but a person
+/// may decide between two data sets.
+pub fn check_same_data_set(survey: &Survey, node: &Node, primary: &Node) -> Result<(), Problem> {
+    let Some(server) = primary.server().filter(|server| !server.loading) else {
+        let detail = format!("the primary {} is still loading its data", primary.endpoint);
+        return Err(Problem::new("primary_loading", detail, "wait for it"));
+    };
+    let copy = Copy::of(node);
+    let has_keys = copy.as_ref().map_or(node.is_gated(), |copy| copy.has_keys);
+    // A member that was promoted before its sync has none of the group's ids, and is still its own.
+    let is_unsynced_member = server.promoted_unsynced()
+        && primary.listed
+        && primary.agent.is_some()
+        && node.was_primary()
+        && copy.is_some();
+    if !has_keys || is_unsynced_member || related(survey, node, primary) {
+        return Ok(());
+    }
+    let refusal = |cause, what| Err(refusal(cause, node, primary, what));
+    if server.keys == 0 {
+        return refusal("empty_primary", "is empty");
+    }
+    // Without ids to compare, as in a conversion or beside a dead sidecar, keys must do.
+    let unnamed = copy.is_none_or(|copy| !copy.position.is_some_and(|position| position.exact));
+    let plausible = match (node.term().is_some_and(|term| !term.history.is_empty()), primary.term())
+    {
+        (false, None) => unnamed,
+        (false, Some(term)) => unnamed && term.inherited,
+        (true, None) => survey.sentinels.latest().is_some_and(|named| primary.is(&named.primary)),
+        (true, Some(_)) => false,
+    };
+    if plausible { Ok(()) } else { refusal("unrelated_primary", "holds another data set") }
+}

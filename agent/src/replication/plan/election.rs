@@ -1,0 +1,195 @@
+//! Picks the best copy of the data when no primary runs. Every member reaches the same answer.
+
+use std::cmp::Reverse;
+
+use super::copies::{Copy, related};
+use super::leader::{incumbent, latest_term};
+use super::names;
+use super::switchover::candidate::preference;
+use crate::data::plan::files::CORRUPT;
+use crate::model::problem::Problem;
+use crate::replication::model::{Node, Presence, Survey};
+
+const FORCE: &str = "run `promote --accept-data-loss` on the member whose data to keep";
+
+pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
+    let copies: Vec<_> = survey.members().filter_map(Copy::of).filter(Copy::counts).collect();
+    let holders: Vec<_> = copies.iter().filter(|copy| copy.has_keys).map(|c| c.node).collect();
+    let with_history: Vec<_> = (holders.iter().copied())
+        .filter(|node| node.term().is_some_and(|term| !term.history.is_empty()))
+        .collect();
+    let Some(witness) = with_history.first().copied().or_else(|| best_informed(survey)) else {
+        return Err(Problem::new("no_members", "every member has left", "run `join`"));
+    };
+    let last = incumbent(survey, witness).and_then(|endpoint| survey.find_recorded(endpoint));
+    check_all_answer(survey, last)?;
+    if with_history.iter().any(|node| !related(survey, witness, node)) {
+        let detail = format!("{} hold different data sets", names(with_history));
+        let cure = "empty the volumes that do not belong to this group";
+        return Err(Problem::new("unrelated_data", detail, cure));
+    }
+    if let Some([from, to]) = handover_in_doubt(survey, witness) {
+        return last_written(survey, &[&from, &to]).ok_or_else(|| {
+            let (from, to) = (&from.node.endpoint, &to.node.endpoint);
+            let detail = format!("the group stopped during a switchover from {from} to {to}");
+            let cure =
+                format!("if clients may have written to {to}, choose it, else {from}: {FORCE}");
+            Problem::new("switchover_in_doubt", detail, cure)
+        });
+    }
+
+    let last = last.filter(|node| node.listed && !survey.has_left(node));
+    if let Some(last) = last.filter(|last| may_resume(survey, witness, last, &copies)) {
+        return Ok(last);
+    }
+    let beats = |copy: &Copy, other: &Copy| {
+        let unchallenged = (copy.live || !other.has_keys) && !other.is_ahead_of(copy, survey);
+        copy.node == other.node || copy.covers(other, survey) || (unchallenged && copy.has_keys)
+    };
+    let best = copies.iter().filter(|copy| copies.iter().all(|other| beats(copy, other)));
+    let winner = best.min_by_key(|copy| (!copy.live, preference(survey, copy.node)));
+    // After a crash any copy of the group's data will do, as the others are then set aside.
+    let winner = winner.or_else(|| {
+        let is_behind = |copy: &Copy| copies.iter().any(|other| other.is_ahead_of(copy, survey));
+        let rivals: Vec<_> = copies.iter().filter(|copy| !is_behind(copy)).collect();
+        let latest =
+            last_written(survey, &rivals).filter(|_| with_history.len() == holders.len())?;
+        copies.iter().find(|copy| copy.node == latest)
+    });
+    // Files that cannot be read may be the newest, unless a replica was following to the end.
+    let damaged = survey.members().find_map(|node| {
+        let damage = node.files()?.damage.as_ref().filter(|_| node.is_gated())?;
+        let matters = holders.is_empty() || last.is_none_or(|last| last == node);
+        let only_a_crash = damage.cause == CORRUPT
+            && last.is_some()
+            && !node.memory().is_some_and(|memory| memory.stopped_ahead)
+            && winner.is_some_and(|copy| copy.logged && has_latest_id(copy, node));
+        (matters && !only_a_crash).then_some((node, damage))
+    });
+    match (winner, damaged) {
+        (Some(copy), _) if copy.live => Ok(copy.node),
+        (_, Some((node, damage))) if survey.is_me(node) => Err(damage.clone()),
+        (_, Some((node, damage))) => Err(Problem::new(
+            "newest_copy_unreadable",
+            format!("{} may hold the newest data, but {}", node.endpoint, damage.detail),
+            format!("on that member, {}; or {FORCE}", damage.cure),
+        )),
+        (Some(copy), None) => Ok(copy.node),
+        (None, None) if holders.is_empty() => {
+            let first = survey.members().min_by_key(|node| node.wanted_priority() == 0);
+            Ok(last.or(first).unwrap_or(witness))
+        }
+        (None, None) => Err(Problem::new(
+            "copies_incomparable",
+            format!("{} hold data, and nothing shows whose is the newest", names(holders)),
+            FORCE,
+        )),
+    }
+}
+
+fn has_latest_id(copy: &Copy, of: &Node) -> bool {
+    let latest = of.term().and_then(|term| term.history.last());
+    copy.position.as_ref().is_some_and(|at| Some(&at.replication_id) == latest)
+}
+
+/// Among copies whose offsets cannot be compared, the one whose files were written last. `None` if
+/// an agent is too old to say, since it would not set its own files aside either.
+fn last_written<'a>(survey: &Survey, copies: &[&Copy<'a>]) -> Option<&'a Node> {
+    let written_at = |copy: &Copy| copy.node.files().map_or(0, |files| files.written_at);
+    let rank = |copy: &&&Copy| (Reverse(written_at(copy)), preference(survey, copy.node));
+    let all_known = copies.iter().all(|copy| written_at(copy) > 0);
+    copies.iter().min_by_key(rank).filter(|_| all_known).map(|copy| copy.node)
+}
+
+fn best_informed(survey: &Survey) -> Option<&Node> {
+    survey.members().max_by_key(|node| node.term().map(|term| term.epoch))
+}
+
+/// Whether the last primary still has the newest data.
+fn may_resume(survey: &Survey, witness: &Node, last: &Node, copies: &[Copy]) -> bool {
+    let Some(own) = Copy::of(last) else { return false };
+    // Sentinel promoted it, no agent recorded that, and its snapshot is from after the promotion.
+    let unrecorded = latest_term(survey, witness)
+        .is_some_and(|term| term.primary.as_ref().is_some_and(|recorded| !last.is(recorded)))
+        && own.position.as_ref().is_some_and(|at| {
+            !survey.nodes().filter_map(Node::term).any(|term| term.shares(&[&at.replication_id]))
+        });
+    let intact = own.has_keys && (own.logged || unrecorded);
+    copies.iter().filter(|other| other.node != last).all(|other| {
+        let presumed = !other.has_keys
+            || (own.live && own.has_keys)
+            || (intact && (!other.live || own.stopped_ahead()));
+        own.covers(other, survey) || (presumed && !other.is_ahead_of(&own, survey))
+    })
+}
+
+/// Silence is unknown: a member that does not answer may hold the newest data.
+fn check_all_answer(survey: &Survey, last: Option<&Node>) -> Result<(), Problem> {
+    // An address that only Sentinel remembers is an old one, once Sentinel finds it dead.
+    let forsaken = |node: &Node| {
+        let recorded = survey.nodes().filter_map(Node::term).filter_map(|t| t.primary.as_ref());
+        let dead = survey.sentinels.latest().is_some_and(|monitor| monitor.watched.down);
+        !node.listed && dead && !{ recorded }.any(|primary| node.is(primary))
+    };
+    let last = last.filter(|last| !forsaken(last) && !survey.members().any(|node| node == *last));
+    // A server that a replica is linked to is alive, whatever `peers` says.
+    let feeding = |node: &&Node| {
+        !node.listed && last != Some(node) && survey.nodes().any(|it| it.is_linked_to(node))
+    };
+    let missing: Vec<_> =
+        (survey.members().chain(last).chain(survey.others.iter().filter(feeding)))
+            .filter_map(|node| match &node.presence {
+                Presence::Silent(why) => Some((node, why.clone())),
+                Presence::Running(server) if server.loading => {
+                    Some((node, format!("{} is loading its data", node.endpoint)))
+                }
+                _ => None,
+            })
+            .collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let reasons: Vec<_> = missing.iter().map(|(_, why)| why.as_str()).collect();
+    let detail =
+        format!("every member must answer before one becomes primary: {}", reasons.join("; "));
+    let last_resort = match is_first_install(survey) {
+        true => "to start the group without them, run `promote` here".to_owned(),
+        false => format!("if one is gone for good, {FORCE}"),
+    };
+    let way_out = format!("if they run, check their names, ports, CA and password; {last_resort}");
+    let later = survey.members().skip_while(|node| !survey.is_me(node)).skip(1);
+    let all_silent = missing.iter().all(|(node, _)| node.server().is_none());
+    if all_silent && survey.me.is_gated() && later.eq(missing.iter().map(|(node, _)| *node)) {
+        let cure = format!(
+            "if pods start one at a time, the later ones never will: \
+             give the StatefulSet `podManagementPolicy: Parallel`; {way_out}"
+        );
+        return Err(Problem::new("ordered_start", detail, cure));
+    }
+    Err(Problem::new("member_silent", detail, format!("start them; {way_out}")))
+}
+
+/// Whether nothing that answers has ever seen this group.
+pub fn is_first_install(survey: &Survey) -> bool {
+    survey.sentinels.latest().is_none()
+        && survey.nodes().all(|node| node.term().is_none())
+        && survey.others.iter().all(|node| {
+            node.server().is_none_or(|server| server.keys == 0)
+                && node.files().is_none_or(|files| !files.has_keys)
+        })
+}
+
+/// After `FAILOVER` was sent and everything stopped, either end may have taken the last write.
+pub fn handover_in_doubt<'a>(survey: &'a Survey, witness: &Node) -> Option<[Copy<'a>; 2]> {
+    let epoch = latest_term(survey, witness).map_or(0, |term| term.epoch);
+    let handovers = survey.memories().filter_map(|memory| memory.handover.as_ref());
+    handovers.filter(|it| it.sent.is_some() && it.epoch >= epoch).find_map(|handover| {
+        let ends = [&handover.from, &handover.to].map(|end| Copy::of(survey.find(end.as_ref()?)?));
+        let [Some(from), Some(to)] = ends else { return None };
+        let in_doubt = to.logged
+            && from.has_keys
+            && !from.covers(&to, survey)
+            && incumbent(survey, witness).is_some_and(|last| from.node.is(last));
+        in_doubt.then_some([from, to])
+    })
+}

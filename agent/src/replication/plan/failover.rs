@@ -1,0 +1,159 @@
+//! Keeps Sentinel from electing a copy that it must not, and asks for a failover that it owes.
+
+use std::time::Duration;
+
+use super::leader::{leader, primaries};
+use super::switchover::candidate::listed_as;
+use super::switchover::steering::{electable, set_priority};
+use crate::model::address::Endpoint;
+use crate::model::state::replication::ReplicationMemory;
+use crate::replication::model::{Node, Presence, Server, Step, Survey, Word};
+use crate::sentinel::model::{Monitor, SentinelView};
+
+/// Sentinel adopts a new primary unaided within `down-after` and 30 s. Until then, a priority of
+/// zero may be all that keeps it from choosing a replica that lacks the latest writes.
+const STEERING_OUTLASTS_DOWN_AFTER: Duration = Duration::from_secs(40);
+
+/// Takes a replica out of elections while a full sync replaces its data, or after one has emptied
+/// it. It needs no survey, so it never waits for another member.
+pub fn bar(endpoint: &Endpoint, server: &Server, memory: &ReplicationMemory) -> Vec<Step> {
+    let run_id = || server.run_id.clone();
+    let lower = (server.priority > Some(0)).then(|| Step::SetPriority {
+        server: endpoint.clone(),
+        run_id: run_id(),
+        priority: 0,
+    });
+    // A zero that a switchover set must outlast that switchover too.
+    let is_news = lower.is_some() || memory.electable_run == server.run_id;
+    let record = is_news.then(|| Step::RecordBarred { run_id: run_id() });
+    lower.into_iter().chain(record).filter(|_| server.partial).collect()
+}
+
+/// Ends a `bar` where the agent mends nothing else: in a pause, or under an operator.
+pub fn end_bar(survey: &Survey) -> Vec<Step> {
+    let me = &survey.me;
+    let is_barred = |server: &&Server| me.memory().is_some_and(|it| it.barred_run == server.run_id);
+    let steered = survey.foreign_handovers().next().is_some() || survey.my_handover().is_some();
+    let synced = me.replica().filter(is_barred).filter(|server| server.link_up && !steered);
+    let Some(server) = synced else { return Vec::new() };
+    let record = Step::RecordElectable { run_id: server.run_id.clone() };
+    set_priority(me, me.wanted_priority()).into_iter().chain([record]).collect()
+}
+
+/// Raises this replica's priority from zero. `zero_for` is how long it has held a whole copy with
+/// that priority.
+pub fn unbar(survey: &Survey, zero_for: Duration, down_after: Duration) -> Vec<Step> {
+    let me = &survey.me;
+    let (Some(server), Some(memory)) = (me.replica(), me.memory()) else { return Vec::new() };
+    if survey.has_left(me) || !server.synced {
+        return Vec::new();
+    }
+    let after_sync = memory.electable_run != server.run_id;
+    let undisturbed = !survey.sentinels.failover_in_progress()
+        && survey.foreign_handovers().next().is_none()
+        && survey.my_handover().is_none();
+    let settled = undisturbed && leader(survey).is_ok_and(|primary| me.is_linked_to(primary));
+    // Without Sentinel's word it may still be raised while the primary is plainly the same one.
+    let steady = survey.word() == Word::Unknown
+        && primaries(survey).all(|primary| me.is_linked_to(primary))
+        && server.link_up
+        && primaries(survey).count() == 1;
+    let last_resort = undisturbed
+        && dead_primary(survey).is_some()
+        && survey.sentinels.monitors().flat_map(electable).next().is_none();
+    let down_after = survey.sentinels.latest().map_or(down_after, |monitor| monitor.down_after);
+    let overdue = zero_for >= down_after + STEERING_OUTLASTS_DOWN_AFTER;
+    let due = match after_sync {
+        // A replica whose sync broke off is far behind, so the primary gets time to come back.
+        true => settled || steady || (last_resort && overdue),
+        // A switchover left the zero here, and its agent is gone.
+        false => (settled && overdue) || last_resort,
+    };
+    let raise = set_priority(me, me.wanted_priority()).filter(|_| server.priority == Some(0));
+    let record = after_sync.then(|| Step::RecordElectable { run_id: server.run_id.clone() });
+    raise.into_iter().chain(record).filter(|_| due).collect()
+}
+
+/// The members that may lack writes which this primary has acknowledged.
+pub fn behind(survey: &Survey) -> impl Iterator<Item = &Node> {
+    let me = &survey.me;
+    let in_step = |node: &Node| node.is_linked_to(me) && listed_as(me, node).is_some();
+    // Sentinel would also elect a replica that is not in `peers`.
+    let outsiders = survey.others.iter().filter(|node| {
+        !node.listed && node.follows(me) && node.server().is_some_and(|it| it.priority > Some(0))
+    });
+    survey
+        .members()
+        .chain(outsiders)
+        .filter(move |node| me.is_primary() && !survey.is_me(node) && !in_step(node))
+}
+
+/// What a primary does before it stops with no handover. Nothing if every replica is in step.
+pub fn before_stop(survey: &Survey) -> Vec<Step> {
+    let named_here = survey.sentinels.latest().is_none_or(|named| survey.me.is(&named.primary));
+    let steps = hold(survey).into_iter().chain([Step::RecordStoppedAhead(true)]);
+    steps.filter(|_| named_here && behind(survey).next().is_some()).collect()
+}
+
+/// Stops the Sentinels from starting a failover by themselves. A frozen replica cannot be told
+/// that it is behind, so they are the only place to do it.
+pub fn hold(survey: &Survey) -> Vec<Step> {
+    set_holds(survey, true)
+}
+
+/// Ends a hold once this member is the agreed primary and is staying. Sentinels that have not yet
+/// seen it return would replace it at once.
+pub fn release(survey: &Survey) -> Vec<Step> {
+    let stays = !survey.me.is_draining() && leader(survey).is_ok_and(|it| survey.is_me(it));
+    if stays && !survey.sentinels.could_fail_over() { set_holds(survey, false) } else { Vec::new() }
+}
+
+fn set_holds(survey: &Survey, held: bool) -> Vec<Step> {
+    let step = |view: &SentinelView| {
+        let quorum = view.monitor().filter(|monitor| monitor.held != held)?.quorum;
+        Some(Step::SetHold { sentinel: view.sentinel.clone(), quorum, held })
+    };
+    survey.sentinels.0.iter().filter_map(step).collect()
+}
+
+/// Asks for the failover of a primary that enough Sentinels find dead, if none of them starts it.
+///
+/// After an attempt that failed they wait twice `failover-timeout`. Those of Redis 6.2 never agree
+/// that a primary is down once its name is gone.
+pub fn ask_if_stalled(survey: &Survey) -> Option<Step> {
+    let (views, epoch) = (&survey.sentinels, survey.sentinel_epoch()?);
+    if !matches!(dead_primary(survey)?.presence, Presence::Silent(_))
+        || views.monitors().any(|monitor| monitor.held)
+        || survey.nodes().any(Node::is_paused)
+    {
+        return None;
+    }
+    // Only one agent may ask, or two Sentinels could each promote a replica.
+    let is_candidate = |node: &&Node| {
+        let eligible = |server: &Server| server.synced && server.priority > Some(0);
+        node.agent.is_some() && node.replica().is_some_and(eligible)
+    };
+    survey.members().find(is_candidate).filter(|first| survey.is_me(first))?;
+    // A Sentinel's view of a priority may be older than the start of a full sync.
+    let is_whole =
+        |at: &Endpoint| survey.find(at).and_then(Node::replica).is_some_and(|s| s.synced);
+    let can_lead = |monitor: &Monitor| {
+        monitor.epoch == epoch
+            && monitor.watched.endpoint == monitor.primary
+            && electable(monitor).next().is_some()
+            && electable(monitor).all(|replica| is_whole(&replica.endpoint))
+    };
+    let view = views.0.iter().find(|view| view.monitor().is_some_and(can_lead))?;
+    Some(Step::AskFailover { sentinel: view.sentinel.clone(), epoch })
+}
+
+/// The primary that the Sentinels name, if a majority and the quorum of them find it down and no
+/// member runs as a primary.
+fn dead_primary(survey: &Survey) -> Option<&Node> {
+    let Word::Names { primary, epoch } = survey.word() else { return None };
+    let views = &survey.sentinels;
+    let needed = views.monitors().map(|it| it.quorum.into()).fold(views.majority(), usize::max);
+    let find_it_down = views.monitors().filter(|it| it.epoch == epoch && it.primary_is_down());
+    let is_dead = find_it_down.count() >= needed && primaries(survey).next().is_none();
+    survey.find(primary).filter(|_| is_dead)
+}

@@ -1,0 +1,180 @@
+//! Which running server is the group's primary, and what to record about it.
+
+use super::copies::{Copy, related};
+use super::election::handover_in_doubt;
+use super::names;
+use crate::model::address::Endpoint;
+use crate::model::problem::Problem;
+use crate::model::state::replication::Term;
+use crate::replication::model::{Failover, Node, Survey, Word};
+
+/// A forced promotion outranks whatever the members that it could not ask have recorded.
+pub const FORCED_EPOCHS: u64 = 1000;
+
+/// The running primary that Sentinel names or, where none monitors the group, that the records do.
+pub fn leader(survey: &Survey) -> Result<&Node, Problem> {
+    match survey.word() {
+        Word::Names { primary, .. } => {
+            survey.find(primary).filter(|node| node.is_primary()).ok_or_else(|| {
+                Problem::new(
+                    "no_primary",
+                    format!("the Sentinels name {primary}, which is not running as a primary"),
+                    "wait for it to start, or for a failover",
+                )
+            })
+        }
+        Word::Unknown => Err(no_majority(survey)),
+        Word::NoSentinels | Word::Unmonitored => recorded_leader(survey),
+    }
+}
+
+pub fn recorded_leader(survey: &Survey) -> Result<&Node, Problem> {
+    let primaries: Vec<_> = primaries(survey).collect();
+    let is_vouched = |node: &&Node| match recorded_primary(survey, node) {
+        Some(recorded) if node.is(recorded) => true,
+        _ if primaries.len() > 1 => false,
+        // A promotion that nobody has recorded yet stands once the old primary has stepped down.
+        Some(recorded) => survey.find(recorded).is_some_and(|old| {
+            old.is_gated() || old.replica().is_some_and(|old| old.failover == Failover::None)
+        }),
+        None => true,
+    };
+    let vouched: Vec<_> = primaries.iter().copied().filter(is_vouched).collect();
+    let mine = vouched.iter().find(|node| related(survey, &survey.me, node));
+    match (vouched.as_slice(), mine, primaries.as_slice()) {
+        ([only], ..) | (_, Some(only), _) => Ok(only),
+        (.., []) => Err(Problem::new(
+            "no_primary",
+            "no member is running as a primary",
+            "wait for the primary to start; if it is gone for good, run `promote` on a replica",
+        )),
+        (.., [only]) => Err(Problem::new(
+            "unconfirmed_primary",
+            format!(
+                "{} acts as a primary, but the recorded one has not stepped down",
+                only.endpoint
+            ),
+            "wait for the recorded primary to answer; if it is gone for good, run `promote` there",
+        )),
+        _ => Err(two_primaries(primaries)),
+    }
+}
+
+pub fn primaries(survey: &Survey) -> impl Iterator<Item = &Node> {
+    survey.nodes().filter(|node| node.is_primary() && !survey.has_left(node))
+}
+
+pub fn two_primaries<'a>(primaries: impl IntoIterator<Item = &'a Node>) -> Problem {
+    Problem::new(
+        "two_primaries",
+        format!("{} each act as a primary", names(primaries)),
+        "save what matters from the one that should not, and send it REPLICAOF",
+    )
+}
+
+pub fn no_majority(survey: &Survey) -> Problem {
+    let views = &survey.sentinels;
+    let silent: Vec<_> = views.silent().map(|(_, why)| why).collect();
+    if views.0.len() - silent.len() >= views.majority() {
+        let detail = "the Sentinels do not agree on a primary";
+        return Problem::new("sentinels_disagree", detail, "wait for them to settle");
+    }
+    Problem::new(
+        "no_sentinel_majority",
+        format!("fewer than {} Sentinels answer: {}", views.majority(), silent.join("; ")),
+        "bring the Sentinels back, or restore the network to them",
+    )
+}
+
+/// The latest record among the members that do not hold another data set than `node`.
+pub fn latest_term<'a>(survey: &'a Survey, node: &Node) -> Option<&'a Term> {
+    let unnamed = node.term().is_none_or(|term| term.history.is_empty());
+    let applies = |other: &&Node| {
+        let no_history = other.term().is_some_and(|term| term.history.is_empty());
+        no_history || (unnamed && node.term().is_none()) || related(survey, node, other)
+    };
+    let terms = survey.nodes().filter(applies).filter_map(Node::term);
+    // The first listed wins a tie, so that every member reads the same record.
+    terms.reduce(|best, term| if term.epoch > best.epoch { term } else { best })
+}
+
+fn recorded_primary<'a>(survey: &'a Survey, node: &Node) -> Option<&'a Endpoint> {
+    latest_term(survey, node)?.primary.as_ref()
+}
+
+/// The last known primary of `node`'s data: the recorded one, unless Sentinel has elected since.
+pub fn incumbent<'a>(survey: &'a Survey, node: &Node) -> Option<&'a Endpoint> {
+    let term = latest_term(survey, node);
+    match survey.sentinels.latest() {
+        Some(named) if term.is_none_or(|term| named.epoch > term.sentinel_epoch) => {
+            Some(&named.primary)
+        }
+        _ => term?.primary.as_ref(),
+    }
+}
+
+/// This member's record once `primary` is the primary. Its own history is as it was.
+pub fn term_under(survey: &Survey, primary: &Node) -> Term {
+    let latest = latest_term(survey, primary);
+    // Sentinel may have elected another member in between, with no agent there to record it.
+    let was = [latest.and_then(|term| term.primary.as_ref()), incumbent(survey, primary)];
+    let continues = was.iter().all(|was| was.is_some_and(|was| primary.is(was)));
+    let mine = survey.me.term().cloned().unwrap_or_default();
+    let unknown_to_sentinel = if survey.word() == Word::Unknown { mine.sentinel_epoch } else { 0 };
+    Term {
+        epoch: latest.map_or(0, |term| term.epoch).saturating_add(u64::from(!continues)),
+        primary: Some(primary.endpoint.clone()),
+        known_as: Some(survey.me.endpoint.clone()),
+        sentinel_epoch: survey.sentinel_epoch().unwrap_or(unknown_to_sentinel),
+        inherited: latest.is_none_or(|term| term.inherited),
+        ..mine
+    }
+}
+
+/// As `term_under`, for a member whose running server holds `primary`'s data.
+pub fn term_in_step(survey: &Survey, primary: &Node) -> Term {
+    let mut term = term_under(survey, primary);
+    match primary.term().filter(|theirs| !theirs.history.is_empty()) {
+        _ if primary.is_empty_upstart() => term.history.clear(),
+        Some(theirs) => (term.history, term.forks) = (theirs.history.clone(), theirs.forks.clone()),
+        None if !survey.is_me(primary) && !term.shares(&primary.ids()) => term.history.clear(),
+        None => {}
+    }
+    if let Some(server) = primary.server() {
+        term.extend_history(&server.previous_id);
+        term.extend_history(&server.id);
+        server.fork().into_iter().for_each(|fork| term.record_fork(fork));
+    }
+    term
+}
+
+/// The record with which this member becomes the primary. It takes on the group's history, so
+/// that the others recognise it even if its own volume is new.
+pub fn claim(survey: &Survey, forced: bool) -> Term {
+    let me = &survey.me;
+    let mut term = term_under(survey, me);
+    let terms = || survey.nodes().filter_map(Node::term);
+    if term.history.is_empty() {
+        let fullest = terms().max_by_key(|term| (!term.history.is_empty(), term.epoch));
+        term.history = fullest.map(|term| term.history.clone()).unwrap_or_default();
+        me.ids().into_iter().for_each(|id| term.extend_history(id));
+    }
+    // The last primary's own files hold what its replicas had. Any other member's may not.
+    if (!me.was_primary() || handover_in_doubt(survey, me).is_some())
+        && let Some(Copy { position: Some(position), live: false, .. }) = Copy::of(me)
+    {
+        term.record_fork(position);
+    }
+    if terms().next().is_none() {
+        term.inherited = me.server().is_some() || me.files().is_some_and(|files| files.has_keys);
+    }
+    if forced {
+        term.epoch =
+            terms().map(|term| term.epoch).max().unwrap_or(0).saturating_add(FORCED_EPOCHS);
+        // It also outranks what silent Sentinels remember. Their first answer replaces this.
+        if survey.word() == Word::Unknown {
+            term.sentinel_epoch = u32::MAX.into();
+        }
+    }
+    term
+}

@@ -1,0 +1,21 @@
+//! Who is primary, who may start as what, and the next step of a switchover or a repair.
+
+pub mod copies;
+pub mod drain;
+pub mod election;
+pub mod failover;
+pub mod gate;
+pub mod leader;
+pub mod rejoin;
+pub mod repair;
+pub mod requests;
+pub mod standing;
+pub mod switchover;
+#[cfg(test)]
+mod tests;
+
+use super::model::Node;
+
+fn names<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> String {
+    nodes.into_iter().map(|node| node.endpoint.to_string()).collect::<Vec<_>>().join(", ")
+}

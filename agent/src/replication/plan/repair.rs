@@ -1,0 +1,142 @@
+//! What a running member records and mends by itself. A settled group plans nothing.
+
+use super::copies::related;
+use super::election::elect;
+use super::failover;
+use super::leader::{claim, incumbent, latest_term, leader, primaries, term_in_step};
+use super::rejoin::{self, Rejoin};
+use super::switchover::begin;
+use super::switchover::steering::{electable, set_priority};
+use crate::replication::model::{Failover, Node, Step, Survey, Word, nowhere};
+
+/// What this member should write down. It changes no server.
+pub fn records(survey: &Survey) -> Vec<Step> {
+    let me = &survey.me;
+    let mut steps = Vec::new();
+    if let Ok(primary) = leader(survey)
+        && let (Some(mine), Some(theirs)) = (me.server(), primary.server())
+        && (survey.is_me(primary) || (mine.link_up && mine.id == theirs.id))
+    {
+        let term = term_in_step(survey, primary);
+        if me.term() != Some(&term) {
+            steps.push(Step::Record(term));
+        }
+    }
+    // If it joins again, its next sync counts as its first.
+    if survey.has_left(me) && me.memory().is_some_and(|memory| !memory.electable_run.is_empty()) {
+        steps.push(Step::RecordElectable { run_id: String::new() });
+    }
+    if !me.is_draining() && me.memory().is_some_and(|memory| memory.stopped_ahead) {
+        steps.push(Step::RecordStoppedAhead(false));
+    }
+    for node in survey.nodes() {
+        let known = me.memory().and_then(|memory| memory.membership(&node.endpoint));
+        let latest = survey.membership(&node.endpoint).filter(|latest| Some(*latest) != known);
+        steps.extend(latest.cloned().map(Step::RecordMembership));
+    }
+    steps
+}
+
+/// Changes of role or upstream. They yield to any failover or switchover that is under way.
+pub fn topology(survey: &Survey) -> Vec<Step> {
+    let me = &survey.me;
+    let switching = |node: &Node| node.server().is_some_and(|s| s.failover != Failover::None);
+    if survey.foreign_handovers().next().is_some() || survey.nodes().any(switching) {
+        return Vec::new();
+    }
+    if me.replica().is_some() && survey.has_left(me) {
+        return detach(me);
+    }
+    match leader(survey) {
+        Ok(primary) if survey.is_me(primary) => Vec::new(),
+        Ok(primary) if me.is_primary() && !must_step_down(survey, primary) => Vec::new(),
+        Ok(primary) => follow(survey, primary),
+        Err(_) if survey.word() == Word::Unknown || survey.sentinels.failover_in_progress() => {
+            Vec::new()
+        }
+        Err(_) if me.is_primary() => tell_sentinel(survey),
+        Err(_) => failover::ask_if_stalled(survey).map_or_else(|| take_over(survey), |it| vec![it]),
+    }
+}
+
+/// A replica of nothing keeps its data, takes no writes and never passes for a primary.
+pub(super) fn detach(node: &Node) -> Vec<Step> {
+    let (server, primary) = (node.endpoint.clone(), nowhere(&node.endpoint));
+    let attached = node.server().is_some_and(|it| it.upstream.as_ref() != Some(&primary));
+    let follow = attached.then_some(Step::Follow { server, primary });
+    set_priority(node, 0).into_iter().chain(follow).collect()
+}
+
+fn follow(survey: &Survey, primary: &Node) -> Vec<Step> {
+    let me = &survey.me;
+    let (server, address) = (|| me.endpoint.clone(), || survey.address_of(primary));
+    let demote = |primary| {
+        vec![Step::Demote { server: server(), primary }, Step::DropClients { server: server() }]
+    };
+    let repoint = (!me.follows(primary) && !survey.sentinels.failover_in_progress())
+        .then(|| Step::Follow { server: server(), primary: address() });
+    match rejoin::decide(survey, primary) {
+        Err(_) => Vec::new(),
+        Ok(Rejoin::TakeRoleBack(steps)) => steps,
+        Ok(Rejoin::Follow) if me.is_primary() => demote(address()),
+        Ok(Rejoin::Follow) => repoint.into_iter().collect(),
+        Ok(Rejoin::SetFilesAside(why)) => {
+            // It stops taking writes first, so that a full volume cannot keep it a second primary.
+            let stop = if me.is_primary() { demote(nowhere(&me.endpoint)) } else { Vec::new() };
+            let replication_id = me.server().map(|it| it.id.clone()).unwrap_or_default();
+            let keep = Step::KeepFiles { replication_id, why };
+            stop.into_iter().chain([keep]).chain(repoint).collect()
+        }
+    }
+}
+
+/// A second primary steps down if it was replaced, or if it has taken no write of its own.
+fn must_step_down(survey: &Survey, primary: &Node) -> bool {
+    let me = &survey.me;
+    let mine = me.term().filter(|term| term.primary.as_ref().is_some_and(|p| me.is(p)));
+    let replaced = mine.is_some_and(|mine| match survey.word() {
+        Word::Names { epoch, .. } => epoch > mine.sentinel_epoch,
+        _ => {
+            related(survey, me, primary)
+                && latest_term(survey, primary).is_some_and(|latest| latest.epoch > mine.epoch)
+        }
+    });
+    let unwritten = !survey.sentinels.failover_in_progress()
+        && me.server().is_some_and(|server| server.forked_at == Some(server.offset));
+    replaced || unwritten
+}
+
+/// This primary is the rightful one, and Sentinel still names a server that is not a primary.
+fn tell_sentinel(survey: &Survey) -> Vec<Step> {
+    let me = &survey.me;
+    let Some(monitor) = survey.sentinels.latest() else { return Vec::new() };
+    let named = survey.find(&monitor.primary);
+    let given_up = named.is_some_and(|named| named.is_linked_to(me));
+    let vacant =
+        monitor.watched.down || named.is_some_and(|n| n.is_gated() || n.replica().is_some());
+    let rightful = incumbent(survey, me).is_some_and(|last| me.is(last));
+    if primaries(survey).count() == 1 && (given_up || (vacant && rightful)) {
+        return vec![Step::RecordHandover(Some(begin(survey, None, me)))];
+    }
+    Vec::new()
+}
+
+/// Every member answers and none is a primary: replicas follow each other, or a dead address.
+fn take_over(survey: &Survey) -> Vec<Step> {
+    let me = &survey.me;
+    let last = incumbent(survey, me).and_then(|last| survey.find(last));
+    // Sentinel replaces a dead primary by itself, and a gated one sees to its own successor.
+    let left_to_sentinel = survey.sentinels.latest().is_some_and(|monitor| {
+        let named = survey.find(&monitor.primary);
+        named.is_none_or(|named| named.replica().is_none()) && electable(monitor).next().is_some()
+    }) && !last.is_some_and(|last| survey.is_me(last));
+    if primaries(survey).next().is_some() || last.is_some_and(Node::is_gated) || left_to_sentinel {
+        return Vec::new();
+    }
+    match elect(survey) {
+        Ok(winner) if survey.is_me(winner) => {
+            vec![Step::Record(claim(survey, false)), Step::Promote { server: me.endpoint.clone() }]
+        }
+        _ => Vec::new(),
+    }
+}

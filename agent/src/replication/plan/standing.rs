@@ -1,0 +1,123 @@
+//! Judges this member's role and fitness, and describes the group.
+
+use super::leader::{leader, primaries, term_under, two_primaries};
+use super::rejoin::check_follow;
+use crate::model::info::Role;
+use crate::model::problem::Problem;
+use crate::model::standing::Standing;
+use crate::model::status::replication::{MemberReport, MemberState, ReplicationReport};
+use crate::replication::model::{Failover, Node, Presence, Survey, Word};
+
+/// `owned` is false where an operator owns the topology: without Sentinel, its word is the role.
+pub fn judge(survey: &Survey, owned: bool) -> Standing {
+    let me = &survey.me;
+    let agreed = leader(survey);
+    let operators_word = !owned && matches!(survey.word(), Word::NoSentinels | Word::Unmonitored);
+    // A survey is not one instant, so in a change of primary it may catch both in that role.
+    let in_change =
+        survey.sentinels.failover_in_progress() || survey.foreign_handovers().next().is_some();
+    let mut standing = Standing {
+        run_id: me.server().map(|server| server.run_id.clone()).unwrap_or_default(),
+        replication: Some(report(survey, agreed.as_ref().ok().copied())),
+        ..Standing::default()
+    };
+    if !me.is_primary() {
+        standing.confirmed_role = Some(Role::Replica);
+    } else if operators_word || agreed.as_ref().is_ok_and(|primary| survey.is_me(primary)) {
+        standing.confirmed_role = Some(Role::Primary);
+    } else if let (true, Ok(primary)) = (owned && !in_change, &agreed) {
+        let detail =
+            format!("this server acts as a primary, but the group's is {}", primary.endpoint);
+        standing.unfit = Some(Problem { detail, ..two_primaries([me, primary]) });
+    }
+    if survey.has_left(me) {
+        let cure = "delete the pod, or run `join`";
+        standing.unfit = Some(Problem::new("left", "this member has left its group", cure));
+    } else if !operators_word {
+        standing.troubles = troubles(survey, agreed);
+    }
+    standing
+}
+
+fn troubles(survey: &Survey, agreed: Result<&Node, Problem>) -> Vec<Problem> {
+    let me = &survey.me;
+    let primary = match agreed {
+        Ok(primary) => primary,
+        Err(problem) => return vec![problem],
+    };
+    let mut troubles = Vec::new();
+    if primaries(survey).count() > 1 {
+        troubles.push(two_primaries(primaries(survey)));
+    }
+    if survey.is_me(primary) {
+        let away = survey.members().filter(|node| *node != me && !node.is_linked_to(me));
+        let away = super::names(away);
+        if !away.is_empty() {
+            let cure = "see `status` there; run `leave --member` for one that is gone for good";
+            troubles.push(Problem::new(
+                "replica_missing",
+                format!("not replicating: {away}"),
+                cure,
+            ));
+        }
+    } else if !me.follows(primary) {
+        troubles.extend(check_follow(survey, me, primary).err());
+    }
+    troubles
+}
+
+fn report(survey: &Survey, primary: Option<&Node>) -> ReplicationReport {
+    let views = &survey.sentinels;
+    let handover = survey.my_handover().or(survey.foreign_handovers().next().map(|(_, it)| it));
+    ReplicationReport {
+        surveyed_at: survey.at,
+        primary: primary.map(|node| node.endpoint.clone()),
+        epoch: match primary {
+            Some(primary) => term_under(survey, primary).epoch,
+            None => survey.me.term().map_or(0, |term| term.epoch),
+        },
+        priority: survey.me.agent.as_ref().and_then(|agent| agent.priority),
+        members: survey.nodes().map(|node| describe(survey, node)).collect(),
+        sentinels_listed: views.0.len(),
+        sentinels_answering: views.0.len() - views.silent().count(),
+        sentinels_agreeing: (views.monitors())
+            .filter(|monitor| primary.is_some_and(|node| node.is(&monitor.primary)))
+            .count(),
+        handover_to: handover.and_then(|handover| handover.to.clone()),
+    }
+}
+
+fn describe(survey: &Survey, node: &Node) -> MemberReport {
+    let server = node.server();
+    let state = match &node.presence {
+        _ if survey.has_left(node) => MemberState::Left,
+        Presence::Silent(_) => MemberState::Silent,
+        Presence::Gated => MemberState::Gated,
+        Presence::Running(server) if server.is_primary() => MemberState::Primary,
+        Presence::Running(server) if server.link_up => MemberState::Replica,
+        Presence::Running(server) if server.syncing || server.loading => MemberState::Syncing,
+        Presence::Running(_) => MemberState::Unlinked,
+    };
+    let remarks = [
+        (!node.listed, "not in `peers`"),
+        (server.is_some() && node.agent.is_none(), "no agent answers"),
+        (server.is_some_and(|server| server.priority == Some(0)), "priority 0"),
+        (server.is_some_and(|server| server.failover != Failover::None), "handing over"),
+        (node.is_paused(), "paused"),
+        (node.is_draining(), "draining"),
+    ];
+    let mut notes: Vec<_> =
+        remarks.iter().filter(|(holds, _)| *holds).map(|(_, it)| it.to_string()).collect();
+    if let Presence::Silent(why) = &node.presence {
+        notes.push(why.clone());
+    }
+    MemberReport {
+        endpoint: Some(node.endpoint.clone()),
+        state,
+        version: node.version,
+        follows: server.and_then(|server| server.upstream.clone()),
+        offset: server.map(|server| server.offset),
+        keys: server.map(|server| server.keys),
+        notes,
+    }
+}

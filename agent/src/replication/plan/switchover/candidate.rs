@@ -1,0 +1,114 @@
+//! Which replica should take over from a running primary.
+
+use crate::model::address::Endpoint;
+use crate::model::problem::Problem;
+use crate::replication::model::{Node, Survey};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Unfit {
+    /// It is on its way to being fit.
+    NotYet(Problem),
+    No(Problem),
+}
+
+impl Unfit {
+    pub fn problem(self) -> Problem {
+        let (Self::NotYet(problem) | Self::No(problem)) = self;
+        problem
+    }
+}
+
+/// The best fit replica. `shunned` ones have just failed, and come last.
+pub fn choose<'a>(
+    survey: &'a Survey,
+    primary: &Node,
+    shunned: &[Endpoint],
+) -> Result<&'a Node, Unfit> {
+    let others = || survey.members().filter(|node| *node != primary);
+    let best = others().filter(|node| check(survey, primary, node).is_ok()).min_by_key(|node| {
+        let failures = shunned.iter().filter(|failed| node.is(failed)).count();
+        (failures, preference(survey, node))
+    });
+    best.ok_or_else(|| {
+        let reasons: Vec<_> =
+            others().filter_map(|node| check(survey, primary, node).err()).collect();
+        let hopeful = reasons.iter().any(|reason| matches!(reason, Unfit::NotYet(_)));
+        let mut details: Vec<_> =
+            reasons.into_iter().map(|reason| reason.problem().detail).collect();
+        if details.is_empty() {
+            details.push("the group has no other member".into());
+        }
+        let detail = format!("no replica can take over: {}", details.join("; "));
+        let problem =
+            Problem::new("no_candidate", detail, "wait for a replica to sync, or add one");
+        if hopeful { Unfit::NotYet(problem) } else { Unfit::No(problem) }
+    })
+}
+
+/// Lower is better: a server that all can sync from, with an agent, by priority. The first listed
+/// wins a tie, and a rolling update reaches it last.
+pub fn preference(survey: &Survey, node: &Node) -> (bool, usize, bool, u32) {
+    let priority = node.wanted_priority();
+    (priority == 0, stranded_by(survey, node).count(), node.agent.is_none(), priority)
+}
+
+/// The members that could not load a full sync from `primary`.
+fn stranded_by<'a>(survey: &'a Survey, primary: &Node) -> impl Iterator<Item = &'a Node> {
+    survey.members().filter(move |node| !node.can_sync_from(primary))
+}
+
+/// The outgoing primary does not count: in an upgrade it is the last to be replaced.
+pub fn check_format(survey: &Survey, primary: &Node, target: &Node) -> Result<(), Problem> {
+    let stranded = stranded_by(survey, target).find(|node| *node != primary);
+    match stranded.and_then(|node| Some((node, node.version?, target.version?))) {
+        None => Ok(()),
+        Some((node, old, new)) => Err(Problem::new(
+            "rdb_format",
+            format!(
+                "{} runs {old} and could not sync from {}, which runs {new}",
+                node.endpoint, target.endpoint
+            ),
+            format!("upgrade {} first, or switch over to it", node.endpoint),
+        )),
+    }
+}
+
+pub fn check(survey: &Survey, primary: &Node, node: &Node) -> Result<(), Unfit> {
+    let problem = |cause, what: &str, cure: &str| {
+        Problem::new(cause, format!("{} {what}", node.endpoint), cure)
+    };
+    let no = |cause, what, cure| Err(Unfit::No(problem(cause, what, cure)));
+    if survey.has_left(node) {
+        return no("candidate_left", "has left the group", "run `join` on it");
+    }
+    if node.is_draining() {
+        return no("candidate_draining", "is draining", "choose another, or run `resume` on it");
+    }
+    if node.is_paused() {
+        return no("candidate_paused", "is paused", "choose another, or run `resume` on it");
+    }
+    let Some(replica) = node.replica() else {
+        return no(
+            "candidate_absent",
+            "does not answer as a replica",
+            "choose another, or start it",
+        );
+    };
+    if node.wanted_priority() == 0 {
+        return no("candidate_barred", "has `replica-priority 0`", "choose another, or raise that");
+    }
+    if !node.is_linked_to(primary) || replica.loading || listed_as(primary, node).is_none() {
+        let what = "has not caught up with the primary";
+        return Err(Unfit::NotYet(problem(
+            "candidate_not_synced",
+            what,
+            "wait for its sync to end",
+        )));
+    }
+    Ok(())
+}
+
+/// The address under which `primary` lists `node` as in step.
+pub fn listed_as<'a>(primary: &'a Node, node: &Node) -> Option<&'a Endpoint> {
+    primary.server()?.replicas_in_step().map(|r| &r.endpoint).find(|endpoint| node.is(endpoint))
+}

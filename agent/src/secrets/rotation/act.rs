@@ -1,0 +1,119 @@
+//! Has this pod's server take new certificates, passwords and users.
+
+use std::time::Duration;
+
+use redis::cmd;
+
+use crate::client::stream::within;
+use crate::client::{Dialer, Fault, FaultKind, Link, knock};
+use crate::conf::credentials::{self, GUEST_USER, TRIAL_USER};
+use crate::model::password::Password;
+use crate::model::secrets::{Access, TlsMaterial, User};
+use crate::model::wanted::Wanted;
+use crate::secrets::plan::users::{self, Listing};
+
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(4);
+
+/// Setting one path to its own value makes every version read all the TLS files again.
+pub async fn reload_tls(link: &Link) -> Result<(), Fault> {
+    let path = link.config_get("tls-cert-file").await?.unwrap_or_default();
+    link.config_set("tls-cert-file", path).await
+}
+
+/// Connects as a client with `material`, and gives the leaf that is served.
+pub async fn served_leaf(wanted: &Wanted, material: &TlsMaterial) -> Result<Vec<u8>, FaultKind> {
+    let access = Access { tls: Some(material.clone().into()), ..Access::default() };
+    let dialer = Dialer::new(wanted, access);
+    let served = within(HANDSHAKE_DEADLINE, async {
+        let (mut stream, leaf) = dialer.own_stream(&wanted.network.local_endpoint()).await?;
+        // Only a reply proves that our client certificate was accepted.
+        knock::any_reply(&mut stream).await.map(|()| leaf.unwrap_or_default())
+    });
+    served.await
+}
+
+/// All of the rules or none, in one step. Open connections stay.
+pub async fn set_user(link: &Link, user: &User) -> Result<(), Fault> {
+    link.run(cmd("ACL").arg("SETUSER").arg(&user.name).arg("reset").arg(&user.rules)).await
+}
+
+/// Gives every user of the agent's making the passwords of `access`, and no others.
+pub async fn set_managed_users(link: &Link, wanted: &Wanted, access: &Access) -> Result<(), Fault> {
+    let managed = credentials::managed_users(wanted, access);
+    for user in &managed {
+        set_user(link, user).await?;
+    }
+    if managed.iter().all(|user| user.name != GUEST_USER) {
+        delete_user(link, GUEST_USER).await?;
+    }
+    drop_stray_passwords(link, wanted, access).await?;
+    save_users(link, wanted).await
+}
+
+/// Leaves the rights of each user as they are, since a slot migration may be using it.
+pub async fn drop_stray_passwords(
+    link: &Link,
+    wanted: &Wanted,
+    access: &Access,
+) -> Result<(), Fault> {
+    for User { name, rules } in users::stray_passwords(wanted, access, &list_users(link).await?) {
+        link.run(cmd("ACL").arg("SETUSER").arg(name).arg("resetpass").arg(rules)).await?;
+    }
+    Ok(())
+}
+
+pub async fn delete_user(link: &Link, name: &str) -> Result<(), Fault> {
+    link.run(cmd("ACL").arg("DELUSER").arg(name)).await
+}
+
+pub async fn list_users(link: &Link) -> Result<Listing, Fault> {
+    link.call::<Vec<Vec<u8>>>(cmd("ACL").arg("LIST")).await.map(users::listing)
+}
+
+/// Writes `acl_store`, if there is one.
+async fn save_users(link: &Link, wanted: &Wanted) -> Result<(), Fault> {
+    if wanted.auth.acl_store.is_none() {
+        return Ok(());
+    }
+    link.run(cmd("ACL").arg("SAVE")).await
+}
+
+/// Has the server check the rules on a user that is switched off. `Some` says what it refuses.
+pub async fn objection_to(link: &Link, user: &User) -> Result<Option<String>, Fault> {
+    let refused = async |rules: &[String]| {
+        let trial = User { name: TRIAL_USER.into(), rules: [rules, &["off".into()]].concat() };
+        match set_user(link, &trial).await {
+            Ok(()) => delete_user(link, TRIAL_USER).await.map(|()| false),
+            Err(Fault { kind: FaultKind::Reply { code, .. }, .. }) if code == "ERR" => Ok(true),
+            Err(fault) => Err(fault),
+        }
+    };
+    if !refused(&user.rules).await? {
+        return Ok(None);
+    }
+    // The server's own message is not passed on, as it may quote a password.
+    for rule in user.rules.iter().filter(|rule| rule.starts_with(['+', '-', '%'])) {
+        if !rule.ends_with(')') && refused(std::slice::from_ref(rule)).await? {
+            return Ok(Some(format!("the rule {rule:?} of the user {:?}", user.name)));
+        }
+    }
+    Ok(Some(format!("the rules of the user {:?}", user.name)))
+}
+
+/// How this Sentinel logs in to the other Sentinels.
+pub async fn set_sentinel_login(link: &Link, password: &Password) -> Result<(), Fault> {
+    link.run(cmd("SENTINEL").arg("CONFIG").arg("SET").arg("sentinel-pass").arg(password.expose()))
+        .await
+}
+
+/// How this Sentinel logs in to the data servers. A group that it monitors only later gets the
+/// password then.
+pub async fn set_monitor_login(link: &Link, group: &str, password: &Password) -> Result<(), Fault> {
+    match link
+        .run(cmd("SENTINEL").arg("SET").arg(group).arg("auth-pass").arg(password.expose()))
+        .await
+    {
+        Err(fault) if fault.says("No such") => Ok(()),
+        result => result,
+    }
+}

@@ -1,0 +1,197 @@
+//! Lets in the members that have no password, while the group's is added or removed pod by pod.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use tokio::task::JoinHandle;
+
+use super::observe;
+use super::round::{Round, Server, Setback};
+use crate::client::FaultKind;
+use crate::conf::credentials;
+use crate::model::address::Endpoint;
+use crate::model::info::Info;
+use crate::model::problem::Problem;
+use crate::model::reload::ReloadKind::Password as KIND;
+use crate::model::secrets::{Guest, Passwordless};
+use crate::model::wanted::{Member, Topology};
+use crate::pod::Pod;
+use crate::secrets::plan::guests;
+use crate::secrets::{self, stage};
+
+const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+/// A client that keeps failing to log in must not make a large cluster's agents flood each other.
+const REST_PER_MEMBER: Duration = Duration::from_millis(100);
+const WHILE_LOOKING: Duration = Duration::from_millis(200);
+/// How long a guest stays one while its agent does not answer.
+const PATIENCE: Duration = Duration::from_secs(300);
+/// The most that a silent Sentinel delays a start.
+const LOOK_AT_START: Duration = Duration::from_secs(1);
+/// Three passes of the data members' agents.
+const WAIT_AT_START: Duration = Duration::from_secs(15);
+
+type Answers = Vec<(Member, Option<Passwordless>)>;
+
+#[derive(Default)]
+pub struct Guests {
+    /// In the background: a silent member must not delay a new certificate.
+    looking: Option<JoinHandle<Answers>>,
+    looked: Option<Instant>,
+    /// The server's count of failed logins when all members were last asked.
+    refusals: Option<String>,
+    heard: BTreeMap<Endpoint, Instant>,
+}
+
+impl Guests {
+    pub async fn pass(&mut self, round: &mut Round<'_>) {
+        if round.foreign {
+            return;
+        }
+        if let Err(setback) = offer_key(round) {
+            round.set_back(KIND, setback);
+        }
+        if round.pod.wanted.own_password().is_some() && round.may_change {
+            self.follow(round).await;
+        }
+        round.report.troubles.extend(trouble(&round.staged().guests));
+    }
+
+    async fn follow(&mut self, round: &mut Round<'_>) {
+        if let Some(look) = self.looking.take_if(|look| look.is_finished())
+            && let Err(setback) = self.take(round, look.await.unwrap_or_default())
+        {
+            self.refusals = None;
+            round.set_back(KIND, setback);
+        }
+        self.look(round);
+    }
+
+    /// Asks all members at a start and after a failed login, which is how one without the password
+    /// shows itself. So a group that has its password everywhere pays nothing for this.
+    fn look(&mut self, round: &mut Round<'_>) {
+        let refusals = match round.server {
+            Server::Answering(info) => Some(refusals(info)),
+            _ => None,
+        };
+        let ask_all = refusals.is_none() || refusals != self.refusals;
+        let known = &round.staged().guests;
+        let is_guest = |member: &Member| known.iter().any(|it| it.member == member.endpoint);
+        let members = observe::others(&round.pod.wanted).into_iter();
+        let members: Vec<_> = members.filter(|it| ask_all || is_guest(it)).cloned().collect();
+        let has_guests = !known.is_empty();
+        let rest = BETWEEN_LOOKS.max(REST_PER_MEMBER * members.len() as u32);
+        let rested = self.looked.is_none_or(|looked| looked.elapsed() >= rest);
+        if (has_guests || !members.is_empty()) && rested && self.looking.is_none() {
+            let pod = round.pod.clone();
+            (self.looked, self.refusals) = (Some(Instant::now()), refusals);
+            let look = async move { observe::passwordless(&pod, &members).await };
+            self.looking = Some(tokio::task::spawn_local(look));
+        } else if has_guests || (refusals.is_some() && !members.is_empty()) {
+            round.again_within(BETWEEN_LOOKS);
+        }
+        if self.looking.is_some() {
+            round.again_within(WHILE_LOOKING);
+        }
+    }
+
+    fn take(&mut self, round: &mut Round<'_>, answers: Answers) -> Result<(), Setback> {
+        let (before, now) = (round.staged().guests.clone(), Instant::now());
+        self.heard.retain(|member, _| before.iter().any(|guest| guest.member == *member));
+        self.heard.extend(answers.iter().map(|(member, _)| (member.endpoint.clone(), now)));
+        for guest in &before {
+            self.heard.entry(guest.member.clone()).or_insert(now);
+        }
+        let is_recent = |it: &Endpoint| self.heard.get(it).is_some_and(|at| now - *at < PATIENCE);
+        let next = guests::next(&round.pod.wanted, &before, &answers, is_recent);
+        if next == before {
+            return Ok(());
+        }
+        let step = match names(&next) {
+            names if names.is_empty() => "no member is let in without it any more".to_owned(),
+            names => format!("letting in the members that have none: {names}"),
+        };
+        round.lock_and_commit(|staged| (staged.guests, staged.logins_pending) = (next, true))?;
+        round.applied(KIND, step);
+        Ok(())
+    }
+}
+
+fn offer_key(round: &mut Round<'_>) -> Result<(), Setback> {
+    let wanted = &round.pod.wanted;
+    if round.staged().guest_key.is_none() && guests::needs_key(wanted) {
+        round.lock_and_commit(|staged| staged.guest_key = secrets::new_guest_key())?;
+    }
+    let key = round.staged().guest_key.as_ref();
+    round.report.passwordless = key.and_then(|key| guests::report(wanted, &key.0));
+    Ok(())
+}
+
+/// Changes with each failed login. A Sentinel has only the count of all its errors.
+fn refusals(info: &Info) -> String {
+    let counts: &[&str] = match info.mode() {
+        Some("sentinel") => &["run_id", "total_error_replies"],
+        _ => &["run_id", "errorstat_WRONGPASS", "acl_access_denied_auth"],
+    };
+    counts.iter().filter_map(|name| info.get(name)).collect::<Vec<_>>().join(" ")
+}
+
+fn names(guests: &[Guest]) -> String {
+    guests.iter().map(|guest| guest.member.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn trouble(guests: &[Guest]) -> Option<Problem> {
+    (!guests.is_empty()).then(|| {
+        Problem::new(
+            "password_mixed",
+            format!("the group is not protected, as it has no password on {}", names(guests)),
+            "restart the remaining pods one at a time, until all have the password or none has",
+        )
+    })
+}
+
+/// A Sentinel logs in only when it connects. Refused once, it takes the server for dead from then
+/// on. So a Sentinel without the password must be let in before it first meets a server with one.
+pub async fn before_start(pod: &Pod) {
+    let wanted = &pod.wanted;
+    match (wanted.topology, &wanted.auth.password) {
+        (Topology::Replication, Some(_)) => {
+            if let Err(problem) = admit_sentinels(pod).await {
+                tracing::warn!("{problem}");
+            }
+        }
+        (Topology::Sentinel, None) => {
+            let _ = tokio::time::timeout(WAIT_AT_START, await_admission(pod)).await;
+        }
+        _ => {}
+    }
+}
+
+async fn admit_sentinels(pod: &Pod) -> Result<(), Problem> {
+    let ask = |sentinel| {
+        let look = observe::passwordless(pod, std::slice::from_ref(sentinel));
+        tokio::time::timeout(LOOK_AT_START, look)
+    };
+    let answers = join_all(pod.wanted.group.sentinels.iter().map(ask)).await;
+    let answers: Answers = answers.into_iter().flatten().flatten().collect();
+    let _lock = stage::lock(&pod.run_dir, LOOK_AT_START)?;
+    let mut staged = stage::read(&pod.wanted, &pod.run_dir);
+    let next = guests::next(&pod.wanted, &staged.guests, &answers, |_| true);
+    if next == staged.guests {
+        return Ok(());
+    }
+    staged.guests = next;
+    stage::write(&pod.run_dir, &staged)
+}
+
+async fn await_admission(pod: &Pod) {
+    let Some(login) = credentials::monitor_login(&pod.wanted, pod.dialer.access()) else { return };
+    let admitted = async |member: &Member| {
+        let passwords = std::slice::from_ref(&login.password);
+        let attempt = || pod.dialer.log_in(&member.endpoint, &login.user, passwords);
+        while attempt().await.is_err_and(|fault| fault.kind == FaultKind::Auth) {
+            tokio::time::sleep(BETWEEN_LOOKS / 2).await;
+        }
+    };
+    join_all(pod.wanted.group.peers.iter().map(admitted)).await;
+}

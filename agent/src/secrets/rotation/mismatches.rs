@@ -1,0 +1,77 @@
+//! Looks now and then for a member with another protocol, CA or password.
+
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use tokio::task::JoinHandle;
+
+use super::observe::{mismatch, others};
+use super::round::{Round, Server};
+use crate::model::info::{Info, Role};
+use crate::model::problem::Problem;
+use crate::model::wanted::{Member, Topology, Wanted};
+
+/// A few at a time, so that the cost does not grow with the cluster.
+const MEMBERS_A_LOOK: usize = 3;
+const WHEN_WELL: Duration = Duration::from_secs(60);
+const WHEN_CUT_OFF: Duration = Duration::from_secs(4);
+const WHILE_LOOKING: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Mismatches {
+    found: Vec<(Member, Problem)>,
+    /// In the background: a silent member must not delay a new certificate.
+    looking: Option<JoinHandle<Vec<(Member, Problem)>>>,
+    looked: Option<Instant>,
+    turn: usize,
+}
+
+impl Mismatches {
+    pub async fn pass(&mut self, round: &mut Round<'_>) {
+        if let Some(look) = self.looking.take_if(|look| look.is_finished()) {
+            self.found = look.await.unwrap_or_default();
+        }
+        let wanted = &round.pod.wanted;
+        let members = others(wanted);
+        self.found.retain(|(member, _)| members.contains(&member));
+        let cut_off = !self.found.is_empty()
+            || !matches!(round.server, Server::Answering(info) if is_connected(wanted, info));
+        let period = if cut_off { WHEN_CUT_OFF } else { WHEN_WELL };
+        let due = self.looked.is_none_or(|looked| looked.elapsed() >= period);
+        if due && self.looking.is_none() && !members.is_empty() {
+            let mut chosen: Vec<_> = self.found.iter().map(|(member, _)| member.clone()).collect();
+            while chosen.len() < MEMBERS_A_LOOK.min(members.len()) {
+                self.turn = (self.turn + 1) % members.len();
+                chosen.extend(Some(members[self.turn].clone()).filter(|it| !chosen.contains(it)));
+            }
+            let pod = round.pod.clone();
+            self.looked = Some(Instant::now());
+            self.looking = Some(tokio::spawn(async move {
+                let looks = chosen.iter().map(|member| mismatch::with(&pod, member, cut_off));
+                let problems = join_all(looks).await;
+                chosen
+                    .into_iter()
+                    .zip(problems)
+                    .filter_map(|(member, it)| Some((member, it?)))
+                    .collect()
+            }));
+        }
+        if self.looking.is_some() && cut_off {
+            round.again_within(WHILE_LOOKING);
+        }
+        round.report.troubles.extend(self.found.iter().map(|(_, problem)| problem.clone()));
+    }
+}
+
+/// Whether the server has the links that it should have, as far as INFO shows.
+fn is_connected(wanted: &Wanted, info: &Info) -> bool {
+    let shard = wanted.group.me.as_ref().and_then(|me| me.shard.as_ref());
+    let siblings = wanted.group.other_peers().filter(|peer| peer.shard.as_ref() == shard).count();
+    match info.role() {
+        _ if wanted.topology == Topology::Sentinel => {
+            info.fields().all(|(_, value)| !value.contains("down,address="))
+        }
+        Some(Role::Replica) => info.link_up(),
+        _ => info.replicas().len() >= siblings,
+    }
+}

@@ -1,0 +1,65 @@
+//! Names the reason why another member and this one cannot talk.
+
+use super::DEADLINE;
+use crate::client::stream::{Stream, tcp, within};
+use crate::client::{FaultKind, http, knock};
+use crate::model::problem::Problem;
+use crate::model::status::Status;
+use crate::model::wanted::Member;
+use crate::pod::Pod;
+
+/// `thorough` also dials the member's server, which may log the attempt.
+pub async fn with(pod: &Pod, member: &Member, thorough: bool) -> Option<Problem> {
+    let (endpoint, we_use_tls) = (&member.endpoint, pod.wanted.tls.is_some());
+    let uses_tls = match within(DEADLINE, as_its_agent_says(member)).await {
+        Ok(Some(uses_tls)) => Some(uses_tls),
+        _ if thorough => as_its_port_shows(member).await,
+        _ => None,
+    };
+    if uses_tls == Some(!we_use_tls) {
+        let (theirs, ours) = if we_use_tls { ("plaintext", "TLS") } else { ("TLS", "plaintext") };
+        return Some(Problem::new(
+            "tls_mixed",
+            format!(
+                "{endpoint} speaks {theirs} and this member speaks {ours}, so they cannot connect"
+            ),
+            "no rolling order is safe: stop every member, then start them all with the same TLS settings",
+        ));
+    }
+    if !thorough {
+        return None;
+    }
+    let dialer = pod.dialer.fresh();
+    let dialled = if pod.wanted.group.sentinels.contains(member) {
+        dialer.sentinel(endpoint).await
+    } else {
+        dialer.peer(endpoint).await
+    };
+    let fault = dialled.err()?;
+    let cure = "give every member the same Secret; after an update, the kubelet can take a minute";
+    match &fault.kind {
+        FaultKind::Auth => Some(Problem::new("peer_refuses_password", fault.to_string(), cure)),
+        // A server that hangs up may only be full, and its agent then still answers over TLS.
+        kind if kind.may_be_full() && dialer.agent_status(member).await.is_ok() => None,
+        FaultKind::Tls(_) => Some(Problem::new("peer_tls_failed", fault.to_string(), cure)),
+        _ => None,
+    }
+}
+
+/// In plaintext, which both kinds of agent answer. It feeds a message, never a decision.
+async fn as_its_agent_says(member: &Member) -> Result<Option<bool>, FaultKind> {
+    let agent = member.agent();
+    let mut connection = http::Connection::over(tcp(&agent).await?, agent.to_string()).await?;
+    let status: Status = connection.get("/v1/status?brief=true").await?.json()?;
+    Ok(status.secrets.tls)
+}
+
+/// A TLS port hangs up on a plaintext command.
+async fn as_its_port_shows(member: &Member) -> Option<bool> {
+    let mut stream: Stream = Box::new(within(DEADLINE, tcp(&member.endpoint)).await.ok()?);
+    match within(DEADLINE, knock::any_reply(&mut stream)).await {
+        Ok(()) => Some(false),
+        Err(FaultKind::Dropped(_) | FaultKind::Malformed(_)) => Some(true),
+        Err(_) => None,
+    }
+}

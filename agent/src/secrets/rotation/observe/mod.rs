@@ -1,0 +1,190 @@
+//! What the other members trust and accept.
+
+pub mod mismatch;
+
+use std::time::Duration;
+
+use futures_util::stream::{self, StreamExt};
+
+use crate::client::stream::{tcp, within};
+use crate::client::{Fault, FaultKind};
+use crate::conf::credentials::Login;
+use crate::model::address::Endpoint;
+use crate::model::info::{Info, part};
+use crate::model::secrets::{Passwordless, Secret, StagedPassword};
+use crate::model::status::Status;
+use crate::model::status::secrets::{Phase, SecretsReport};
+use crate::model::wanted::{Member, Topology, Wanted};
+use crate::pod::Pod;
+use crate::secrets::plan::authority::{self, View};
+use crate::secrets::plan::password::{self, Others};
+
+const AT_ONCE: usize = 8;
+const DEADLINE: Duration = Duration::from_secs(4);
+
+/// The other data members and Sentinels.
+pub fn others(wanted: &Wanted) -> Vec<&Member> {
+    let group = &wanted.group;
+    let all = group.peers.iter().chain(&group.sentinels);
+    all.filter(|member| wanted.topology != Topology::Standalone && !group.is_me(member)).collect()
+}
+
+enum Heard {
+    Report(Box<SecretsReport>),
+    /// Neither its agent nor its server is there.
+    Absent,
+    /// It gave no answer, its name could not be looked up, or another pod answered in its place.
+    Unknown,
+}
+
+async fn ask(pod: &Pod, member: &Member) -> Heard {
+    let is_its_own = |status: &Status| {
+        let group = &pod.wanted.group;
+        let is_member = match &status.member {
+            Some(it) => !group.is_another_member(&member.endpoint, &it.endpoint),
+            // An operator may tell a Sentinel nothing about the group.
+            None => status.topology == Some(Topology::Sentinel) && group.sentinels.contains(member),
+        };
+        is_member && status.group.as_ref().zip(group.name.as_ref()).is_none_or(|(a, b)| a == b)
+    };
+    match pod.dialer.agent_status(member).await {
+        Ok(status) if is_its_own(&status) => Heard::Report(status.secrets.into()),
+        Ok(_) => {
+            pod.dialer.hang_up(member);
+            Heard::Unknown
+        }
+        // A server outlives its sidecar.
+        Err(fault) if fault.proves_absent() => {
+            match within(DEADLINE, tcp(&member.endpoint)).await {
+                Err(kind) if kind.proves_absent() => Heard::Absent,
+                _ => Heard::Unknown,
+            }
+        }
+        Err(_) => Heard::Unknown,
+    }
+}
+
+pub async fn trust(pod: &Pod) -> Vec<authority::Peer> {
+    let look = async |member: &Member| {
+        let view = match ask(pod, member).await {
+            Heard::Report(report) => report.trust.map_or(View::Unknown, View::Reports),
+            Heard::Absent => View::Absent,
+            Heard::Unknown => View::Unknown,
+        };
+        authority::Peer { name: member.endpoint.to_string(), view }
+    };
+    stream::iter(others(&pod.wanted)).map(look).buffered(AT_ONCE).collect().await
+}
+
+/// Which passwords each of `members` lacks. Those that do not say are left out.
+pub async fn passwordless(pod: &Pod, members: &[Member]) -> Vec<(Member, Option<Passwordless>)> {
+    let look = async |member: &Member| match ask(pod, member).await {
+        // A new sidecar's report is empty until it has read its secrets.
+        Heard::Report(report) if report.tls.is_some() => {
+            Some((member.clone(), report.passwordless))
+        }
+        _ => None,
+    };
+    let seen: Vec<_> = stream::iter(members).map(look).buffered(AT_ONCE).collect().await;
+    seen.into_iter().flatten().collect()
+}
+
+/// Tries the passwords on the servers that have them. Status cannot tell: any digest of a
+/// password would let its readers guess.
+pub async fn logins(pod: &Pod, info: &Info, staged: &StagedPassword, of_sentinels: bool) -> Others {
+    let (wanted, group) = (&*pod.wanted, &pod.wanted.group);
+    let primary = if of_sentinels { None } else { primary(wanted, info) };
+    // A Sentinel that shares the data servers' source shows by its own password what it has seen.
+    let shared = wanted.auth.password == wanted.auth.sentinel_password;
+    let mut servers: Vec<(&Endpoint, bool)> = (others(wanted).into_iter())
+        .map(|member| (&member.endpoint, group.sentinels.contains(member) == of_sentinels))
+        .filter(|(_, is_target)| *is_target || shared)
+        .collect();
+    if let Some(primary) = &primary
+        && !servers.iter().any(|(endpoint, _)| *endpoint == primary)
+    {
+        servers.push((primary, true));
+    }
+
+    // The older passwords matter only while someone refuses the newest.
+    let all: Vec<_> = staged.newest_first().collect();
+    let (mut answering, mut unanswered) = (Vec::new(), None);
+    for passwords in [&all[..1], &all[..]] {
+        let look = async |&(endpoint, is_target): &(&Endpoint, bool)| {
+            let accepts = accepted(pod, endpoint, passwords).await?;
+            let is_primary = primary.as_ref() == Some(endpoint);
+            Ok(password::Peer { name: endpoint.to_string(), is_target, is_primary, accepts })
+        };
+        let seen: Vec<Result<_, Fault>> =
+            stream::iter(&servers).map(look).buffered(AT_ONCE).collect().await;
+        let mut faults = seen.iter().filter_map(|it| it.as_ref().err());
+        unanswered = faults.find(|fault| !fault.proves_absent()).map(|fault| fault.target.clone());
+        answering = seen.into_iter().flatten().collect();
+        if answering.iter().all(|peer| !peer.accepts.is_empty()) {
+            break;
+        }
+    }
+    let uses_old = |member: &Member, report: SecretsReport| {
+        let (rotation, arrival) = if of_sentinels {
+            (report.sentinel_password_rotation, report.sentinel_password_arrival)
+        } else {
+            (report.password_rotation, report.password_arrival)
+        };
+        let was_tried = servers.iter().any(|(endpoint, _)| **endpoint == member.endpoint);
+        let lags =
+            !was_tried && arrival.is_some_and(|it| !password::has_arrived(it, staged.arrival));
+        lags || rotation.is_some_and(|it| it.phase == Phase::UsingOld)
+    };
+    let is_own_password = of_sentinels == (wanted.topology == Topology::Sentinel);
+    let dependants = others(wanted).into_iter().filter(|_| is_own_password);
+    let look = async |member| (member, ask(pod, member).await);
+    let seen: Vec<_> = stream::iter(dependants).map(look).buffered(AT_ONCE).collect().await;
+    let mut using_old = None;
+    for (member, heard) in seen {
+        let name = Some(member.endpoint.to_string());
+        match heard {
+            Heard::Report(report) if report.tls.is_some() => {
+                using_old = using_old.or(name.filter(|_| uses_old(member, *report)));
+            }
+            Heard::Absent => {}
+            _ => unanswered = unanswered.or(name.map(|name| format!("the agent of {name}"))),
+        }
+    }
+    Others { answering, using_old, unanswered }
+}
+
+/// Asks on the agent's open connection, which a full server does not refuse, and about the user
+/// of that connection, as the default user may have passwords of its own.
+async fn accepted(
+    pod: &Pod,
+    endpoint: &Endpoint,
+    passwords: &[&Secret],
+) -> Result<Vec<Secret>, Fault> {
+    let is_sentinel = pod.wanted.group.sentinels.iter().any(|it| it.endpoint == *endpoint);
+    let dialer = &pod.dialer;
+    let link =
+        if is_sentinel { dialer.sentinel(endpoint).await } else { dialer.peer(endpoint).await };
+    let link = match link {
+        Err(fault) if fault.kind == FaultKind::Auth => return Ok(Vec::new()),
+        link => link?,
+    };
+    let mut accepted = Vec::new();
+    for &password in passwords {
+        if link.accepts(&Login { user: link.user().into(), password: password.0.clone() }).await? {
+            accepted.push(password.clone());
+        }
+    }
+    Ok(accepted)
+}
+
+/// The data server that this one replicates from or monitors.
+fn primary(wanted: &Wanted, info: &Info) -> Option<Endpoint> {
+    if wanted.topology != Topology::Sentinel {
+        return info.primary();
+    }
+    let group = wanted.group.name.as_deref()?;
+    let (_, monitor) = info.fields().find(|(_, value)| part(value, "name") == Some(group))?;
+    // IPv6 comes without brackets.
+    let (host, port) = part(monitor, "address")?.rsplit_once(':')?;
+    Some(Endpoint::new(host.parse().ok()?, port.parse().ok()?))
+}

@@ -1,0 +1,228 @@
+//! What the parts of one pass share: the server's condition, the staged secrets and the findings.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Rotation;
+use crate::client::{Fault, FaultKind};
+use crate::model::info::Info;
+use crate::model::launch::Phase;
+use crate::model::problem::Problem;
+use crate::model::reload::{Reload, ReloadKind, ReloadOutcome};
+use crate::model::secrets::Staged;
+use crate::model::snapshot::{ServerState, Snapshot};
+use crate::model::status::secrets::SecretsReport;
+use crate::pod::Pod;
+use crate::secrets::stage::{self, Carried, Loaded};
+use crate::store::lock::Lock;
+
+const LOCK_PATIENCE: Duration = Duration::from_millis(50);
+const RETRY_AFTER_WAIT: Duration = Duration::from_millis(500);
+
+/// A copy of what is in `run_dir`, read again only when some process has written there.
+#[derive(Default)]
+pub struct Store {
+    version: Option<stage::Version>,
+    staged: Staged,
+    loaded: Option<Loaded>,
+    /// Why the volume does not hold the rotation.
+    not_carried: Option<Problem>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Server<'a> {
+    Answering(&'a Info),
+    /// The next one starts from whatever is staged by then.
+    Absent,
+    /// Starting, busy or silent.
+    Unavailable,
+}
+
+/// Why a change is not in force.
+pub enum Setback {
+    /// Nothing is wrong with it; it is tried again soon.
+    Wait(Problem),
+    Refused(Problem),
+    Failed(Problem),
+}
+
+pub struct Round<'a> {
+    pub pod: &'a Pod,
+    pub snapshot: &'a Snapshot,
+    pub server: Server<'a>,
+    /// A server is there that `launch` did not start.
+    pub foreign: bool,
+    pub may_change: bool,
+    pub report: SecretsReport,
+    store: &'a mut Store,
+    reloads: Vec<Reload>,
+    faults: Vec<(ReloadKind, Problem, ReloadOutcome)>,
+    again_in: Option<Duration>,
+}
+
+impl<'a> Round<'a> {
+    pub fn begin(
+        pod: &'a Pod,
+        snapshot: &'a Snapshot,
+        may_change: bool,
+        store: &'a mut Store,
+    ) -> Self {
+        let run_dir = &pod.run_dir;
+        let version = Some(stage::version(run_dir));
+        if store.version != version {
+            store.version = version;
+            (store.staged, store.loaded) =
+                (stage::read(&pod.wanted, run_dir), Loaded::read(run_dir));
+        }
+        let foreign = snapshot.server != ServerState::Down && !run_dir.managed();
+        let starting = || {
+            run_dir.launch_running()
+                && run_dir.launch_record().is_some_and(|it| it.phase == Phase::Started)
+        };
+        let server = match &snapshot.server {
+            ServerState::Answering(info) => Server::Answering(info),
+            ServerState::Down if !starting() => Server::Absent,
+            // It may have restarted with the mounted files, and now refuse our old certificate.
+            ServerState::Unusable(_) if foreign => Server::Absent,
+            _ => Server::Unavailable,
+        };
+        let report =
+            SecretsReport { tls: Some(pod.wanted.tls.is_some()), ..SecretsReport::default() };
+        let (reloads, faults) = (Vec::new(), Vec::new());
+        Self {
+            pod,
+            snapshot,
+            server,
+            foreign,
+            may_change,
+            report,
+            store,
+            reloads,
+            faults,
+            again_in: None,
+        }
+    }
+
+    pub fn staged(&self) -> &Staged {
+        &self.store.staged
+    }
+
+    pub fn loaded(&self) -> Option<&Loaded> {
+        self.store.loaded.as_ref()
+    }
+
+    /// Keeps `launch` from staging, and makes sure that it has not staged since this pass began.
+    pub fn lock(&self) -> Result<Lock, Setback> {
+        let lock = stage::lock(&self.pod.run_dir, LOCK_PATIENCE).map_err(Setback::Failed)?;
+        lock.filter(|_| self.store.version == Some(stage::version(&self.pod.run_dir)))
+            .ok_or_else(|| Setback::waiting_for("the server is being started"))
+    }
+
+    pub fn commit(
+        &mut self,
+        _lock: &Lock,
+        change: impl FnOnce(&mut Staged),
+    ) -> Result<(), Setback> {
+        let mut staged = self.store.staged.clone();
+        change(&mut staged);
+        stage::write(&self.pod.run_dir, &staged).map_err(Setback::Failed)?;
+        if self.pod.run_dir.managed() {
+            self.store.not_carried = Carried::keep(&self.pod.wanted, &staged).err();
+        }
+        self.store.staged = staged;
+        self.store.version = Some(stage::version(&self.pod.run_dir));
+        Ok(())
+    }
+
+    pub fn lock_and_commit(&mut self, change: impl FnOnce(&mut Staged)) -> Result<(), Setback> {
+        self.commit(&self.lock()?, change)
+    }
+
+    pub fn record_loaded(&mut self, _lock: &Lock, loaded: Loaded) -> Result<(), Setback> {
+        loaded.write(&self.pod.run_dir).map_err(Setback::Failed)?;
+        self.store.loaded = Some(loaded);
+        self.store.version = Some(stage::version(&self.pod.run_dir));
+        Ok(())
+    }
+
+    pub fn unless_paused(&self) -> Result<(), Setback> {
+        let cure = "run `redis-agent reload` or `redis-agent resume`";
+        let paused =
+            || Problem::new("reload_paused", "a change waits, as the agent is paused", cure);
+        if self.may_change { Ok(()) } else { Err(Setback::Wait(paused())) }
+    }
+
+    pub fn applied(&mut self, kind: ReloadKind, what: String) {
+        self.reloads.push(Reload { kind, outcome: ReloadOutcome::Applied(what) });
+    }
+
+    /// The first setback of a kind is the one in the report.
+    pub fn set_back(&mut self, kind: ReloadKind, setback: Setback) {
+        let (problem, outcome) = match setback {
+            Setback::Wait(problem) => {
+                if self.may_change {
+                    self.again_within(RETRY_AFTER_WAIT);
+                }
+                (problem, None)
+            }
+            Setback::Refused(problem) => (problem.clone(), Some(ReloadOutcome::Refused(problem))),
+            Setback::Failed(problem) => (problem.clone(), Some(ReloadOutcome::Failed(problem))),
+        };
+        self.faults.extend(outcome.map(|outcome| (kind, problem.clone(), outcome)));
+        self.report.failing.entry(kind).or_insert(problem);
+    }
+
+    pub fn again_within(&mut self, span: Duration) {
+        self.again_in = Some(self.again_in.map_or(span, |sooner| sooner.min(span)));
+    }
+
+    pub fn end(mut self, announced: &mut BTreeMap<ReloadKind, Vec<Problem>>) -> Rotation {
+        let earlier = std::mem::take(announced);
+        for (kind, problem, outcome) in self.faults {
+            if !earlier.get(&kind).is_some_and(|earlier| earlier.contains(&problem)) {
+                self.reloads.push(Reload { kind, outcome });
+            }
+            announced.entry(kind).or_default().push(problem);
+        }
+        self.report.troubles.extend(self.store.not_carried.clone());
+
+        let known = self.pod.dialer.access();
+        let access = Some(self.store.staged.access().or(known)).filter(|access| access != known);
+        Rotation { access, report: self.report, reloads: self.reloads, again_in: self.again_in }
+    }
+}
+
+impl Setback {
+    pub fn waiting_for(reason: &str) -> Self {
+        let cure = "it is applied as soon as the server can take it";
+        Self::Wait(Problem::new("reload_waiting", format!("a change waits, as {reason}"), cure))
+    }
+
+    pub fn server_unavailable() -> Self {
+        Self::waiting_for("the server is not answering")
+    }
+
+    /// `change` is what the server was asked to take.
+    pub fn from_fault(change: &str, fault: &Fault) -> Self {
+        let cure = match &fault.kind {
+            // Redis 6.2 refuses CONFIG SET while it loads.
+            _ if fault.says("LOADING") || fault.says("loading") => {
+                return Self::waiting_for("the server is loading its data");
+            }
+            _ if fault.says("BUSY") => return Self::waiting_for("a script keeps the server busy"),
+            _ if fault.is_full() => return Self::waiting_for("the server has reached maxclients"),
+            FaultKind::Closed | FaultKind::Silent(_) | FaultKind::Dropped(_) => {
+                return Self::server_unavailable();
+            }
+            _ if fault.says("unknown command") || fault.says("NOPERM") => {
+                "let the default user run CONFIG and ACL under those names, or restart the server"
+            }
+            _ => "the server's log has the reason",
+        };
+        Self::Failed(Problem::new(
+            "reload_rejected",
+            format!("{change} is not in force: {fault}"),
+            cure,
+        ))
+    }
+}

@@ -1,0 +1,193 @@
+//! Keeps the server's users equal to those of `acl_file`.
+//!
+//! It sets them one by one, as `ACL LOAD` closes every named user's connections before Redis 7.4.
+
+use std::path::Path;
+use std::time::Duration;
+
+use zeroize::Zeroizing;
+
+use super::act;
+use super::round::{Round, Server, Setback};
+use crate::client::{Fault, Link};
+use crate::conf::credentials::{self, DEFAULT_USER};
+use crate::model::problem::Problem;
+use crate::model::reload::ReloadKind::Acl as KIND;
+use crate::model::secrets::{StagedAcl, User, acl};
+use crate::secrets::plan::users::{self, Changes, Listing};
+use crate::secrets::sources;
+use crate::store::run_dir::Mark;
+
+/// A file that is written in place lacks users for a moment.
+const SETTLING: Duration = Duration::from_millis(100);
+const WHILE_SUSPENDED: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Users {
+    text: Option<Result<Zeroizing<Vec<u8>>, Problem>>,
+    mounted: Option<Result<Vec<User>, Problem>>,
+    /// About lines of the mounted file that are not in force.
+    warnings: Vec<Problem>,
+    settled: Option<Settled>,
+}
+
+/// The users that a server was last given, and how it listed them right afterwards.
+#[derive(Default)]
+struct Settled {
+    run_id: String,
+    users: Vec<User>,
+    listing: Listing,
+}
+
+impl Users {
+    pub async fn pass(&mut self, round: &mut Round<'_>) {
+        let Some(path) = sources::acl_path(&round.pod.wanted).filter(|_| !round.foreign) else {
+            return;
+        };
+        self.read(round, path).await;
+        let result = match restore_default(round).await {
+            Ok(true) => self.apply(round, path).await,
+            waiting => waiting.map(drop),
+        };
+        if let Some(Err(problem)) = &self.mounted {
+            round.set_back(KIND, Setback::Refused(problem.clone()));
+        }
+        if let Err(setback) = result {
+            round.set_back(KIND, setback);
+        }
+        let proven = round.staged().acl.as_ref().filter(|staged| staged.proven);
+        round.report.acl_digest = proven.map(|staged| acl::digest(&staged.users));
+    }
+
+    async fn read(&mut self, round: &Round<'_>, path: &Path) {
+        let mut text = sources::acl_text(path);
+        if self.text.as_ref() == Some(&text) {
+            return;
+        }
+        if self.text.is_some() {
+            tokio::time::sleep(SETTLING).await;
+            text = sources::acl_text(path);
+        }
+        let before = round.staged().acl.as_ref().map_or(&[][..], |staged| &staged.users);
+        let users = text
+            .clone()
+            .and_then(|text| sources::acl_users(&round.pod.wanted, path, &text, before));
+        if let Ok((_, warnings)) = &users {
+            // `launch` has told of those in the first reading.
+            for new in
+                warnings.iter().filter(|it| self.text.is_some() && !self.warnings.contains(it))
+            {
+                tracing::warn!(cause = &*new.cause, "{new}");
+            }
+            self.warnings.clone_from(warnings);
+        }
+        (self.text, self.mounted) = (Some(text), Some(users.map(|(users, _)| users)));
+    }
+
+    async fn apply(&mut self, round: &mut Round<'_>, path: &Path) -> Result<(), Setback> {
+        let Some(staged) = round.staged().acl.clone() else { return Ok(()) };
+        let mounted = self.mounted.clone().and_then(Result::ok);
+        let mut target = mounted.unwrap_or_else(|| staged.users.clone());
+        let info = match round.server {
+            Server::Answering(info) => info,
+            Server::Unavailable if target != staged.users => {
+                return Err(Setback::server_unavailable());
+            }
+            _ => return Ok(()),
+        };
+        let wanted = &round.pod.wanted;
+        let setback = |fault: Fault| Setback::from_fault("the ACL file", &fault);
+        let link = round.pod.local().await.map_err(setback)?;
+        if target != staged.users {
+            round.unless_paused()?;
+            if let Some(what) = objection(&link, &target, &staged.users).await.map_err(setback)? {
+                let detail = format!("{}: the server refuses {what}", path.display());
+                let cure = "use only the commands, categories and syntax that this version has";
+                self.mounted = Some(Err(Problem::new("acl_invalid", detail, cure)));
+                target.clone_from(&staged.users);
+            }
+        }
+
+        let listed = act::list_users(&link).await.map_err(setback)?;
+        self.settled.take_if(|settled| settled.run_id != info.run_id());
+        let unknown = Settled::default();
+        let settled = self.settled.as_ref().unwrap_or(&unknown);
+        let all = credentials::file_users(wanted, &round.staged().access(), &target);
+        let changes = users::changes(wanted, &all, &settled.users, &settled.listing, &listed);
+        let next = StagedAcl { users: target, proven: true };
+        if changes == Changes::default() && next == staged {
+            return Ok(());
+        }
+        // With nothing to compare with, a paused agent cannot tell whether anything would change.
+        if !round.may_change && self.settled.is_none() {
+            return Ok(());
+        }
+        round.unless_paused()?;
+        let carry_out = async {
+            for user in &changes.set {
+                act::set_user(&link, user).await?;
+            }
+            for name in &changes.delete {
+                act::delete_user(&link, name).await?;
+            }
+            act::list_users(&link).await
+        };
+        let after = carry_out.await.map_err(setback)?;
+        if next != staged {
+            round.lock_and_commit(|staged| staged.acl = Some(next))?;
+        }
+        if let Some(what) = describe(&listed, &after) {
+            round.applied(KIND, what);
+        }
+        self.settled =
+            Some(Settled { run_id: info.run_id().to_owned(), users: all, listing: after });
+        Ok(())
+    }
+}
+
+/// Ends the suspension of the default user once the AOF has loaded. That finishes a start, so a
+/// pause does not hold it back. False while it has to wait.
+async fn restore_default(round: &mut Round<'_>) -> Result<bool, Setback> {
+    let pod = round.pod;
+    if !pod.run_dir.has(Mark::DefaultUserSuspended) {
+        return Ok(true);
+    }
+    round.again_within(WHILE_SUSPENDED);
+    if !matches!(round.server, Server::Answering(info) if !info.loading()) {
+        return Ok(false);
+    }
+    // With this held, no later start can set the mark that is about to be cleared.
+    let _lock = round.lock()?;
+    let users = round.staged().acl.as_ref().map_or(&[][..], |acl| &acl.users);
+    let restore = async {
+        let link = pod.local().await?;
+        // The snapshot may be of an earlier run.
+        if link.info("persistence").await?.loading() {
+            return Ok(false);
+        }
+        for user in users.iter().filter(|user| user.name == DEFAULT_USER) {
+            act::set_user(&link, user).await?;
+        }
+        Ok(pod.run_dir.clear(Mark::DefaultUserSuspended).is_ok())
+    };
+    restore.await.map_err(|fault| Setback::from_fault("the default user", &fault))
+}
+
+/// Checks every new rule before any is applied, so that a bad file changes nothing.
+async fn objection(link: &Link, users: &[User], proven: &[User]) -> Result<Option<String>, Fault> {
+    for user in users.iter().filter(|user| !proven.contains(user)) {
+        if let Some(what) = act::objection_to(link, user).await? {
+            return Ok(Some(what));
+        }
+    }
+    Ok(None)
+}
+
+/// `None` if the users are as they were.
+fn describe(before: &Listing, after: &Listing) -> Option<String> {
+    let set = after.iter().filter(|(name, line)| before.get(*name) != Some(line));
+    let removed = before.keys().filter(|name| !after.contains_key(*name));
+    let set = set.map(|(name, _)| format!("set {name:?}"));
+    let steps: Vec<_> = set.chain(removed.map(|name| format!("removed {name:?}"))).collect();
+    (!steps.is_empty()).then(|| steps.join(", "))
+}

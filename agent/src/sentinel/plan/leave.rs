@@ -1,0 +1,37 @@
+//! When a Sentinel may leave.
+
+use super::turns::reset_obstacle;
+use crate::model::address::Endpoint;
+use crate::model::problem::Problem;
+use crate::sentinel::model::{Answer, Fellow, Survey};
+
+/// The one obstacle that no wait removes.
+pub const BELOW_QUORUM: &str = "below_quorum";
+
+/// The Sentinels that may count `leaver`, and must forget it.
+pub fn staying<'a>(survey: &'a Survey, leaver: &Endpoint) -> Vec<&'a Fellow> {
+    let stays = |f: &&Fellow| !f.is_at(leaver) && f.view.answer != Answer::NotMonitoring;
+    survey.everyone().filter(stays).collect()
+}
+
+pub fn leave_obstacle(survey: &Survey, leaver: &Endpoint) -> Option<Problem> {
+    let staying = staying(survey, leaver);
+    let quorum = survey.views().monitors().map(|monitor| monitor.quorum).max()?;
+    if staying.len() < usize::from(quorum) {
+        return Some(Problem::new(
+            BELOW_QUORUM,
+            format!(
+                "without {leaver}, {} listed Sentinels remain for a quorum of {quorum}",
+                staying.len()
+            ),
+            "add a Sentinel to `sentinels`, or lower `sentinel_quorum`, first",
+        ));
+    }
+    let busy = staying.iter().find(|fellow| fellow.is_busy());
+    let busy = busy.map(|fellow| format!("the Sentinel {} is busy", fellow.view.sentinel));
+    let obstacle = busy.or_else(|| reset_obstacle(survey, &staying))?;
+    let detail = format!("the other Sentinels cannot be reset while {obstacle}");
+    let cure = "try again when the group is healthy; take any other Sentinel that is gone for good \
+                off `sentinels` first";
+    Some(Problem::new("sentinel_unsettled", detail, cure))
+}

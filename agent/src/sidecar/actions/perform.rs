@@ -1,0 +1,198 @@
+//! Carries out one admitted action.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::sync::watch;
+
+use super::Actions;
+use super::ledger::{Running, busy};
+use crate::cluster::slots;
+use crate::health::monitor::Eye;
+use crate::model::action::{ActionState, Outcome, Permit, Request};
+use crate::model::launch::{LaunchRecord, Phase};
+use crate::model::problem::Problem;
+use crate::model::state::Pause;
+use crate::model::wanted::Topology;
+use crate::pod::Pod;
+use crate::pod::progress::Progress;
+use crate::settings;
+use crate::sidecar::drain::{self, Stop};
+use crate::sidecar::reload::Reloads;
+use crate::sidecar::topology;
+use crate::store::clock;
+use crate::store::run_dir::Mark;
+
+/// Long enough for a step of the reconciler.
+const LOCK_PATIENCE: Duration = Duration::from_secs(15);
+const STOP_PATIENCE: Duration = Duration::from_secs(60);
+const GATE_PATIENCE: Duration = Duration::from_secs(30);
+const UNREADY_PATIENCE: Duration = Duration::from_secs(3);
+const POLL: Duration = Duration::from_millis(50);
+
+#[derive(Clone)]
+pub struct Performer {
+    pub pod: watch::Receiver<Pod>,
+    pub eye: Arc<Eye>,
+    pub reloads: Arc<Reloads>,
+    pub bad_settings: Option<Problem>,
+}
+
+impl Performer {
+    pub(super) async fn perform(&self, actions: &Actions, action: &Running) -> Result<Outcome> {
+        let Running { request, progress, .. } = action;
+        if let Some(problem) = &self.bad_settings {
+            return Ok(Outcome::Refused(problem.clone()));
+        }
+        let mut pod = self.pod.borrow().clone();
+        if let Some(peers) = request.peers() {
+            match settings::with_peers(&pod.wanted, peers) {
+                Ok(wanted) => pod.wanted = Arc::new(wanted),
+                Err(mistakes) => {
+                    return Ok(Outcome::Refused(Problem::new(
+                        "bad_request",
+                        mistakes.to_string(),
+                        "correct the list of peers",
+                    )));
+                }
+            }
+        }
+        let group = &pod.wanted.group;
+        let is_sentinel = pod.wanted.topology == Topology::Sentinel;
+        if let Err(problem) =
+            request.check_names(if is_sentinel { &group.sentinels } else { &group.peers })
+        {
+            return Ok(Outcome::Refused(problem));
+        }
+        match request {
+            Request::Reload {} => Ok(self.reloads.force().await),
+            Request::Cancel {} => cancel(&pod, actions).await,
+            Request::Pause { seconds } => pause(&pod, actions, *seconds).await,
+            Request::Resume {} => resume(&pod),
+            Request::Drain { stop } => {
+                drain::drain(&pod, if *stop { Stop::Now } else { Stop::No }, progress).await
+            }
+            Request::Promote { accept_data_loss } if at_gate(&pod) => {
+                open_gate(&pod, Permit { accept_data_loss: *accept_data_loss }, progress).await
+            }
+            _ if !request.changes_topology() => topology::perform(&pod, request, progress).await,
+            _ => {
+                let outcome = change_topology(&pod, request, progress).await?;
+                let is_own_leave =
+                    matches!(request, Request::Leave { member: None, shard: None, .. });
+                if is_own_leave && matches!(outcome, Outcome::Done(_)) {
+                    self.await_unready(&pod).await;
+                }
+                Ok(outcome)
+            }
+        }
+    }
+
+    /// Whoever asked for a `leave` may probe at once, before the reconciler's next pass.
+    async fn await_unready(&self, pod: &Pod) {
+        let deadline = Instant::now() + UNREADY_PATIENCE;
+        while pod.wanted.topology != Topology::Sentinel
+            && Instant::now() < deadline
+            && self.eye.glance().await.health.not_ready.is_none()
+        {
+            tokio::time::sleep(POLL).await;
+        }
+    }
+}
+
+async fn change_topology(pod: &Pod, request: &Request, progress: &Progress) -> Result<Outcome> {
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    match drain::await_lock(|| pod.run_dir.try_lock_action(), deadline).await? {
+        Some(_lock) => topology::perform(pod, request, progress).await,
+        None => Ok(Outcome::Refused(busy("a drain or a repair"))),
+    }
+}
+
+async fn cancel(pod: &Pod, actions: &Actions) -> Result<Outcome> {
+    // First, or the agents would take an interrupted move up again.
+    let called_off = Box::pin(slots::call_off(pod)).await?;
+    Ok(match stop_running(actions, |_| true).await {
+        Outcome::Done(_) if called_off => Box::pin(slots::await_closed(pod)).await?,
+        outcome => outcome,
+    })
+}
+
+async fn stop_running(actions: &Actions, chosen: impl Fn(&Running) -> bool) -> Outcome {
+    let Some(running) =
+        actions.ledger.borrow().changing_topology().filter(|running| chosen(running)).cloned()
+    else {
+        return Outcome::Done("no action is running".into());
+    };
+    let name = running.request.name();
+    running.progress.cancel();
+    match actions.await_end(&running.id, STOP_PATIENCE).await {
+        Some(record) if record.state == ActionState::Running => Outcome::Failed(Problem::new(
+            "still_running",
+            format!("`{name}` has reached no safe point to stop at within {STOP_PATIENCE:?}"),
+            "it stops at the next one; watch it in `redis-agent status`",
+        )),
+        _ => Outcome::Done(format!("`{name}` has ended")),
+    }
+}
+
+async fn pause(pod: &Pod, actions: &Actions, seconds: Option<u64>) -> Result<Outcome> {
+    let since = clock::now();
+    let until = seconds.map(|seconds| since + Duration::from_secs(seconds));
+    pod.state.update(|state| state.pause = Some(Pause { since, until, ..Pause::default() }))?;
+    // A pass that began before the pause may still take a step.
+    drop(actions.unasked_turn().await);
+    Ok(match stop_running(actions, |running| running.unasked).await {
+        Outcome::Done(_) => Outcome::Done(until.map_or_else(
+            || "paused until `resume`".into(),
+            |until| format!("paused until {until}"),
+        )),
+        still_running => still_running,
+    })
+}
+
+fn resume(pod: &Pod) -> Result<Outcome> {
+    if pod.run_dir.drain_running() {
+        return Ok(Outcome::Refused(busy("a drain")));
+    }
+    let was_draining = pod.run_dir.has(Mark::Draining);
+    pod.run_dir.clear(Mark::Draining)?;
+    let was_paused = pod.state.update(|state| state.pause.take().is_some())?;
+    let said = match was_paused || was_draining {
+        true => "resumed",
+        false => "nothing to do: not paused or draining",
+    };
+    Ok(Outcome::Done(said.into()))
+}
+
+fn at_gate(pod: &Pod) -> bool {
+    pod.run_dir.launch_running()
+        && pod.run_dir.launch_record().is_some_and(|record| record.phase == Phase::Gated)
+}
+
+/// A permit that the gate does not use is taken back: it must not open some later gate.
+async fn open_gate(pod: &Pod, permit: Permit, progress: &Progress) -> Result<Outcome> {
+    // Only replication's gate can prove a start harmless, and none can on damaged files.
+    if let Some(LaunchRecord { problem: Some(problem), data, .. }) = pod.run_dir.launch_record()
+        && !permit.accept_data_loss
+        && (pod.wanted.topology != Topology::Replication
+            || data.is_some_and(|data| data.damage.is_some()))
+    {
+        return Ok(Outcome::Refused(problem));
+    }
+    pod.run_dir.leave_permit(permit)?;
+    progress.note("left a permit for the waiting gate");
+    let deadline = Instant::now() + GATE_PATIENCE;
+    while at_gate(pod)
+        && pod.run_dir.permit().is_some()
+        && Instant::now() < deadline
+        && !progress.should_stop()
+    {
+        tokio::time::sleep(POLL).await;
+    }
+    pod.run_dir.clear_permit()?;
+    Ok(match pod.run_dir.launch_record().and_then(|record| record.problem) {
+        Some(problem) => Outcome::Refused(problem),
+        None => Outcome::Done("the gate is open, and the server starts".into()),
+    })
+}

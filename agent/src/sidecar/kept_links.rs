@@ -1,0 +1,73 @@
+//! Keeps connections open to the servers that a handover needs, and lends them out, so that the
+//! agent still gets in when clients have filled `maxclients`.
+
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+
+use futures_util::future::{join, join_all};
+use tokio::net::UnixListener;
+use tokio::sync::watch;
+
+use crate::client::relay;
+use crate::model::wanted::Topology;
+use crate::pod::Pod;
+use crate::store::files;
+use crate::store::run_dir::RunDir;
+
+/// Under the time for which the dialer keeps an idle connection, and any usual `timeout`.
+const PERIOD: Duration = Duration::from_secs(15);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// `shapes` changes with the server's run and role, and either change closes connections.
+pub async fn run(pods: watch::Receiver<Pod>, shapes: watch::Receiver<String>) {
+    join(keep(pods.clone(), shapes), lend(pods)).await;
+}
+
+async fn keep(pods: watch::Receiver<Pod>, mut shapes: watch::Receiver<String>) {
+    let ping = redis::cmd("PING");
+    loop {
+        let pod = pods.borrow().clone();
+        let (topology, group) = (pod.wanted.topology, &pod.wanted.group);
+        if pod.run_dir.managed() {
+            let shard = group.me.as_ref().and_then(|me| me.shard.as_ref());
+            let hands_over = matches!(topology, Topology::Replication | Topology::Cluster);
+            let siblings =
+                group.other_peers().filter(|it| hands_over && it.shard.as_ref() == shard);
+            let theirs =
+                siblings.map(async |it| pod.dialer.peer(&it.endpoint).await?.run(&ping).await);
+            // Other tasks report the servers that do not answer.
+            let _ = join(async { pod.local().await?.run(&ping).await }, join_all(theirs)).await;
+        }
+        tokio::select! {
+            () = tokio::time::sleep(PERIOD) => {}
+            Ok(()) = shapes.changed() => {}
+        }
+    }
+}
+
+async fn lend(pods: watch::Receiver<Pod>) {
+    let run_dir = pods.borrow().run_dir.clone();
+    loop {
+        // The API's socket is in the same directory, and its listener says what is wrong there.
+        if let Ok(listener) = listen(&run_dir) {
+            while let Ok((stream, _)) = listener.accept().await {
+                tokio::task::spawn_local(relay::lend(stream, pods.borrow().dialer.clone()));
+            }
+        }
+        tokio::time::sleep(RETRY_AFTER).await;
+    }
+}
+
+fn listen(run_dir: &RunDir) -> io::Result<UnixListener> {
+    let path = run_dir.join(relay::SOCKET);
+    if std::os::unix::net::UnixStream::connect(&path).is_ok() {
+        return Err(io::ErrorKind::AddrInUse.into());
+    }
+    run_dir.create()?;
+    files::remove_if_present(&path)?;
+    let listener = UnixListener::bind(&path)?;
+    std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o600))?;
+    files::match_parent_owner(&path);
+    Ok(listener)
+}

@@ -1,0 +1,3 @@
+//! Decisions that are the same for every topology.
+
+pub mod clock_step;

@@ -1,0 +1,153 @@
+//! Runs the topology's reconciler, and publishes its verdict on this server.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tokio::sync::watch;
+
+use super::actions::Actions;
+use super::plan::clock_step;
+use super::topology;
+use crate::cluster;
+use crate::data::{self, aof_gap};
+use crate::health::monitor::{Eye, set_if_changed};
+use crate::model::pass::Pass;
+use crate::model::problem::Problem;
+use crate::model::snapshot::Snapshot;
+use crate::model::standing::Standing;
+use crate::model::wanted::Topology;
+use crate::pod::Pod;
+use crate::store::clock;
+
+const PASS_DEADLINE: Duration = Duration::from_secs(60);
+/// A look this young is the one that woke the loop.
+const SAME_LOOK: Duration = Duration::from_millis(5);
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+/// How long a role stays confirmed while no pass succeeds.
+const TRUST_FOR: Duration = Duration::from_secs(10);
+
+pub async fn run(
+    mut pods: watch::Receiver<Pod>,
+    eye: &Eye,
+    actions: &Actions,
+    standings: watch::Sender<Arc<Standing>>,
+) {
+    let mut reconciler = Reconciler::default();
+    let mut shapes = eye.shapes();
+    let mut ledger = actions.changes();
+    let mut last_success = Instant::now();
+    loop {
+        shapes.mark_unchanged();
+        ledger.mark_unchanged();
+        let pod = pods.borrow_and_update().clone();
+        redate_state(&pod);
+        let sight = eye.look(SAME_LOOK).await;
+        eye.note_reconciler(false);
+        let mut again_in = Duration::from_secs(10);
+        if let Some(info) = sight.snapshot.info().filter(|info| !info.loading()) {
+            let earlier = standings.borrow().clone();
+            let standing = match reconciler.pass(&pod, &sight.snapshot, actions).await {
+                Ok(pass) => {
+                    (last_success, again_in) = (Instant::now(), pass.again_in);
+                    Standing { run_id: info.run_id().to_owned(), ..pass.standing }
+                }
+                Err(error) => {
+                    again_in = RETRY_AFTER;
+                    after_failure(&earlier, info.run_id(), &error, last_success.elapsed())
+                }
+            };
+            for trouble in &standing.troubles {
+                if !earlier.troubles.iter().any(|known| known.cause == trouble.cause) {
+                    tracing::warn!(cause = &*trouble.cause, "{trouble}");
+                }
+            }
+            let verdict = |s: &Standing| (s.run_id.clone(), s.confirmed_role, s.unfit.clone());
+            let health_changes = verdict(&standing) != verdict(&earlier);
+            set_if_changed(&standings, Arc::new(standing));
+            eye.note_reconciler(true);
+            if health_changes {
+                eye.outdate();
+            }
+        }
+        if let Some(info) = sight.snapshot.info().filter(|info| info.loading())
+            && pod.wanted.topology == Topology::Cluster
+        {
+            again_in = RETRY_AFTER;
+            if let Err(error) = Box::pin(cluster::while_loading(&pod, info)).await {
+                tracing::debug!("{error:#}");
+            }
+        }
+        pod.dialer.sweep();
+        tokio::select! {
+            () = tokio::time::sleep(again_in) => {}
+            Ok(()) = shapes.changed() => {}
+            Ok(()) = pods.changed() => {}
+            Ok(()) = ledger.changed() => {}
+        }
+    }
+}
+
+#[derive(Default)]
+struct Reconciler {
+    files: data::Keeper,
+    aof: aof_gap::Mender,
+    group: topology::Reconciler,
+}
+
+impl Reconciler {
+    async fn pass(&mut self, pod: &Pod, snapshot: &Snapshot, actions: &Actions) -> Result<Pass> {
+        let _turn = actions.unasked_turn().await;
+        let may_act = pod.run_dir.managed() && !actions.running() && !is_paused(pod);
+        let both = async {
+            let files = self.files.pass(pod, snapshot, may_act).await;
+            let mut pass = self.group.pass(pod, snapshot, may_act).await?;
+            let trouble = files
+                .err()
+                .map(|error| Problem::from_error(&error, "data_files", "the agent keeps trying"));
+            pass.standing.troubles.extend(trouble);
+            if let Some(info) = snapshot.info() {
+                pass.standing.troubles.extend(self.aof.pass(pod, info, may_act).await);
+            }
+            Ok(pass)
+        };
+        let pass = tokio::time::timeout(PASS_DEADLINE, both);
+        pass.await.with_context(|| format!("checking the group took over {PASS_DEADLINE:?}"))?
+    }
+}
+
+/// A pass reports a state file that cannot be used.
+fn redate_state(pod: &Pod) {
+    if pod.state.peek().is_ok_and(|state| clock_step::is_ahead(&state, clock::now()))
+        && pod.state.update(|state| clock_step::redate(state, clock::now())).is_ok()
+    {
+        tracing::warn!("the clock is behind the times in the state file; their waits begin again");
+    }
+}
+
+/// A state file that cannot be read may hold a pause.
+pub fn is_paused(pod: &Pod) -> bool {
+    pod.state.peek().map_or(true, |state| state.pause_at(clock::now()).is_some())
+}
+
+/// One failed pass takes no healthy server out of its Service.
+fn after_failure(
+    earlier: &Standing,
+    run_id: &str,
+    error: &anyhow::Error,
+    failing_for: Duration,
+) -> Standing {
+    let problem = Problem::from_error(
+        error,
+        "reconcile_failed",
+        "the agent keeps trying; if it lasts, correct what the message names",
+    );
+    if earlier.run_id != run_id {
+        return Standing { run_id: run_id.to_owned(), unfit: Some(problem), ..Standing::default() };
+    }
+    let mut standing = earlier.clone();
+    standing.confirmed_role = standing.confirmed_role.filter(|_| failing_for < TRUST_FOR);
+    standing.troubles.retain(|trouble| trouble.cause != problem.cause);
+    standing.troubles.push(problem);
+    standing
+}

@@ -1,0 +1,189 @@
+//! Puts changed settings, secrets and config into force.
+
+mod settings_file;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+pub use self::settings_file::SettingsFile;
+use super::reconcile::is_paused;
+use crate::health::monitor::Eye;
+use crate::live_config;
+use crate::model::action::Outcome;
+use crate::model::problem::Problem;
+use crate::model::reload::{Reload, ReloadKind, ReloadOutcome};
+use crate::model::status::config::ConfigReport;
+use crate::model::status::secrets::SecretsReport;
+use crate::pod::Pod;
+use crate::secrets::rotation;
+use crate::store::watch::FileHints;
+
+/// Finds what the watcher misses, such as a change behind a symlink.
+const PERIOD: Duration = Duration::from_secs(5);
+const FORCE_PATIENCE: Duration = Duration::from_secs(120);
+
+/// How the watched files stand after the latest pass.
+#[derive(Clone, Default)]
+pub struct Inputs {
+    pub secrets: SecretsReport,
+    pub config: ConfigReport,
+    pub bad_settings: Option<Problem>,
+    pub settings_pending: Option<Problem>,
+    pub counts: BTreeMap<(ReloadKind, &'static str), u64>,
+    /// The latest request that a pass has served, and what that pass applied.
+    forced: (u64, Vec<String>),
+}
+
+#[derive(Default)]
+pub struct Reloads {
+    inputs: watch::Sender<Inputs>,
+    requests: watch::Sender<u64>,
+}
+
+impl Inputs {
+    /// Each input that is not in force because it is bad.
+    pub fn failing(&self) -> impl Iterator<Item = &Problem> {
+        self.bad_settings.iter().chain(self.secrets.failing.values()).chain(&self.config.failing)
+    }
+
+    /// The watcher is usually faster than whoever asks, who still needs to know what is pending.
+    fn standing_after(&self, applied: String) -> String {
+        let mut pending = self.config.pending_restart.clone();
+        pending.extend(self.settings_pending.as_ref().map(|_| "the changed settings".into()));
+        let news = match applied.is_empty() {
+            true => "nothing has changed since the agent last read the files".into(),
+            false => applied,
+        };
+        let news = match pending.join(", ") {
+            pending if news.contains(&pending) => news,
+            pending => format!("{news}; a restart is needed for {pending}"),
+        };
+        self.config.overruled.iter().fold(news, |news, line| format!("{news}; {line}"))
+    }
+}
+
+impl Reloads {
+    pub fn inputs(&self) -> Inputs {
+        self.inputs.borrow().clone()
+    }
+
+    /// Runs a pass now, even while paused, and says what it did.
+    pub async fn force(&self) -> Outcome {
+        self.requests.send_modify(|count| *count += 1);
+        let request = *self.requests.borrow();
+        let mut inputs = self.inputs.subscribe();
+        let served = async {
+            inputs.wait_for(|inputs| inputs.forced.0 >= request).await.map(|inputs| inputs.clone())
+        };
+        let Ok(Ok(inputs)) = tokio::time::timeout(FORCE_PATIENCE, served).await else {
+            let detail = format!("the pass over the files did not end within {FORCE_PATIENCE:?}");
+            return Outcome::Failed(Problem::new(
+                "reload_stalled",
+                detail,
+                "look for a mount or a volume that hangs",
+            ));
+        };
+        let applied = inputs.forced.1.join("; ");
+        let mut failing = inputs.failing().cloned();
+        let Some(mut problem) = failing.next() else {
+            return Outcome::Done(inputs.standing_after(applied));
+        };
+        for other in failing {
+            problem.cure = format!("{}. Also: {other}", problem.cure);
+        }
+        if applied.is_empty() {
+            return Outcome::Refused(problem);
+        }
+        Outcome::Failed(Problem { detail: format!("{applied}; but {}", problem.detail), ..problem })
+    }
+
+    /// Returns when the sidecar has to start anew, for settings that it cannot adopt live.
+    pub async fn run(&self, mut settings: SettingsFile, pods: watch::Sender<Pod>, eye: &Eye) {
+        let mut hints = FileHints::start();
+        let mut rotator = rotation::Rotator::default();
+        let mut applier = live_config::Applier::default();
+        let mut requests = self.requests.subscribe();
+        let mut shapes = eye.shapes();
+        loop {
+            let began = Instant::now();
+            let request = *requests.borrow_and_update();
+            shapes.mark_unchanged();
+            let mut inputs = self.inputs();
+            let forced = request > inputs.forced.0;
+            let mut pod = pods.borrow().clone();
+            let wanted = &pod.wanted;
+            let mut files = rotation::watched(wanted);
+            files.extend(live_config::watched(wanted).into_iter().chain(settings.path()));
+            hints.watch(&files, &[&wanted.data_dir, &wanted.run_dir]);
+
+            let change = settings.check(&pod, forced);
+            if change.start_anew {
+                return;
+            }
+            let mut reloads: Vec<Reload> = change.reload.into_iter().collect();
+            if let Some(wanted) = change.wanted {
+                pod = Pod { wanted: wanted.into(), ..pod };
+                pods.send_replace(pod.clone());
+                eye.outdate();
+            }
+            (inputs.bad_settings, inputs.settings_pending) = (settings.bad(), settings.pending());
+
+            let mut again_in = PERIOD;
+            if settings.usable() {
+                let sight = eye.look(PERIOD).await;
+                let may_change = forced || !is_paused(&pod);
+                if forced {
+                    rotator.hurry();
+                }
+                let rotation = Box::pin(rotator.pass(&pod, &sight.snapshot, may_change)).await;
+                if let Some(access) = rotation.access {
+                    pod = pod.renewed(access);
+                    pods.send_replace(pod.clone());
+                    eye.handshake_again();
+                } else if !rotation.reloads.is_empty() {
+                    eye.handshake_again();
+                }
+                let applied = Box::pin(applier.pass(&pod, &sight.snapshot, may_change)).await;
+                reloads.extend(rotation.reloads.into_iter().chain(applied.reloads));
+                (inputs.secrets, inputs.config) = (rotation.report, applied.report);
+                again_in = rotation.again_in.map_or(PERIOD, |soon| soon.min(PERIOD));
+            }
+            let applied = record(reloads, &mut inputs.counts);
+            if forced {
+                inputs.forced = (request, applied);
+            }
+            self.inputs.send_replace(inputs);
+            tracing::debug!("checked the watched files in {:?}", began.elapsed());
+            tokio::select! {
+                () = tokio::time::sleep(again_in) => {}
+                () = hints.next() => {}
+                Ok(()) = requests.changed() => {}
+                Ok(()) = shapes.changed() => {}
+            }
+        }
+    }
+}
+
+/// Logs and counts each reload, and gives the words of those that were applied.
+fn record(
+    reloads: Vec<Reload>,
+    counts: &mut BTreeMap<(ReloadKind, &'static str), u64>,
+) -> Vec<String> {
+    let mut applied = Vec::new();
+    for Reload { kind, outcome } in reloads {
+        let (name, result) = (kind.as_str(), outcome.as_str());
+        *counts.entry((kind, result)).or_default() += 1;
+        match outcome {
+            ReloadOutcome::Applied(what) => {
+                tracing::info!("{name}: {what}");
+                applied.push(format!("{name}: {what}"));
+            }
+            ReloadOutcome::Refused(why) | ReloadOutcome::Failed(why) => {
+                tracing::error!(cause = &*why.cause, "{name} {result}: {why}");
+            }
+        }
+    }
+    applied
+}
