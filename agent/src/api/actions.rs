@@ -41,7 +41,7 @@ pub async fn start(
     query: Result<Query<Patience>, QueryRejection>,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, Rejection> {
-    let patience = patience(query, DEFAULT_START_WAIT)?;
+    let max_wait = max_wait(query, DEFAULT_START_WAIT)?;
     let body = body.map_err(|bad| unreadable(bad.status(), bad.body_text()))?;
     let record = sidecar.actions.submit(parse(&name, &body)?).ok_or_else(|| {
         Rejection(
@@ -49,7 +49,7 @@ pub async fn start(
             Problem::new("restarting", "the agent is restarting", "try again"),
         )
     })?;
-    let ended = sidecar.actions.await_end(&record.id, patience).await;
+    let ended = sidecar.actions.await_end(&record.id, max_wait).await;
     Ok(respond(ended.unwrap_or(record)))
 }
 
@@ -59,8 +59,8 @@ pub async fn look_up(
     Path(id): Path<String>,
     query: Result<Query<Patience>, QueryRejection>,
 ) -> Result<Response, Rejection> {
-    let patience = patience(query, Duration::ZERO)?;
-    sidecar.actions.await_end(&id, patience).await.map(respond).ok_or_else(|| {
+    let max_wait = max_wait(query, Duration::ZERO)?;
+    sidecar.actions.await_end(&id, max_wait).await.map(respond).ok_or_else(|| {
         let detail =
             format!("no action has the ID {id:?}: it is old, or the agent has restarted since");
         Rejection(
@@ -71,8 +71,8 @@ pub async fn look_up(
 }
 
 /// It carries no content and no authority: the agent only reads its peers' statuses sooner.
-pub async fn nudge(State(sidecar): State<Sidecar>) -> StatusCode {
-    sidecar.nudges.notify_one();
+pub async fn notify(State(sidecar): State<Sidecar>) -> StatusCode {
+    sidecar.notifications.notify_one();
     StatusCode::NO_CONTENT
 }
 
@@ -103,7 +103,7 @@ fn respond(record: ActionRecord) -> Response {
     (status, Json(record)).into_response()
 }
 
-fn patience(
+fn max_wait(
     query: Result<Query<Patience>, QueryRejection>,
     default: Duration,
 ) -> Result<Duration, Rejection> {
@@ -139,7 +139,7 @@ impl FromRequestParts<Sidecar> for Authorized {
                 "this agent has no token, so it takes no action over TCP",
                 "set `token_file`, or run the command in the pod",
             ),
-            Some(_) if channel == Channel::Plaintext && pod.wanted.tls.is_some() => forbid(
+            Some(_) if channel == Channel::Plaintext && pod.settings.tls.is_some() => forbid(
                 "plaintext",
                 "TLS is on, and this request came in plaintext",
                 "use https, and replace the token if it was sent",
@@ -182,9 +182,9 @@ mod tests {
         let id = actions.submit(Request::Reload {}).unwrap().id;
         for (wait, seconds) in [("299", 299), ("300", 300), ("301", 300), ("1e30", 300)] {
             let uri = format!("/?wait={wait}").parse().unwrap();
-            let patience = patience(Query::try_from_uri(&uri), DEFAULT_START_WAIT).ok().unwrap();
+            let max_wait = max_wait(Query::try_from_uri(&uri), DEFAULT_START_WAIT).ok().unwrap();
             let began = Instant::now();
-            let status = respond(actions.await_end(&id, patience).await.unwrap()).status();
+            let status = respond(actions.await_end(&id, max_wait).await.unwrap()).status();
             assert_eq!((status.as_u16(), began.elapsed().as_secs()), (202, seconds), "{wait}");
             assert_eq!(actions.submit(Request::Reload {}).unwrap().id, id);
         }

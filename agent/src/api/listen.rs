@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use super::Channel;
 use super::connections::{Connections, Shield};
 use crate::client::stream::Duplex;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::store::files;
 use crate::store::run_dir::RunDir;
 
@@ -30,9 +30,9 @@ const MAX_HEADER_BYTES: usize = 16 << 10;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 
-pub async fn serve_tcp(router: Router, pod: watch::Receiver<Pod>) {
+pub async fn serve_tcp(router: Router, pod: watch::Receiver<PodContext>) {
     let (bind, port) = {
-        let network = &pod.borrow().wanted.network;
+        let network = &pod.borrow().settings.network;
         (network.bind, network.http_port)
     };
     let what = format!("HTTP port {port}");
@@ -112,7 +112,12 @@ fn bind_socket(path: &Path) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
-async fn sniff(stream: TcpStream, router: Router, pod: watch::Receiver<Pod>, shield: Shield) {
+async fn sniff(
+    stream: TcpStream,
+    router: Router,
+    pod: watch::Receiver<PodContext>,
+    shield: Shield,
+) {
     let mut first = [0];
     let _ = stream.set_nodelay(true);
     let Ok(Ok(1)) = tokio::time::timeout(CLIENT_DEADLINE, stream.peek(&mut first)).await else {

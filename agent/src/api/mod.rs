@@ -37,7 +37,7 @@ pub fn router(sidecar: Sidecar) -> Router {
         .route("/replica", get(probes::replica))
         .route("/metrics", get(reports::metrics).with_state(reports::Scraper::new(sidecar.clone())))
         .route("/v1/status", get(reports::status))
-        .route("/v1/nudge", post(actions::nudge))
+        .route("/v1/nudge", post(actions::notify))
         .route("/openapi.json", get(reports::openapi))
         .route("/v1/actions/{name}", get(actions::look_up).post(actions::start))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))

@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use crate::health::monitor::Sight;
+use crate::health::monitor::Observation;
 use crate::health::plan::Health;
 use crate::health::plan::lag::MaxLag;
 use crate::model::info::Role;
@@ -20,19 +20,19 @@ const ANSWER_WITHIN: Duration = Duration::from_millis(450);
 type Answer = (StatusCode, String);
 
 pub async fn live(State(sidecar): State<Sidecar>) -> Answer {
-    answer("live", sidecar.eye.glance().await.health.dead.as_ref())
+    answer("live", sidecar.monitor.for_probe().await.health.dead.as_ref())
 }
 
 pub async fn started(State(sidecar): State<Sidecar>) -> Answer {
-    answer("started", sidecar.eye.glance().await.health.not_started.as_ref())
+    answer("started", sidecar.monitor.for_probe().await.health.not_started.as_ref())
 }
 
 pub async fn ready(State(sidecar): State<Sidecar>) -> Answer {
-    answer("ready", sidecar.eye.glance().await.health.not_ready.as_ref())
+    answer("ready", sidecar.monitor.for_probe().await.health.not_ready.as_ref())
 }
 
 pub async fn role(State(sidecar): State<Sidecar>) -> Answer {
-    let health = &sidecar.eye.glance().await.health;
+    let health = &sidecar.monitor.for_probe().await.health;
     match health.role {
         Some(role) => (StatusCode::OK, role.as_str().into()),
         None => answer("", Some(&unknown_role(health))),
@@ -40,7 +40,10 @@ pub async fn role(State(sidecar): State<Sidecar>) -> Answer {
 }
 
 pub async fn primary(State(sidecar): State<Sidecar>) -> Answer {
-    answer("primary", not_serving_as(Role::Primary, &sidecar.eye.glance().await.health).as_ref())
+    answer(
+        "primary",
+        not_serving_as(Role::Primary, &sidecar.monitor.for_probe().await.health).as_ref(),
+    )
 }
 
 #[derive(Deserialize)]
@@ -60,22 +63,29 @@ pub async fn replica(State(sidecar): State<Sidecar>, Query(query): Query<Replica
         Ok(max_lag) => max_lag,
         Err(problem) => return (StatusCode::BAD_REQUEST, format!("{problem}\n")),
     };
-    let sight = sidecar.eye.glance().await;
-    let problem = match (not_serving_as(Role::Replica, &sight.health), max_lag) {
-        (None, Some(max_lag)) => lagging(&sight, max_lag, deadline).await,
+    let observation = sidecar.monitor.for_probe().await;
+    let problem = match (not_serving_as(Role::Replica, &observation.health), max_lag) {
+        (None, Some(max_lag)) => lagging(&observation, max_lag, deadline).await,
         (problem, _) => problem,
     };
     answer("replica", problem.as_ref())
 }
 
-async fn lagging(sight: &Sight, max_lag: MaxLag, deadline: Instant) -> Option<Problem> {
-    let info = sight.snapshot.info()?;
+async fn lagging(observation: &Observation, max_lag: MaxLag, deadline: Instant) -> Option<Problem> {
+    let info = observation.snapshot.info()?;
     // A replica cannot know how many bytes it is behind, so its primary is asked. The offset in
     // the snapshot may be 100 ms old, which would count as lag.
     let offsets = async {
-        let primary =
-            sight.pod.dialer.peer(&info.primary()?).await.ok()?.info("replication").await.ok()?;
-        let own = sight.pod.local().await.ok()?.info("replication").await.ok()?;
+        let primary = observation
+            .pod
+            .dialer
+            .peer(&info.primary()?)
+            .await
+            .ok()?
+            .info("replication")
+            .await
+            .ok()?;
+        let own = observation.pod.local().await.ok()?.info("replication").await.ok()?;
         Some(primary.offset().saturating_sub(own.offset()))
     };
     let behind = match max_lag {
@@ -87,9 +97,9 @@ async fn lagging(sight: &Sight, max_lag: MaxLag, deadline: Instant) -> Option<Pr
     max_lag.exceeded(info, behind)
 }
 
-fn not_serving_as(wanted: Role, health: &Health) -> Option<Problem> {
+fn not_serving_as(settings: Role, health: &Health) -> Option<Problem> {
     match health.role {
-        Some(role) if role == wanted => health.not_ready.clone(),
+        Some(role) if role == settings => health.not_ready.clone(),
         Some(role) => Some(Problem::new(
             "other_role",
             format!("this server is a {}", role.as_str()),

@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 use crate::metrics::{self, Scrape};
 use crate::model::info::Info;
 use crate::model::status::Status;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::sidecar::Sidecar;
 
 /// A flood of scrapes costs the server at most ten a second.
@@ -33,7 +33,7 @@ pub async fn status(
     State(sidecar): State<Sidecar>,
     Query(query): Query<StatusQuery>,
 ) -> Json<Status> {
-    let status = sidecar.status(&*sidecar.eye.glance().await).await;
+    let status = sidecar.status(&*sidecar.monitor.for_probe().await).await;
     Json(Status { cluster: status.cluster.filter(|_| !query.brief), ..status })
 }
 
@@ -54,12 +54,12 @@ impl Scraper {
 
     async fn scrape(&self) -> String {
         let sidecar = &self.sidecar;
-        let sight = sidecar.eye.glance_within(HEALTH_MAX_AGE).await;
-        let (info, cluster_info) = match sight.snapshot.info() {
-            Some(_) => server_figures(&sight.pod).await.unzip(),
+        let observation = sidecar.monitor.glance_within(HEALTH_MAX_AGE).await;
+        let (info, cluster_info) = match observation.snapshot.info() {
+            Some(_) => server_figures(&observation.pod).await.unzip(),
             None => (None, None),
         };
-        let status = sidecar.status(&sight).await;
+        let status = sidecar.status(&observation).await;
         metrics::render(&Scrape {
             info: info.as_ref(),
             cluster_info: cluster_info.flatten().as_ref(),
@@ -70,7 +70,7 @@ impl Scraper {
     }
 }
 
-async fn server_figures(pod: &Pod) -> Option<(Info, Option<Info>)> {
+async fn server_figures(pod: &PodContext) -> Option<(Info, Option<Info>)> {
     let server = pod.local().await.ok()?;
     let info = server.info("all").await.ok()?;
     if info.mode() != Some("cluster") {

@@ -7,8 +7,8 @@ use super::{exit, print, target};
 use crate::client::{Fault, FaultKind};
 use crate::conf::credentials;
 use crate::model::password::Password;
-use crate::model::wanted::SecretSource;
-use crate::pod::Pod;
+use crate::model::settings::SecretSource;
+use crate::pod::PodContext;
 use crate::secrets::sources;
 use crate::settings::{self, Flags};
 
@@ -84,9 +84,9 @@ fn from_statement(words: Option<Vec<String>>) -> Result<Change, String> {
     }
 }
 
-async fn apply(pod: &Pod, Change { name, rules }: Change) -> Result<ExitCode, Fault> {
+async fn apply(pod: &PodContext, Change { name, rules }: Change) -> Result<ExitCode, Fault> {
     let refuse = |why: String| Ok(exit::with(exit::REFUSED, why));
-    if pod.wanted.auth.acl_file.is_some() {
+    if pod.settings.auth.acl_file.is_some() {
         return refuse("`acl_file` is the one source of users; change that file".into());
     }
     if let (credentials::DEFAULT_USER, Some([hash])) = (name.as_str(), rules.as_deref())
@@ -94,7 +94,7 @@ async fn apply(pod: &Pod, Change { name, rules }: Change) -> Result<ExitCode, Fa
     {
         return confirm_password(pod, hash).await;
     }
-    if credentials::is_managed(&pod.wanted, &name) {
+    if credentials::is_managed(&pod.settings, &name) {
         return refuse(format!("the agent manages {name:?}; change its password at the source"));
     }
     let link = pod.local().await?;
@@ -106,7 +106,7 @@ async fn apply(pod: &Pod, Change { name, rules }: Change) -> Result<ExitCode, Fa
         }
         sent => sent?,
     }
-    if pod.wanted.auth.acl_store.is_some() {
+    if pod.settings.auth.acl_store.is_some() {
         link.run(redis::cmd("ACL").arg("SAVE")).await?;
         print::out(format_args!("{name} {done}"));
     } else {
@@ -119,7 +119,7 @@ async fn apply(pod: &Pod, Change { name, rules }: Change) -> Result<ExitCode, Fa
 
 /// An operator reports the `default` account's new password until that succeeds. Peers and
 /// Sentinels log in with it too, so it comes into force by the agent's rotation, never from here.
-async fn confirm_password(pod: &Pod, hash: &str) -> Result<ExitCode, Fault> {
+async fn confirm_password(pod: &PodContext, hash: &str) -> Result<ExitCode, Fault> {
     let users: Vec<String> = pod.local().await?.call(redis::cmd("ACL").arg("LIST")).await?;
     if users.iter().any(|user| user.starts_with("user default ") && user.contains(hash)) {
         print::out("default has this password");

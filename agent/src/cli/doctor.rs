@@ -27,14 +27,14 @@ struct Report {
 
 pub async fn run(flags: &Flags, args: Args) -> ExitCode {
     let (pod, mistakes) = match settings::load_to_look(flags) {
-        Ok(loaded) => (secrets::open_pod(loaded.wanted), loaded.mistakes),
+        Ok(loaded) => (secrets::open_pod(loaded.settings), loaded.mistakes),
         Err(mistakes) => return exit::bad_usage(mistakes),
     };
     let mut seen = doctor::examine(&pod, status::of(&pod).await).await;
     if let Some(mistakes) = mistakes {
         seen.inputs.insert(0, mistakes.problem());
     }
-    let findings = doctor::plan::findings(&pod.wanted, &seen);
+    let findings = doctor::plan::findings(&pod.settings, &seen);
     let report = Report {
         healthy: findings.iter().all(|finding| finding.level != Level::Error),
         findings,

@@ -41,7 +41,7 @@ pub async fn run(flags: &Flags, args: Args) -> ExitCode {
         Ok(loaded) => loaded,
         Err(mistakes) => return refuse_settings(flags, &mistakes),
     };
-    let run_dir = RunDir::new(&loaded.wanted.run_dir);
+    let run_dir = RunDir::new(&loaded.settings.run_dir);
     let lock = match run_dir.create().and_then(|()| run_dir.lock_launch()) {
         Ok(Some(lock)) => lock,
         Ok(None) => {

@@ -60,8 +60,8 @@ pub async fn ask(
 
 /// Bad settings prove nothing about the server, so they never fail this.
 async fn live(flags: &Flags) -> ExitCode {
-    let (wanted, _) = target::settings_in_force(flags);
-    match liveness::check(&secrets::open_pod(wanted)).await {
+    let (settings, _) = target::settings_in_force(flags);
+    match liveness::check(&secrets::open_pod(settings)).await {
         Ok(why) => {
             print::out(why);
             ExitCode::SUCCESS

@@ -9,8 +9,8 @@ use crate::conf::sentinel::{self, Learned};
 use crate::conf::table::{self, Support};
 use crate::conf::{credentials, render};
 use crate::model::problem::Problem;
+use crate::model::settings::{Settings, Topology};
 use crate::model::version::ServerVersion;
-use crate::model::wanted::{Topology, Wanted};
 use crate::secrets;
 use crate::server::binary::{self, Binary};
 use crate::server::{memory, modules, user_config};
@@ -32,7 +32,7 @@ pub async fn run(flags: &Flags, args: Args) -> ExitCode {
         Err(mistakes) => return exit::bad_usage(mistakes),
     };
     let mut warnings = loaded.warnings;
-    let rendered = text(&loaded.wanted, args, &mut warnings);
+    let rendered = text(&loaded.settings, args, &mut warnings);
     for warning in warnings {
         print::err(format_args!("warning: {warning}"));
     }
@@ -45,14 +45,14 @@ pub async fn run(flags: &Flags, args: Args) -> ExitCode {
     }
 }
 
-fn text(wanted: &Wanted, args: Args, warnings: &mut Vec<String>) -> Result<String, Problem> {
+fn text(settings: &Settings, args: Args, warnings: &mut Vec<String>) -> Result<String, Problem> {
     // The sidecar has no binary, and another memory limit than the server's.
     let record =
-        RunDir::new(&wanted.run_dir).launch_record().filter(|record| record.version.is_some());
+        RunDir::new(&settings.run_dir).launch_record().filter(|record| record.version.is_some());
     let recorded = record.as_ref().and_then(|record| record.version);
     let version = match args.version {
         Some(version) => version,
-        None => Binary::detect(&wanted.server, None).map(|binary| binary.version).or_else(
+        None => Binary::detect(&settings.server, None).map(|binary| binary.version).or_else(
             |problem| {
                 let cure = format!("{}, or name a version with --for", problem.cure);
                 recorded.ok_or(Problem { cure, ..problem })
@@ -62,10 +62,10 @@ fn text(wanted: &Wanted, args: Args, warnings: &mut Vec<String>) -> Result<Strin
     binary::require_supported(version)?;
     let own_limit = || memory::limit("/".as_ref()).filter(|_| args.version.is_none());
     let memory_limit = record.map_or_else(own_limit, |record| record.memory_limit);
-    let target = Target { wanted, version, memory_limit };
+    let target = Target { settings, version, memory_limit };
 
     let user =
-        user_config::read(wanted, &args.server.lines()?).map_err(|faults| faults.problem())?;
+        user_config::read(settings, &args.server.lines()?).map_err(|faults| faults.problem())?;
     let beyond_the_table = |name: &str| {
         !table::is_known(name)
             && (table::looks_like_a_modules(name) || version.is_newer_than_known())
@@ -78,14 +78,14 @@ fn text(wanted: &Wanted, args: Args, warnings: &mut Vec<String>) -> Result<Strin
     let merged = merge::merge(target, &user, support).map_err(|faults| faults.problem())?;
     warnings.extend_from_slice(&merged.warnings);
 
-    let (start, unreadable) = secrets::preview(wanted);
+    let (start, unreadable) = secrets::preview(settings);
     warnings.extend(unreadable.iter().chain(&start.warnings).map(Problem::to_string));
     let mut lines =
-        render::lines(target, &merged, &modules::find(&wanted.server.modules_dirs), &start);
-    if wanted.topology == Topology::Sentinel {
+        render::lines(target, &merged, &modules::find(&settings.server.modules_dirs), &start);
+    if settings.topology == Topology::Sentinel {
         let given: Vec<_> = lines.iter().map(|line| line.directive.clone()).collect();
-        let login = credentials::monitor_login(wanted, &start.access);
-        let whole = sentinel::merge(wanted, &given, &Learned::default(), login.as_ref()).lines;
+        let login = credentials::monitor_login(settings, &start.access);
+        let whole = sentinel::merge(settings, &given, &Learned::default(), login.as_ref()).lines;
         lines.retain(|line: &Line| line.name() != "sentinel");
         lines.extend(render::by_agent(&whole).filter(|line| line.name() == "sentinel"));
     }

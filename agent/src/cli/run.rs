@@ -9,12 +9,12 @@ use crate::store::run_dir::RunDir;
 
 pub async fn run(flags: &Flags, args: launch::Args) -> ExitCode {
     // `launch` reports bad settings, and its exit ends the run.
-    let (wanted, _) = target::settings_in_force(flags);
+    let (settings, _) = target::settings_in_force(flags);
     let supervisor = Supervisor {
-        run_dir: RunDir::new(&wanted.run_dir),
+        run_dir: RunDir::new(&settings.run_dir),
         flags: flags.to_args(),
         server_args: args.server_args,
-        drain_timeout: wanted.agent.drain_timeout,
+        drain_timeout: settings.agent.drain_timeout,
     };
     supervisor
         .run()

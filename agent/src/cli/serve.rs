@@ -20,19 +20,19 @@ pub async fn run(flags: &Flags) -> ExitCode {
 async fn serve(flags: &Flags) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (wanted, bad_settings) = match settings::load_in_force(flags) {
+    let (settings, bad_settings) = match settings::load_in_force(flags) {
         Ok(loaded) => {
             loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-            (loaded.wanted, None)
+            (loaded.settings, None)
         }
         Err(mistakes) => (settings::best_effort(flags), Some(mistakes.problem())),
     };
-    let (version, topology) = (env!("CARGO_PKG_VERSION"), wanted.topology.as_str());
+    let (version, topology) = (env!("CARGO_PKG_VERSION"), settings.topology.as_str());
     tracing::info!(
         "redis-agent {version} serves a {topology} server, with HTTP on port {}",
-        wanted.network.http_port
+        settings.network.http_port
     );
-    let pod = secrets::open_pod(wanted);
+    let pod = secrets::open_pod(settings);
     let run_dir = pod.run_dir.clone();
     let (sidecar, start_anew) =
         Sidecar::start(flags, pod, bad_settings).context("start the sidecar's tasks")?;

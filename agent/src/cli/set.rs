@@ -9,7 +9,7 @@ use crate::conf::line::Line;
 use crate::conf::rules::{self, Ruling};
 use crate::conf::{merge, syntax, table, values};
 use crate::model::directive::Directive;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::pod::held::hold_on;
 use crate::settings::Flags;
 
@@ -38,13 +38,13 @@ pub async fn run(flags: &Flags, args: Args) -> ExitCode {
     }
 }
 
-async fn set(pod: &Pod, line: &Line) -> Result<ExitCode, Fault> {
+async fn set(pod: &PodContext, line: &Line) -> Result<ExitCode, Fault> {
     let refuse = |why: String| Ok(exit::with(exit::REFUSED, line.remark(why)));
     let (name, value) = (line.name(), line.directive.args.concat());
-    if let Some(setting) = merge::owner(&pod.wanted, &line.directive) {
+    if let Some(setting) = merge::owner(&pod.settings, &line.directive) {
         return refuse(format!("belongs to the agent; change it through {setting}"));
     }
-    match rules::ruling(&pod.wanted, line) {
+    match rules::ruling(&pod.settings, line) {
         Ruling::Refused(why) => return refuse(why),
         Ruling::Overruled(why) => return refuse(format!("is refused: {why}")),
         Ruling::Noted(note) => print::err(format_args!("warning: {}", line.remark(note))),

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use super::exit;
 use crate::client::Fault;
 use crate::client::agent::{Agent, Url};
-use crate::model::wanted::Wanted;
-use crate::pod::Pod;
+use crate::model::settings::Settings;
+use crate::pod::PodContext;
 use crate::secrets;
 use crate::settings::{self, Flags, Mistakes};
 use crate::store::run_dir::RunDir;
@@ -21,30 +21,30 @@ pub struct Target {
 impl Target {
     /// The agent has its own settings, so mistakes in the caller's do not stand in the way.
     pub fn agent(&self, flags: &Flags) -> Result<Agent, ExitCode> {
-        let wanted = settings::best_effort(flags);
+        let settings = settings::best_effort(flags);
         let Some(url) = &self.url else {
-            return Ok(Agent::Socket(RunDir::new(&wanted.run_dir).agent_socket()));
+            return Ok(Agent::Socket(RunDir::new(&settings.run_dir).agent_socket()));
         };
-        if url.tls && wanted.tls.is_none() {
+        if url.tls && settings.tls.is_none() {
             return Err(exit::bad_usage(
                 "an https URL needs a CA to check the agent against; set `tls_dir`",
             ));
         }
-        Ok(Agent::Remote(url.clone(), secrets::open_pod(wanted).dialer))
+        Ok(Agent::Remote(url.clone(), secrets::open_pod(settings).dialer))
     }
 }
 
 /// This pod, by the last good settings if the present ones are bad.
-pub fn pod(flags: &Flags) -> Result<Pod, ExitCode> {
+pub fn pod(flags: &Flags) -> Result<PodContext, ExitCode> {
     settings::load_in_force(flags)
-        .map(|loaded| secrets::open_pod(loaded.wanted))
+        .map(|loaded| secrets::open_pod(loaded.settings))
         .map_err(exit::bad_usage)
 }
 
 /// For commands that bad settings must not stop: the last good ones, else whatever can be read.
-pub fn settings_in_force(flags: &Flags) -> (Wanted, Option<Mistakes>) {
+pub fn settings_in_force(flags: &Flags) -> (Settings, Option<Mistakes>) {
     match settings::load_to_look(flags) {
-        Ok(loaded) => (loaded.wanted, loaded.mistakes),
+        Ok(loaded) => (loaded.settings, loaded.mistakes),
         Err(mistakes) => (settings::best_effort(flags), Some(mistakes)),
     }
 }

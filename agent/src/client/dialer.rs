@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 use super::pool::Pool;
 use super::stream::{self, Stream, within};
 use super::tls::{self, Tls};
-use super::{Fault, FaultKind, Link, http, knock, login, relay};
+use super::{Fault, FaultKind, Link, http, login, raw_command, relay};
 use crate::conf::credentials::{self, ADMIN_USER, DEFAULT_USER, GUEST_USER, Login};
 use crate::model::address::Endpoint;
 use crate::model::password::Password;
-use crate::model::secrets::Access;
+use crate::model::secrets::Credentials;
+use crate::model::settings::{Member, Settings, Topology};
 use crate::model::status::Status;
-use crate::model::wanted::{Member, Topology, Wanted};
 
 /// Covers the lookup, the handshake and the login, on a throttled CPU.
 const DIAL_DEADLINE: Duration = Duration::from_secs(4);
@@ -29,7 +29,7 @@ const MAX_IDLE: Duration = Duration::from_secs(40);
 pub struct Dialer(Arc<Inner>);
 
 struct Inner {
-    access: Access,
+    access: Credentials,
     transport: Arc<Transport>,
     pod: Arc<OwnPod>,
     links: Arc<Pool<Target, Link>>,
@@ -62,26 +62,26 @@ pub(super) enum Target {
 }
 
 impl Dialer {
-    pub fn new(wanted: &Wanted, access: Access) -> Self {
+    pub fn new(settings: &Settings, access: Credentials) -> Self {
         let pod = OwnPod {
-            is_sentinel: wanted.topology == Topology::Sentinel,
-            data_user: credentials::agent_user(wanted),
-            relay_socket: wanted.run_dir.join(relay::SOCKET),
+            is_sentinel: settings.topology == Topology::Sentinel,
+            data_user: credentials::agent_user(settings),
+            relay_socket: settings.run_dir.join(relay::SOCKET),
             spare: Mutex::default(),
         };
-        let transport = Transport::new(wanted, &access).into();
+        let transport = Transport::new(settings, &access).into();
         Self::of(access, transport, pod.into(), Pool::new(MAX_IDLE).into())
     }
 
     /// With other credentials and the same connections to servers. Those stay logged in, and a
     /// full server would not give new ones.
-    pub fn renewed(&self, wanted: &Wanted, access: Access) -> Self {
-        let transport = Transport::new(wanted, &access).into();
+    pub fn renewed(&self, settings: &Settings, access: Credentials) -> Self {
+        let transport = Transport::new(settings, &access).into();
         Self::of(access, transport, self.0.pod.clone(), self.0.links.clone())
     }
 
     fn of(
-        access: Access,
+        access: Credentials,
         transport: Arc<Transport>,
         pod: Arc<OwnPod>,
         links: Arc<Pool<Target, Link>>,
@@ -89,7 +89,7 @@ impl Dialer {
         Self(Arc::new(Inner { access, transport, pod, links, agents: Pool::new(MAX_IDLE) }))
     }
 
-    pub fn access(&self) -> &Access {
+    pub fn access(&self) -> &Credentials {
         &self.0.access
     }
 
@@ -163,7 +163,7 @@ impl Dialer {
     pub async fn logged_in_stream(&self, endpoint: &Endpoint) -> Result<Stream, FaultKind> {
         let link = self.peer(endpoint).await.map_err(|fault| fault.kind)?;
         let mut stream = self.peer_stream(endpoint).await?;
-        knock::log_in(&mut stream, link.user(), self.passwords_for(&link)).await?;
+        raw_command::log_in(&mut stream, link.user(), self.passwords_for(&link)).await?;
         Ok(stream)
     }
 
@@ -184,7 +184,7 @@ impl Dialer {
     }
 
     /// Tells a peer agent that this one's status holds news. It is only a hint, and may be lost.
-    pub async fn nudge(&self, member: &Member) {
+    pub async fn notify_peer(&self, member: &Member) {
         let _ = self.ask_agent(&member.agent(), Method::POST, "/v1/nudge").await;
     }
 
@@ -311,11 +311,11 @@ impl Dialer {
 }
 
 impl Transport {
-    fn new(wanted: &Wanted, access: &Access) -> Self {
-        match (&wanted.tls, &access.tls) {
+    fn new(settings: &Settings, access: &Credentials) -> Self {
+        match (&settings.tls, &access.tls) {
             (None, _) => Self::Plaintext,
             (Some(_), None) => Self::Unavailable("this agent has no usable certificate".into()),
-            (Some(settings), Some(material)) => Tls::new(material, settings.verify_names)
+            (Some(tls), Some(material)) => Tls::new(material, tls.verify_names)
                 .map_or_else(|problem| Self::Unavailable(problem.to_string()), Self::Tls),
         }
     }

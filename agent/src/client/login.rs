@@ -6,7 +6,7 @@
 use redis::{Value, cmd};
 
 use super::stream::Stream;
-use super::{FaultKind, Link, knock};
+use super::{FaultKind, Link, raw_command};
 use crate::conf::credentials::{ADMIN_USER, DEFAULT_USER, Login};
 
 /// Takes the first of `logins` that the server accepts. With none, it stays anonymous.
@@ -16,7 +16,7 @@ pub(super) async fn first_of(
     logins: &[Login],
 ) -> Result<Link, FaultKind> {
     for Login { user, password } in logins {
-        match knock::log_in(&mut stream, user, std::slice::from_ref(password)).await {
+        match raw_command::log_in(&mut stream, user, std::slice::from_ref(password)).await {
             Err(FaultKind::Auth) => {}
             Err(other) => return Err(other),
             Ok(()) => return Link::over(stream, name, user).await,
@@ -26,7 +26,7 @@ pub(super) async fn first_of(
         return Err(FaultKind::Auth);
     }
     // A server that is full or in protected mode says so only in its first reply, and hangs up.
-    match knock::knock(&mut stream, &[&cmd("PING")]).await {
+    match raw_command::raw_command(&mut stream, &[&cmd("PING")]).await {
         Err(fault) if fault.may_be_full() => Err(fault),
         Err(FaultKind::Reply { code, message }) if code == "DENIED" => {
             Err(FaultKind::Reply { code, message })

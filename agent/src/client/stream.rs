@@ -12,7 +12,7 @@ use super::FaultKind;
 use crate::model::address::{Endpoint, Host};
 
 const RESOLVE_DEADLINE: Duration = Duration::from_secs(3);
-const EARLIER_ADDRESS_PATIENCE: Duration = Duration::from_millis(500);
+const EARLIER_ADDRESS_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Duplex for T {}
@@ -62,7 +62,7 @@ pub async fn tcp(endpoint: &Endpoint) -> Result<TcpStream, FaultKind> {
 async fn connect_to_any(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     let (last, earlier) = addresses.split_last().ok_or(io::ErrorKind::AddrNotAvailable)?;
     for address in earlier {
-        let attempt = tokio::time::timeout(EARLIER_ADDRESS_PATIENCE, TcpStream::connect(address));
+        let attempt = tokio::time::timeout(EARLIER_ADDRESS_TIMEOUT, TcpStream::connect(address));
         if let Ok(Ok(stream)) = attempt.await {
             return Ok(stream);
         }

@@ -4,13 +4,13 @@ use anyhow::{Context, Result, ensure};
 use redis::{Cmd, cmd};
 
 use super::model::{Peer, Survey};
-use super::observe::{glance, link};
+use super::observe::{link, read_view};
 use super::plan::{Election, Step};
 use crate::client::{Fault, Link};
 use crate::model::cluster::SlotSet;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 
-pub async fn take(pod: &Pod, survey: &Survey, peer: &Peer, step: &Step) -> Result<()> {
+pub async fn take(pod: &PodContext, survey: &Survey, peer: &Peer, step: &Step) -> Result<()> {
     let taken = async {
         let link = link(pod, peer).await?;
         match step {
@@ -91,7 +91,7 @@ async fn take_epoch(link: &Link, epoch: u64) -> Result<(), Fault> {
 
 /// One transaction, so that no news of the old owner comes between the commands.
 async fn seize(link: &Link, slots: &SlotSet) -> Result<(), Fault> {
-    let assigned = glance(link).await?.nodes.assigned().intersection(slots);
+    let assigned = read_view(link).await?.nodes.assigned().intersection(slots);
     let mut commands = redis::pipe();
     commands.cmd("MULTI").add_command(cluster("BUMPEPOCH"));
     if !assigned.is_empty() {
@@ -106,7 +106,7 @@ async fn seize(link: &Link, slots: &SlotSet) -> Result<(), Fault> {
 
 /// Looks again at the last moment, because the server would flush a replica without a word.
 async fn reset(link: &Link, hard: bool) -> Result<()> {
-    let has_slots = !glance(link).await?.nodes.me().slots.is_empty();
+    let has_slots = !read_view(link).await?.nodes.me().slots.is_empty();
     ensure!(!has_slots && link.info("keyspace").await?.keys() == 0, "it is no longer empty");
     Ok(link.run(cluster("RESET").arg(if hard { "HARD" } else { "SOFT" })).await?)
 }

@@ -11,15 +11,15 @@ use super::model::nodes_file::{self, Correction};
 use super::model::{Peer, Survey};
 use super::observe::survey_before_start;
 use super::plan::gate::{
-    Arrival, Entry, Following, correction, entry, following, new_file, replicas_behind,
+    Following, GateDecision, StartContext, correction, entry, following, new_file, replicas_behind,
 };
 use super::plan::{Election, Step};
-use super::{borrowed, left_behind, remember, take_back};
+use super::{borrowed, left_behind, persist, take_back};
 use crate::model::cluster::{NodeId, Nodes, Place};
 use crate::model::launch::{LaunchRecord, Verdict};
 use crate::model::password::sha256_hex;
 use crate::model::problem::Problem;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::server::start_record;
 use crate::store::files;
 
@@ -33,47 +33,49 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub async fn pass(&mut self, pod: &Pod, record: &LaunchRecord) -> Result<Verdict> {
+    pub async fn reconcile(&mut self, pod: &PodContext, record: &LaunchRecord) -> Result<Verdict> {
         let waited = self.first_pass.get_or_insert_with(Instant::now).elapsed();
-        let path = &pod.wanted.server.cluster_config_file;
+        let path = &pod.settings.server.cluster_config_file;
         let found = read(path)?;
         let nodes = found.as_ref().map(|(_, nodes)| nodes);
         let place = own_place(pod);
         let files = record.data.clone().unwrap_or_default();
-        let memory = remember(pod, |memory| {
-            memory.keeps_nothing = start_record::keeps_nothing(&pod.run_dir);
-            nodes.inspect(|nodes| memory.run_as(nodes.me().id));
-            memory.starting_at = place.filter(|_| nodes.is_some());
+        let persisted = persist(pod, |persisted| {
+            persisted.keeps_nothing = start_record::keeps_nothing(&pod.run_dir);
+            nodes.inspect(|nodes| persisted.run_as(nodes.me().id));
+            persisted.starting_at = place.filter(|_| nodes.is_some());
         })?;
         let survey = survey_before_start(pod, nodes.filter(|_| !files.cloned)).await;
         // An earlier start raised the epoch and got no further. Clients may have written since.
-        if let (Some(earlier), Some((text, _))) = (&memory.taking_back, &found)
+        if let (Some(earlier), Some((text, _))) = (&persisted.taking_back, &found)
             && survey.present().any(|(_, it)| it.nodes.owners().any(|it| it.id == earlier.from))
         {
             write(path, &nodes_file::with_own_epoch(text, earlier.old_epoch))?;
-            remember(pod, |memory| memory.taking_back = None)?;
-            return Box::pin(self.pass(pod, record)).await;
+            persist(pod, |persisted| persisted.taking_back = None)?;
+            return Box::pin(self.reconcile(pod, record)).await;
         }
-        let unasked = pod.wanted.group.auto_join && !survey.me().is_some_and(Peer::paused);
-        let arrival = Arrival {
+        let unasked = pod.settings.group.auto_join && !survey.me().is_some_and(Peer::paused);
+        let context = StartContext {
             nodes,
             files: &files,
-            memory: &memory,
+            persisted: &persisted,
             place,
             may_elect: unasked,
             accept_data_loss: pod.run_dir.permit().is_some_and(|permit| permit.accept_data_loss),
             waited,
         };
-        let (identity, hold_syncs) = match entry(&survey, &arrival) {
-            Entry::Start { identity, hold_syncs } => (identity, hold_syncs),
-            Entry::Elect(replica, how) => return self.elect(pod, &survey, replica, how).await,
-            Entry::Wait(problem) => return Ok(Verdict::Wait(problem)),
+        let (identity, hold_syncs) = match entry(&survey, &context) {
+            GateDecision::Start { identity, hold_syncs } => (identity, hold_syncs),
+            GateDecision::Elect(replica, how) => {
+                return self.elect(pod, &survey, replica, how).await;
+            }
+            GateDecision::Wait(problem) => return Ok(Verdict::Wait(problem)),
         };
         // An election that this gate called has already found the other copy to be as good.
         let following = if self.asked_to_stand.is_some() {
             Following::Safe
         } else {
-            following(&survey, &arrival)
+            following(&survey, &context)
         };
         let old_epoch = nodes.map_or(0, |nodes| nodes.me().epoch);
         let (new_epoch, set_aside) = match following {
@@ -86,11 +88,11 @@ impl Gate {
             }
             Following::TakeBack(_, _, why) | Following::SetAside(why) => (None, Some(why)),
         };
-        let behind = Vec::from_iter(replicas_behind(&survey, &arrival));
+        let behind = Vec::from_iter(replicas_behind(&survey, &context));
         if unasked && !behind.is_empty() {
             left_behind::record_and_bar(pod, &survey, &behind).await?;
         }
-        let tls = pod.wanted.tls.is_some();
+        let tls = pod.settings.tls.is_some();
         let text = match (&found, identity) {
             (Some((text, nodes)), _) => Some(nodes_file::corrected(text, tls, |node| {
                 if unasked || files.cloned {
@@ -112,9 +114,9 @@ impl Gate {
         if let Some(text) = text.filter(|text| found.as_ref().is_none_or(|(old, _)| old != text)) {
             write(path, &text)?;
         }
-        remember(pod, |memory| {
-            memory.borrowed.election_barred = true;
-            memory.borrowed.syncs_held = hold_syncs;
+        persist(pod, |persisted| {
+            persisted.borrowed.election_barred = true;
+            persisted.borrowed.syncs_held = hold_syncs;
         })?;
         let version = record.version.context("the server's version is not known")?;
         let lines = borrowed::lines(version, hold_syncs);
@@ -126,7 +128,7 @@ impl Gate {
 
     async fn elect(
         &mut self,
-        pod: &Pod,
+        pod: &PodContext,
         survey: &Survey,
         replica: NodeId,
         how: Election,
@@ -175,8 +177,8 @@ fn write(path: &Path, text: &str) -> Result<()> {
     files::write_durable(path, text.as_bytes()).context("correcting nodes.conf")
 }
 
-fn own_place(pod: &Pod) -> Option<Place> {
-    let network = &pod.wanted.network;
+fn own_place(pod: &PodContext) -> Option<Place> {
+    let network = &pod.settings.network;
     Some(Place {
         ip: network.announce_ip?,
         port: network.announce.port,

@@ -7,26 +7,26 @@ use anyhow::Result;
 use super::model::{Peer, Survey};
 use super::observe::survey;
 use super::plan::{Next, fitness, member_named};
-use super::{POLL, plan, remember, stopped, take};
+use super::{POLL, persist, plan, stopped, take};
 use crate::model::action::Outcome;
 use crate::model::problem::Problem;
 use crate::model::status::peers_digest;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 
 /// Longer than the servers' ban on a node that they have forgotten.
 const DEADLINE: Duration = Duration::from_secs(120);
 /// How long a member that is absent, or anything else that may never end, is waited for.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// `own_list` is whether the caller gave the peers, which other agents then need not share.
 pub async fn run(
-    pod: &Pod,
+    pod: &PodContext,
     member: Option<&str>,
     own_list: bool,
     progress: &Progress,
 ) -> Result<Outcome> {
-    let digest = (!own_list).then(|| peers_digest(&pod.wanted.group.peers));
+    let digest = (!own_list).then(|| peers_digest(&pod.settings.group.peers));
     let (started, mut changed) = (Instant::now(), false);
     let mut advanced = started;
     loop {
@@ -37,13 +37,13 @@ pub async fn run(
         };
         if let Some(id) = id.filter(|id| survey.departures.has_left(*id)) {
             survey.departures.record_return(id);
-            remember(pod, |memory| memory.departures.merge(&survey.departures))?;
+            persist(pod, |persisted| persisted.departures.merge(&survey.departures))?;
             changed = true;
         }
         let target = target(&survey, member)?;
         // Where nobody joins unasked, one `join` is for everyone.
         let others = survey.answering().map(|(peer, _)| peer).filter(|peer| {
-            !pod.wanted.group.auto_join
+            !pod.settings.group.auto_join
                 && peer.listed
                 && !peer.paused()
                 && peer.name() != target.name()
@@ -77,7 +77,7 @@ pub async fn run(
         if progress.should_stop() {
             return Ok(Outcome::Failed(stopped()));
         }
-        if advanced.elapsed() > PATIENCE || started.elapsed() > DEADLINE {
+        if advanced.elapsed() > TIMEOUT || started.elapsed() > DEADLINE {
             return Ok(if changed { Outcome::Failed(problem) } else { Outcome::Refused(problem) });
         }
         if problem.cause != "joining" {

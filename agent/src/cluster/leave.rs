@@ -7,16 +7,16 @@ use anyhow::Result;
 use tokio::time::sleep;
 
 use super::model::{Peer, Survey};
-use super::observe::{glance, link, survey};
+use super::observe::{link, read_view, survey};
 use super::plan::{Next, leave, member_named};
 use super::slots::act::End;
 use super::slots::act::notice::Notice;
-use super::{POLL, borrowed, own, plan, remember, stopped, switchover, take};
+use super::{POLL, borrowed, own, persist, plan, stopped, switchover, take};
 use crate::model::action::Outcome;
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
-use crate::model::state::cluster::ClusterMemory;
-use crate::pod::Pod;
+use crate::model::state::cluster::ClusterState;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 use crate::store::clock;
 
@@ -24,7 +24,7 @@ const DEADLINE: Duration = Duration::from_secs(30);
 /// For the nodes to hear that one has no slots any more.
 const NEWS_DEADLINE: Duration = Duration::from_secs(10);
 
-pub async fn run(pod: &Pod, member: Option<&str>, progress: &Progress) -> Result<Outcome> {
+pub async fn run(pod: &PodContext, member: Option<&str>, progress: &Progress) -> Result<Outcome> {
     let survey = survey(pod).await;
     let ids = match leavers(&survey, member) {
         Ok(ids) => ids,
@@ -41,7 +41,7 @@ pub async fn run(pod: &Pod, member: Option<&str>, progress: &Progress) -> Result
             let notice =
                 async { Notice::Handover.give(&End::connect(pod, peer, server).await?).await };
             let _notice = Box::pin(notice).await;
-            let deadline = Instant::now() + pod.wanted.agent.drain_timeout;
+            let deadline = Instant::now() + pod.settings.agent.drain_timeout;
             match switchover::patiently(pod, Some(server.id()), deadline, progress).await? {
                 Outcome::Done(news) => {
                     progress.note(news);
@@ -77,7 +77,7 @@ fn leavers(survey: &Survey, member: Option<&str>) -> Result<Vec<NodeId>, Problem
 }
 
 /// Takes nodes that have no slots out, and has every other node forget them.
-pub async fn dismiss(pod: &Pod, ids: &[NodeId], progress: &Progress) -> Result<Outcome> {
+pub async fn dismiss(pod: &PodContext, ids: &[NodeId], progress: &Progress) -> Result<Outcome> {
     let (mut fewest, mut advanced) = (u64::MAX, Instant::now());
     let mut survey = loop {
         let survey = survey(pod).await;
@@ -107,7 +107,7 @@ pub async fn dismiss(pod: &Pod, ids: &[NodeId], progress: &Progress) -> Result<O
     let names = Vec::from_iter(names).join(", ");
     // First on record, so that no agent undoes what follows, and any of them can finish it.
     ids.iter().for_each(|id| survey.departures.record_leave(*id, clock::now()));
-    remember(pod, |memory| memory.departures.merge(&survey.departures))?;
+    persist(pod, |persisted| persisted.departures.merge(&survey.departures))?;
     for (peer, _) in ids.iter().filter_map(|id| survey.node(*id)) {
         // The new flag also makes that node's own agent look around, and find the record.
         borrowed::bar_election(&link(pod, peer).await?).await?;
@@ -144,10 +144,10 @@ pub async fn dismiss(pod: &Pod, ids: &[NodeId], progress: &Progress) -> Result<O
 }
 
 /// Says so if the keys that remain are only copies, whose deletion has halted.
-async fn trimming(pod: &Pod, survey: &Survey, ids: &[NodeId]) -> Option<Problem> {
+async fn trimming(pod: &PodContext, survey: &Survey, ids: &[NodeId]) -> Option<Problem> {
     let nodes = ids.iter().filter_map(|id| survey.node(*id));
     for (peer, server) in nodes.filter(|(_, server)| server.me().slots.is_empty()) {
-        let state = glance(&link(pod, peer).await.ok()?).await.ok()?.state;
+        let state = read_view(&link(pod, peer).await.ok()?).await.ok()?.state;
         if state.number::<u64>("cluster_slot_migration_active_trim_running") > Some(0) {
             return Some(Problem::new(
                 "still_trimming",
@@ -170,5 +170,7 @@ fn next<'a>(survey: &'a Survey, ids: &[NodeId]) -> (Next, Option<&'a Peer>) {
 
 fn is_unaware(survey: &Survey, ids: &[NodeId]) -> bool {
     let leavers = ids.iter().filter_map(|id| survey.node(*id));
-    leavers.filter_map(|(peer, _)| peer.memory()).any(|memory| !ClusterMemory::has_left(memory))
+    leavers
+        .filter_map(|(peer, _)| peer.persisted())
+        .any(|persisted| !ClusterState::has_left(persisted))
 }

@@ -14,16 +14,16 @@ use tokio::time::{sleep, timeout_at};
 
 use super::act::cluster;
 use super::model::{Peer, Server, Survey};
-use super::observe::{glance, link, survey};
+use super::observe::{link, read_view, survey};
 use super::plan::electable;
-use super::{POLL, borrowed, in_step, own, remember, switchover};
+use super::{POLL, borrowed, in_step, own, persist, switchover};
 use crate::client::{FaultKind, stream};
 use crate::model::action::Outcome;
 use crate::model::address::Endpoint;
 use crate::model::cluster::NodeId;
 use crate::model::held::ELECTION_BAR;
 use crate::model::problem::Problem;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 use crate::server::start_record;
 use crate::store::clock;
@@ -35,7 +35,11 @@ const OVERTIME: Duration = Duration::from_millis(4500);
 const DIAL_PERIOD: Duration = Duration::from_millis(200);
 
 /// For a drain: hands the role over, or else bars the replicas that are behind.
-pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<Outcome> {
+pub async fn hand_over(
+    pod: &PodContext,
+    deadline: Instant,
+    progress: &Progress,
+) -> Result<Outcome> {
     // A volume that keeps nothing brings no write back, so any replica is better than it.
     let protects = pod.run_dir.managed() && !start_record::keeps_nothing(&pod.run_dir);
     // The wait for a replica may use up all the time, so one that is already behind comes first.
@@ -69,14 +73,14 @@ pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Res
     })
 }
 
-async fn misses_a_replica(pod: &Pod) -> Result<bool> {
+async fn misses_a_replica(pod: &PodContext) -> Result<bool> {
     let link = pod.local().await?;
-    let (info, nodes) = (link.info("replication").await?, glance(&link).await?.nodes);
+    let (info, nodes) = (link.info("replication").await?, read_view(&link).await?.nodes);
     Ok(nodes.replicas_of(nodes.me().id).count() > in_step(&info).len())
 }
 
 /// Also returns those that could not be told.
-async fn bar_those_behind(pod: &Pod, progress: &Progress) -> Result<(Survey, Vec<NodeId>)> {
+async fn bar_those_behind(pod: &PodContext, progress: &Progress) -> Result<(Survey, Vec<NodeId>)> {
     let offset = pod.local().await?.info("replication").await?.offset();
     sleep(POLL).await;
     let survey = survey(pod).await;
@@ -91,10 +95,14 @@ async fn bar_those_behind(pod: &Pod, progress: &Progress) -> Result<(Survey, Vec
 }
 
 /// Returns the replicas that could not be told. A volume that cannot be written bars them too.
-pub async fn record_and_bar(pod: &Pod, survey: &Survey, behind: &[NodeId]) -> Result<Vec<NodeId>> {
+pub async fn record_and_bar(
+    pod: &PodContext,
+    survey: &Survey,
+    behind: &[NodeId],
+) -> Result<Vec<NodeId>> {
     let mut records = survey.left_behind.clone();
     behind.iter().for_each(|id| records.record_leave(*id, clock::now()));
-    let recorded = remember(pod, |memory| memory.left_behind.merge(&records));
+    let recorded = persist(pod, |persisted| persisted.left_behind.merge(&records));
     let mut untold = Vec::new();
     for id in behind {
         let bar = async |peer| borrowed::bar_election(&link(pod, peer).await?).await;
@@ -108,7 +116,11 @@ pub async fn record_and_bar(pod: &Pod, survey: &Survey, behind: &[NodeId]) -> Re
 }
 
 /// Lifts the bars that the replicas' own agents will not. False while one is left.
-pub async fn lift_forgotten_bars(pod: &Pod, survey: &Survey, primary: &Server) -> Result<bool> {
+pub async fn lift_forgotten_bars(
+    pod: &PodContext,
+    survey: &Survey,
+    primary: &Server,
+) -> Result<bool> {
     let replicas = electable::still_barred(survey, primary);
     if replicas.is_empty() || borrowed::is_barred_by_config(pod) {
         return Ok(true);
@@ -122,7 +134,7 @@ pub async fn lift_forgotten_bars(pod: &Pod, survey: &Survey, primary: &Server) -
 }
 
 /// Whether the agent of another primary has the record. It waits for all that stay.
-async fn await_watchers(pod: &Pod, survey: &Survey, untold: &[NodeId]) -> bool {
+async fn await_watchers(pod: &PodContext, survey: &Survey, untold: &[NodeId]) -> bool {
     let stays = |peer: &Peer| peer.agent.is_some() && !peer.draining() && !peer.paused();
     let voters = survey.present().filter(|(_, server)| server.me().serves_slots());
     let voters: Vec<_> = voters.map(|(peer, _)| peer).filter(|it| !it.is_me && stays(it)).collect();
@@ -149,7 +161,7 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn watch(&mut self, pod: &Pod, targets: Vec<(NodeId, Endpoint)>) {
+    pub fn watch(&mut self, pod: &PodContext, targets: Vec<(NodeId, Endpoint)>) {
         let has_ended = self.task.as_ref().is_some_and(JoinHandle::is_finished);
         if targets == self.targets && !has_ended {
             return;
@@ -170,7 +182,7 @@ impl Drop for Watcher {
 
 /// Ends at the first answer of any kind. The next survey starts it again if it is still needed,
 /// with the credentials of that time.
-async fn bar_on_sight(pod: &Pod, id: NodeId, endpoint: &Endpoint) {
+async fn bar_on_sight(pod: &PodContext, id: NodeId, endpoint: &Endpoint) {
     let bar = async || {
         // A lost SYN is repeated only after a second or more, so short attempts go first. A frozen
         // server's kernel accepts the connection, and the login then waits for the thaw.

@@ -25,8 +25,8 @@ use crate::model::action::{Outcome, Request};
 use crate::model::address::Endpoint;
 use crate::model::info::Info;
 use crate::model::problem::Problem;
-use crate::model::state::cluster::ClusterMemory;
-use crate::pod::Pod;
+use crate::model::state::cluster::ClusterState;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 pub use gate::Gate;
 pub use leave::dismiss;
@@ -38,7 +38,7 @@ const POLL: Duration = Duration::from_millis(100);
 /// A replica that has acknowledged nothing for longer is not keeping up.
 const IN_STEP_SECONDS: u64 = 5;
 
-pub async fn perform(pod: &Pod, request: &Request, progress: &Progress) -> Result<Outcome> {
+pub async fn perform(pod: &PodContext, request: &Request, progress: &Progress) -> Result<Outcome> {
     match request {
         Request::Join { member, peers } => {
             join::run(pod, member.as_deref(), peers.is_some(), progress).await
@@ -57,7 +57,7 @@ pub async fn perform(pod: &Pod, request: &Request, progress: &Progress) -> Resul
 }
 
 /// Changes the memory and returns it. The lock and the disk are touched only for a real change.
-fn remember(pod: &Pod, change: impl Fn(&mut ClusterMemory)) -> Result<ClusterMemory, Problem> {
+fn persist(pod: &PodContext, change: impl Fn(&mut ClusterState)) -> Result<ClusterState, Problem> {
     let before = pod.state.peek()?;
     let mut after = before.cluster.clone();
     change(&mut after);
@@ -87,7 +87,7 @@ fn own(survey: &Survey) -> Result<(&Peer, &Server), Problem> {
 }
 
 async fn take(
-    pod: &Pod,
+    pod: &PodContext,
     survey: &Survey,
     peer: &Peer,
     step: &Step,

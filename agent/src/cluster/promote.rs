@@ -9,13 +9,13 @@ use super::plan::promote;
 use super::{POLL, own, take};
 use crate::model::action::Outcome;
 use crate::model::problem::Problem;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 
 /// Voters may rest for two node timeouts before they vote again.
 const DEADLINE: Duration = Duration::from_secs(60);
 
-pub async fn run(pod: &Pod, accept_data_loss: bool, progress: &Progress) -> Result<Outcome> {
+pub async fn run(pod: &PodContext, accept_data_loss: bool, progress: &Progress) -> Result<Outcome> {
     let (deadline, mut changed) = (Instant::now() + DEADLINE, false);
     loop {
         let survey = survey(pod).await;

@@ -8,20 +8,20 @@ use anyhow::{Result, ensure};
 use super::act::{describe, take};
 use super::left_behind::{self, Watcher};
 use super::model::Survey;
-use super::observe::{Glance, glance, survey};
+use super::observe::{ClusterView, read_view, survey};
 use super::plan::{Next, Step, electable, fitness};
-use super::{borrowed, in_step, own, plan, remember, take_back};
+use super::{borrowed, in_step, own, persist, plan, take_back};
 use crate::client::Link;
+use crate::model::assessment::RoleAssessment;
 use crate::model::cluster::{Node, Nodes};
 use crate::model::info::{Info, Role};
-use crate::model::pass::Pass;
+use crate::model::pass::ReconcileResult;
 use crate::model::problem::Problem;
 use crate::model::snapshot::Snapshot;
-use crate::model::standing::Standing;
-use crate::model::state::cluster::ClusterMemory;
+use crate::model::state::cluster::ClusterState;
 use crate::model::status::cluster::{ClusterReport, NodeHealth};
 use crate::model::status::peers_digest;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::server::start_record;
 use crate::store::clock;
 use crate::store::run_dir::Mark;
@@ -60,26 +60,32 @@ fn role_facts(nodes: &Nodes) -> RoleFacts {
 }
 
 impl Reconciler {
-    pub async fn pass(&mut self, pod: &Pod, snapshot: &Snapshot, may_act: bool) -> Result<Pass> {
+    pub async fn reconcile(
+        &mut self,
+        pod: &PodContext,
+        snapshot: &Snapshot,
+        may_act: bool,
+    ) -> Result<ReconcileResult> {
         let info = snapshot.info().ok_or_else(|| anyhow::anyhow!("the server does not answer"))?;
         if self.run_id != info.run_id() {
             *self = Self { run_id: info.run_id().to_owned(), ..Self::default() };
         }
         let link = pod.local().await?;
-        let mut view = glance(&link).await?;
+        let mut view = read_view(&link).await?;
         let mut troubles = Vec::new();
         if let Err(error) = self.mind_the_bar(pod, &link, info, view.nodes.me()).await {
             troubles.push(Problem::from_error(&error, "cluster_step", "the agent keeps trying"));
         }
         // A full disk must not hide what the node is.
-        let mut memory = match remember(pod, |memory| note(pod, info, &view.nodes, memory)) {
-            Ok(memory) => memory,
+        let mut persisted = match persist(pod, |persisted| note(pod, info, &view.nodes, persisted))
+        {
+            Ok(persisted) => persisted,
             Err(problem) => {
                 troubles.push(problem);
                 pod.state.read()?.cluster
             }
         };
-        let fingerprint = fingerprint(pod, &view, info, &memory, may_act);
+        let fingerprint = fingerprint(pod, &view, info, &persisted, may_act);
         if std::mem::replace(&mut self.fingerprint, fingerprint) != fingerprint {
             (self.survey_due, self.retry) = (Some(Instant::now()), FIRST_RETRY);
         }
@@ -87,17 +93,17 @@ impl Reconciler {
         let role = role_facts(&view.nodes);
         let new_role = self.role.replace(role) != Some(role);
         let is_due = self.survey_due.is_some_and(|due| due <= Instant::now());
-        if is_due && !(new_role && self.admitted(&memory)) {
+        if is_due && !(new_role && self.admitted(&persisted)) {
             let learnt = tokio::select! {
                 survey = survey(pod) => self.act_on(survey, pod, &link, may_act).await,
                 changed = next_role(pod, &link, role) => {
                     self.role = Some(role_facts(&changed.nodes));
                     view = changed;
-                    Ok(memory.clone())
+                    Ok(persisted.clone())
                 }
             };
             match learnt {
-                Ok(learnt) => memory = learnt,
+                Ok(learnt) => persisted = learnt,
                 Err(error) => {
                     self.retry_later(LONGEST_RETRY_UNREADY);
                     let problem =
@@ -108,8 +114,8 @@ impl Reconciler {
             }
         }
         // A cluster that is still forming is down as a matter of course.
-        if memory.formed {
-            troubles.extend(fitness::troubles(&view.nodes, view.cluster_ok(), &memory.roster));
+        if persisted.formed {
+            troubles.extend(fitness::troubles(&view.nodes, view.cluster_ok(), &persisted.roster));
         }
         let syncing = info.replicas().iter().any(|replica| !replica.online);
         let me = view.nodes.me();
@@ -118,13 +124,19 @@ impl Reconciler {
         let period =
             if syncing || may_begin_sync || may_be_cut_off { ALERT_PERIOD } else { STEADY_PERIOD };
         let until_survey = self.survey_due.map(|due| due.saturating_duration_since(Instant::now()));
-        Ok(Pass {
-            standing: self.standing(pod, info, &view, &memory, troubles),
+        Ok(ReconcileResult {
+            assessment: self.assessment(pod, info, &view, &persisted, troubles),
             again_in: until_survey.map_or(period, |wait| wait.min(period)),
         })
     }
 
-    async fn mind_the_bar(&mut self, pod: &Pod, link: &Link, info: &Info, me: &Node) -> Result<()> {
+    async fn mind_the_bar(
+        &mut self,
+        pod: &PodContext,
+        link: &Link,
+        info: &Info,
+        me: &Node,
+    ) -> Result<()> {
         borrowed::bar_if_copy_is_gone(pod, link, info).await?;
         let is_foreign = me.flags.no_failover && borrowed::has_foreign_bar(pod, link).await?;
         // Another agent can set the bar, but with its sidecar gone it cannot tell why. Taken over,
@@ -132,7 +144,7 @@ impl Reconciler {
         if self.had_foreign_bar.replace(is_foreign) == Some(false) && is_foreign {
             let was_behind = pod.state.peek()?.cluster.left_behind.left_at(me.id).is_some();
             if me.flags.replica && (was_behind || !info.link_up()) {
-                remember(pod, |memory| memory.left_behind.record_leave(me.id, clock::now()))?;
+                persist(pod, |persisted| persisted.left_behind.record_leave(me.id, clock::now()))?;
                 borrowed::bar_own_election(pod, link).await?;
             }
         }
@@ -142,15 +154,15 @@ impl Reconciler {
     async fn act_on(
         &mut self,
         survey: Survey,
-        pod: &Pod,
+        pod: &PodContext,
         link: &Link,
         may_act: bool,
-    ) -> Result<ClusterMemory> {
+    ) -> Result<ClusterState> {
         let (me, server) = own(&survey)?;
         ensure!(server.run_id == self.run_id, "the server has restarted");
         let has_left = survey.departures.has_left(server.id());
-        let next = plan::next(&survey, me, Some(&peers_digest(&pod.wanted.group.peers)));
-        let may_step = may_act && (pod.wanted.group.auto_join || has_left);
+        let next = plan::next(&survey, me, Some(&peers_digest(&pod.settings.group.peers)));
+        let may_step = may_act && (pod.settings.group.auto_join || has_left);
         // A step that is not this agent's to take is no reason to hold a working node back.
         let judged = if may_step || matches!(next, Next::Wait(_)) { &next } else { &Next::Settled };
         self.unfit = fitness::admission(&survey, server, judged).err();
@@ -164,30 +176,33 @@ impl Reconciler {
             has_bar_to_lift = !left_behind::lift_forgotten_bars(pod, &survey, server).await?;
             take_back::finish(pod, &survey, me, server).await?;
         }
-        let memory = remember(pod, |memory| {
-            survey.teach(memory);
-            memory.keeps_nothing = start_record::keeps_nothing(&pod.run_dir);
+        let persisted = persist(pod, |persisted| {
+            survey.merge_into(persisted);
+            persisted.keeps_nothing = start_record::keeps_nothing(&pod.run_dir);
             if fit {
-                memory.formed = true;
-                memory.admitted_run.clone_from(&self.run_id);
+                persisted.formed = true;
+                persisted.admitted_run.clone_from(&self.run_id);
             } else if has_left {
-                memory.admitted_run.clear();
-                memory.borrowed.election_barred = true;
+                persisted.admitted_run.clear();
+                persisted.borrowed.election_barred = true;
             }
         })?;
 
         // No election would tell a replica that a primary without slots has left, and the flag that
         // `leave` sets goes unnoticed if it was cleared only a moment before.
         let primary_may_leave = server.primary().is_some_and(|primary| !primary.serves_slots());
-        has_bar_to_lift |= memory.borrowed.election_barred && borrowed::may_hold(pod);
-        let calm = self.admitted(&memory)
+        has_bar_to_lift |= persisted.borrowed.election_barred && borrowed::may_hold(pod);
+        let calm = self.admitted(&persisted)
             && !primary_may_leave
-            && !memory.borrowed.syncs_held
-            && memory.taking_back.is_none()
+            && !persisted.borrowed.syncs_held
+            && persisted.taking_back.is_none()
             && !has_bar_to_lift
             && server.nodes.others().all(|it| it.healthy() && !survey.is_left_behind(it.id));
-        let longest =
-            if self.admitted(&memory) || has_left { LONGEST_RETRY } else { LONGEST_RETRY_UNREADY };
+        let longest = if self.admitted(&persisted) || has_left {
+            LONGEST_RETRY
+        } else {
+            LONGEST_RETRY_UNREADY
+        };
         self.waiting = None;
         match next {
             Next::Take(step) if may_step => {
@@ -202,12 +217,12 @@ impl Reconciler {
             Next::Wait(problem) => self.waiting = Some(problem),
             _ if calm => {
                 (self.survey_due, self.last_step) = (None, None);
-                return Ok(memory);
+                return Ok(persisted);
             }
             _ => {}
         }
         self.retry_later(longest);
-        Ok(memory)
+        Ok(persisted)
     }
 
     fn retry_later(&mut self, longest: Duration) {
@@ -215,29 +230,29 @@ impl Reconciler {
         self.retry = self.retry.mul_f32(1.5).clamp(FIRST_RETRY, longest);
     }
 
-    fn admitted(&self, memory: &ClusterMemory) -> bool {
-        memory.admitted_run == self.run_id
+    fn admitted(&self, persisted: &ClusterState) -> bool {
+        persisted.admitted_run == self.run_id
     }
 
-    fn standing(
+    fn assessment(
         &self,
-        pod: &Pod,
+        pod: &PodContext,
         info: &Info,
-        view: &Glance,
-        memory: &ClusterMemory,
+        view: &ClusterView,
+        persisted: &ClusterState,
         mut troubles: Vec<Problem>,
-    ) -> Standing {
-        let (me, admitted) = (view.nodes.me(), self.admitted(memory));
+    ) -> RoleAssessment {
+        let (me, admitted) = (view.nodes.me(), self.admitted(persisted));
         // An operator joins and heals only pods that are ready, so it must not be waited for.
-        let is_operators = !pod.wanted.group.auto_join || !pod.run_dir.managed();
-        let unfit = match memory.has_left() {
+        let is_operators = !pod.settings.group.auto_join || !pod.run_dir.managed();
+        let unfit = match persisted.has_left() {
             true => Some(fitness::left()),
             false if admitted || is_operators => None,
             false => self.unfit.clone(),
         };
         let has_had_news = info.number("uptime_in_seconds") >= Some(NEWS_SECONDS);
         let is_primary = match (admitted, me.serves_slots()) {
-            _ if memory.has_left() => false,
+            _ if persisted.has_left() => false,
             (true, serves_slots) => !serves_slots || fitness::in_majority(&view.nodes),
             (false, _) => is_operators && (view.nodes.alone() || has_had_news),
         };
@@ -247,37 +262,37 @@ impl Reconciler {
                 && !(is_operators && problem.cause == "forming")
         };
         troubles.extend(self.waiting.clone().filter(is_news));
-        if memory.borrowed.syncs_held {
+        if persisted.borrowed.syncs_held {
             troubles.push(Problem::new(
                 "syncs_held",
                 "this node serves no full sync: a replica may take its address for another primary's",
                 "it does again once that replica has a primary; see `status` in the other pods",
             ));
         }
-        Standing {
+        RoleAssessment {
             confirmed_role: match me.flags.replica {
                 true => Some(Role::Replica),
                 false => is_primary.then_some(Role::Primary),
             },
             unfit,
             troubles,
-            cluster: Some(ClusterReport::new(&view.nodes, view.cluster_ok(), &memory.roster)),
-            ..Standing::default()
+            cluster: Some(ClusterReport::new(&view.nodes, view.cluster_ok(), &persisted.roster)),
+            ..RoleAssessment::default()
         }
     }
 }
 
 /// What cannot wait for the end of a load, which may take minutes or break off.
-pub async fn while_loading(pod: &Pod, info: &Info) -> Result<()> {
+pub async fn while_loading(pod: &PodContext, info: &Info) -> Result<()> {
     take_back::renew_pause(pod).await?;
     borrowed::bar_if_copy_is_gone(pod, &pod.local().await?, info).await
 }
 
 /// Watches the node while a survey waits for silent members, and ends if its role changes.
-async fn next_role(pod: &Pod, link: &Link, known: RoleFacts) -> Glance {
+async fn next_role(pod: &PodContext, link: &Link, known: RoleFacts) -> ClusterView {
     loop {
         tokio::time::sleep(ALERT_PERIOD).await;
-        let (info, view) = tokio::join!(link.info("default"), glance(link));
+        let (info, view) = tokio::join!(link.info("default"), read_view(link));
         if let Ok(info) = info {
             // The next pass tries again, and reports a failure.
             let _ = borrowed::bar_if_copy_is_gone(pod, link, &info).await;
@@ -288,28 +303,28 @@ async fn next_role(pod: &Pod, link: &Link, known: RoleFacts) -> Glance {
     }
 }
 
-fn note(pod: &Pod, info: &Info, nodes: &Nodes, memory: &mut ClusterMemory) {
+fn note(pod: &PodContext, info: &Info, nodes: &Nodes, persisted: &mut ClusterState) {
     // After a planned stop, the AOF has every write, and no replica can have more.
     let in_step = if pod.run_dir.has(Mark::Draining) { Vec::new() } else { in_step(info) };
     let misses_a_replica = nodes.replicas_of(nodes.me().id).count() > in_step.len();
     let history = info.get("master_replid").unwrap_or_default();
-    memory.note(nodes.me(), history, info.keys(), in_step, clock::now());
-    if let Some(term) = memory.term.as_mut().filter(|_| misses_a_replica) {
+    persisted.note(nodes.me(), history, info.keys(), in_step, clock::now());
+    if let Some(term) = persisted.term.as_mut().filter(|_| misses_a_replica) {
         term.written = info.offset();
     }
 }
 
 /// Changes with whatever may call for a step. Slots on the move between owners do not.
 fn fingerprint(
-    pod: &Pod,
-    view: &Glance,
+    pod: &PodContext,
+    view: &ClusterView,
     info: &Info,
-    memory: &ClusterMemory,
+    persisted: &ClusterState,
     may_act: bool,
 ) -> u64 {
-    let group = &pod.wanted.group;
+    let group = &pod.settings.group;
     let mut hasher = DefaultHasher::new();
-    (&group.peers, group.auto_join, may_act, memory.has_left()).hash(&mut hasher);
+    (&group.peers, group.auto_join, may_act, persisted.has_left()).hash(&mut hasher);
     // `leave` sets this flag on the leaver, which tells its agent and those of its replicas.
     let me = view.nodes.me();
     let primary = me.primary.and_then(|id| view.nodes.get(id));

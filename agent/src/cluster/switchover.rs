@@ -13,20 +13,20 @@ use super::model::{Absence, Peer, Server, Survey};
 use super::observe::{link, migration_running, survey};
 use super::plan::member_named;
 use super::plan::switchover::{Obstacle, candidate, date_elections_no_later, slots_moving};
-use super::{POLL, own, remember, slots, stopped};
+use super::{POLL, own, persist, slots, stopped};
 use crate::client::{FaultKind, Link};
 use crate::model::action::Outcome;
 use crate::model::cluster::NodeId;
 use crate::model::info::Role;
 use crate::model::problem::Problem;
-use crate::model::state::cluster::ClusterMemory;
+use crate::model::state::cluster::ClusterState;
 use crate::model::version::Capability;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 use crate::store::clock;
 
 /// After this the servers give a manual failover up, unless they have a setting for it.
-const SERVERS_PATIENCE: Duration = Duration::from_secs(5);
+const SERVERS_TIMEOUT: Duration = Duration::from_secs(5);
 const NEWS_DEADLINE: Duration = Duration::from_secs(10);
 /// How long something that looks lasting gets to prove otherwise before a drain goes on without.
 const SECOND_LOOK: Duration = Duration::from_secs(2);
@@ -40,12 +40,12 @@ enum Attempt {
 }
 
 pub async fn run(
-    pod: &Pod,
+    pod: &PodContext,
     to: Option<&str>,
     expected: Option<&str>,
     progress: &Progress,
 ) -> Result<Outcome> {
-    let patience = Instant::now() + NEWS_DEADLINE;
+    let max_wait = Instant::now() + NEWS_DEADLINE;
     loop {
         let survey = survey(pod).await;
         let found = own(&survey).and_then(|(me, server)| {
@@ -67,7 +67,7 @@ pub async fn run(
             Attempt::Over(outcome) => return Ok(outcome),
             Attempt::Lost(problem) => return Ok(Outcome::Failed(problem)),
             Attempt::Blocked(Obstacle::Brief(problem))
-                if Instant::now() < patience && !progress.should_stop() =>
+                if Instant::now() < max_wait && !progress.should_stop() =>
             {
                 progress.note(format!("waiting: {}", problem.detail));
                 sleep(POLL).await;
@@ -82,10 +82,14 @@ pub async fn run(
 }
 
 /// For a drain: it sits out every wait, and returns soon when there is no candidate.
-pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<Outcome> {
+pub async fn hand_over(
+    pod: &PodContext,
+    deadline: Instant,
+    progress: &Progress,
+) -> Result<Outcome> {
     // If nobody takes over, no replica has more than this volume when the server has stopped.
     let _best_effort =
-        remember(pod, |memory| memory.term.iter_mut().for_each(|term| term.in_step.clear()));
+        persist(pod, |persisted| persisted.term.iter_mut().for_each(|term| term.in_step.clear()));
     let info = async { pod.local().await?.info("replication").await };
     if info.await.is_ok_and(|info| info.role() == Some(Role::Replica)) {
         return Ok(nothing_to_hand_over());
@@ -95,7 +99,7 @@ pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Res
 
 /// `primary` is another node than this pod's, if it is given.
 pub(super) async fn patiently(
-    pod: &Pod,
+    pod: &PodContext,
     primary: Option<NodeId>,
     deadline: Instant,
     progress: &Progress,
@@ -143,8 +147,8 @@ pub(super) async fn patiently(
 }
 
 /// This action holds the lock, so nothing else would close the slots that this server left open.
-fn may_close(survey: &Survey, pod: &Pod, problem: &Problem) -> bool {
-    let is_free = survey.me().is_some_and(|me| !me.paused()) && pod.wanted.group.auto_join;
+fn may_close(survey: &Survey, pod: &PodContext, problem: &Problem) -> bool {
+    let is_free = survey.me().is_some_and(|me| !me.paused()) && pod.settings.group.auto_join;
     problem.cause == "open_slot" && is_free
 }
 
@@ -190,7 +194,7 @@ fn check_expectation(survey: &Survey, server: &Server, expected: &str) -> Result
 }
 
 async fn attempt(
-    pod: &Pod,
+    pod: &PodContext,
     survey: &Survey,
     peer: &Peer,
     primary: &Server,
@@ -202,16 +206,16 @@ async fn attempt(
     }
     // The sidecar may be dead, and may have missed an election.
     let role = Some((primary.me().epoch, primary.replication_id.as_str()));
-    let mut memory = peer.memory().cloned().unwrap_or_default();
-    let update = |memory: &mut ClusterMemory| {
-        memory.note_role(role, survey.at);
-        date_elections_no_later(memory, survey.at + SERVERS_PATIENCE);
+    let mut persisted = peer.persisted().cloned().unwrap_or_default();
+    let update = |persisted: &mut ClusterState| {
+        persisted.note_role(role, survey.at);
+        date_elections_no_later(persisted, survey.at + SERVERS_TIMEOUT);
     };
-    update(&mut memory);
+    update(&mut persisted);
     if peer.is_me {
-        memory = remember(pod, update).unwrap_or(memory);
+        persisted = persist(pod, update).unwrap_or(persisted);
     }
-    let (heir_peer, heir) = match candidate(survey, primary, &memory, to) {
+    let (heir_peer, heir) = match candidate(survey, primary, &persisted, to) {
         Ok(found) => found,
         Err(obstacle) => return Ok(Attempt::Blocked(obstacle)),
     };
@@ -221,20 +225,20 @@ async fn attempt(
             "an atomic migration is running",
         ))));
     }
-    let patience = failover_timeout(&old).await.max(failover_timeout(&new).await);
+    let max_wait = failover_timeout(&old).await.max(failover_timeout(&new).await);
     progress.note(format!("handing over to {}", heir_peer.name()));
     // A volume that cannot be written is a reason to hand over, not a reason to stay.
-    let note = |change: &dyn Fn(&mut _)| peer.is_me.then(|| remember(pod, change).ok());
-    note(&|memory| memory.note_election(clock::now() + patience));
+    let note = |change: &dyn Fn(&mut _)| peer.is_me.then(|| persist(pod, change).ok());
+    note(&|persisted| persisted.note_election(clock::now() + max_wait));
     if let Err(fault) = new.run(&cluster("FAILOVER")).await
         && matches!(fault.kind, FaultKind::Reply { .. })
     {
-        note(&|now| (now.term, now.voted_on_at) = (memory.term.clone(), memory.voted_on_at));
+        note(&|now| (now.term, now.voted_on_at) = (persisted.term.clone(), persisted.voted_on_at));
         let problem =
             Problem::new("candidate_refused", fault.to_string(), "try again in a few seconds");
         return Ok(Attempt::Blocked(Obstacle::Brief(problem)));
     }
-    let demoted = await_demotion(&old, primary, patience).await?;
+    let demoted = await_demotion(&old, primary, max_wait).await?;
     drop_stalled_clients(&old, primary).await;
     if !demoted {
         return Ok(Attempt::Lost(Problem::new(
@@ -247,13 +251,13 @@ async fn attempt(
             "no write was lost; see the replica's log, and try again",
         )));
     }
-    note(&|memory| memory.note_role(None, clock::now()));
+    note(&|persisted| persisted.note_role(None, clock::now()));
     Ok(Attempt::Over(confirm(pod, primary.id(), heir.id()).await))
 }
 
 async fn failover_timeout(link: &Link) -> Duration {
     let setting = link.config_get("cluster-manual-failover-timeout").await.ok().flatten();
-    setting.and_then(|ms| ms.parse().ok()).map_or(SERVERS_PATIENCE, Duration::from_millis)
+    setting.and_then(|ms| ms.parse().ok()).map_or(SERVERS_TIMEOUT, Duration::from_millis)
 }
 
 /// Nothing shows which clients the write pause has stalled, and all of them must move anyway.
@@ -266,9 +270,9 @@ async fn drop_stalled_clients(old: &Link, primary: &Server) {
     }
 }
 
-async fn await_demotion(old: &Link, primary: &Server, patience: Duration) -> Result<bool> {
+async fn await_demotion(old: &Link, primary: &Server, max_wait: Duration) -> Result<bool> {
     // The old primary's write pause is twice as long, and its end leaves no doubt about the outcome.
-    let deadline = 2 * patience + Duration::from_secs(1);
+    let deadline = 2 * max_wait + Duration::from_secs(1);
     let started = Instant::now();
     while old.info("replication").await?.role() != Some(Role::Replica) {
         if started.elapsed() > deadline {
@@ -283,7 +287,7 @@ async fn await_demotion(old: &Link, primary: &Server, patience: Duration) -> Res
 }
 
 /// The old primary stays until the news has spread, so that it can redirect those who lack it.
-async fn confirm(pod: &Pod, old: NodeId, new: NodeId) -> Outcome {
+async fn confirm(pod: &PodContext, old: NodeId, new: NodeId) -> Outcome {
     let deadline = Instant::now() + NEWS_DEADLINE;
     loop {
         let survey = survey(pod).await;

@@ -11,18 +11,23 @@ use redis::cmd;
 use super::act::cluster;
 use super::model::{Peer, Server, Survey};
 use super::observe::link;
-use super::{left_behind, remember};
+use super::{left_behind, persist};
 use crate::client::Link;
 use crate::data::backlog::unwritten_since_promotion;
 use crate::model::cluster::NodeId;
 use crate::model::state::cluster::TakingBack;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 
 /// It ends by itself if the returning server never starts.
 const PAUSE: Duration = Duration::from_secs(30);
 
 /// False, with nothing changed, if a client has written to `from`.
-pub async fn begin(pod: &Pod, survey: &Survey, from: NodeId, old_epoch: u64) -> Result<bool> {
+pub async fn begin(
+    pod: &PodContext,
+    survey: &Survey,
+    from: NodeId,
+    old_epoch: u64,
+) -> Result<bool> {
     let (peer, server) = survey.node(from).context("the primary no longer answers")?;
     let link = link(pod, peer).await?;
     let is_unwritten = async || {
@@ -40,9 +45,9 @@ pub async fn begin(pod: &Pod, survey: &Survey, from: NodeId, old_epoch: u64) -> 
         return Ok(unwritten?);
     }
     let record = TakingBack { from, old_epoch, unknown: Default::default() };
-    remember(pod, |memory| {
-        memory.roster.insert(from, peer.member.clone());
-        memory.taking_back = Some(record.clone());
+    persist(pod, |persisted| {
+        persisted.roster.insert(from, peer.member.clone());
+        persisted.taking_back = Some(record.clone());
     })?;
     // The servers still call this node failed, and would soon elect one of its replicas again.
     let mates = survey.members_of(peer.shard().unwrap_or_default()).filter(|mate| !mate.is_me);
@@ -57,10 +62,10 @@ pub async fn begin(pod: &Pod, survey: &Survey, from: NodeId, old_epoch: u64) -> 
 }
 
 /// The returning server is not heard on the bus until it has loaded its data.
-pub async fn renew_pause(pod: &Pod) -> Result<()> {
-    let memory = pod.state.peek()?.cluster.clone();
-    let Some(from) = memory.taking_back.map(|record| record.from) else { return Ok(()) };
-    let member = memory.roster.get(&from).context("the primary's address is not known")?;
+pub async fn renew_pause(pod: &PodContext) -> Result<()> {
+    let persisted = pod.state.peek()?.cluster.clone();
+    let Some(from) = persisted.taking_back.map(|record| record.from) else { return Ok(()) };
+    let member = persisted.roster.get(&from).context("the primary's address is not known")?;
     let link = pod.dialer.peer(&member.endpoint).await?;
     if link.text(&cluster("MYID")).await? == from.as_str() {
         pause(&link).await?;
@@ -69,8 +74,8 @@ pub async fn renew_pause(pod: &Pod) -> Result<()> {
 }
 
 /// Ends the pause once only one of the two claims the slots.
-pub async fn finish(pod: &Pod, survey: &Survey, me: &Peer, server: &Server) -> Result<()> {
-    let record = me.memory().and_then(|memory| memory.taking_back.as_ref());
+pub async fn finish(pod: &PodContext, survey: &Survey, me: &Peer, server: &Server) -> Result<()> {
+    let record = me.persisted().and_then(|persisted| persisted.taking_back.as_ref());
     let Some(from) = record.map(|record| record.from) else { return Ok(()) };
     match survey.node(from) {
         Some((peer, other)) if other.me().serves_slots() && server.me().serves_slots() => {
@@ -79,7 +84,7 @@ pub async fn finish(pod: &Pod, survey: &Survey, me: &Peer, server: &Server) -> R
         Some((peer, _)) => link(pod, peer).await?.run(cmd("CLIENT").arg("UNPAUSE")).await?,
         None => {}
     }
-    remember(pod, |memory| memory.taking_back = None)?;
+    persist(pod, |persisted| persisted.taking_back = None)?;
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use super::line::{Faults, Line};
 use super::table;
 use super::values::{self, Values};
 use crate::model::held::{self, Hold};
-use crate::model::state::cluster::Borrowed;
+use crate::model::state::cluster::ConfigOverrides;
 
 /// Setting one of these can evict keys or rewrite files, which setting it back does not undo.
 const LAST: [&str; 3] = ["maxmemory-policy", "maxmemory", "appendonly"];
@@ -52,13 +52,13 @@ pub fn in_force(started: &[Line], latest: &[Line], pending: &[String]) -> Values
 }
 
 /// Only what changed in the file, so a value set by hand or by an operator stays until then.
-pub fn changes(in_force: &Values, wanted: &Values) -> Vec<Change> {
-    let removed = in_force.iter().filter(|(key, _)| !wanted.contains_key(*key));
+pub fn changes(in_force: &Values, settings: &Values) -> Vec<Change> {
+    let removed = in_force.iter().filter(|(key, _)| !settings.contains_key(*key));
     let bytes = |values: &Values, key: &str| values.get(key).map(|value| value.bytes.clone());
-    let all = wanted.iter().chain(removed).map(|(key, value)| Change {
+    let all = settings.iter().chain(removed).map(|(key, value)| Change {
         key: key.clone(),
         line: value.line.clone(),
-        asked: bytes(wanted, key),
+        asked: bytes(settings, key),
         before: bytes(in_force, key),
     });
     all.filter(|change| change.asked != change.before).collect()
@@ -104,7 +104,7 @@ fn is_text(name: &str, value: &[u8], current: &[u8]) -> bool {
 
 impl Plan {
     /// Leaves out the sets that would lift a hold which is on record.
-    pub fn defer_held(&mut self, borrowed: &Borrowed) -> Result<(), Faults> {
+    pub fn defer_held(&mut self, borrowed: &ConfigOverrides) -> Result<(), Faults> {
         let is_held = |set: &mut Set| {
             held::setting(&set.key).is_some_and(|setting| setting.hold.is_recorded(borrowed))
         };
@@ -220,8 +220,8 @@ mod tests {
 
     #[test]
     fn a_hold_on_record_covers_values_that_are_also_the_users_or_the_default() {
-        let syncs = Borrowed { syncs_held: true, ..Borrowed::default() };
-        let election = Borrowed { election_barred: true, ..Borrowed::default() };
+        let syncs = ConfigOverrides { syncs_held: true, ..ConfigOverrides::default() };
+        let election = ConfigOverrides { election_barred: true, ..ConfigOverrides::default() };
         for (name, before, after, hold, other) in [
             ("repl-diskless-sync", "yes", "no", &syncs, &election),
             ("repl-diskless-sync-max-replicas", "0", "1", &syncs, &election),

@@ -5,9 +5,9 @@
 use super::owned;
 use crate::model::directive::Directive;
 use crate::model::password::Password;
-use crate::model::secrets::{Access, Start, TlsFile, User};
+use crate::model::secrets::{Credentials, StartupSecrets, TlsFile, User};
+use crate::model::settings::{AuthClients, Settings, Topology};
 use crate::model::version::{Capability, ServerVersion};
-use crate::model::wanted::{AuthClients, Topology, Wanted};
 
 pub const DEFAULT_USER: &str = "default";
 /// Who the agent logs in as while `acl_file` defines the default user.
@@ -47,23 +47,27 @@ impl Login {
     }
 }
 
-pub fn directives(wanted: &Wanted, version: ServerVersion, start: &Start) -> Vec<Directive> {
-    let mut lines = tls_directives(wanted, version, &start.access);
-    if let Some(store) = &wanted.auth.acl_store {
+pub fn directives(
+    settings: &Settings,
+    version: ServerVersion,
+    start: &StartupSecrets,
+) -> Vec<Directive> {
+    let mut lines = tls_directives(settings, version, &start.access);
+    if let Some(store) = &settings.auth.acl_store {
         lines.push(owned::path("aclfile", store));
     } else {
-        let managed = managed_users(wanted, &start.access);
-        let of_file = file_users(wanted, &start.access, &start.users);
+        let managed = managed_users(settings, &start.access);
+        let of_file = file_users(settings, &start.access, &start.users);
         let users = managed.iter().chain(&of_file);
         lines.extend(
             users.map(|user| Directive::new("user", [&user.name].into_iter().chain(&user.rules))),
         );
     }
-    if wanted.topology == Topology::Sentinel {
+    if settings.topology == Topology::Sentinel {
         let password = start.access.sentinel_passwords.first();
         lines
             .extend(password.map(|it| Directive::new("sentinel", [b"sentinel-pass", it.expose()])));
-    } else if let Some(login) = replication_login(wanted, &start.access) {
+    } else if let Some(login) = replication_login(settings, &start.access) {
         if login.user != DEFAULT_USER {
             lines.push(Directive::set("masteruser", &login.user));
         }
@@ -72,16 +76,20 @@ pub fn directives(wanted: &Wanted, version: ServerVersion, start: &Start) -> Vec
     lines
 }
 
-fn tls_directives(wanted: &Wanted, version: ServerVersion, access: &Access) -> Vec<Directive> {
-    let Some(settings) = &wanted.tls else { return Vec::new() };
-    let file = |name: &str, file: TlsFile| owned::path(name, &file.path(&wanted.run_dir));
+fn tls_directives(
+    settings: &Settings,
+    version: ServerVersion,
+    access: &Credentials,
+) -> Vec<Directive> {
+    let Some(tls) = &settings.tls else { return Vec::new() };
+    let file = |name: &str, file: TlsFile| owned::path(name, &file.path(&settings.run_dir));
     let mut lines =
         vec![file("tls-cert-file", TlsFile::Server), file("tls-key-file", TlsFile::Server)];
-    if settings.client_identity.is_some() {
+    if tls.client_identity.is_some() {
         lines.push(file("tls-client-cert-file", TlsFile::Client));
         lines.push(file("tls-client-key-file", TlsFile::Client));
     }
-    let auth_clients = match settings.auth_clients {
+    let auth_clients = match tls.auth_clients {
         AuthClients::No => "no",
         AuthClients::Optional => "optional",
         AuthClients::Yes => "yes",
@@ -92,7 +100,7 @@ fn tls_directives(wanted: &Wanted, version: ServerVersion, access: &Access) -> V
         lines.push(file("tls-ca-cert-file", TlsFile::Authorities));
         lines.push(Directive::set("tls-replication", "yes"));
     }
-    match wanted.topology {
+    match settings.topology {
         Topology::Cluster => lines.push(Directive::set("tls-cluster", "yes")),
         Topology::Sentinel if version.has(Capability::ReloadsCertificates) => {
             lines.push(Directive::set("tls-auto-reload-interval", SELF_RELOAD_SECONDS));
@@ -103,9 +111,9 @@ fn tls_directives(wanted: &Wanted, version: ServerVersion, access: &Access) -> V
 }
 
 /// The setting that decides what a line about users or logins says; `None` if it is the user's.
-pub fn setting_for(wanted: &Wanted, line: &Directive) -> Option<&'static str> {
+pub fn setting_for(settings: &Settings, line: &Directive) -> Option<&'static str> {
     let first = line.args.first().map(|arg| String::from_utf8_lossy(arg)).unwrap_or_default();
-    let (auth, is_sentinel) = (&wanted.auth, wanted.topology == Topology::Sentinel);
+    let (auth, is_sentinel) = (&settings.auth, settings.topology == Topology::Sentinel);
     let sentinels_password = "the `sentinel_password_file` setting";
     Some(match line.name.as_str() {
         "requirepass" if is_sentinel => sentinels_password,
@@ -118,7 +126,7 @@ pub fn setting_for(wanted: &Wanted, line: &Directive) -> Option<&'static str> {
         "user" if first == DEFAULT_USER => {
             "the `password_file` setting, or by `acl_file` with `default_user_from_acl`"
         }
-        "user" if is_managed(wanted, &first) => "the agent, which defines that user",
+        "user" if is_managed(settings, &first) => "the agent, which defines that user",
         "user" | "aclfile" if auth.acl_store.is_some() => "the `acl_store` setting",
         "user" if auth.acl_file.is_some() && !is_sentinel => "the `acl_file` setting",
         "masteruser" | "primaryuser" => "the `replication_user` setting",
@@ -127,27 +135,27 @@ pub fn setting_for(wanted: &Wanted, line: &Directive) -> Option<&'static str> {
 }
 
 /// Where a line of `directives` was written, if it is one of `acl_file`.
-pub fn origin(wanted: &Wanted, line: &Directive) -> Option<String> {
+pub fn origin(settings: &Settings, line: &Directive) -> Option<String> {
     let name = String::from_utf8_lossy(line.args.first().filter(|_| line.name == "user")?);
-    let path = wanted.auth.acl_file.as_ref().filter(|_| !is_managed(wanted, &name))?;
+    let path = settings.auth.acl_file.as_ref().filter(|_| !is_managed(settings, &name))?;
     Some(format!("{}, user {name:?}", path.display()))
 }
 
 /// Whether this server's default user is the one of `acl_file`. A Sentinel ignores that file.
-pub fn default_is_from_file(wanted: &Wanted) -> bool {
-    wanted.auth.default_user_from_acl && wanted.topology != Topology::Sentinel
+pub fn default_is_from_file(settings: &Settings) -> bool {
+    settings.auth.default_user_from_acl && settings.topology != Topology::Sentinel
 }
 
 /// Who the agent logs in to data servers as.
-pub fn agent_user(wanted: &Wanted) -> &'static str {
-    if wanted.auth.default_user_from_acl { ADMIN_USER } else { DEFAULT_USER }
+pub fn agent_user(settings: &Settings) -> &'static str {
+    if settings.auth.default_user_from_acl { ADMIN_USER } else { DEFAULT_USER }
 }
 
 /// The users of `acl_file`. If it should define the default user and does not, that user keeps
 /// the agent's password: left out, it would be open to anyone.
-pub fn file_users(wanted: &Wanted, access: &Access, users: &[User]) -> Vec<User> {
+pub fn file_users(settings: &Settings, access: &Credentials, users: &[User]) -> Vec<User> {
     let lacks_default =
-        default_is_from_file(wanted) && users.iter().all(|it| it.name != DEFAULT_USER);
+        default_is_from_file(settings) && users.iter().all(|it| it.name != DEFAULT_USER);
     let default = lacks_default.then(|| user(DEFAULT_USER, &access.passwords, DEFAULT_RIGHTS));
     users.iter().cloned().chain(default).collect()
 }
@@ -166,12 +174,12 @@ pub fn suspend_default(users: &mut [User]) -> bool {
 ///
 /// The derived users exist even while the settings name others, so that a rolling restart can
 /// move to them.
-pub fn managed_users(wanted: &Wanted, access: &Access) -> Vec<User> {
-    let passwords = match wanted.topology {
+pub fn managed_users(settings: &Settings, access: &Credentials) -> Vec<User> {
+    let passwords = match settings.topology {
         Topology::Sentinel => &access.sentinel_passwords,
         _ => &access.passwords,
     };
-    let mut users = vec![match default_is_from_file(wanted) {
+    let mut users = vec![match default_is_from_file(settings) {
         true => user(ADMIN_USER, passwords, AGENT_RIGHTS),
         false => user(DEFAULT_USER, passwords, DEFAULT_RIGHTS),
     }];
@@ -193,22 +201,22 @@ pub fn managed_users(wanted: &Wanted, access: &Access) -> Vec<User> {
     let guests = if passwords.is_empty() { &[][..] } else { &access.guests };
     let replicates = guests.iter().any(|guest| guest.replicates);
     let monitors = guests.iter().any(|guest| guest.monitors);
-    if matches!(wanted.topology, Topology::Replication | Topology::Cluster) {
-        let name = derived_name(REPLICATION_USER, wanted, own_shard(wanted));
+    if matches!(settings.topology, Topology::Replication | Topology::Cluster) {
+        let name = derived_name(REPLICATION_USER, settings, own_shard(settings));
         add(&name, REPLICATION_RIGHTS, replicates);
     }
-    if wanted.topology == Topology::Replication {
-        add(&derived_name(SENTINEL_USER, wanted, None), SENTINEL_RIGHTS, monitors);
+    if settings.topology == Topology::Replication {
+        add(&derived_name(SENTINEL_USER, settings, None), SENTINEL_RIGHTS, monitors);
     }
-    if wanted.topology != Topology::Sentinel {
-        let auth = &wanted.auth;
+    if settings.topology != Topology::Sentinel {
+        let auth = &settings.auth;
         auth.replication_user.iter().for_each(|name| add(name, REPLICATION_RIGHTS, replicates));
         auth.sentinel_user.iter().for_each(|name| add(name, SENTINEL_RIGHTS, monitors));
     }
     if !guests.is_empty() {
         // A Sentinel has no command that flushes, and refuses a rule that names one.
         let rights =
-            if wanted.topology == Topology::Sentinel { DEFAULT_RIGHTS } else { AGENT_RIGHTS };
+            if settings.topology == Topology::Sentinel { DEFAULT_RIGHTS } else { AGENT_RIGHTS };
         let keys = guests.iter().map(|guest| format!("#{}", guest.key_hash));
         let rules = words("on").chain(keys).chain(words(rights)).collect();
         users.push(User { name: GUEST_USER.to_owned(), rules });
@@ -218,39 +226,39 @@ pub fn managed_users(wanted: &Wanted, access: &Access) -> Vec<User> {
 
 /// Whether `name` is the agent's to define: one of `managed_users`, or such a user of another
 /// shard or group.
-pub fn is_managed(wanted: &Wanted, name: &str) -> bool {
+pub fn is_managed(settings: &Settings, name: &str) -> bool {
     let stem = name.split_once(':').map_or(name, |(stem, _)| stem);
-    let named = [&wanted.auth.replication_user, &wanted.auth.sentinel_user];
+    let named = [&settings.auth.replication_user, &settings.auth.sentinel_user];
     [REPLICATION_USER, SENTINEL_USER].contains(&stem)
         || [ADMIN_USER, GUEST_USER, TRIAL_USER].contains(&name)
-        || (name == DEFAULT_USER && !default_is_from_file(wanted))
+        || (name == DEFAULT_USER && !default_is_from_file(settings))
         || named.into_iter().flatten().any(|user| user == name)
 }
 
 /// Whether `name` is only there for the members of some shard or group to replicate as.
-pub fn replicates(wanted: &Wanted, name: &str) -> bool {
+pub fn replicates(settings: &Settings, name: &str) -> bool {
     name.split(':').next() == Some(REPLICATION_USER)
-        || (name != DEFAULT_USER && wanted.auth.replication_user.as_deref() == Some(name))
+        || (name != DEFAULT_USER && settings.auth.replication_user.as_deref() == Some(name))
 }
 
 /// Who the members of `shard` replicate as.
-pub fn replication_user(wanted: &Wanted, shard: Option<&str>) -> String {
-    match (&wanted.auth.replication_user, wanted.topology) {
+pub fn replication_user(settings: &Settings, shard: Option<&str>) -> String {
+    match (&settings.auth.replication_user, settings.topology) {
         (Some(name), _) => name.clone(),
         (None, Topology::Standalone) => DEFAULT_USER.to_owned(),
-        (None, _) => derived_name(REPLICATION_USER, wanted, shard),
+        (None, _) => derived_name(REPLICATION_USER, settings, shard),
     }
 }
 
 /// How this server logs in to its primary. `None` needs no login.
-pub fn replication_login(wanted: &Wanted, access: &Access) -> Option<Login> {
-    login(replication_user(wanted, own_shard(wanted)), access)
+pub fn replication_login(settings: &Settings, access: &Credentials) -> Option<Login> {
+    login(replication_user(settings, own_shard(settings)), access)
 }
 
 /// How a Sentinel logs in to the data servers. `None` needs no login.
-pub fn monitor_login(wanted: &Wanted, access: &Access) -> Option<Login> {
-    let named = wanted.auth.sentinel_user.clone();
-    login(named.unwrap_or_else(|| derived_name(SENTINEL_USER, wanted, None)), access)
+pub fn monitor_login(settings: &Settings, access: &Credentials) -> Option<Login> {
+    let named = settings.auth.sentinel_user.clone();
+    login(named.unwrap_or_else(|| derived_name(SENTINEL_USER, settings, None)), access)
 }
 
 /// The user that the other side of an atomic slot migration needs for as long as a member of
@@ -258,12 +266,12 @@ pub fn monitor_login(wanted: &Wanted, access: &Access) -> Option<Login> {
 ///
 /// Afterwards delete it, unless it is one of `managed_users`: then set that again.
 pub fn migration_user(
-    wanted: &Wanted,
-    access: &Access,
+    settings: &Settings,
+    access: &Credentials,
     version: ServerVersion,
     shard: Option<&str>,
 ) -> Option<User> {
-    let name = replication_user(wanted, shard);
+    let name = replication_user(settings, shard);
     let mut user = user(&name, &access.passwords, REPLICATION_RIGHTS);
     if version.has(Capability::AtomicExport) {
         user.rules.extend(words(EXPORT_RIGHTS));
@@ -272,7 +280,7 @@ pub fn migration_user(
 }
 
 /// Without a password the name alone still keeps strangers apart.
-fn login(user: String, access: &Access) -> Option<Login> {
+fn login(user: String, access: &Credentials) -> Option<Login> {
     let stand_in = (user != DEFAULT_USER).then(|| Password::new(NO_PASSWORD));
     Some(Login { password: access.passwords.first().cloned().or(stand_in)?, user })
 }
@@ -293,15 +301,15 @@ fn words(rules: &str) -> impl Iterator<Item = String> {
     rules.split_whitespace().map(str::to_owned)
 }
 
-fn own_shard(wanted: &Wanted) -> Option<&str> {
-    wanted.group.me.as_ref()?.shard.as_deref()
+fn own_shard(settings: &Settings) -> Option<&str> {
+    settings.group.me.as_ref()?.shard.as_deref()
 }
 
 /// A server of another group or shard that takes over a primary's address lacks this user, so no
 /// replica copies its data.
-fn derived_name(stem: &str, wanted: &Wanted, shard: Option<&str>) -> String {
+fn derived_name(stem: &str, settings: &Settings, shard: Option<&str>) -> String {
     let mut name = stem.to_owned();
-    for part in wanted.group.name.as_deref().into_iter().chain(shard) {
+    for part in settings.group.name.as_deref().into_iter().chain(shard) {
         name.push(':');
         for byte in part.bytes() {
             if byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
@@ -319,28 +327,31 @@ mod tests {
     use super::*;
     use crate::conf::merge;
     use crate::conf::syntax::masked;
-    use crate::model::wanted::Member;
+    use crate::model::settings::Member;
 
-    fn wanted(topology: Topology) -> Wanted {
-        let mut wanted = Wanted::defaults(topology);
-        wanted.group.name = Some("my shop".into());
+    fn settings(topology: Topology) -> Settings {
+        let mut settings = Settings::defaults(topology);
+        settings.group.name = Some("my shop".into());
         let shard = (topology == Topology::Cluster).then(|| "a".to_owned());
-        wanted.group.me =
+        settings.group.me =
             Some(Member { shard, endpoint: "r-0:6379".parse().unwrap(), http_port: 1 });
-        wanted
+        settings
     }
 
-    fn start(passwords: &[&str]) -> Start {
+    fn start(passwords: &[&str]) -> StartupSecrets {
         let passwords: Vec<_> = passwords.iter().map(|text| Password::new(*text)).collect();
-        let access =
-            Access { sentinel_passwords: passwords.clone(), passwords, ..Access::default() };
-        Start { access, ..Start::default() }
+        let access = Credentials {
+            sentinel_passwords: passwords.clone(),
+            passwords,
+            ..Credentials::default()
+        };
+        StartupSecrets { access, ..StartupSecrets::default() }
     }
 
     /// Each masked line, cut after its first four words.
-    fn outline(wanted: &Wanted, start: &Start) -> Vec<String> {
-        let lines = directives(wanted, "redis-7.2.4".parse().unwrap(), start);
-        assert!(lines.iter().all(|line| merge::owner(wanted, line).is_some()));
+    fn outline(settings: &Settings, start: &StartupSecrets) -> Vec<String> {
+        let lines = directives(settings, "redis-7.2.4".parse().unwrap(), start);
+        assert!(lines.iter().all(|line| merge::owner(settings, line).is_some()));
         let text = |line: Directive| {
             let args = line.args.iter().take(3).map(|arg| String::from_utf8_lossy(arg));
             format!("{} {}", line.name, args.collect::<Vec<_>>().join(" "))
@@ -351,7 +362,7 @@ mod tests {
     #[test]
     fn each_topology_gets_only_the_users_that_it_needs() {
         let check = |topology, expected: &[&str]| {
-            assert_eq!(outline(&wanted(topology), &start(&["secret"])), expected);
+            assert_eq!(outline(&settings(topology), &start(&["secret"])), expected);
         };
         check(Topology::Standalone, &["user default on #***", "masterauth ***"]);
         check(Topology::Sentinel, &["user default on #***", "sentinel sentinel-pass ***"]);
@@ -368,25 +379,27 @@ mod tests {
 
     #[test]
     fn logging_in_as_default_keeps_the_derived_users_ready() {
-        let mut wanted = wanted(Topology::Replication);
-        wanted.auth.replication_user = Some("default".into());
-        wanted.auth.sentinel_user = Some("default".into());
+        let mut settings = settings(Topology::Replication);
+        settings.auth.replication_user = Some("default".into());
+        settings.auth.sentinel_user = Some("default".into());
         let expected = [
             "user default on nopass",
             "user redis-agent-replica:my%20shop on nopass",
             "user redis-agent-sentinel:my%20shop on nopass",
         ];
-        assert_eq!(outline(&wanted, &start(&[])), expected);
-        assert_eq!(monitor_login(&wanted, &Access::default()), None);
-        assert!(managed_users(&wanted, &Access::default())[0].line().ends_with("~* &* +@all"));
+        assert_eq!(outline(&settings, &start(&[])), expected);
+        assert_eq!(monitor_login(&settings, &Credentials::default()), None);
+        assert!(
+            managed_users(&settings, &Credentials::default())[0].line().ends_with("~* &* +@all")
+        );
     }
 
     #[test]
     fn every_password_is_accepted_and_the_first_logs_in() {
-        let (wanted, start) = (wanted(Topology::Replication), start(&["old", "new"]));
-        for user in managed_users(&wanted, &start.access) {
+        let (settings, start) = (settings(Topology::Replication), start(&["old", "new"]));
+        for user in managed_users(&settings, &start.access) {
             assert_eq!(user.rules.iter().filter(|rule| rule.starts_with('#')).count(), 2);
         }
-        assert_eq!(replication_login(&wanted, &start.access).unwrap().password.expose(), b"old");
+        assert_eq!(replication_login(&settings, &start.access).unwrap().password.expose(), b"old");
     }
 }

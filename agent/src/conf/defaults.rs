@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::line::Line;
 use super::syntax;
 use crate::model::directive::Directive;
-use crate::model::wanted::{Topology, Wanted};
+use crate::model::settings::{Settings, Topology};
 
 pub const ORIGIN: &str = "default";
 
@@ -17,21 +17,21 @@ pub struct Module {
     pub args: Vec<Vec<u8>>,
 }
 
-pub fn lines(wanted: &Wanted, memory_limit: Option<u64>) -> Vec<Line> {
+pub fn lines(settings: &Settings, memory_limit: Option<u64>) -> Vec<Line> {
     let mut lines = Vec::new();
-    if wanted.own_password().is_none() || wanted.auth.default_user_from_acl {
+    if settings.own_password().is_none() || settings.auth.default_user_from_acl {
         // Protected mode would shut out peers and clients alike. The stock images turn it off too.
         lines.push(Directive::set("protected-mode", "no"));
     }
-    if wanted.topology != Topology::Sentinel {
+    if settings.topology != Topology::Sentinel {
         lines.push(Directive::set("appendonly", "yes"));
-        let percent = u64::from(wanted.server.maxmemory_percent);
+        let percent = u64::from(settings.server.maxmemory_percent);
         let share = memory_limit.map(|limit| limit.saturating_mul(percent) / 100);
         lines.extend(
             share.filter(|bytes| *bytes > 0).map(|bytes| Directive::set("maxmemory", bytes)),
         );
     }
-    if wanted.topology == Topology::Cluster {
+    if settings.topology == Topology::Cluster {
         // A replica that wanders off would no longer be in the shard that `peers` gives it.
         lines.push(Directive::set("cluster-allow-replica-migration", "no"));
     }
@@ -39,24 +39,24 @@ pub fn lines(wanted: &Wanted, memory_limit: Option<u64>) -> Vec<Line> {
 }
 
 /// The lines of the `redis_defaults` setting.
-pub fn from_settings(wanted: &Wanted) -> Vec<Line> {
-    let parsed = wanted.server.defaults.iter().map(|text| syntax::directive(text.as_bytes()));
+pub fn from_settings(settings: &Settings) -> Vec<Line> {
+    let parsed = settings.server.defaults.iter().map(|text| syntax::directive(text.as_bytes()));
     parsed.flatten().flatten().map(|directive| Line::new("redis_defaults", directive)).collect()
 }
 
 /// Loads each of the image's modules that `lines` does not load already.
-pub fn modules(wanted: &Wanted, found: &[Module], lines: &[Line]) -> Vec<Line> {
+pub fn modules(settings: &Settings, found: &[Module], lines: &[Line]) -> Vec<Line> {
     let loads = lines.iter().filter(|line| line.name() == "loadmodule");
     let paths = loads.filter_map(|line| str::from_utf8(line.directive.args.first()?).ok());
     let mut taken: Vec<_> = paths.filter_map(|path| Path::new(path).file_name()).collect();
     let mut modules = Vec::new();
     for Module { path, args: usual } in
-        found.iter().filter(|_| wanted.topology != Topology::Sentinel)
+        found.iter().filter(|_| settings.topology != Topology::Sentinel)
     {
         let Some(name) = path.file_name().filter(|name| !taken.contains(name)) else { continue };
         taken.push(name);
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        let args = wanted.server.module_args.get(stem.as_ref());
+        let args = settings.server.module_args.get(stem.as_ref());
         let args = args.and_then(|args| syntax::split(args.as_bytes()).ok());
         let args = args.unwrap_or_else(|| usual.clone());
         let words = [path.as_os_str().as_bytes().to_vec()].into_iter().chain(args);

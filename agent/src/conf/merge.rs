@@ -5,13 +5,13 @@ use super::rules::{self, Ruling};
 use super::table::{self, Support};
 use super::{credentials, defaults, owned, sentinel_rules, values};
 use crate::model::directive::Directive;
+use crate::model::settings::{Settings, Topology};
 use crate::model::version::{Capability, ServerVersion};
-use crate::model::wanted::{Topology, Wanted};
 
 /// The server that a config is for.
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
-    pub wanted: &'a Wanted,
+    pub settings: &'a Settings,
     pub version: ServerVersion,
     pub memory_limit: Option<u64>,
 }
@@ -33,17 +33,17 @@ pub fn merge(
     user: &[Line],
     support: impl Fn(&str) -> Support,
 ) -> Result<Merged, Faults> {
-    let Target { wanted, version, memory_limit } = target;
+    let Target { settings, version, memory_limit } = target;
     let (mut merged, mut faults) = (Merged::default(), Vec::new());
-    for line in under(defaults::from_settings(wanted), user.to_vec()) {
-        let ruling = rules::ruling(wanted, &line);
+    for line in under(defaults::from_settings(settings), user.to_vec()) {
+        let ruling = rules::ruling(settings, &line);
         let is_newer_option =
             line.name() == "sentinel" && sentinel_rules::is_lacking(&line.directive.args, version);
         let support = if is_newer_option { Support::Lacks } else { support(line.name()) };
-        match (ruling, owner(wanted, &line.directive), support) {
+        match (ruling, owner(settings, &line.directive), support) {
             (Ruling::Refused(fault), ..) => faults.push(line.remark(fault)),
             (_, Some(setting), _) => {
-                let so = rules::left_open(wanted, &line).map(|what| format!(", so {what}"));
+                let so = rules::left_open(settings, &line).map(|what| format!(", so {what}"));
                 let text = format!("is ignored: it is set by {setting}{}", so.unwrap_or_default());
                 merged.warnings.push(line.remark(text));
             }
@@ -72,14 +72,14 @@ pub fn merge(
             }
         }
     }
-    merged.lines = under(defaults::lines(wanted, memory_limit), merged.lines);
-    faults.extend(rules::conflicts(wanted, &merged.lines));
-    faults.extend(unreachable_bus(wanted, version));
+    merged.lines = under(defaults::lines(settings, memory_limit), merged.lines);
+    faults.extend(rules::conflicts(settings, &merged.lines));
+    faults.extend(unreachable_bus(settings, version));
     if !faults.is_empty() {
         return Err(Faults(faults));
     }
     merged.warnings.extend_from_slice(&merged.overruled);
-    merged.warnings.extend(rules::reversals(wanted, &merged.lines));
+    merged.warnings.extend(rules::reversals(settings, &merged.lines));
     merged.warnings.extend(memory_warning(&merged.lines, memory_limit));
     merged.dropped.sort();
     merged.dropped.dedup();
@@ -108,8 +108,8 @@ pub fn unknown(line: &Line) -> String {
 }
 
 /// The setting that decides this directive; `None` if it is the user's.
-pub fn owner(wanted: &Wanted, directive: &Directive) -> Option<&'static str> {
-    credentials::setting_for(wanted, directive).or_else(|| owned::setting_for(&directive.name))
+pub fn owner(settings: &Settings, directive: &Directive) -> Option<&'static str> {
+    credentials::setting_for(settings, directive).or_else(|| owned::setting_for(&directive.name))
 }
 
 /// The line in the form that every version reads alike.
@@ -142,11 +142,11 @@ fn memory_warning(lines: &[Line], limit: Option<u64>) -> Option<String> {
 }
 
 /// Such a node would announce a port on which it does not listen, and never join.
-fn unreachable_bus(wanted: &Wanted, version: ServerVersion) -> Option<String> {
-    let network = &wanted.network;
+fn unreachable_bus(settings: &Settings, version: ServerVersion) -> Option<String> {
+    let network = &settings.network;
     let (asked, fixed) = (network.bus_port, u32::from(network.port) + 10_000);
     let is_fixed =
-        wanted.topology == Topology::Cluster && !version.has(Capability::ClusterHostnames);
+        settings.topology == Topology::Cluster && !version.has(Capability::ClusterHostnames);
     (is_fixed && u32::from(asked) != fixed && network.announce_bus_port == asked).then(|| {
         format!(
             "`bus_port` is {asked}, but the bus of {version} is always at `port` + 10000; \

@@ -5,27 +5,27 @@ use std::path::Path;
 
 use crate::model::address::Host;
 use crate::model::directive::Directive;
+use crate::model::settings::{EndpointType, Settings, Topology};
 use crate::model::version::{Capability, ServerVersion};
-use crate::model::wanted::{EndpointType, Topology, Wanted};
 
 /// The server's unix socket, in `run_dir`.
 pub const SOCKET: &str = "server.sock";
 
 /// Listeners, paths and process control: the same for a data server and a Sentinel.
-pub fn common(wanted: &Wanted) -> Vec<Directive> {
-    let port = wanted.network.port;
+pub fn common(settings: &Settings) -> Vec<Directive> {
+    let port = settings.network.port;
     // With no line, every version listens on all addresses. With `*`, 6.2 dials from loopback.
-    let bind = wanted.network.bind.filter(|ip| ip.is_ipv4() || !ip.is_unspecified());
+    let bind = settings.network.bind.filter(|ip| ip.is_ipv4() || !ip.is_unspecified());
     let mut lines = Vec::from_iter(bind.map(|ip| Directive::set("bind", ip)));
-    if wanted.tls.is_some() {
+    if settings.tls.is_some() {
         lines.extend([Directive::set("port", 0), Directive::set("tls-port", port)]);
     } else {
         lines.push(Directive::set("port", port));
     }
     lines.extend([
-        path("unixsocket", &wanted.run_dir.join(SOCKET)),
+        path("unixsocket", &settings.run_dir.join(SOCKET)),
         Directive::set("unixsocketperm", 600),
-        path("dir", &wanted.data_dir),
+        path("dir", &settings.data_dir),
         Directive::set("daemonize", "no"),
         Directive::set("supervised", "no"),
         Directive::set("pidfile", ""),
@@ -37,38 +37,38 @@ pub fn common(wanted: &Wanted) -> Vec<Directive> {
 /// What a data server tells others about itself. `name_is_certified` is whether clients can verify
 /// the announced name: true without TLS.
 pub fn announcing(
-    wanted: &Wanted,
+    settings: &Settings,
     version: ServerVersion,
     name_is_certified: bool,
 ) -> Vec<Directive> {
-    let announce = &wanted.network.announce;
+    let announce = &settings.network.announce;
     let mut lines = Vec::new();
     // From 7.0 a server no longer dials from its bound address, and peers would see another one.
-    if let Some(ip) = wanted.network.bind.filter(|ip| !ip.is_unspecified())
+    if let Some(ip) = settings.network.bind.filter(|ip| !ip.is_unspecified())
         && version.has(Capability::BindSourceAddress)
     {
         lines.push(Directive::set("bind-source-addr", ip));
     }
-    match wanted.topology {
+    match settings.topology {
         Topology::Standalone | Topology::Sentinel => {}
         Topology::Replication => lines.extend([
             Directive::set("replica-announce-ip", &announce.host),
             Directive::set("replica-announce-port", announce.port),
         ]),
-        Topology::Cluster => lines.extend(cluster(wanted, version, name_is_certified)),
+        Topology::Cluster => lines.extend(cluster(settings, version, name_is_certified)),
     }
     lines
 }
 
-fn cluster(wanted: &Wanted, version: ServerVersion, name_is_certified: bool) -> Vec<Directive> {
-    let network = &wanted.network;
+fn cluster(settings: &Settings, version: ServerVersion, name_is_certified: bool) -> Vec<Directive> {
+    let network = &settings.network;
     let mut lines = vec![
         Directive::set("cluster-enabled", "yes"),
-        path("cluster-config-file", &wanted.server.cluster_config_file),
+        path("cluster-config-file", &settings.server.cluster_config_file),
     ];
     lines.extend(network.announce_ip.map(|ip| Directive::set("cluster-announce-ip", ip)));
     let port_name =
-        if wanted.tls.is_some() { "cluster-announce-tls-port" } else { "cluster-announce-port" };
+        if settings.tls.is_some() { "cluster-announce-tls-port" } else { "cluster-announce-port" };
     lines.extend([
         Directive::set(port_name, network.announce.port),
         Directive::set("cluster-announce-bus-port", network.announce_bus_port),

@@ -5,23 +5,28 @@ use super::line::Line;
 use super::merge::{Merged, Target};
 use super::{credentials, owned, syntax};
 use crate::model::directive::Directive;
-use crate::model::secrets::{Certificate, Start};
+use crate::model::secrets::{Certificate, StartupSecrets};
 use crate::model::version::ServerVersion;
 
 const AGENT: &str = "owned by the agent";
 
 /// The image's modules, the merged lines, then the lines that the agent owns.
-pub fn lines(target: Target, merged: &Merged, modules: &[Module], start: &Start) -> Vec<Line> {
-    let Target { wanted, version, .. } = target;
-    let covers = |leaf: &Certificate| leaf.covers(&wanted.network.announce.host);
+pub fn lines(
+    target: Target,
+    merged: &Merged,
+    modules: &[Module],
+    start: &StartupSecrets,
+) -> Vec<Line> {
+    let Target { settings, version, .. } = target;
+    let covers = |leaf: &Certificate| leaf.covers(&settings.network.announce.host);
     let leaf = start.access.tls.as_ref().and_then(|tls| tls.leaf());
-    let name_is_certified = wanted.tls.is_none() || leaf.is_some_and(covers);
-    let mut lines = defaults::modules(wanted, modules, &merged.lines);
+    let name_is_certified = settings.tls.is_none() || leaf.is_some_and(covers);
+    let mut lines = defaults::modules(settings, modules, &merged.lines);
     lines.extend(merged.lines.iter().cloned());
-    lines.extend(by_agent(&owned::common(wanted)));
-    lines.extend(by_agent(&owned::announcing(wanted, version, name_is_certified)));
-    lines.extend(credentials::directives(wanted, version, start).into_iter().map(|line| {
-        Line::new(credentials::origin(wanted, &line).unwrap_or_else(|| AGENT.into()), line)
+    lines.extend(by_agent(&owned::common(settings)));
+    lines.extend(by_agent(&owned::announcing(settings, version, name_is_certified)));
+    lines.extend(credentials::directives(settings, version, start).into_iter().map(|line| {
+        Line::new(credentials::origin(settings, &line).unwrap_or_else(|| AGENT.into()), line)
     }));
     lines
 }

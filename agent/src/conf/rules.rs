@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::line::Line;
 use super::{defaults, sentinel_rules, table, values};
-use crate::model::wanted::{AuthClients, Topology, Wanted};
+use crate::model::settings::{AuthClients, Settings, Topology};
 
 /// Commands that the agent, Sentinel or the servers among themselves send by name.
 const NEEDED_ALWAYS: &[&str] = &["acl", "auth", "client", "config", "info", "ping", "shutdown"];
@@ -41,20 +41,20 @@ pub enum Ruling {
     Refused(String),
 }
 
-pub fn ruling(wanted: &Wanted, line: &Line) -> Ruling {
-    if let Some(why) = refusal(wanted, line) {
+pub fn ruling(settings: &Settings, line: &Line) -> Ruling {
+    if let Some(why) = refusal(settings, line) {
         Ruling::Refused(why.into())
-    } else if let Some(why) = harm(wanted, line) {
+    } else if let Some(why) = harm(settings, line) {
         Ruling::Overruled(why.into())
     } else if line.name() == "sentinel" {
-        sentinel_rules::ruling(wanted, &line.directive.args)
+        sentinel_rules::ruling(settings, &line.directive.args)
     } else {
-        note(wanted, line).map_or(Ruling::InForce, |note| Ruling::Noted(note.into()))
+        note(settings, line).map_or(Ruling::InForce, |note| Ruling::Noted(note.into()))
     }
 }
 
-fn is_in_a_group(wanted: &Wanted) -> bool {
-    matches!(wanted.topology, Topology::Replication | Topology::Cluster)
+fn is_in_a_group(settings: &Settings) -> bool {
+    matches!(settings.topology, Topology::Replication | Topology::Cluster)
 }
 
 fn renames(line: &Line, commands: &[&str]) -> bool {
@@ -62,13 +62,13 @@ fn renames(line: &Line, commands: &[&str]) -> bool {
 }
 
 /// Why a line can be neither kept nor ignored.
-fn refusal(wanted: &Wanted, line: &Line) -> Option<&'static str> {
+fn refusal(settings: &Settings, line: &Line) -> Option<&'static str> {
     let args = &line.directive.args;
-    let open = wanted.own_password().is_none();
-    let has_users = wanted.auth.acl_file.is_some() || wanted.auth.acl_store.is_some();
+    let open = settings.own_password().is_none();
+    let has_users = settings.auth.acl_file.is_some() || settings.auth.acl_store.is_some();
     let is_set = !args.iter().all(Vec::is_empty);
-    let alone = wanted.topology == Topology::Standalone;
-    let on_loopback = wanted.network.bind.is_some_and(|ip| ip.is_loopback());
+    let alone = settings.topology == Topology::Standalone;
+    let on_loopback = settings.network.bind.is_some_and(|ip| ip.is_loopback());
     Some(match line.name() {
         "requirepass" if open && is_set => {
             "would be ignored, and the server left open; put the password in `password_file`"
@@ -83,30 +83,30 @@ fn refusal(wanted: &Wanted, line: &Line) -> Option<&'static str> {
             "shuts out the other members, as there is no password; \
              set `password_file`, or remove the line"
         }
-        "tls-port" if wanted.tls.is_none() && !line.first_arg_is("0") => {
+        "tls-port" if settings.tls.is_none() && !line.first_arg_is("0") => {
             "would be ignored, and the server speak plaintext; set `tls_dir`"
         }
-        "tls-protocols" if wanted.tls.is_some() && is_set && !has_recent_tls(args) => {
+        "tls-protocols" if settings.tls.is_some() && is_set && !has_recent_tls(args) => {
             "leaves the agent no way to reach the server; add TLSv1.2 or TLSv1.3"
         }
         "cluster-enabled" if alone && line.first_arg_is("yes") => {
             "would be ignored, and a cluster's node run alone; set `topology`"
         }
         name if name.starts_with("cluster-announce-client-")
-            && wanted.topology == Topology::Cluster
+            && settings.topology == Topology::Cluster
             && is_set
             && !line.first_arg_is("0") =>
         {
             "changes the addresses by which the agents know the nodes; \
              give the clients' address in the `announce` setting"
         }
-        "dbfilename" | "appendfilename" | "appenddirname" if is_reserved(wanted, args) => {
+        "dbfilename" | "appendfilename" | "appenddirname" if is_reserved(settings, args) => {
             "takes a name that the agent or the server uses for other files; choose another"
         }
-        "sentinel" if wanted.topology != Topology::Sentinel => {
+        "sentinel" if settings.topology != Topology::Sentinel => {
             "belongs in a Sentinel's `redis_config`, and would stop this server from starting"
         }
-        _ if hides_a_needed_command(wanted, line) => {
+        _ if hides_a_needed_command(settings, line) => {
             "hides a command that the agent or its peers send; deny it to users by ACL instead"
         }
         _ if args.is_empty() && table::is_known(line.name()) => "has no value",
@@ -114,14 +114,14 @@ fn refusal(wanted: &Wanted, line: &Line) -> Option<&'static str> {
     })
 }
 
-fn hides_a_needed_command(wanted: &Wanted, line: &Line) -> bool {
+fn hides_a_needed_command(settings: &Settings, line: &Line) -> bool {
     // With no name at all for `FUNCTION`, there are no functions to copy to a new shard.
     let has_a_new_name = line.directive.args.get(1).is_some_and(|name| !name.is_empty());
     let stops_slot_moves =
         renames(line, NEEDED_IN_A_CLUSTER) || (renames(line, &["function"]) && has_a_new_name);
     renames(line, NEEDED_ALWAYS)
-        || (wanted.topology != Topology::Standalone && renames(line, NEEDED_IN_A_GROUP))
-        || (wanted.topology == Topology::Cluster && stops_slot_moves)
+        || (settings.topology != Topology::Standalone && renames(line, NEEDED_IN_A_GROUP))
+        || (settings.topology == Topology::Cluster && stops_slot_moves)
 }
 
 fn has_recent_tls(args: &[Vec<u8>]) -> bool {
@@ -129,26 +129,27 @@ fn has_recent_tls(args: &[Vec<u8>]) -> bool {
     text.contains("tlsv1.2") || text.contains("tlsv1.3")
 }
 
-fn is_reserved(wanted: &Wanted, args: &[Vec<u8>]) -> bool {
+fn is_reserved(settings: &Settings, args: &[Vec<u8>]) -> bool {
     let name = String::from_utf8_lossy(&args.concat()).into_owned();
     let is_temporary = name.strip_prefix("temp-").is_some_and(|rest| {
         rest.starts_with(|first: char| first.is_ascii_digit()) || rest.starts_with("rewriteaof-")
     });
-    let path = wanted.data_dir.join(&name);
+    let path = settings.data_dir.join(&name);
     is_temporary
         || name == "set-aside"
         || name == "redis-agent.json"
-        || wanted.auth.acl_store.as_ref() == Some(&path)
-        || (wanted.topology == Topology::Cluster && path == wanted.server.cluster_config_file)
+        || settings.auth.acl_store.as_ref() == Some(&path)
+        || (settings.topology == Topology::Cluster && path == settings.server.cluster_config_file)
 }
 
 /// What the line would break.
-fn harm(wanted: &Wanted, line: &Line) -> Option<&'static str> {
+fn harm(settings: &Settings, line: &Line) -> Option<&'static str> {
     let words = values::words(&line.directive);
     let has = |word: &str| words.iter().any(|given| given.eq_ignore_ascii_case(word.as_bytes()));
-    let (in_a_group, in_a_cluster) = (is_in_a_group(wanted), wanted.topology == Topology::Cluster);
+    let (in_a_group, in_a_cluster) =
+        (is_in_a_group(settings), settings.topology == Topology::Cluster);
     let outlasts_a_drain = || {
-        let most = USUAL_SHUTDOWN_TIMEOUT.max(wanted.agent.drain_timeout / 2).as_secs();
+        let most = USUAL_SHUTDOWN_TIMEOUT.max(settings.agent.drain_timeout / 2).as_secs();
         words.first().and_then(|word| values::size(word)).is_some_and(|seconds| seconds > most)
     };
     Some(match table::identity(line.name()).as_str() {
@@ -158,12 +159,12 @@ fn harm(wanted: &Wanted, line: &Line) -> Option<&'static str> {
         "replica-ignore-maxmemory" if in_a_group && has("no") => {
             "a replica would drop keys that its primary holds, and could then be promoted"
         }
-        "replica-announced" if !wanted.group.sentinels.is_empty() && has("no") => {
+        "replica-announced" if !settings.group.sentinels.is_empty() && has("no") => {
             "the Sentinels could elect a replica that the agents do not see; \
              `replica-priority 0` keeps one from being elected"
         }
         "cluster-allow-replica-migration"
-            if in_a_cluster && wanted.group.auto_join && has("yes") =>
+            if in_a_cluster && settings.group.auto_join && has("yes") =>
         {
             "a replica would leave the shard that `peers` gives it"
         }
@@ -186,24 +187,24 @@ fn harm(wanted: &Wanted, line: &Line) -> Option<&'static str> {
     })
 }
 
-fn note(wanted: &Wanted, line: &Line) -> Option<&'static str> {
+fn note(settings: &Settings, line: &Line) -> Option<&'static str> {
     let is_closed = line.name() == "protected-mode" && line.first_arg_is("yes");
-    (is_closed && wanted.own_password().is_none())
+    (is_closed && settings.own_password().is_none())
         .then_some("admits only clients on loopback, as there is no password")
 }
 
 /// The faults of lines that are harmful only together. `lines` include the defaults.
-pub fn conflicts(wanted: &Wanted, lines: &[Line]) -> Vec<String> {
+pub fn conflicts(settings: &Settings, lines: &[Line]) -> Vec<String> {
     let aof = last(lines, "appendonly").is_some_and(|line| line.first_arg_is("yes"));
     let replayed = |line: &&Line| renames(line, WRITTEN_BY_THE_SERVER);
-    let hidden = lines.iter().filter(|_| aof || is_in_a_group(wanted)).filter(replayed);
+    let hidden = lines.iter().filter(|_| aof || is_in_a_group(settings)).filter(replayed);
     let fault = "hides a command that the server itself writes to the AOF and to replicas; \
                  deny it to users by ACL instead";
     hidden.map(|line| line.remark(fault)).collect()
 }
 
 /// Warnings about the agent's defaults, where the file plainly means the opposite.
-pub fn reversals(wanted: &Wanted, lines: &[Line]) -> Vec<String> {
+pub fn reversals(settings: &Settings, lines: &[Line]) -> Vec<String> {
     let is_default = |name| last(lines, name).is_some_and(|line| line.origin == defaults::ORIGIN);
     let no_snapshots = last(lines, "save").filter(|line| values::words(&line.directive).is_empty());
     let no_snapshots = no_snapshots.filter(|_| is_default("appendonly")).map(|line| {
@@ -213,7 +214,7 @@ pub fn reversals(wanted: &Wanted, lines: &[Line]) -> Vec<String> {
         )
     });
     let barrier = last(lines, "cluster-migration-barrier").filter(|_| {
-        wanted.topology == Topology::Cluster && is_default("cluster-allow-replica-migration")
+        settings.topology == Topology::Cluster && is_default("cluster-allow-replica-migration")
     });
     let barrier = barrier.map(|line| {
         line.remark("has no effect, as the agent's default is `cluster-allow-replica-migration no`")
@@ -222,11 +223,12 @@ pub fn reversals(wanted: &Wanted, lines: &[Line]) -> Vec<String> {
 }
 
 /// What else to know about an ignored line that would have guarded the server.
-pub fn left_open(wanted: &Wanted, line: &Line) -> Option<&'static str> {
-    let everywhere = wanted.network.bind.is_none_or(|ip| ip.is_unspecified());
-    let asks_for_none = wanted.tls.as_ref().is_some_and(|tls| tls.auth_clients != AuthClients::Yes);
+pub fn left_open(settings: &Settings, line: &Line) -> Option<&'static str> {
+    let everywhere = settings.network.bind.is_none_or(|ip| ip.is_unspecified());
+    let asks_for_none =
+        settings.tls.as_ref().is_some_and(|tls| tls.auth_clients != AuthClients::Yes);
     match line.name() {
-        "bind" if everywhere && wanted.own_password().is_none() => {
+        "bind" if everywhere && settings.own_password().is_none() => {
             Some("the server listens on all addresses, with no password")
         }
         "tls-auth-clients" if asks_for_none && line.first_arg_is("yes") => {

@@ -9,7 +9,7 @@ use super::{sentinel_rules, syntax};
 use crate::model::address::{Endpoint, Host};
 use crate::model::directive::Directive;
 use crate::model::sentinel::{QUORUM_HOLD, managed_group, stable_id, tuning};
-use crate::model::wanted::Wanted;
+use crate::model::settings::Settings;
 
 /// The lines of an earlier sentinel.conf that cannot be derived again.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -53,9 +53,9 @@ impl Learned {
     }
 
     /// Does nothing if the group is monitored already.
-    pub fn add_monitor(&mut self, wanted: &Wanted, primary: &Endpoint) {
-        let Some(group) = wanted.group.name.clone() else { return };
-        let [(_, quorum), timings @ ..] = tuning(wanted);
+    pub fn add_monitor(&mut self, settings: &Settings, primary: &Endpoint) {
+        let Some(group) = settings.group.name.clone() else { return };
+        let [(_, quorum), timings @ ..] = tuning(settings);
         let words =
             [group.clone(), primary.host.to_string(), primary.port.to_string(), quorum.to_string()];
         let monitor = Line::new("monitor", words);
@@ -73,50 +73,53 @@ impl Learned {
 
 /// `given` holds the user's lines and the agent's own; `login` is for the data servers.
 pub fn merge(
-    wanted: &Wanted,
+    settings: &Settings,
     given: &[Directive],
     learned: &Learned,
     login: Option<&Login>,
 ) -> Merged {
     let mut lines: Vec<_> = given.iter().filter(|line| line.name != "sentinel").cloned().collect();
     let given: Vec<Line> = given.iter().filter_map(Line::of).collect();
-    let ours = wanted.group.name.as_deref().map(str::as_bytes);
+    let ours = settings.group.name.as_deref().map(str::as_bytes);
     let is_ours = |line: &Line| line.group().is_some() && line.group() == ours;
     let options: Options =
         given.iter().filter(|line| is_ours(line)).filter_map(Line::as_option).collect();
-    let wanted = &with_options(wanted, &options);
+    let settings = &with_options(settings, &options);
     let mut own = learned.0.clone();
     let mut replace = |line: Line| {
         own.retain(|kept| !kept.clashes_with(&line));
         own.push(line);
     };
     replace(Line::new("resolve-hostnames", ["yes"]));
-    if uses_names(wanted) {
+    if uses_names(settings) {
         replace(Line::new("announce-hostnames", ["yes"]));
     }
     for line in &given {
         // A user's `monitor` names the first primary; after a failover Sentinel knows better.
         match learned.0.iter().find(|known| line.kind == "monitor" && known.clashes_with(line)) {
             Some(known) => replace(known.with_quorum(line.quorum())),
-            None if line.kind == "monitor" && is_ours(line) && managed_group(wanted).is_some() => {}
+            None if line.kind == "monitor"
+                && is_ours(line)
+                && managed_group(settings).is_some() => {}
             None => replace(line.clone()),
         }
     }
-    let announce = &wanted.network.announce;
+    let announce = &settings.network.announce;
     replace(Line::new("announce-ip", [announce.host.to_string()]));
     replace(Line::new("announce-port", [announce.port.to_string()]));
-    if let Some(me) = wanted.group.me.as_ref().filter(|me| wanted.group.sentinels.contains(me)) {
-        replace(Line::new("myid", [stable_id(wanted, &me.endpoint)]));
+    if let Some(me) = settings.group.me.as_ref().filter(|me| settings.group.sentinels.contains(me))
+    {
+        replace(Line::new("myid", [stable_id(settings, &me.endpoint)]));
     }
-    if let Some((group, login)) = wanted.group.name.as_ref().zip(login) {
+    if let Some((group, login)) = settings.group.name.as_ref().zip(login) {
         replace(Line::new("auth-user", [group, &login.user]));
         replace(Line::new("auth-pass", [group.as_bytes(), login.password.expose()]));
     }
-    let [(_, quorum), timings @ ..] = tuning(wanted);
-    if let Some(group) = managed_group(wanted) {
+    let [(_, quorum), timings @ ..] = tuning(settings);
+    if let Some(group) = managed_group(settings) {
         timings.into_iter().for_each(|(name, n)| replace(Line::new(name, [group, &n.to_string()])));
     }
-    if managed_group(wanted).is_some() || options.iter().any(|option| option[0] == "quorum") {
+    if managed_group(settings).is_some() || options.iter().any(|option| option[0] == "quorum") {
         for monitor in own.iter_mut().filter(|line| line.kind == "monitor" && is_ours(line)) {
             *monitor = monitor.with_quorum(quorum.try_into().ok());
         }
@@ -132,27 +135,27 @@ pub fn merge(
     Merged { lines, options, held_back }
 }
 
-/// `wanted`, with the user's quorum and timings wherever no setting is given.
-pub fn with_options(wanted: &Wanted, options: &Options) -> Wanted {
+/// `settings`, with the user's quorum and timings wherever no setting is given.
+pub fn with_options(settings: &Settings, options: &Options) -> Settings {
     let number = |name: &str| {
         let named = |option: &&Vec<String>| option.first().is_some_and(|first| first == name);
         options.iter().rfind(named)?.get(1)?.parse::<u64>().ok()
     };
-    let mut wanted = wanted.clone();
-    let settings = &mut wanted.sentinel;
-    settings.quorum = settings.quorum.or(number("quorum").and_then(|n| n.try_into().ok()));
-    if let Some(span) = number("down-after-milliseconds").filter(|_| !settings.down_after_given) {
-        settings.down_after = Duration::from_millis(span);
+    let mut settings = settings.clone();
+    let timings = &mut settings.sentinel;
+    timings.quorum = timings.quorum.or(number("quorum").and_then(|n| n.try_into().ok()));
+    if let Some(span) = number("down-after-milliseconds").filter(|_| !timings.down_after_given) {
+        timings.down_after = Duration::from_millis(span);
     }
-    if let Some(span) = number("failover-timeout").filter(|_| !settings.failover_timeout_given) {
-        settings.failover_timeout = Duration::from_millis(span);
+    if let Some(span) = number("failover-timeout").filter(|_| !timings.failover_timeout_given) {
+        timings.failover_timeout = Duration::from_millis(span);
     }
-    wanted
+    settings
 }
 
-pub(super) fn uses_names(wanted: &Wanted) -> bool {
-    let members = wanted.group.peers.iter().map(|member| &member.endpoint);
-    members.chain([&wanted.network.announce]).any(|endpoint| endpoint.host.ip().is_none())
+pub(super) fn uses_names(settings: &Settings) -> bool {
+    let members = settings.group.peers.iter().map(|member| &member.endpoint);
+    members.chain([&settings.network.announce]).any(|endpoint| endpoint.host.ip().is_none())
 }
 
 /// An `auth-pass` line whose password runs, unquoted, to the end of the line.
@@ -271,7 +274,7 @@ impl std::fmt::Debug for Line {
 mod tests {
     use super::*;
     use crate::model::password::Password;
-    use crate::model::wanted::{Member, Topology};
+    use crate::model::settings::{Member, Topology};
 
     const OLD: &str = "port 1\n\
         user default on nopass\n\
@@ -284,30 +287,35 @@ mod tests {
         sentinel current-epoch 8\n\
         sentinel auth-pass g it's \"odd\n";
 
-    fn wanted(listed: bool) -> Wanted {
-        let mut wanted = Wanted::defaults(Topology::Sentinel);
+    fn settings(listed: bool) -> Settings {
+        let mut settings = Settings::defaults(Topology::Sentinel);
         let member =
             |text: &str| Member { shard: None, endpoint: text.parse().unwrap(), http_port: 9121 };
-        wanted.group.name = Some("g".into());
+        settings.group.name = Some("g".into());
         if listed {
-            wanted.group.peers = vec![member("a.test:6379"), member("b.test:6379")];
-            wanted.group.sentinels = ["s0:1", "s1:1", "s2:1"].map(member).into();
-            wanted.group.me = Some(member("s1:1"));
+            settings.group.peers = vec![member("a.test:6379"), member("b.test:6379")];
+            settings.group.sentinels = ["s0:1", "s1:1", "s2:1"].map(member).into();
+            settings.group.me = Some(member("s1:1"));
         }
-        wanted
+        settings
     }
 
-    fn render(wanted: &Wanted, user: &str, old: &str, login: Option<&Login>) -> (String, Merged) {
+    fn render(
+        settings: &Settings,
+        user: &str,
+        old: &str,
+        login: Option<&Login>,
+    ) -> (String, Merged) {
         let given: Vec<_> =
             syntax::parse(user.as_bytes()).unwrap().into_iter().map(|l| l.1).collect();
-        let merged = merge(wanted, &given, &Learned::parse(old.as_bytes()), login);
+        let merged = merge(settings, &given, &Learned::parse(old.as_bytes()), login);
         (syntax::text(&merged.lines), merged)
     }
 
     #[test]
     fn learned_lines_stay_and_the_settings_win() {
         let login = Login { user: "watcher".into(), password: Password::new("new one") };
-        let (text, _) = render(&wanted(true), "port 26379", OLD, Some(&login));
+        let (text, _) = render(&settings(true), "port 26379", OLD, Some(&login));
         let per_group = text.split_once("sentinel monitor").unwrap().1;
         assert_eq!(
             per_group,
@@ -320,19 +328,19 @@ mod tests {
              sentinel failover-timeout g 30000\n"
         );
         assert!(text.contains("current-epoch 8\n") && !text.contains("nopass"), "{text}");
-        assert_eq!(render(&wanted(true), "port 26379", &text, Some(&login)).0, text);
+        assert_eq!(render(&settings(true), "port 26379", &text, Some(&login)).0, text);
     }
 
     #[test]
     fn what_an_operator_set_survives_any_number_of_starts() {
-        let (text, _) = render(&wanted(false), "", OLD, None);
+        let (text, _) = render(&settings(false), "", OLD, None);
         for kept in ["g a.test 6379 1\n", "g 20000\n", "auth-pass g \"it's \\x22odd\"\n"] {
             assert!(text.contains(kept), "{kept} in {text}");
         }
-        assert_eq!(render(&wanted(false), "", &text, None).0, text);
+        assert_eq!(render(&settings(false), "", &text, None).0, text);
         for end in ["\r\n", "\r"] {
             let untidy = format!("\u{feff}{}", OLD.replace('\n', end));
-            assert_eq!(render(&wanted(false), "", &untidy, None).0, text);
+            assert_eq!(render(&settings(false), "", &untidy, None).0, text);
         }
     }
 
@@ -354,24 +362,24 @@ mod tests {
 
     #[test]
     fn a_users_lines_wait_for_their_monitor_and_never_undo_a_failover() {
-        let (text, merged) = render(&wanted(true), "sentinel parallel-syncs g 3", "", None);
+        let (text, merged) = render(&settings(true), "sentinel parallel-syncs g 3", "", None);
         assert!(!text.contains(" g "), "{text}");
         assert_eq!(merged.options, [["parallel-syncs", "3"]]);
         assert_eq!(merged.held_back, ["parallel-syncs"]);
-        let (text, _) = render(&wanted(true), "sentinel monitor g b.test 6379 2", "", None);
+        let (text, _) = render(&settings(true), "sentinel monitor g b.test 6379 2", "", None);
         assert!(!text.contains(" g "), "{text}");
-        let (text, _) = render(&wanted(false), "SENTINEL Monitor g first.test 6379 2", OLD, None);
+        let (text, _) = render(&settings(false), "SENTINEL Monitor g first.test 6379 2", OLD, None);
         assert!(text.contains("monitor g a.test") && !text.contains("first"), "{text}");
     }
 
     #[test]
     fn the_users_quorum_and_timings_count_unless_a_setting_is_given() {
         let user = "sentinel monitor g b.test 1 3\nsentinel down-after-milliseconds g 45000";
-        let mut wanted = wanted(true);
-        let (text, _) = render(&wanted, user, OLD, None);
+        let mut settings = settings(true);
+        let (text, _) = render(&settings, user, OLD, None);
         assert!(text.contains("g a.test 6379 3\n") && text.contains("g 45000\n"), "{text}");
-        (wanted.sentinel.quorum, wanted.sentinel.down_after_given) = (Some(1), true);
-        let (text, _) = render(&wanted, user, OLD, None);
+        (settings.sentinel.quorum, settings.sentinel.down_after_given) = (Some(1), true);
+        let (text, _) = render(&settings, user, OLD, None);
         assert!(text.contains("g a.test 6379 1\n") && text.contains("g 5000\n"), "{text}");
     }
 
@@ -382,7 +390,7 @@ mod tests {
         for (listed, user, quorum) in
             [(true, "", 10002), (true, own, 10003), (false, "", 10001), (false, own, 10003)]
         {
-            let (text, _) = render(&wanted(listed), user, held, None);
+            let (text, _) = render(&settings(listed), user, held, None);
             assert!(text.contains(&format!("monitor g a.test 6379 {quorum}\n")), "{text}");
         }
     }
@@ -391,7 +399,7 @@ mod tests {
     fn forgetting_the_primarys_name_keeps_the_epoch_and_drops_its_group() {
         let mut learned = Learned::parse(OLD.as_bytes());
         learned.forget_hosts(&["a.test".parse().unwrap()]);
-        let text = syntax::text(&merge(&wanted(true), &[], &learned, None).lines);
+        let text = syntax::text(&merge(&settings(true), &[], &learned, None).lines);
         assert!(text.contains("current-epoch 8") && !text.contains(" g "), "{text}");
     }
 }

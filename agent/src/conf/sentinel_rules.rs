@@ -5,8 +5,8 @@ use super::rules::Ruling;
 use super::sentinel;
 use crate::model::address::Host;
 use crate::model::sentinel::{QUORUM_HOLD, managed_group};
+use crate::model::settings::Settings;
 use crate::model::version::{Flavour, Release, ServerVersion};
-use crate::model::wanted::Wanted;
 
 /// Each kind of line, with what follows it. Those that start with `GROUP` need its `monitor`.
 const KINDS: [(&str, &str); 25] = [
@@ -63,7 +63,7 @@ pub fn script(args: &[Vec<u8>]) -> Option<&[u8]> {
     args.get(2).filter(|_| form.ends_with("PATH")).map(Vec::as_slice)
 }
 
-pub(super) fn ruling(wanted: &Wanted, args: &[Vec<u8>]) -> Ruling {
+pub(super) fn ruling(settings: &Settings, args: &[Vec<u8>]) -> Ruling {
     let Some(((kind, form), args)) =
         args.split_first().and_then(|(first, rest)| Some((kind(first)?, rest)))
     else {
@@ -76,13 +76,14 @@ pub(super) fn ruling(wanted: &Wanted, args: &[Vec<u8>]) -> Ruling {
         return Ruling::Refused(format!("takes {form}"));
     }
     let named = args.first().filter(|_| form.starts_with("GROUP"));
-    let is_ours = named
-        .is_none_or(|name| wanted.group.name.as_ref().is_some_and(|ours| ours.as_bytes() == *name));
-    let managed = managed_group(wanted);
+    let is_ours = named.is_none_or(|name| {
+        settings.group.name.as_ref().is_some_and(|ours| ours.as_bytes() == *name)
+    });
+    let managed = managed_group(settings);
     let overruled = |why: &str| Ruling::Overruled(why.into());
     let says_no = args.first().is_some_and(|word| word.eq_ignore_ascii_case(b"no"));
     match kind {
-        "monitor" => monitor(wanted, is_ours, number(&args[3]).unwrap_or_default()),
+        "monitor" => monitor(settings, is_ours, number(&args[3]).unwrap_or_default()),
         "config-epoch" | "leader-epoch" | "current-epoch" => {
             overruled("it would undo the failovers that this Sentinel has seen since")
         }
@@ -91,24 +92,28 @@ pub(super) fn ruling(wanted: &Wanted, args: &[Vec<u8>]) -> Ruling {
             Ruling::Noted(format!("is for another group, and does nothing for {ours}"))
         }),
         "myid"
-            if wanted.group.me.as_ref().is_some_and(|me| wanted.group.sentinels.contains(me)) =>
+            if settings
+                .group
+                .me
+                .as_ref()
+                .is_some_and(|me| settings.group.sentinels.contains(me)) =>
         {
             overruled("the id is derived from `group` and `sentinels`")
         }
-        "resolve-hostnames" | "announce-hostnames" if says_no && sentinel::uses_names(wanted) => {
+        "resolve-hostnames" | "announce-hostnames" if says_no && sentinel::uses_names(settings) => {
             overruled("the agents know the members by name")
         }
-        "down-after-milliseconds" if wanted.sentinel.down_after_given => {
+        "down-after-milliseconds" if settings.sentinel.down_after_given => {
             overruled("it is set by the `sentinel_down_after` setting")
         }
-        "failover-timeout" if wanted.sentinel.failover_timeout_given => {
+        "failover-timeout" if settings.sentinel.failover_timeout_given => {
             overruled("it is set by the `sentinel_failover_timeout` setting")
         }
-        "auth-pass" if wanted.auth.password.is_none() && !wanted.group.peers.is_empty() => {
+        "auth-pass" if settings.auth.password.is_none() && !settings.group.peers.is_empty() => {
             overruled("put the data servers' password in `password_file`")
         }
         "auth-user" | "auth-pass"
-            if wanted.auth.password.is_some() || !wanted.group.peers.is_empty() =>
+            if settings.auth.password.is_some() || !settings.group.peers.is_empty() =>
         {
             overruled("it is set by the `password_file` and `sentinel_user` settings")
         }
@@ -122,9 +127,9 @@ pub(super) fn ruling(wanted: &Wanted, args: &[Vec<u8>]) -> Ruling {
     }
 }
 
-fn monitor(wanted: &Wanted, is_ours: bool, quorum: u64) -> Ruling {
-    let (count, managed) = (wanted.group.sentinels.len() as u64, managed_group(wanted));
-    let quorum_is_set = is_ours && wanted.sentinel.quorum.is_some();
+fn monitor(settings: &Settings, is_ours: bool, quorum: u64) -> Ruling {
+    let (count, managed) = (settings.group.sentinels.len() as u64, managed_group(settings));
+    let quorum_is_set = is_ours && settings.sentinel.quorum.is_some();
     let address = "gives only its quorum: the agent finds the primary among `peers`";
     match managed {
         _ if quorum >= QUORUM_HOLD.into() => {

@@ -10,7 +10,7 @@ use super::plan::aof_gap::{Count, Need, Watch};
 use crate::model::data_files::Layout;
 use crate::model::info::Info;
 use crate::model::problem::Problem;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 
 /// A rewrite forks the server, so one that fails is not tried again at once.
@@ -22,7 +22,7 @@ const POLL: Duration = Duration::from_millis(100);
 const RECORD: &str = "aof-watch.json";
 
 #[derive(Default)]
-pub struct Mender {
+pub struct AofRepair {
     watch: Option<Watch>,
     asked_at: Option<Instant>,
     under_way: bool,
@@ -33,13 +33,17 @@ pub struct Mender {
 }
 
 /// For a server that is about to stop. Gives the trouble if the AOF cannot be mended in time.
-pub async fn mend_by(pod: &Pod, deadline: Instant, progress: &Progress) -> Option<Problem> {
-    let mut mender = Mender::default();
+pub async fn repair_by(
+    pod: &PodContext,
+    deadline: Instant,
+    progress: &Progress,
+) -> Option<Problem> {
+    let mut repair = AofRepair::default();
     loop {
         let info = async { pod.local().await?.info("default").await };
         let info = tokio::time::timeout_at((deadline + POLL).into(), info).await.ok()?.ok()?;
-        let trouble = mender.pass(pod, &info, true).await?;
-        if !mender.under_way || Instant::now() + POLL >= deadline {
+        let trouble = repair.reconcile(pod, &info, true).await?;
+        if !repair.under_way || Instant::now() + POLL >= deadline {
             return Some(trouble);
         }
         progress.note("waiting for the AOF to be rewritten");
@@ -47,9 +51,14 @@ pub async fn mend_by(pod: &Pod, deadline: Instant, progress: &Progress) -> Optio
     }
 }
 
-impl Mender {
+impl AofRepair {
     /// The trouble to report, for as long as the AOF cannot be trusted.
-    pub async fn pass(&mut self, pod: &Pod, info: &Info, may_act: bool) -> Option<Problem> {
+    pub async fn reconcile(
+        &mut self,
+        pod: &PodContext,
+        info: &Info,
+        may_act: bool,
+    ) -> Option<Problem> {
         let mut need = self.see(pod, info, false);
         if self.watch.as_ref().is_some_and(Watch::is_sound)
             && self.measure(pod, info).await == Some(true)
@@ -75,7 +84,7 @@ impl Mender {
     }
 
     /// Whether the files show a gap. Writes can hide one from a single look.
-    async fn measure(&mut self, pod: &Pod, info: &Info) -> Option<bool> {
+    async fn measure(&mut self, pod: &PodContext, info: &Info) -> Option<bool> {
         let count = Count::of(info).filter(|count| self.measured != Some(*count))?;
         let is_resting = self.gap_found_at.is_some_and(|at| at.elapsed() < MEASURE_AGAIN_AFTER);
         if is_resting || !pod.run_dir.managed() {
@@ -85,7 +94,7 @@ impl Mender {
         let (_, layout) = self.layout.get_or_insert_with(|| (info.run_id().into(), layout(pod)));
         let server = pod.local().await.ok()?;
         let on_disk =
-            files::read(&pod.wanted.data_dir, layout, Depth::Head).ok()?.aof?.stored.bytes;
+            files::read(&pod.settings.data_dir, layout, Depth::Head).ok()?.aof?.stored.bytes;
         let after = match on_disk == count.bytes {
             true => count,
             false => Count::of(&server.info("persistence").await.ok()?)?,
@@ -94,7 +103,7 @@ impl Mender {
         Some(count.shows_a_gap(on_disk, after))
     }
 
-    fn see(&mut self, pod: &Pod, info: &Info, has_gap: bool) -> Need {
+    fn see(&mut self, pod: &PodContext, info: &Info, has_gap: bool) -> Need {
         let recorded = || pod.run_dir.read_json(RECORD).unwrap_or_default();
         let watch = self.watch.get_or_insert_with(recorded);
         let before = watch.clone();
@@ -111,8 +120,8 @@ impl Mender {
         need
     }
 
-    async fn rewrite(&mut self, pod: &Pod, bytes: u64) -> Result<String> {
-        let volume = rustix::fs::statvfs(&pod.wanted.data_dir)?;
+    async fn rewrite(&mut self, pod: &PodContext, bytes: u64) -> Result<String> {
+        let volume = rustix::fs::statvfs(&pod.settings.data_dir)?;
         if volume.f_bavail.saturating_mul(volume.f_frsize) < bytes {
             return Ok(format!("free {} MiB on the volume for a rewrite", bytes.div_ceil(1 << 20)));
         }

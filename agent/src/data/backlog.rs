@@ -12,7 +12,7 @@ use crate::client::stream::within;
 use crate::client::{Fault, FaultKind};
 use crate::model::address::Endpoint;
 use crate::model::info::Info;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 
 /// The default size of the backlog. Three Sentinels fill it in about an hour.
 const MAX_BYTES: u64 = 1 << 20;
@@ -21,7 +21,7 @@ const DEADLINE: Duration = Duration::from_millis(1500);
 /// Whether it is certain that no client has written to `server` between its promotion and `info`,
 /// which is its `INFO default`.
 pub async fn unwritten_since_promotion(
-    pod: &Pod,
+    pod: &PodContext,
     server: &Endpoint,
     info: &Info,
 ) -> Result<bool, Fault> {
@@ -35,7 +35,7 @@ pub async fn unwritten_since_promotion(
 
 /// As `unwritten_since_promotion`, from an offset in the server's own stream.
 pub async fn unwritten_since(
-    pod: &Pod,
+    pod: &PodContext,
     server: &Endpoint,
     info: &Info,
     offset: u64,

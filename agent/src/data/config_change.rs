@@ -15,8 +15,8 @@ use crate::conf::owned;
 use crate::model::data_files::{Aof, DataFiles, Layout, Source, StartedWith, Volume};
 use crate::model::directive::Directive;
 use crate::model::problem::Problem;
-use crate::model::wanted::Topology;
-use crate::pod::Pod;
+use crate::model::settings::Topology;
+use crate::pod::PodContext;
 use crate::server::binary::Binary;
 use crate::server::offline::Offline;
 use crate::store::files;
@@ -34,7 +34,7 @@ struct Finding {
 }
 
 /// Why the server was seen not to load these files.
-pub(super) fn finding(pod: &Pod, data: &DataFiles) -> Option<Problem> {
+pub(super) fn finding(pod: &PodContext, data: &DataFiles) -> Option<Problem> {
     let Finding { files, problem } = pod.run_dir.read_json(FINDING)?;
     (data.source != Source::Nothing && files == identity(data)).then_some(problem)
 }
@@ -44,27 +44,31 @@ fn identity(data: &DataFiles) -> (String, u64) {
 }
 
 /// Notes what the files are about to be written under.
-pub fn note_start(pod: &Pod, lines: &[Line]) -> Result<(), Problem> {
-    if pod.wanted.topology == Topology::Sentinel {
+pub fn note_start(pod: &PodContext, lines: &[Line]) -> Result<(), Problem> {
+    if pod.settings.topology == Topology::Sentinel {
         return Ok(());
     }
-    let now = plan::started_with(lines, &layout(pod), pod.wanted.topology);
+    let now = plan::started_with(lines, &layout(pod), pod.settings.topology);
     pod.state.update(|state| state.data.started_with = Some(now))
 }
 
 /// `lines` are the whole config. Returns how soon to try again if the gate is still shut.
-pub async fn carry_over(pod: &Pod, binary: &Binary, lines: &[Line]) -> Result<Option<Duration>> {
+pub async fn carry_over(
+    pod: &PodContext,
+    binary: &Binary,
+    lines: &[Line],
+) -> Result<Option<Duration>> {
     files::remove_if_present(&pod.run_dir.join(FINDING))?;
     // The gate reports a state file or a data file that cannot be read, and waits for it.
-    let memory = pod.state.read().ok().filter(|_| pod.wanted.topology != Topology::Sentinel);
-    let Some(memory) = memory.map(|state| state.data) else { return Ok(None) };
-    let (dir, layout) = (&pod.wanted.data_dir, layout(pod));
-    let now = plan::started_with(lines, &layout, pod.wanted.topology);
+    let persisted = pod.state.read().ok().filter(|_| pod.settings.topology != Topology::Sentinel);
+    let Some(persisted) = persisted.map(|state| state.data) else { return Ok(None) };
+    let (dir, layout) = (&pod.settings.data_dir, layout(pod));
+    let now = plan::started_with(lines, &layout, pod.settings.topology);
     let unknown = || StartedWith { renamed: [].into(), keeps_nothing: false, ..now.clone() };
-    let before = memory.started_with.clone().unwrap_or_else(unknown);
+    let before = persisted.started_with.clone().unwrap_or_else(unknown);
     follow_names(pod, &before, &layout)?;
 
-    let died_loading = memory.loading_since.is_some();
+    let died_loading = persisted.loading_since.is_some();
     let may_not_replay = plan::may_not_replay(&before, &now, died_loading);
     let must_load = died_loading || plan::is_narrowed(&before, &now);
     let is_dispensable = before.keeps_nothing && now.keeps_nothing;
@@ -73,7 +77,7 @@ pub async fn carry_over(pod: &Pod, binary: &Binary, lines: &[Line]) -> Result<Op
     }
     let read = |depth| {
         let volume = data_files::read(dir, &layout, depth)?;
-        std::io::Result::Ok((describe(&volume, &layout, &memory, binary.version), volume))
+        std::io::Result::Ok((describe(&volume, &layout, &persisted, binary.version), volume))
     };
     let Ok((data, volume)) = read(if may_not_replay { Depth::Whole } else { Depth::Quick }) else {
         return Ok(None);
@@ -113,8 +117,8 @@ pub async fn carry_over(pod: &Pod, binary: &Binary, lines: &[Line]) -> Result<Op
     Ok(again_in)
 }
 
-fn follow_names(pod: &Pod, before: &StartedWith, layout: &Layout) -> Result<(), Problem> {
-    let renamed = data_files::follow_names(&pod.wanted.data_dir, before, layout);
+fn follow_names(pod: &PodContext, before: &StartedWith, layout: &Layout) -> Result<(), Problem> {
+    let renamed = data_files::follow_names(&pod.settings.data_dir, before, layout);
     let renamed = renamed.map_err(unusable)?;
     if renamed.is_empty() {
         return Ok(());
@@ -127,7 +131,7 @@ fn follow_names(pod: &Pod, before: &StartedWith, layout: &Layout) -> Result<(), 
 
 /// The files that the start would load.
 struct Files<'a> {
-    pod: &'a Pod,
+    pod: &'a PodContext,
     binary: &'a Binary,
     lines: &'a [Line],
     layout: &'a Layout,
@@ -151,7 +155,7 @@ impl Files<'_> {
         more: &[Directive],
         work: impl AsyncFnOnce(&mut Offline) -> Result<()>,
     ) -> Result<Result<(), Failure>> {
-        let (dir, layout) = (&self.pod.wanted.data_dir, self.layout);
+        let (dir, layout) = (&self.pod.settings.data_dir, self.layout);
         let mut lines = plan::for_loading(self.lines);
         lines.extend_from_slice(more);
         lines.extend([owned::path("dir", dir), Directive::set("dbfilename", &layout.rdb_name)]);

@@ -2,19 +2,19 @@
 //! cannot read.
 
 pub mod aof_gap;
+mod aof_retirement;
 pub mod backlog;
+mod check;
 mod config_change;
 pub mod files;
-mod inspector;
-mod keeper;
 pub mod plan;
 pub mod set_aside;
 
 use std::io;
 
+pub use self::aof_retirement::AofRetirement;
+pub use self::check::DataFileCheck;
 pub use self::config_change::{carry_over, note_start};
-pub use self::inspector::Inspector;
-pub use self::keeper::Keeper;
 pub(super) use self::set_aside::layout;
 use crate::model::problem::Problem;
 

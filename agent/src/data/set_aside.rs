@@ -9,21 +9,21 @@ use anyhow::{Context, Result, ensure};
 use super::files;
 use crate::model::data_files::Layout;
 use crate::model::problem::Problem;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::server::start_record;
 
 /// Under the deadline of a reconciler's pass.
 const SAVE_DEADLINE: Duration = Duration::from_secs(45);
 
 /// For a server that has not started.
-pub fn move_files(pod: &Pod, why: &Problem) -> io::Result<()> {
-    let aside = files::set_aside(&pod.wanted.data_dir, &layout(pod), true)?;
+pub fn move_files(pod: &PodContext, why: &Problem) -> io::Result<()> {
+    let aside = files::set_aside(&pod.settings.data_dir, &layout(pod), true)?;
     report(pod, why, &aside);
     Ok(())
 }
 
 /// For a running server, whose writes the caller has stopped. A config that keeps nothing on the volume gets no copy.
-pub async fn keep_copy(pod: &Pod, why: &Problem) -> Result<()> {
+pub async fn keep_copy(pod: &PodContext, why: &Problem) -> Result<()> {
     if start_record::keeps_nothing(&pod.run_dir) {
         tracing::warn!("{}; its config keeps no data on the volume", why.detail);
         return Ok(());
@@ -32,16 +32,16 @@ pub async fn keep_copy(pod: &Pod, why: &Problem) -> Result<()> {
     if let Err(error) = saved.context("the snapshot takes too long").flatten() {
         tracing::warn!("only an older snapshot can be set aside: {error:#}");
     }
-    report(pod, why, &files::link_aside(&pod.wanted.data_dir, &layout(pod))?);
+    report(pod, why, &files::link_aside(&pod.settings.data_dir, &layout(pod))?);
     Ok(())
 }
 
-pub fn layout(pod: &Pod) -> Layout {
+pub fn layout(pod: &PodContext) -> Layout {
     start_record::layout(&pod.run_dir)
 }
 
 /// `status` repeats it for as long as the files exist.
-fn report(pod: &Pod, why: &Problem, aside: &Path) {
+fn report(pod: &PodContext, why: &Problem, aside: &Path) {
     let detail = format!("{}; its data files are kept in {}", why.detail, aside.display());
     let report = Problem { detail, ..why.clone() };
     tracing::warn!(cause = &*report.cause, "{report}");
@@ -51,7 +51,7 @@ fn report(pod: &Pod, why: &Problem, aside: &Path) {
 }
 
 /// Without an AOF, the latest writes are only in memory.
-async fn save_unless_logged(pod: &Pod) -> Result<()> {
+async fn save_unless_logged(pod: &PodContext) -> Result<()> {
     let mut asked = false;
     loop {
         let link = pod.local().await?;

@@ -10,13 +10,13 @@ use self::visit::visit;
 use crate::health::volume;
 use crate::model::address::Host;
 use crate::model::info::{Info, Role};
+use crate::model::settings::Topology;
 use crate::model::status::Status;
-use crate::model::wanted::Topology;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::{secrets, sentinel};
 
-pub async fn examine(pod: &Pod, status: Status) -> Examination {
-    let (network, group) = (&pod.wanted.network, &pod.wanted.group);
+pub async fn examine(pod: &PodContext, status: Status) -> Examination {
+    let (network, group) = (&pod.settings.network, &pod.settings.group);
     let own =
         [(Place::OwnPort, network.local_endpoint()), (Place::Announced, network.announce.clone())];
     let members = group.peers.iter().map(|member| (Place::Member, member));
@@ -30,7 +30,7 @@ pub async fn examine(pod: &Pod, status: Status) -> Examination {
     let mut inputs = Vec::new();
     // A preview also reads the volume.
     if status.troubles.iter().all(|trouble| trouble.cause != volume::STALLED) {
-        let (mounted, problems) = secrets::preview(&pod.wanted);
+        let (mounted, problems) = secrets::preview(&pod.settings);
         inputs.extend(problems.into_iter().chain(mounted.warnings));
     }
     let tls = pod.dialer.access().tls.as_ref();
@@ -47,9 +47,9 @@ pub async fn examine(pod: &Pod, status: Status) -> Examination {
     }
 }
 
-async fn clients_are_sent_to(pod: &Pod) -> Option<Host> {
-    let network = &pod.wanted.network;
-    if pod.wanted.topology == Topology::Cluster {
+async fn clients_are_sent_to(pod: &PodContext) -> Option<Host> {
+    let network = &pod.settings.network;
+    if pod.settings.topology == Topology::Cluster {
         let preferred = pod.local().await.ok()?.config_get("cluster-preferred-endpoint-type").await;
         if preferred.ok()?.as_deref() != Some("hostname") {
             return network.announce_ip.map(Host::Ip);
@@ -58,25 +58,25 @@ async fn clients_are_sent_to(pod: &Pod) -> Option<Host> {
     Some(network.announce.host.clone())
 }
 
-async fn cluster_info(pod: &Pod) -> Option<Info> {
-    if pod.wanted.topology != Topology::Cluster {
+async fn cluster_info(pod: &PodContext) -> Option<Info> {
+    if pod.settings.topology != Topology::Cluster {
         return None;
     }
     pod.local().await.ok()?.text(redis::cmd("CLUSTER").arg("INFO")).await.ok().map(Info::parse)
 }
 
-async fn syncs(pod: &Pod, visits: &[Visit]) -> Option<Syncs> {
+async fn syncs(pod: &PodContext, visits: &[Visit]) -> Option<Syncs> {
     let own = pod.local().await.ok()?;
     let info = own.info("replication").await.ok()?;
     let shard = |status: &Status| status.member.as_ref().and_then(|it| it.shard.clone());
-    let own_shard = pod.wanted.group.me.as_ref().and_then(|me| me.shard.clone());
+    let own_shard = pod.settings.group.me.as_ref().and_then(|me| me.shard.clone());
     let agents = visits.iter().filter_map(|visit| visit.agent.as_ref()?.as_ref().ok());
     let mut servers =
         agents.filter(|it| shard(it) == own_shard).filter_map(|it| it.server.as_ref());
     let lacks_a_replica = info.replicas().iter().any(|replica| !replica.online)
         || servers.any(|server| server.role == Some(Role::Replica) && !server.link_up);
     let (primary, link) = match info.role()? {
-        Role::Primary if lacks_a_replica => (pod.wanted.network.announce.clone(), own),
+        Role::Primary if lacks_a_replica => (pod.settings.network.announce.clone(), own),
         Role::Replica if !info.link_up() => {
             let primary = info.primary()?;
             let link = pod.dialer.peer(&primary).await.ok()?;

@@ -7,19 +7,24 @@ use std::time::{Duration, Instant};
 use futures_util::future::join;
 
 use super::plan::{Place, Reach, Visit};
-use crate::client::knock::{any_reply, knock};
+use crate::client::raw_command::{any_reply, raw_command};
 use crate::client::stream::{self, Stream, within};
 use crate::client::{Fault, FaultKind, Link};
 use crate::cluster;
 use crate::conf::credentials;
 use crate::model::address::Endpoint;
 use crate::model::secrets::Certificate;
-use crate::model::wanted::{Member, Topology};
-use crate::pod::Pod;
+use crate::model::settings::{Member, Topology};
+use crate::pod::PodContext;
 
 const STEP_DEADLINE: Duration = Duration::from_secs(4);
 
-pub async fn visit(pod: &Pod, place: Place, endpoint: Endpoint, member: Option<&Member>) -> Visit {
+pub async fn visit(
+    pod: &PodContext,
+    place: Place,
+    endpoint: Endpoint,
+    member: Option<&Member>,
+) -> Visit {
     let started = Instant::now();
     let resolved = stream::resolve(&endpoint.host).await;
     let mut visit = Visit {
@@ -44,11 +49,15 @@ pub async fn visit(pod: &Pod, place: Place, endpoint: Endpoint, member: Option<&
     Visit { reach: reach.unwrap_or_else(|reach| reach), agent, ..visit }
 }
 
-async fn approach(pod: &Pod, visit: &mut Visit, member: Option<&Member>) -> Result<Reach, Reach> {
+async fn approach(
+    pod: &PodContext,
+    visit: &mut Visit,
+    member: Option<&Member>,
+) -> Result<Reach, Reach> {
     let endpoint = &visit.endpoint.clone();
     let mut plain: Stream =
         Box::new(within(STEP_DEADLINE, stream::tcp(endpoint)).await.map_err(unreachable)?);
-    match (within(STEP_DEADLINE, any_reply(&mut plain)).await, pod.wanted.tls.is_some()) {
+    match (within(STEP_DEADLINE, any_reply(&mut plain)).await, pod.settings.tls.is_some()) {
         (Err(silent @ FaultKind::Silent(_)), _) => return Err(unreachable(silent)),
         (Ok(()), true) => return Err(Reach::PlaintextNotTls),
         (Err(_), false) => return Err(Reach::TlsNotPlaintext),
@@ -66,11 +75,11 @@ async fn approach(pod: &Pod, visit: &mut Visit, member: Option<&Member>) -> Resu
         stream =
             within(STEP_DEADLINE, pod.dialer.peer_stream(endpoint)).await.map_err(not_trusted)?;
     }
-    match within(STEP_DEADLINE, knock(&mut stream, &[&redis::cmd("PING")])).await {
+    match within(STEP_DEADLINE, raw_command(&mut stream, &[&redis::cmd("PING")])).await {
         Ok(()) => visit.open_to_anyone = true,
         Err(FaultKind::Reply { .. }) => {}
         // Under TLS 1.3 a server refuses a client's certificate only after the handshake.
-        Err(fault @ (FaultKind::Tls(_) | FaultKind::Dropped(_))) if pod.wanted.tls.is_some() => {
+        Err(fault @ (FaultKind::Tls(_) | FaultKind::Dropped(_))) if pod.settings.tls.is_some() => {
             return Err(Reach::DistrustsUs(fault.to_string()));
         }
         Err(fault) => return Err(unreachable(fault)),
@@ -91,33 +100,33 @@ async fn approach(pod: &Pod, visit: &mut Visit, member: Option<&Member>) -> Resu
     Ok(Reach::LoggedIn { run_id })
 }
 
-async fn log_in(pod: &Pod, visit: &Visit) -> Result<Link, Fault> {
+async fn log_in(pod: &PodContext, visit: &Visit) -> Result<Link, Fault> {
     match visit.place {
         Place::OwnPort => pod.dialer.own_port(&visit.endpoint).await,
-        place if place.is_sentinel(&pod.wanted) => pod.dialer.sentinel(&visit.endpoint).await,
+        place if place.is_sentinel(&pod.settings) => pod.dialer.sentinel(&visit.endpoint).await,
         _ => pod.dialer.peer(&visit.endpoint).await,
     }
 }
 
 /// Tries the login that this pod's server uses at that member. Each shard has a user of its own.
-async fn refused_user(pod: &Pod, member: &Member) -> Option<String> {
-    let (wanted, access) = (&pod.wanted, pod.dialer.access());
-    let login = match wanted.topology {
-        Topology::Sentinel => credentials::monitor_login(wanted, access)?,
-        _ if wanted.group.me.as_ref()?.shard != member.shard => return None,
-        _ => credentials::replication_login(wanted, access)?,
+async fn refused_user(pod: &PodContext, member: &Member) -> Option<String> {
+    let (settings, access) = (&pod.settings, pod.dialer.access());
+    let login = match settings.topology {
+        Topology::Sentinel => credentials::monitor_login(settings, access)?,
+        _ if settings.group.me.as_ref()?.shard != member.shard => return None,
+        _ => credentials::replication_login(settings, access)?,
     };
     let fault = pod.dialer.log_in(&member.endpoint, &login.user, &[login.password]).await.err()?;
     (fault.kind == FaultKind::Auth).then_some(login.user)
 }
 
 /// Tries the address that the member announces for its bus, as the other servers do.
-async fn bus_fault(pod: &Pod, member: &Endpoint) -> Option<String> {
-    if pod.wanted.topology != Topology::Cluster {
+async fn bus_fault(pod: &PodContext, member: &Endpoint) -> Option<String> {
+    if pod.settings.topology != Topology::Cluster {
         return None;
     }
     let link = pod.dialer.peer(member).await.ok()?;
-    let port = cluster::observe::glance(&link).await.ok()?.nodes.me().address.bus_port;
+    let port = cluster::observe::read_view(&link).await.ok()?.nodes.me().address.bus_port;
     let announced = link.config_get("cluster-announce-ip").await.ok().flatten();
     let host = announced.and_then(|host| host.parse().ok()).unwrap_or_else(|| member.host.clone());
     let bus = Endpoint::new(host, port);

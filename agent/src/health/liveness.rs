@@ -7,23 +7,23 @@ use super::process;
 use crate::client::FaultKind;
 use crate::client::stream::within;
 use crate::model::problem::Problem;
-use crate::model::silence::{LastAnswer, Signs};
+use crate::model::silence::{ActivitySigns, LastAnswer};
 use crate::model::snapshot::ServerState;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::store::clock;
 
 /// The kubelet counts a probe that outlasts its own timeout as failed.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The sidecar's memory from one look to the next.
 #[derive(Default)]
 pub struct Watch {
-    signs: Signs,
+    signs: ActivitySigns,
     silent: bool,
 }
 
 impl Watch {
-    pub fn see(&mut self, pod: &Pod, server: &ServerState) -> Signs {
+    pub fn see(&mut self, pod: &PodContext, server: &ServerState) -> ActivitySigns {
         let was_silent = std::mem::take(&mut self.silent);
         match server {
             ServerState::Silent(length) => {
@@ -34,9 +34,11 @@ impl Watch {
                     pod.run_dir.write_last_answer(&self.signs.last_answer).ok();
                 }
             }
-            ServerState::Answering(info) => self.signs = Signs::after(LastAnswer::new(info)),
-            ServerState::Down => self.signs = Signs::default(),
-            _ => self.signs = Signs::after(self.signs.last_answer),
+            ServerState::Answering(info) => {
+                self.signs = ActivitySigns::after(LastAnswer::new(info))
+            }
+            ServerState::Down => self.signs = ActivitySigns::default(),
+            _ => self.signs = ActivitySigns::after(self.signs.last_answer),
         }
         self.signs
     }
@@ -44,12 +46,12 @@ impl Watch {
 
 /// One call waits only briefly, so silence adds up over calls, in `run_dir`. Any reply in
 /// between, to this or to the sidecar, starts the count again.
-pub async fn check(pod: &Pod) -> Result<String, Problem> {
-    let (run_dir, limit) = (&pod.run_dir, pod.wanted.agent.live_timeout);
+pub async fn check(pod: &PodContext) -> Result<String, Problem> {
+    let (run_dir, limit) = (&pod.run_dir, pod.settings.agent.live_timeout);
     let began = clock::monotonic();
-    let mut first = Signs::default();
+    let mut first = ActivitySigns::default();
     first.note(Duration::ZERO, process::cpu(run_dir));
-    let result = within(PATIENCE.min(limit), event_loop_runs(pod)).await;
+    let result = within(TIMEOUT.min(limit), event_loop_runs(pod)).await;
     let Err(FaultKind::Silent(_)) = result else {
         run_dir.end_silence();
         return Ok(result.map_or_else(

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use super::plan::has_synced;
 use super::port::PortCheck;
 use crate::client::FaultKind;
-use crate::client::knock::any_reply;
+use crate::client::raw_command::any_reply;
 use crate::client::stream::{self, Stream};
 use crate::model::info::{Info, Role};
 use crate::model::snapshot::{PAUSED, PortState, ServerState, Snapshot};
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::store::clock;
 
 /// How long INFO may take before a second connection asks whether the server is only paused.
@@ -19,25 +19,25 @@ const REPLY_SKEW: Duration = Duration::from_millis(100);
 
 pub struct Observer {
     /// With connections of its own, so that no action's slow command delays a probe.
-    pod: Pod,
+    pod: PodContext,
     port: PortCheck,
     silent_since: Option<Instant>,
     synced_run: Option<String>,
 }
 
 impl Observer {
-    pub fn new(pod: &Pod) -> Self {
-        let pod = Pod { dialer: pod.dialer.fresh(), ..pod.clone() };
+    pub fn new(pod: &PodContext) -> Self {
+        let pod = PodContext { dialer: pod.dialer.fresh(), ..pod.clone() };
         Self { pod, port: PortCheck::default(), silent_since: None, synced_run: None }
     }
 
-    pub fn pod(&self) -> &Pod {
+    pub fn pod(&self) -> &PodContext {
         &self.pod
     }
 
     /// Goes on with changed settings or secrets, and keeps what it knows of the server.
-    pub fn adopt(&mut self, pod: &Pod) {
-        self.pod = Pod { dialer: pod.dialer.fresh(), ..pod.clone() };
+    pub fn adopt(&mut self, pod: &PodContext) {
+        self.pod = PodContext { dialer: pod.dialer.fresh(), ..pod.clone() };
         self.port.forget();
     }
 
@@ -164,11 +164,11 @@ impl Observer {
 
 /// Succeeds on any reply. It needs no password, and by the socket no certificate. The caller
 /// supplies the deadline.
-pub async fn event_loop_runs(pod: &Pod) -> Result<(), FaultKind> {
+pub async fn event_loop_runs(pod: &PodContext) -> Result<(), FaultKind> {
     if pod.run_dir.managed() {
         return any_reply(&mut stream::unix(&pod.run_dir.server_socket()).await?).await;
     }
-    let endpoint = pod.wanted.network.local_endpoint();
+    let endpoint = pod.settings.network.local_endpoint();
     let as_configured = async { any_reply(&mut pod.dialer.own_stream(&endpoint).await?.0).await };
     let in_plaintext = async {
         tokio::time::sleep(PAUSE_SUSPICION).await;

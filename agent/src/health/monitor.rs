@@ -9,18 +9,18 @@ use super::liveness;
 use super::local::Observer;
 use super::plan::{Health, troubles};
 use super::report::{self, History};
+use crate::model::assessment::RoleAssessment;
 use crate::model::info::{Info, Role};
 use crate::model::problem::Problem;
 use crate::model::snapshot::{PortState, ServerState, Snapshot};
-use crate::model::standing::Standing;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::store::clock;
 
 const MAX_AGE: Duration = Duration::from_millis(100);
 /// Leaves a probe time to be answered within 500 ms.
-const PROBE_PATIENCE: Duration = Duration::from_millis(420);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(420);
 /// Longer than any one look can take.
-const TASK_PATIENCE: Duration = Duration::from_secs(30);
+const TASK_TIMEOUT: Duration = Duration::from_secs(30);
 /// A little over the reconcilers' second, so that their look takes the place of this one.
 const IDLE_PERIOD: Duration = Duration::from_millis(1100);
 /// While the server starts or syncs, the pod should turn ready without waiting a whole period.
@@ -30,17 +30,17 @@ const UNSETTLED_FOR: Duration = Duration::from_secs(10);
 const PART_OF_EVERY_START: [&str; 5] =
     ["starting", "secrets_pending", "loading", "unassessed", "joining"];
 
-pub struct Sight {
+pub struct Observation {
     pub snapshot: Snapshot,
     pub health: Health,
     /// On the observer's own connections, which stay open when the server is full.
-    pub pod: Pod,
+    pub pod: PodContext,
     began: Instant,
     silent_since: Option<Instant>,
 }
 
-pub struct Eye {
-    latest: watch::Sender<Option<Arc<Sight>>>,
+pub struct HealthMonitor {
+    latest: watch::Sender<Option<Arc<Observation>>>,
     wake: Notify,
     /// Sights from before this are outdated, however young.
     outdated_before: watch::Sender<Instant>,
@@ -49,19 +49,19 @@ pub struct Eye {
     role: watch::Sender<Option<Role>>,
     /// Changes with the server's run, role, primary, link or ability to write.
     shape: watch::Sender<String>,
-    pod: watch::Receiver<Pod>,
-    standing: watch::Receiver<Arc<Standing>>,
-    /// When a pass last gave or kept `standing`, and when the loop of passes last came round.
+    pod: watch::Receiver<PodContext>,
+    assessment: watch::Receiver<Arc<RoleAssessment>>,
+    /// When a pass last gave or kept `assessment`, and when the loop of passes last came round.
     passed_at: watch::Sender<Instant>,
     looped_at: watch::Sender<Instant>,
     liveness: Mutex<liveness::Watch>,
     bad_settings: Option<Problem>,
 }
 
-impl Eye {
+impl HealthMonitor {
     pub fn new(
-        pod: watch::Receiver<Pod>,
-        standing: watch::Receiver<Arc<Standing>>,
+        pod: watch::Receiver<PodContext>,
+        assessment: watch::Receiver<Arc<RoleAssessment>>,
         bad_settings: Option<Problem>,
     ) -> Self {
         Self {
@@ -73,7 +73,7 @@ impl Eye {
             role: watch::Sender::default(),
             shape: watch::Sender::default(),
             pod,
-            standing,
+            assessment,
             passed_at: watch::Sender::new(Instant::now()),
             looped_at: watch::Sender::new(Instant::now()),
             liveness: Mutex::default(),
@@ -82,21 +82,21 @@ impl Eye {
     }
 
     /// For a probe: at most 100 ms old, and in time even if the server says nothing.
-    pub async fn glance(&self) -> Arc<Sight> {
+    pub async fn for_probe(&self) -> Arc<Observation> {
         self.glance_within(MAX_AGE).await
     }
 
-    pub async fn glance_within(&self, max_age: Duration) -> Arc<Sight> {
-        self.sight(max_age, PROBE_PATIENCE).await
+    pub async fn glance_within(&self, max_age: Duration) -> Arc<Observation> {
+        self.observation(max_age, PROBE_TIMEOUT).await
     }
 
     /// For a task: waits for the look to end.
-    pub async fn look(&self, max_age: Duration) -> Arc<Sight> {
-        self.sight(max_age, TASK_PATIENCE).await
+    pub async fn for_task(&self, max_age: Duration) -> Arc<Observation> {
+        self.observation(max_age, TASK_TIMEOUT).await
     }
 
     /// Something that health depends on has changed.
-    pub fn outdate(&self) {
+    pub fn invalidate(&self) {
         self.outdated_before.send_replace(Instant::now());
         self.wake.notify_one();
     }
@@ -118,7 +118,7 @@ impl Eye {
     /// The served certificate may have changed.
     pub fn handshake_again(&self) {
         self.handshake_wanted.send_replace(true);
-        self.outdate();
+        self.invalidate();
     }
 
     pub fn roles(&self) -> watch::Receiver<Option<Role>> {
@@ -129,30 +129,32 @@ impl Eye {
         self.shape.subscribe()
     }
 
-    async fn sight(&self, max_age: Duration, patience: Duration) -> Arc<Sight> {
+    async fn observation(&self, max_age: Duration, max_wait: Duration) -> Arc<Observation> {
         let asked = Instant::now();
         let floor = *self.outdated_before.borrow();
-        let usable = |sight: &Arc<Sight>| {
+        let usable = |observation: &Arc<Observation>| {
             // A look that found silence took long, and is still the newest news.
-            let young = asked.saturating_duration_since(sight.began) <= max_age
-                || sight.silent_since.is_some();
-            young && sight.began >= floor
+            let young = asked.saturating_duration_since(observation.began) <= max_age
+                || observation.silent_since.is_some();
+            young && observation.began >= floor
         };
         let mut latest = self.latest.subscribe();
         let known = latest.borrow_and_update().clone();
-        if let Some(sight) = known.filter(|sight| usable(sight) && sight.silent_since.is_none()) {
-            return sight;
+        if let Some(observation) =
+            known.filter(|observation| usable(observation) && observation.silent_since.is_none())
+        {
+            return observation;
         }
         let next = async {
             loop {
                 self.wake.notify_one();
                 latest.changed().await.ok()?;
-                if let Some(sight) = latest.borrow_and_update().clone().filter(usable) {
-                    return Some(sight);
+                if let Some(observation) = latest.borrow_and_update().clone().filter(usable) {
+                    return Some(observation);
                 }
             }
         };
-        tokio::time::timeout(patience, next)
+        tokio::time::timeout(max_wait, next)
             .await
             .ok()
             .flatten()
@@ -160,20 +162,23 @@ impl Eye {
     }
 
     /// What can be said while a look is still waiting for the server.
-    fn unanswered(&self) -> Arc<Sight> {
+    fn unanswered(&self) -> Arc<Observation> {
         let earlier = self.latest.borrow().clone();
         // A loading server answers only between batches. The look itself finds real silence.
-        let is_loading = |sight: &Arc<Sight>| sight.snapshot.info().is_some_and(Info::loading);
-        if let Some(sight) = earlier.clone().filter(is_loading) {
-            return sight;
+        let is_loading =
+            |observation: &Arc<Observation>| observation.snapshot.info().is_some_and(Info::loading);
+        if let Some(observation) = earlier.clone().filter(is_loading) {
+            return observation;
         }
         let began = *self.look_began.borrow();
-        let silent_since = earlier.as_ref().and_then(|sight| sight.silent_since).unwrap_or(began);
+        let silent_since =
+            earlier.as_ref().and_then(|observation| observation.silent_since).unwrap_or(began);
         let snapshot = Snapshot {
             at: clock::now(),
             server: ServerState::Silent(silent_since.elapsed()),
             port: PortState::Silent,
-            served_certificate: earlier.and_then(|sight| sight.snapshot.served_certificate.clone()),
+            served_certificate: earlier
+                .and_then(|observation| observation.snapshot.served_certificate.clone()),
             synced: false,
             min_replicas: None,
         };
@@ -183,19 +188,19 @@ impl Eye {
 
     fn judged(
         &self,
-        pod: Pod,
+        pod: PodContext,
         snapshot: Snapshot,
         began: Instant,
         silent_since: Option<Instant>,
-    ) -> Arc<Sight> {
+    ) -> Arc<Observation> {
         // In this order, an old standing is never given a new one's age.
-        let standing_age = self.passed_at.borrow().elapsed();
-        let standing = self.standing.borrow().clone();
+        let assessment_age = self.passed_at.borrow().elapsed();
+        let assessment = self.assessment.borrow().clone();
         let mut liveness = self.liveness.lock().unwrap_or_else(PoisonError::into_inner);
         let signs = liveness.see(&pod, &snapshot.server);
-        let history = History { standing_age, signs, bad_settings: self.bad_settings.as_ref() };
-        let health = report::judge(&pod, &snapshot, &standing, history);
-        Arc::new(Sight { snapshot, health, pod, began, silent_since })
+        let history = History { assessment_age, signs, bad_settings: self.bad_settings.as_ref() };
+        let health = report::judge(&pod, &snapshot, &assessment, history);
+        Arc::new(Observation { snapshot, health, pod, began, silent_since })
     }
 
     pub async fn run(&self) {
@@ -212,10 +217,10 @@ impl Eye {
                 observer.reconnect();
             }
             let snapshot = observer.look().await;
-            let sight =
+            let observation =
                 self.judged(observer.pod().clone(), snapshot, began, observer.silent_since());
-            let settled = sight.health.not_ready.is_none();
-            if self.publish(sight) {
+            let settled = observation.health.not_ready.is_none();
+            if self.publish(observation) {
                 last_change = Instant::now();
             }
             let hurry = !settled && last_change.elapsed() < UNSETTLED_FOR;
@@ -225,9 +230,9 @@ impl Eye {
     }
 
     /// Logs each change of readiness or role once. True if there was one.
-    fn publish(&self, sight: Arc<Sight>) -> bool {
-        let Sight { snapshot, health, pod, .. } = &*sight;
-        let earlier = self.latest.send_replace(Some(sight.clone()));
+    fn publish(&self, observation: Arc<Observation>) -> bool {
+        let Observation { snapshot, health, pod, .. } = &*observation;
+        let earlier = self.latest.send_replace(Some(observation.clone()));
         let cause =
             |health: &Health| health.not_ready.as_ref().map(|problem| problem.cause.clone());
         let readiness_changed =
@@ -235,7 +240,7 @@ impl Eye {
         // A native sidecar starts before the container that runs `launch`.
         let never_ran = || {
             let is_early =
-                |it: &Arc<Sight>| cause(&it.health).as_deref() == Some("secrets_pending");
+                |it: &Arc<Observation>| cause(&it.health).as_deref() == Some("secrets_pending");
             earlier.as_ref().is_none_or(is_early)
                 && (!pod.run_dir.managed() || pod.run_dir.launch_running())
         };
@@ -257,7 +262,7 @@ impl Eye {
         if role_changed {
             tracing::info!("role: {}", health.role.map_or("unknown", Role::as_str));
         }
-        if sight.silent_since.is_none() {
+        if observation.silent_since.is_none() {
             pod.run_dir.end_silence();
         }
         const SHAPE: [&str; 8] = [

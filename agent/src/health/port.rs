@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use crate::client::FaultKind;
-use crate::client::knock::{any_reply, knock};
+use crate::client::raw_command::{any_reply, raw_command};
 use crate::client::stream::{self, Stream, within};
 use crate::conf::credentials::{self, ADMIN_USER};
 use crate::model::snapshot::PortState;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::store::run_dir::Mark;
 
 const DEADLINE: Duration = Duration::from_secs(3);
@@ -29,7 +29,7 @@ impl PortCheck {
     }
 
     /// Proves the protocol, as far as that can be done without a command.
-    pub async fn connect(&mut self, pod: &Pod) -> Result<(), PortState> {
+    pub async fn connect(&mut self, pod: &PodContext) -> Result<(), PortState> {
         if self.kept.as_ref().is_some_and(|(_, opened)| opened.elapsed() < MAX_CONNECTION_AGE) {
             return Ok(());
         }
@@ -40,7 +40,7 @@ impl PortCheck {
         Ok(())
     }
 
-    pub async fn check(&mut self, pod: &Pod) -> PortState {
+    pub async fn check(&mut self, pod: &PodContext) -> PortState {
         let mut reused = self.kept.is_some();
         loop {
             if let Err(state) = self.connect(pod).await {
@@ -61,12 +61,12 @@ impl PortCheck {
     }
 }
 
-async fn open(pod: &Pod) -> Result<(Stream, Option<Vec<u8>>), PortState> {
-    let endpoint = pod.wanted.network.local_endpoint();
+async fn open(pod: &PodContext) -> Result<(Stream, Option<Vec<u8>>), PortState> {
+    let endpoint = pod.settings.network.local_endpoint();
     let answers_plaintext = async || {
         let ask =
             async { any_reply(&mut (Box::new(stream::tcp(&endpoint).await?) as Stream)).await };
-        pod.wanted.tls.is_some() && within(DEADLINE, ask).await.is_ok()
+        pod.settings.tls.is_some() && within(DEADLINE, ask).await.is_ok()
     };
     let proven_plaintext = async {
         tokio::time::sleep(HANDSHAKE_HEAD_START).await;
@@ -86,24 +86,26 @@ async fn open(pod: &Pod) -> Result<(Stream, Option<Vec<u8>>), PortState> {
 
 /// AUTH with one argument is an error when the default user needs no password. That proves that
 /// anonymous clients are refused, without adding a refusal to the server's error counts.
-async fn ping(pod: &Pod, stream: &mut Stream) -> Result<(), FaultKind> {
+async fn ping(pod: &PodContext, stream: &mut Stream) -> Result<(), FaultKind> {
     let ping = redis::cmd("PING");
     let passwords = pod.dialer.own_passwords();
     // With a default user from `acl_file`, that file decides who else gets in.
-    let user = credentials::default_is_from_file(&pod.wanted).then_some(ADMIN_USER);
+    let user = credentials::default_is_from_file(&pod.settings).then_some(ADMIN_USER);
     if user.is_some() && pod.run_dir.has(Mark::DefaultUserSuspended) {
         return Err(FaultKind::reply("LOADING the default user is off until the AOF has loaded"));
     }
     for password in passwords {
-        match knock(stream, &[redis::cmd("AUTH").arg(user).arg(password.expose()), &ping]).await {
+        match raw_command(stream, &[redis::cmd("AUTH").arg(user).arg(password.expose()), &ping])
+            .await
+        {
             Err(FaultKind::Reply { code, .. }) if code == "WRONGPASS" => {}
             result => return result,
         }
     }
-    if passwords.is_empty() { knock(stream, &[&ping]).await } else { Err(FaultKind::Auth) }
+    if passwords.is_empty() { raw_command(stream, &[&ping]).await } else { Err(FaultKind::Auth) }
 }
 
-fn classify(pod: &Pod, result: Result<(), FaultKind>) -> PortState {
+fn classify(pod: &PodContext, result: Result<(), FaultKind>) -> PortState {
     let Err(fault) = result else { return PortState::Serving };
     match fault {
         FaultKind::Closed | FaultKind::Unresolved(_) | FaultKind::NoSuchName => PortState::Closed,
@@ -115,7 +117,7 @@ fn classify(pod: &Pod, result: Result<(), FaultKind>) -> PortState {
         }
         FaultKind::Reply { code, message } => PortState::Refusing { code, message },
         FaultKind::Tls(why) => PortState::TlsFailed(why),
-        FaultKind::Dropped(why) | FaultKind::Malformed(why) if pod.wanted.tls.is_some() => {
+        FaultKind::Dropped(why) | FaultKind::Malformed(why) if pod.settings.tls.is_some() => {
             PortState::TlsFailed(why)
         }
         FaultKind::Dropped(_) | FaultKind::Malformed(_) => PortState::TlsNotPlaintext,

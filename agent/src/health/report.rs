@@ -5,14 +5,14 @@ use std::time::Duration;
 use super::plan::{self, Facts, Health, troubles};
 use super::volume::{self, Volume};
 use crate::data::files::SET_ASIDE_DIR;
+use crate::model::assessment::RoleAssessment;
 use crate::model::problem::Problem;
 use crate::model::secrets::Certificate;
-use crate::model::silence::Signs;
+use crate::model::settings::Topology;
+use crate::model::silence::ActivitySigns;
 use crate::model::snapshot::{ServerState, Snapshot};
-use crate::model::standing::Standing;
 use crate::model::status::{ServerSummary, Status, peers_digest};
-use crate::model::wanted::Topology;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::secrets;
 use crate::store::clock;
 use crate::store::run_dir::Mark;
@@ -20,20 +20,25 @@ use crate::store::run_dir::Mark;
 /// What the sidecar knows beyond one look.
 #[derive(Clone, Copy, Default)]
 pub struct History<'a> {
-    pub standing_age: Duration,
-    pub signs: Signs,
+    pub assessment_age: Duration,
+    pub signs: ActivitySigns,
     pub bad_settings: Option<&'a Problem>,
 }
 
-pub fn judge(pod: &Pod, snapshot: &Snapshot, standing: &Standing, history: History) -> Health {
-    let History { standing_age, signs, bad_settings } = history;
+pub fn judge(
+    pod: &PodContext,
+    snapshot: &Snapshot,
+    assessment: &RoleAssessment,
+    history: History,
+) -> Health {
+    let History { assessment_age, signs, bad_settings } = history;
     let launch =
         (snapshot.server == ServerState::Down).then(|| pod.run_dir.launch_record()).flatten();
     plan::judge(Facts {
-        wanted: &pod.wanted,
+        settings: &pod.settings,
         snapshot,
-        standing,
-        standing_age,
+        assessment,
+        assessment_age,
         signs,
         launch: launch.as_ref(),
         launch_running: launch.is_some() && pod.run_dir.launch_running(),
@@ -43,16 +48,16 @@ pub fn judge(pod: &Pod, snapshot: &Snapshot, standing: &Standing, history: Histo
 }
 
 /// Without this, a password file that cannot be read would pass for "no password is asked for".
-fn missing_secret(pod: &Pod) -> Option<Problem> {
-    let wanted = &pod.wanted;
-    let own_password = match wanted.topology {
-        Topology::Sentinel => &wanted.auth.sentinel_password,
-        _ => &wanted.auth.password,
+fn missing_secret(pod: &PodContext) -> Option<Problem> {
+    let settings = &pod.settings;
+    let own_password = match settings.topology {
+        Topology::Sentinel => &settings.auth.sentinel_password,
+        _ => &settings.auth.password,
     };
     let missing = (own_password.is_some() && pod.dialer.own_passwords().is_empty())
-        || (wanted.tls.is_some() && pod.dialer.tls().is_none());
+        || (settings.tls.is_some() && pod.dialer.tls().is_none());
     missing.then(|| {
-        let (_, problems) = secrets::current(wanted, &pod.run_dir);
+        let (_, problems) = secrets::current(settings, &pod.run_dir);
         problems.into_iter().next().unwrap_or_else(|| {
             Problem::new(
                 "secrets_pending",
@@ -65,22 +70,22 @@ fn missing_secret(pod: &Pod) -> Option<Problem> {
 
 /// Everything in a status that does not depend on a running sidecar.
 pub fn status(
-    pod: &Pod,
+    pod: &PodContext,
     snapshot: &Snapshot,
-    standing: &Standing,
+    assessment: &RoleAssessment,
     health: &Health,
     volume: Volume,
 ) -> Status {
-    let wanted = &pod.wanted;
+    let settings = &pod.settings;
     let now = clock::now();
     let (Volume { state, set_aside }, launch) = (volume, pod.run_dir.launch_record());
-    let no_verdict = Standing::default();
-    let about_this_run = snapshot.info().is_some_and(|info| info.run_id() == standing.run_id);
-    let standing = if about_this_run { standing } else { &no_verdict };
+    let no_verdict = RoleAssessment::default();
+    let about_this_run = snapshot.info().is_some_and(|info| info.run_id() == assessment.run_id);
+    let assessment = if about_this_run { assessment } else { &no_verdict };
     let mut troubles = troubles::of_server(snapshot);
-    troubles.extend(standing.troubles.iter().chain(state.as_ref().err()).cloned());
+    troubles.extend(assessment.troubles.iter().chain(state.as_ref().err()).cloned());
     troubles.extend(troubles::of_set_aside(
-        &wanted.data_dir.join(SET_ASIDE_DIR),
+        &settings.data_dir.join(SET_ASIDE_DIR),
         set_aside.as_deref().unwrap_or_default(),
         state.as_ref().ok().and_then(|state| state.data.set_aside.as_ref()),
     ));
@@ -90,11 +95,11 @@ pub fn status(
     Status {
         agent_version: env!("CARGO_PKG_VERSION").into(),
         at: now,
-        topology: Some(wanted.topology),
-        group: wanted.group.name.clone(),
-        member: wanted.group.me.clone(),
-        announce: Some(wanted.network.announce.clone()),
-        peers_digest: peers_digest(&wanted.group.peers),
+        topology: Some(settings.topology),
+        group: settings.group.name.clone(),
+        member: settings.group.me.clone(),
+        announce: Some(settings.network.announce.clone()),
+        peers_digest: peers_digest(&settings.group.peers),
         live: health.dead.is_none(),
         ready: health.not_ready.is_none(),
         not_ready: health.not_ready.clone(),
@@ -109,9 +114,9 @@ pub fn status(
         launch,
         launch_running: pod.run_dir.launch_running(),
         state: state.ok(),
-        cluster: standing.cluster.clone(),
-        replication: standing.replication.clone(),
-        sentinel: standing.sentinel.clone(),
+        cluster: assessment.cluster.clone(),
+        replication: assessment.replication.clone(),
+        sentinel: assessment.sentinel.clone(),
         ..Status::default()
     }
 }

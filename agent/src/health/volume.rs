@@ -11,11 +11,11 @@ use tokio::sync::Mutex;
 use crate::data::files::SET_ASIDE_DIR;
 use crate::model::problem::Problem;
 use crate::model::state::State;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 
 pub const STALLED: &str = "volume_stalled";
 /// Less than a peer waits for a status.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_ENTRIES: usize = 1000;
 /// A directory for each time, an AOF's directory in that, and its files.
 const LEVELS: u8 = 3;
@@ -34,9 +34,9 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub async fn read(&self, pod: &Pod) -> Volume {
+    pub async fn read(&self, pod: &PodContext) -> Volume {
         let still_hangs = self.overdue.load(Ordering::Relaxed) && self.turn.try_lock().is_err();
-        let (file, dir) = (pod.state.clone(), pod.wanted.data_dir.join(SET_ASIDE_DIR));
+        let (file, dir) = (pod.state.clone(), pod.settings.data_dir.join(SET_ASIDE_DIR));
         let read = async {
             let turn = self.turn.clone().lock_owned().await;
             let read = move || {
@@ -47,13 +47,12 @@ impl Reader {
         };
         let volume = match still_hangs {
             true => None,
-            false => tokio::time::timeout(PATIENCE, read).await.ok().flatten(),
+            false => tokio::time::timeout(TIMEOUT, read).await.ok().flatten(),
         };
         self.overdue.store(volume.is_none(), Ordering::Relaxed);
         volume.unwrap_or_else(|| {
-            let dir = pod.wanted.data_dir.display();
-            let detail =
-                format!("a read of the volume at {dir} has had no answer for {PATIENCE:?}");
+            let dir = pod.settings.data_dir.display();
+            let detail = format!("a read of the volume at {dir} has had no answer for {TIMEOUT:?}");
             let cure = "check the volume, and the node's connection to its storage";
             Volume { state: Err(Problem::new(STALLED, detail, cure)), set_aside: None }
         })

@@ -9,9 +9,9 @@ use crate::data::{self, set_aside};
 use crate::model::directive::Directive;
 use crate::model::launch::{LaunchRecord, Phase, Verdict};
 use crate::model::problem::Problem;
+use crate::model::settings::Settings;
 use crate::model::version::ServerVersion;
-use crate::model::wanted::Wanted;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::secrets::{self, rotation};
 use crate::settings::live::adopt;
 use crate::settings::{self, Flags};
@@ -36,7 +36,7 @@ pub enum Opened {
 /// and the reason is in the record, for `status`.
 pub async fn wait(
     flags: &Flags,
-    wanted: &Wanted,
+    settings: &Settings,
     version: ServerVersion,
     record: &mut LaunchRecord,
 ) -> Result<Opened> {
@@ -47,17 +47,17 @@ pub async fn wait(
         biased;
         _ = terminate.recv() => Ok(Opened::Interrupted),
         _ = interrupt.recv() => Ok(Opened::Interrupted),
-        lines = until_open(flags, wanted, version, record) => lines.map(Opened::Start),
+        lines = until_open(flags, settings, version, record) => lines.map(Opened::Start),
     }
 }
 
 async fn until_open(
     flags: &Flags,
-    wanted: &Wanted,
+    settings: &Settings,
     version: ServerVersion,
     record: &mut LaunchRecord,
 ) -> Result<Vec<Directive>> {
-    let mut pod = secrets::open_pod(wanted.clone());
+    let mut pod = secrets::open_pod(settings.clone());
     let run_dir = pod.run_dir.clone();
     run_dir.clear(Mark::Draining)?;
     run_dir.clear(Mark::Restart)?;
@@ -69,7 +69,8 @@ async fn until_open(
     let (mut period, mut refreshed) = (FIRST_PERIOD, Instant::now());
     loop {
         let before = record.clone();
-        let verdict = tokio::time::timeout(PASS_DEADLINE, gate.pass(&pod, version, record)).await;
+        let verdict =
+            tokio::time::timeout(PASS_DEADLINE, gate.reconcile(&pod, version, record)).await;
         let problem = match verdict.unwrap_or_else(|elapsed| Err(elapsed.into())) {
             Ok(Verdict::Start(lines) | Verdict::StartEmpty(_, lines)) => {
                 record.problem = None;
@@ -101,25 +102,27 @@ async fn until_open(
 }
 
 /// What the gate waits for may be a member or a Secret that has yet to reach this pod.
-fn refresh(flags: &Flags, pod: Pod) -> Pod {
-    let asked = settings::load(flags).map(|loaded| adopt(&pod.wanted, &loaded.wanted));
-    let wanted = asked.unwrap_or_else(|_| (*pod.wanted).clone());
-    match secrets::stage_for_start(&wanted, &pod.run_dir) {
-        Ok(start) if start.access != *pod.dialer.access() => Pod::new(wanted, start.access),
-        _ => Pod { wanted: wanted.into(), ..pod },
+fn refresh(flags: &Flags, pod: PodContext) -> PodContext {
+    let asked = settings::load(flags).map(|loaded| adopt(&pod.settings, &loaded.settings));
+    let settings = asked.unwrap_or_else(|_| (*pod.settings).clone());
+    match secrets::stage_for_start(&settings, &pod.run_dir) {
+        Ok(start) if start.access != *pod.dialer.access() => {
+            PodContext::new(settings, start.access)
+        }
+        _ => PodContext { settings: settings.into(), ..pod },
     }
 }
 
 #[derive(Default)]
 struct Gate {
-    files: data::Inspector,
+    files: data::DataFileCheck,
     group: topology::Gate,
 }
 
 impl Gate {
-    async fn pass(
+    async fn reconcile(
         &mut self,
-        pod: &Pod,
+        pod: &PodContext,
         version: ServerVersion,
         record: &mut LaunchRecord,
     ) -> Result<Verdict> {
@@ -133,7 +136,7 @@ impl Gate {
             record.data = data;
             pod.run_dir.write_launch_record(record)?;
         }
-        match self.group.pass(pod, record).await? {
+        match self.group.reconcile(pod, record).await? {
             Verdict::Start(lines) => self.files.prepare(pod, version, lines).await,
             Verdict::StartEmpty(why, lines) => {
                 set_aside::move_files(pod, &why).map_err(data::unusable)?;

@@ -20,9 +20,9 @@ use crate::live_config::users;
 use crate::model::directive::Directive;
 use crate::model::launch::{LaunchRecord, Phase};
 use crate::model::problem::Problem;
-use crate::model::secrets::Start;
-use crate::model::wanted::{Topology, Wanted};
-use crate::pod::Pod;
+use crate::model::secrets::StartupSecrets;
+use crate::model::settings::{Settings, Topology};
+use crate::pod::PodContext;
 use crate::server::binary::Binary;
 use crate::server::start_record::ConfigRecord;
 use crate::server::user::User;
@@ -38,7 +38,7 @@ use crate::{data, secrets, sentinel};
 const WATCH_PERIOD: Duration = Duration::from_secs(1);
 
 pub struct Launch {
-    wanted: Wanted,
+    settings: Settings,
     run_dir: RunDir,
     vetter: Vetter,
     memory_limit: Option<u64>,
@@ -61,21 +61,21 @@ impl Launch {
         lock: &Lock,
         record: &mut LaunchRecord,
     ) -> Result<()> {
-        let Loaded { wanted, warnings, mistakes, text } = loaded;
-        let run_dir = RunDir::new(&wanted.run_dir);
+        let Loaded { settings, warnings, mistakes, text } = loaded;
+        let run_dir = RunDir::new(&settings.run_dir);
         let mut terminate = signal(SignalKind::terminate())?;
         run_dir.write_launch_record(record)?;
         let fallback =
             mistakes.map(|mistakes| format!("the last good settings are used: {mistakes}"));
         warn(record, warnings.into_iter().chain(fallback));
-        let mut launch = Self::detect(wanted, arguments, record)?;
+        let mut launch = Self::detect(settings, arguments, record)?;
         // Before the gate, so that a bad config is reported at once and the gate can read it.
         let (mut lines, mut start) = launch.prepare(record)?;
-        settings::remember_start(&launch.wanted, text)?;
+        settings::record_start(&launch.settings, text)?;
         run_dir.write_launch_record(record)?;
         let version = launch.vetter.binary.version;
         let last = loop {
-            let pod = Pod::new(launch.wanted.clone(), start.access);
+            let pod = PodContext::new(launch.settings.clone(), start.access);
             let opened = tokio::select! {
                 biased;
                 _ = terminate.recv() => return Ok(()),
@@ -98,7 +98,7 @@ impl Launch {
         lines.extend(render::by_agent(&last));
         let mut command = launch.vetter.binary.command();
         command.arg(launch.write(&lines, start).await?);
-        if launch.wanted.topology == Topology::Sentinel {
+        if launch.settings.topology == Topology::Sentinel {
             command.arg("--sentinel");
         }
         if tokio::time::timeout(Duration::from_millis(1), terminate.recv()).await.is_ok() {
@@ -107,8 +107,8 @@ impl Launch {
         (record.phase, record.since) = (Phase::Started, clock::now());
         run_dir.write_launch_record(record)?;
         lock.keep_across_exec()?;
-        tracing::info!("starting {version} as {}", launch.wanted.topology.as_str());
-        let error = command.current_dir(&launch.wanted.data_dir).exec();
+        tracing::info!("starting {version} as {}", launch.settings.topology.as_str());
+        let error = command.current_dir(&launch.settings.data_dir).exec();
         Err(error).with_context(|| format!("start {}", launch.vetter.binary.path.display()))
     }
 
@@ -116,7 +116,7 @@ impl Launch {
     async fn pass_gate(
         &self,
         flags: &Flags,
-        pod: &Pod,
+        pod: &PodContext,
         lines: &[Line],
         record: &mut LaunchRecord,
     ) -> Result<Option<Opened>> {
@@ -124,7 +124,7 @@ impl Launch {
         let again_in = data::carry_over(pod, binary, lines).await?;
         tokio::select! {
             biased;
-            opened = gate::wait(flags, &self.wanted, binary.version, record) => opened.map(Some),
+            opened = gate::wait(flags, &self.settings, binary.version, record) => opened.map(Some),
             () = self.config_changes() => Ok(None),
             () = tokio::time::sleep(again_in.unwrap_or_default()), if again_in.is_some() => Ok(None),
         }
@@ -135,7 +135,7 @@ impl Launch {
         let mut previous = self.read.clone();
         loop {
             tokio::time::sleep(WATCH_PERIOD).await;
-            let read = user_config::read(&self.wanted, &self.arguments);
+            let read = user_config::read(&self.settings, &self.arguments);
             if read != self.read && read == previous {
                 return;
             }
@@ -143,9 +143,9 @@ impl Launch {
         }
     }
 
-    fn detect(wanted: Wanted, arguments: Vec<Line>, record: &mut LaunchRecord) -> Result<Self> {
-        let user = User::for_server(&wanted.server.run_as)?;
-        let binary = Binary::detect(&wanted.server, user)?;
+    fn detect(settings: Settings, arguments: Vec<Line>, record: &mut LaunchRecord) -> Result<Self> {
+        let user = User::for_server(&settings.server.run_as)?;
+        let binary = Binary::detect(&settings.server, user)?;
         record.version = Some(binary.version);
         record.memory_limit = memory::limit("/".as_ref());
         if binary.version.is_newer_than_known() {
@@ -157,29 +157,29 @@ impl Launch {
                 )],
             );
         }
-        own_directories(&wanted, user)?;
-        users::note_if_new(&wanted)?;
-        let run_dir = RunDir::new(&wanted.run_dir);
+        own_directories(&settings, user)?;
+        users::note_if_new(&settings)?;
+        let run_dir = RunDir::new(&settings.run_dir);
         let before = ConfigRecord::started(&run_dir).filter(|before| before.arguments == arguments);
         let last_good = before.map(|before| vec![before.latest(&run_dir).read, before.read]);
         Ok(Self {
             vetter: Vetter::new(binary, run_dir.clone()),
             memory_limit: record.memory_limit,
-            modules: modules::find(&wanted.server.modules_dirs),
+            modules: modules::find(&settings.server.modules_dirs),
             last_good: last_good.unwrap_or_default(),
             defaults: None,
             read: Ok(Vec::new()),
             arguments,
             run_dir,
-            wanted,
+            settings,
         })
     }
 
     /// Stages the secrets, and returns a config that the binary has accepted.
-    fn prepare(&mut self, record: &mut LaunchRecord) -> Result<(Vec<Line>, Start)> {
-        let start = secrets::stage_for_start(&self.wanted, &self.run_dir).map_err(together)?;
+    fn prepare(&mut self, record: &mut LaunchRecord) -> Result<(Vec<Line>, StartupSecrets)> {
+        let start = secrets::stage_for_start(&self.settings, &self.run_dir).map_err(together)?;
         warn(record, start.warnings.iter().map(Problem::to_string));
-        self.read = user_config::read(&self.wanted, &self.arguments);
+        self.read = user_config::read(&self.settings, &self.arguments);
         let read = self.read.clone().map_err(|faults| faults.problem());
         let (read, Vetted { merged, lines }) = match read.and_then(|read| self.vet(read, &start)) {
             Err(problem) if problem.cause == "bad_config" => {
@@ -208,10 +208,14 @@ impl Launch {
         Ok((lines, start))
     }
 
-    fn vet(&mut self, read: Vec<Line>, start: &Start) -> Result<(Vec<Line>, Vetted), Problem> {
-        let Self { wanted, run_dir, vetter, modules, memory_limit, .. } = self;
+    fn vet(
+        &mut self,
+        read: Vec<Line>,
+        start: &StartupSecrets,
+    ) -> Result<(Vec<Line>, Vetted), Problem> {
+        let Self { settings, run_dir, vetter, modules, memory_limit, .. } = self;
         let binary = vetter.binary.clone();
-        let target = Target { wanted, version: binary.version, memory_limit: *memory_limit };
+        let target = Target { settings, version: binary.version, memory_limit: *memory_limit };
         let is_known = self.defaults.as_ref().is_some_and(|(asked_for, _)| *asked_for == read);
         let ask = || vetting::server_defaults(&binary, run_dir, target, modules, &read);
         // Each is a start of the server, so they run side by side.
@@ -232,11 +236,11 @@ impl Launch {
         Ok((read, vetted))
     }
 
-    async fn write(&self, lines: &[Line], start: Start) -> Result<PathBuf> {
+    async fn write(&self, lines: &[Line], start: StartupSecrets) -> Result<PathBuf> {
         let version = self.vetter.binary.version;
-        if self.wanted.topology == Topology::Sentinel {
+        if self.settings.topology == Topology::Sentinel {
             let lines: Vec<Directive> = lines.iter().map(|line| line.directive.clone()).collect();
-            let pod = Pod::new(self.wanted.clone(), start.access);
+            let pod = PodContext::new(self.settings.clone(), start.access);
             return sentinel::write_config(&pod, version, &lines).await;
         }
         let path = self.run_dir.server_config();
@@ -247,17 +251,17 @@ impl Launch {
 
 /// Makes the directories that the server writes to, and as root hands them to its user.
 /// What root writes there afterwards takes the directory's owner.
-fn own_directories(wanted: &Wanted, user: Option<User>) -> Result<(), Problem> {
-    let nodes_dir = wanted.server.cluster_config_file.parent();
+fn own_directories(settings: &Settings, user: Option<User>) -> Result<(), Problem> {
+    let nodes_dir = settings.server.cluster_config_file.parent();
     let nodes_dir =
-        nodes_dir.filter(|dir| wanted.topology == Topology::Cluster && *dir != wanted.data_dir);
-    for dir in [&*wanted.run_dir, &wanted.data_dir].into_iter().chain(nodes_dir) {
+        nodes_dir.filter(|dir| settings.topology == Topology::Cluster && *dir != settings.data_dir);
+    for dir in [&*settings.run_dir, &settings.data_dir].into_iter().chain(nodes_dir) {
         let writable = || {
             rustix::fs::access(dir, rustix::fs::Access::WRITE_OK)
                 .map_err(Into::into)
                 .map_err(files::naming(dir))
         };
-        let taken = || user.map_or(Ok(()), |user| user.take(dir));
+        let taken = || user.map_or(Ok(()), |user| user.chown_recursive(dir));
         files::create_private_dir(dir).and_then(|()| writable()).and_then(|()| taken()).map_err(
             |error| {
                 let cure =

@@ -18,10 +18,10 @@ use crate::conf::{changes as planner, defaults, values};
 use crate::model::info::Info;
 use crate::model::problem::Problem;
 use crate::model::reload::{Reload, ReloadKind, ReloadOutcome};
+use crate::model::settings::{Settings, Topology};
 use crate::model::snapshot::Snapshot;
 use crate::model::status::config::ConfigReport;
-use crate::model::wanted::{Topology, Wanted};
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::server::start_record::ConfigRecord;
 use crate::server::user_config;
 
@@ -35,7 +35,7 @@ pub struct Applier {
     /// The input that `report` is the final word on.
     judged: Option<Input>,
     report: ConfigReport,
-    users: users::Keeper,
+    users: users::AclSync,
     users_failing: Option<Problem>,
 }
 
@@ -46,16 +46,21 @@ pub struct Applied {
 
 #[derive(PartialEq)]
 struct Input {
-    settings: Arc<Wanted>,
+    settings: Arc<Settings>,
     lines: Result<Vec<Line>, Faults>,
 }
 
-pub fn watched(wanted: &Wanted) -> Vec<PathBuf> {
-    user_config::files(wanted)
+pub fn watched(settings: &Settings) -> Vec<PathBuf> {
+    user_config::files(settings)
 }
 
 impl Applier {
-    pub async fn pass(&mut self, pod: &Pod, snapshot: &Snapshot, may_change: bool) -> Applied {
+    pub async fn reconcile(
+        &mut self,
+        pod: &PodContext,
+        snapshot: &Snapshot,
+        may_change: bool,
+    ) -> Applied {
         let outcome = match snapshot.info().filter(|info| !info.loading()) {
             Some(info) if pod.run_dir.managed() => {
                 let outcome = self.look(pod, info, may_change).await;
@@ -72,8 +77,8 @@ impl Applier {
         Applied { report, reloads: reloads.into_iter().collect() }
     }
 
-    async fn keep_users(&mut self, pod: &Pod) {
-        let failing = self.users.pass(pod).await.err().map(|error| {
+    async fn keep_users(&mut self, pod: &PodContext) {
+        let failing = self.users.reconcile(pod).await.err().map(|error| {
             let detail = format!("cannot keep the users in `acl_store`: {error:#}");
             Problem::new("users_not_kept", detail, "check the volume; the agent tries again")
         });
@@ -83,15 +88,20 @@ impl Applier {
         self.users_failing = failing;
     }
 
-    async fn look(&mut self, pod: &Pod, info: &Info, may_change: bool) -> Option<ReloadOutcome> {
+    async fn look(
+        &mut self,
+        pod: &PodContext,
+        info: &Info,
+        may_change: bool,
+    ) -> Option<ReloadOutcome> {
         if self.run_id != info.run_id() {
             let latest = ConfigRecord::started(&pod.run_dir)?.latest(&pod.run_dir);
             let (run_id, report) = (info.run_id().to_owned(), report_of(&latest));
             *self = Self { run_id, arguments: latest.arguments, report, ..Self::default() };
         }
         let read = || Input {
-            settings: pod.wanted.clone(),
-            lines: user_config::read(&pod.wanted, &self.arguments),
+            settings: pod.settings.clone(),
+            lines: user_config::read(&pod.settings, &self.arguments),
         };
         let input = read();
         if !may_change || self.judged.as_ref() == Some(&input) {
@@ -140,14 +150,14 @@ fn report_of(record: &ConfigRecord) -> ConfigReport {
 
 /// The new record, and what changed if anything did. `None` if it is too early to say.
 async fn apply(
-    pod: &Pod,
+    pod: &PodContext,
     started: &ConfigRecord,
     latest: ConfigRecord,
     lines: &[Line],
 ) -> Result<Option<(ConfigRecord, Option<String>)>, Unsent> {
     let launch = pod.run_dir.launch_record().unwrap_or_default();
     let Some(version) = launch.version else { return Ok(None) };
-    let target = Target { wanted: &pod.wanted, version, memory_limit: launch.memory_limit };
+    let target = Target { settings: &pod.settings, version, memory_limit: launch.memory_limit };
     let link = pod.local().await?;
     let in_force = planner::in_force(&started.merged, &latest.merged, &latest.pending);
     let answers = ask(&link, target, lines, &latest).await?;
@@ -217,13 +227,14 @@ async fn ask(
     lines: &[Line],
     latest: &ConfigRecord,
 ) -> Result<BTreeMap<String, String>, Unsent> {
-    let wanted = target.wanted;
+    let settings = target.settings;
     let supplied =
-        [defaults::lines(wanted, target.memory_limit), defaults::from_settings(wanted)].concat();
+        [defaults::lines(settings, target.memory_limit), defaults::from_settings(settings)]
+            .concat();
     let all = supplied.iter().chain(lines).chain(&latest.merged);
     let mut answers = BTreeMap::new();
-    for line in all.filter(|_| wanted.topology != Topology::Sentinel) {
-        if !answers.contains_key(line.name()) && merge::owner(wanted, &line.directive).is_none() {
+    for line in all.filter(|_| settings.topology != Topology::Sentinel) {
+        if !answers.contains_key(line.name()) && merge::owner(settings, &line.directive).is_none() {
             let answer = link.config_get(line.name()).await?;
             answers.extend(answer.map(|answer| (line.name().to_owned(), answer)));
         }

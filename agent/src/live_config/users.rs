@@ -12,44 +12,44 @@ use futures_util::future::join_all;
 use crate::client::{Fault, Link};
 use crate::conf::credentials;
 use crate::model::address::Endpoint;
-use crate::model::wanted::{Topology, Wanted};
-use crate::pod::Pod;
+use crate::model::settings::{Settings, Topology};
+use crate::pod::PodContext;
 use crate::store::files;
 
 /// Certificates wait while peers are asked.
 const PEER_DEADLINE: Duration = Duration::from_secs(1);
 /// After so many passes, the peers that answered stand for those that never did.
-const PATIENCE: u32 = 60;
+const TIMEOUT: u32 = 60;
 
 #[derive(Default)]
-pub struct Keeper {
+pub struct AclSync {
     saved: Option<Vec<String>>,
     copied_from: BTreeSet<Endpoint>,
     passes: u32,
 }
 
 /// Notes on the volume that the store starts empty. Called before the store is first written.
-pub fn note_if_new(wanted: &Wanted) -> io::Result<()> {
-    let is_new = wanted.auth.acl_store.as_ref().is_some_and(|store| !store.exists());
+pub fn note_if_new(settings: &Settings) -> io::Result<()> {
+    let is_new = settings.auth.acl_store.as_ref().is_some_and(|store| !store.exists());
     if is_new
-        && wanted.topology != Topology::Sentinel
-        && wanted.group.other_peers().next().is_some()
+        && settings.topology != Topology::Sentinel
+        && settings.group.other_peers().next().is_some()
     {
-        files::write_durable(&marker(wanted), b"")?;
+        files::write_durable(&marker(settings), b"")?;
     }
     Ok(())
 }
 
-fn marker(wanted: &Wanted) -> PathBuf {
-    wanted.data_dir.join("redis-agent.users-to-copy")
+fn marker(settings: &Settings) -> PathBuf {
+    settings.data_dir.join("redis-agent.users-to-copy")
 }
 
-impl Keeper {
-    pub async fn pass(&mut self, pod: &Pod) -> anyhow::Result<()> {
-        if pod.wanted.auth.acl_store.is_none() {
+impl AclSync {
+    pub async fn reconcile(&mut self, pod: &PodContext) -> anyhow::Result<()> {
+        if pod.settings.auth.acl_store.is_none() {
             return Ok(());
         }
-        let (link, marker) = (pod.local().await?, marker(&pod.wanted));
+        let (link, marker) = (pod.local().await?, marker(&pod.settings));
         let has_all = marker.exists() && self.copy(pod, &link).await?;
         let users = list(&link).await?;
         if self.saved.as_ref() != Some(&users) {
@@ -64,8 +64,8 @@ impl Keeper {
 
     /// Adds the users that a peer has and this server lacks, and says whether that is all of them.
     /// Every peer is asked, as any one may be new too. Silence is never taken for an empty list.
-    async fn copy(&mut self, pod: &Pod, link: &Link) -> Result<bool, Fault> {
-        let peers = pod.wanted.group.other_peers().map(|peer| &peer.endpoint);
+    async fn copy(&mut self, pod: &PodContext, link: &Link) -> Result<bool, Fault> {
+        let peers = pod.settings.group.other_peers().map(|peer| &peer.endpoint);
         let unread: Vec<&Endpoint> =
             peers.filter(|peer| !self.copied_from.contains(peer)).collect();
         let ask = async |peer: &Endpoint| {
@@ -80,7 +80,8 @@ impl Keeper {
             for user in &users {
                 let words: Vec<&str> = user.split(' ').skip(1).collect();
                 let Some(name) = words.first() else { continue };
-                if !credentials::is_managed(&pod.wanted, name) && known.insert((*name).to_owned()) {
+                if !credentials::is_managed(&pod.settings, name) && known.insert((*name).to_owned())
+                {
                     link.run(redis::cmd("ACL").arg("SETUSER").arg(&words)).await?;
                     tracing::info!("copied the user {name} from {peer}");
                 }
@@ -88,7 +89,7 @@ impl Keeper {
             self.copied_from.insert(peer.clone());
         }
         self.passes += 1;
-        Ok(everyone_answered || (self.passes >= PATIENCE && !self.copied_from.is_empty()))
+        Ok(everyone_answered || (self.passes >= TIMEOUT && !self.copied_from.is_empty()))
     }
 }
 

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::problem::Problem;
+use super::settings::Member;
 use super::time::Timestamp;
-use super::wanted::Member;
 
 /// The name is the last segment of `POST /v1/actions/{name}`, and the fields are its JSON body.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 //!
 //! `launch` and the sidecar set them from this table, and `reload` and `set` leave them alone.
 
-use super::state::cluster::Borrowed;
+use super::state::cluster::ConfigOverrides;
 use super::version::{Flavour, ServerVersion};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +81,7 @@ impl Hold {
 
     /// Whether a cluster node's state file has this hold on record. The server's values cannot
     /// tell, because most of them are also its defaults.
-    pub fn is_recorded(self, borrowed: &Borrowed) -> bool {
+    pub fn is_recorded(self, borrowed: &ConfigOverrides) -> bool {
         match self {
             Self::Priority => false,
             Self::Election => borrowed.election_barred,

@@ -2,6 +2,7 @@
 
 pub mod action;
 pub mod address;
+pub mod assessment;
 pub mod cluster;
 pub mod data_files;
 pub mod directive;
@@ -14,12 +15,11 @@ pub mod problem;
 pub mod reload;
 pub mod secrets;
 pub mod sentinel;
+pub mod settings;
 pub mod silence;
 pub mod snapshot;
-pub mod standing;
 pub mod state;
 pub mod status;
 pub mod text;
 pub mod time;
 pub mod version;
-pub mod wanted;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::standing::Standing;
+use super::assessment::RoleAssessment;
 
-pub struct Pass {
+pub struct ReconcileResult {
     /// The loop fills in `run_id`.
-    pub standing: Standing,
+    pub assessment: RoleAssessment,
     pub again_in: Duration,
 }

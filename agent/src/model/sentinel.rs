@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::address::Endpoint;
 use super::password::sha256_hex;
+use super::settings::Settings;
 use super::state::UnknownFields;
-use super::wanted::Wanted;
 
 /// Added to a monitor's quorum, it keeps that Sentinel from starting a failover by itself. The
 /// Sentinel stores it with the quorum, and still obeys `SENTINEL FAILOVER`.
@@ -13,7 +13,7 @@ pub const QUORUM_HOLD: u16 = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct SentinelMemory {
+pub struct SentinelState {
     /// The run ids of Sentinels that this agent made leave. Their agents, which may still find
     /// themselves in `sentinels`, do not join again while that run lasts.
     pub departed: Vec<String>,
@@ -23,34 +23,34 @@ pub struct SentinelMemory {
 
 /// The group whose monitor the agent keeps in line with the settings. Under an operator there is
 /// none: whoever registered the monitor chose its timings.
-pub fn managed_group(wanted: &Wanted) -> Option<&str> {
-    let group = &wanted.group;
+pub fn managed_group(settings: &Settings) -> Option<&str> {
+    let group = &settings.group;
     group.name.as_deref().filter(|_| group.auto_join && !group.peers.is_empty())
 }
 
 /// The id of the Sentinel that is listed at `endpoint`. A replaced Sentinel returns as the same
 /// voter, so elections never count a ghost.
-pub fn stable_id(wanted: &Wanted, endpoint: &Endpoint) -> String {
-    let group = wanted.group.name.as_deref().unwrap_or_default();
+pub fn stable_id(settings: &Settings, endpoint: &Endpoint) -> String {
+    let group = settings.group.name.as_deref().unwrap_or_default();
     let mut id = sha256_hex(format!("{group} {endpoint}").as_bytes());
     id.truncate(40);
     id
 }
 
 /// The quorum and the timings, by the names that `SENTINEL SET` takes.
-pub fn tuning(wanted: &Wanted) -> [(&'static str, u128); 3] {
+pub fn tuning(settings: &Settings) -> [(&'static str, u128); 3] {
     [
-        ("quorum", wanted_quorum(wanted).into()),
-        ("down-after-milliseconds", wanted.sentinel.down_after.as_millis()),
-        ("failover-timeout", wanted.sentinel.failover_timeout.as_millis()),
+        ("quorum", wanted_quorum(settings).into()),
+        ("down-after-milliseconds", settings.sentinel.down_after.as_millis()),
+        ("failover-timeout", settings.sentinel.failover_timeout.as_millis()),
     ]
 }
 
 /// The setting, else a majority of the listed Sentinels, else a majority of the usual three.
-pub fn wanted_quorum(wanted: &Wanted) -> u16 {
-    let majority = match wanted.group.sentinels.len() {
+pub fn wanted_quorum(settings: &Settings) -> u16 {
+    let majority = match settings.group.sentinels.len() {
         0 => 2,
         listed => u16::try_from(listed / 2 + 1).unwrap_or(u16::MAX),
     };
-    wanted.sentinel.quorum.unwrap_or(majority)
+    settings.sentinel.quorum.unwrap_or(majority)
 }

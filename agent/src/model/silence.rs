@@ -17,7 +17,7 @@ const BYTES_A_SECOND: u64 = 16 << 20;
 
 /// What tells a server that works from one that hangs, over one silence.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Signs {
+pub struct ActivitySigns {
     pub last_answer: LastAnswer,
     /// Absent if the process cannot be seen, as from another container.
     cpu_ticks: Option<u64>,
@@ -48,7 +48,7 @@ impl LastAnswer {
     }
 }
 
-impl Signs {
+impl ActivitySigns {
     pub fn after(last_answer: LastAnswer) -> Self {
         Self { last_answer, ..Self::default() }
     }
@@ -104,7 +104,7 @@ mod tests {
             ("loading:1", |_| cpu(false, 7), 1830),
         ];
         for (row, (info, looks, expected)) in table.into_iter().enumerate() {
-            let mut signs = Signs::after(LastAnswer::new(&Info::parse(info)));
+            let mut signs = ActivitySigns::after(LastAnswer::new(&Info::parse(info)));
             let death = (1..4000).find(|second| {
                 let silence = Duration::from_secs(*second);
                 signs.note(silence, looks(*second));

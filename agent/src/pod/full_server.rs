@@ -6,16 +6,16 @@ use redis::cmd;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::UnixStream;
 
-use super::Pod;
+use super::PodContext;
 use crate::client::{Fault, Link};
 
 /// Clients come and go, so even a full server has a free place now and then.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 
 /// Tries for a while to get a connection to this pod's server, which the dialer then keeps.
-pub async fn await_room(pod: &Pod, deadline: Instant) {
-    let deadline = deadline.min(Instant::now() + PATIENCE);
+pub async fn await_room(pod: &PodContext, deadline: Instant) {
+    let deadline = deadline.min(Instant::now() + TIMEOUT);
     while pod.local().await.is_err_and(|fault| fault.is_full()) && Instant::now() < deadline {
         tokio::time::sleep(RETRY_AFTER).await;
     }
@@ -23,7 +23,7 @@ pub async fn await_room(pod: &Pod, deadline: Instant) {
 
 /// Asks for a clean stop without a connection. It does nothing from another container, where the
 /// server's process cannot be seen.
-pub async fn terminate(pod: &Pod) {
+pub async fn terminate(pod: &PodContext) {
     let socket = UnixStream::connect(pod.run_dir.server_socket()).await;
     let listener = socket.and_then(|socket| socket.peer_cred()).ok();
     if let Some(pid) = listener.and_then(|it| it.pid()).and_then(Pid::from_raw) {

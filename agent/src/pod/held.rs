@@ -1,16 +1,20 @@
 //! Whether the agent is holding one of the settings of `model::held` on this pod's server.
 
-use super::Pod;
+use super::PodContext;
 use crate::client::{Fault, Link};
 use crate::conf::table;
 use crate::model::held::{self, Hold};
 use crate::model::info::Role;
-use crate::model::wanted::Topology;
+use crate::model::settings::Topology;
 use crate::server::start_record;
 
-pub async fn hold_on(pod: &Pod, link: &Link, directive: &str) -> Result<Option<Hold>, Fault> {
+pub async fn hold_on(
+    pod: &PodContext,
+    link: &Link,
+    directive: &str,
+) -> Result<Option<Hold>, Fault> {
     let Some(setting) = held::setting(&table::identity(directive)) else { return Ok(None) };
-    let is_held = match (pod.wanted.topology, setting.hold) {
+    let is_held = match (pod.settings.topology, setting.hold) {
         // Another pod's agent may have set it, so only the server shows this hold.
         (Topology::Replication, Hold::Priority) => {
             let info = link.info("replication").await?;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Pod;
+use super::PodContext;
 use super::progress::Progress;
 use crate::client::{Fault, FaultKind, Link};
 use crate::model::launch::Phase;
@@ -16,7 +16,7 @@ const CATCH_UP: Duration = Duration::from_secs(1);
 /// A server refuses to stop while it writes its first AOF, runs a script or cannot save, and it
 /// does not remember the request. So this asks until the deadline. It never forces: that would
 /// drop data that exists only in memory.
-pub async fn stop(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<(), Problem> {
+pub async fn stop(pod: &PodContext, deadline: Instant, progress: &Progress) -> Result<(), Problem> {
     progress.note("stopping the server");
     loop {
         let fault = match request_stop(pod, deadline).await {
@@ -42,12 +42,12 @@ pub async fn stop(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<(
 }
 
 /// It may have closed its sockets and be exiting, or not have opened them yet.
-fn server_exists(pod: &Pod) -> bool {
+fn server_exists(pod: &PodContext) -> bool {
     pod.run_dir.launch_running()
         && pod.run_dir.launch_record().is_some_and(|record| record.phase == Phase::Started)
 }
 
-async fn request_stop(pod: &Pod, deadline: Instant) -> Result<(), Fault> {
+async fn request_stop(pod: &PodContext, deadline: Instant) -> Result<(), Fault> {
     let server = pod.local().await?;
     let info = server.info("default").await?;
     let waits_by_itself =

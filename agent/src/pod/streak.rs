@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-pub struct Streak<T>(Option<(T, Instant)>);
+pub struct StableFor<T>(Option<(T, Instant)>);
 
-impl<T> Default for Streak<T> {
+impl<T> Default for StableFor<T> {
     fn default() -> Self {
         Self(None)
     }
 }
 
-impl<T: PartialEq> Streak<T> {
+impl<T: PartialEq> StableFor<T> {
     /// The time since `value` was first seen, with no other in between.
     pub fn see(&mut self, value: T) -> Duration {
         let length = self.of(&value);

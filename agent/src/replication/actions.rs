@@ -12,16 +12,16 @@ use super::plan::requests::{self, Switchover};
 use super::switchover;
 use crate::model::action::{Outcome, Request};
 use crate::model::problem::Problem;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 
 /// Sentinel may need three rounds of `INFO`: to find a replica, and to see each priority.
-const SWITCHOVER_PATIENCE: Duration = Duration::from_secs(60);
-const JOIN_PATIENCE: Duration = Duration::from_secs(25);
+const SWITCHOVER_TIMEOUT: Duration = Duration::from_secs(60);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(25);
 const JOIN_POLL: Duration = Duration::from_millis(200);
 
-pub async fn perform(pod: &Pod, request: &Request, progress: &Progress) -> Result<Outcome> {
-    let deadline = Instant::now() + SWITCHOVER_PATIENCE;
+pub async fn perform(pod: &PodContext, request: &Request, progress: &Progress) -> Result<Outcome> {
+    let deadline = Instant::now() + SWITCHOVER_TIMEOUT;
     if let Err(fault) = pod.local().await {
         let cure = "`status` shows what its start waits for";
         return Ok(Outcome::Refused(Problem::new("server_down", fault.to_string(), cure)));
@@ -30,7 +30,7 @@ pub async fn perform(pod: &Pod, request: &Request, progress: &Progress) -> Resul
         switchover::drive(pod, Instant::now(), progress).await?;
     }
     let survey = survey(pod).await?;
-    if survey.my_handover().is_some() {
+    if survey.my_switchover().is_some() {
         let detail = "an earlier switchover has not ended";
         return Ok(Outcome::Refused(Problem::new("switchover_running", detail, "see `status`")));
     }
@@ -63,7 +63,7 @@ fn subject<'a>(survey: &'a Survey, member: Option<&str>) -> Result<&'a Node, Ref
 }
 
 async fn switchover(
-    pod: &Pod,
+    pod: &PodContext,
     survey: &Survey,
     to: Option<&str>,
     expected: Option<&str>,
@@ -77,12 +77,12 @@ async fn switchover(
 }
 
 async fn join(
-    pod: &Pod,
+    pod: &PodContext,
     mut seen: Survey,
     member: Option<&str>,
     progress: &Progress,
 ) -> Result<Outcome> {
-    let deadline = Instant::now() + JOIN_PATIENCE;
+    let deadline = Instant::now() + JOIN_TIMEOUT;
     requests::join(&seen, subject(&seen, member)?).map_err(Refusal)?;
     loop {
         let node = subject(&seen, member)?;
@@ -122,7 +122,7 @@ async fn join(
 }
 
 async fn leave(
-    pod: &Pod,
+    pod: &PodContext,
     mut seen: Survey,
     member: Option<&str>,
     deadline: Instant,
@@ -147,7 +147,7 @@ async fn leave(
 }
 
 async fn promote(
-    pod: &Pod,
+    pod: &PodContext,
     survey: &Survey,
     accept_data_loss: bool,
     deadline: Instant,

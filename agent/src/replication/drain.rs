@@ -12,17 +12,21 @@ use super::{records, switchover};
 use crate::client::{Fault, FaultKind};
 use crate::model::action::Outcome;
 use crate::model::problem::Problem;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
-use crate::pod::streak::Streak;
+use crate::pod::streak::StableFor;
 use crate::server::start_record;
 
 const POLL: Duration = Duration::from_millis(250);
 
-pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<Outcome> {
+pub async fn hand_over(
+    pod: &PodContext,
+    deadline: Instant,
+    progress: &Progress,
+) -> Result<Outcome> {
     let mut failed_targets = Vec::new();
     let mut moved = None;
-    let mut causes = Streak::default();
+    let mut causes = StableFor::default();
     loop {
         let survey = match survey(pod).await {
             Ok(survey) => survey,
@@ -39,14 +43,14 @@ pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Res
         {
             tracing::warn!("{error:#}");
         }
-        let (problem, patience) = match drain::next(&survey, &failed_targets) {
+        let (problem, max_wait) = match drain::next(&survey, &failed_targets) {
             Next::NothingToHandOver => {
                 return Ok(
                     moved.unwrap_or_else(|| Outcome::Done("this member is not the primary".into()))
                 );
             }
             Next::Alone(problem) => return Ok(kept("this member stays the primary", &problem)),
-            Next::Wait(problem, patience) => (problem, patience),
+            Next::Wait(problem, max_wait) => (problem, max_wait),
             Next::HandOver(handover) => {
                 let target = handover.to.clone();
                 match switchover::start(pod, handover, deadline, progress).await? {
@@ -66,7 +70,7 @@ pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Res
         if Instant::now() >= deadline || progress.should_stop() {
             return Ok(Outcome::Failed(problem));
         }
-        if patience.is_some_and(|patience| waited > patience) {
+        if max_wait.is_some_and(|max_wait| waited > max_wait) {
             return Ok(kept("nothing was handed over", &problem));
         }
         tokio::time::sleep(POLL).await;
@@ -75,7 +79,7 @@ pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Res
 
 /// For a primary that is about to stop and has handed nothing over. Sentinel must not elect a
 /// replica that is behind while this member is away.
-pub async fn hold_failover(pod: &Pod) -> Result<()> {
+pub async fn hold_failover(pod: &PodContext) -> Result<()> {
     let is_primary = async { pod.local().await?.info("replication").await };
     // A volume that keeps nothing brings no write back, so any replica is better than it.
     let protects = records::are_kept(pod) && !start_record::keeps_nothing(&pod.run_dir);

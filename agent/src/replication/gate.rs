@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::act::{apply, remember};
+use super::act::{apply, persist};
 use super::model::Step;
 use super::observe::survey_at_gate;
-use super::plan::gate::{self, AWAITING_FAILOVER, Circumstances, Decision, MAY_LOSE_DATA};
+use super::plan::gate::{self, AWAITING_FAILOVER, Decision, GateInputs, MAY_LOSE_DATA};
 use crate::model::address::Endpoint;
 use crate::model::directive::Directive;
 use crate::model::launch::{LaunchRecord, Verdict};
 use crate::model::problem::Problem;
-use crate::model::state::replication::ReplicationMemory;
-use crate::pod::Pod;
-use crate::pod::streak::Streak;
+use crate::model::state::replication::ReplicationState;
+use crate::pod::PodContext;
+use crate::pod::streak::StableFor;
 
 /// On top of `down-after`: a round of Sentinel's `INFO`, and its election.
 const SENTINEL_GRACE: Duration = Duration::from_secs(20);
@@ -22,30 +22,30 @@ const SENTINEL_GRACE: Duration = Duration::from_secs(20);
 #[derive(Default)]
 pub struct Gate {
     /// By Sentinel's epoch, so that each failover gets the whole patience.
-    awaiting_failover: Streak<Option<u64>>,
+    awaiting_failover: StableFor<Option<u64>>,
 }
 
 impl Gate {
-    pub async fn pass(&mut self, pod: &Pod, record: &LaunchRecord) -> Result<Verdict> {
-        if !pod.wanted.group.auto_join {
+    pub async fn reconcile(&mut self, pod: &PodContext, record: &LaunchRecord) -> Result<Verdict> {
+        if !pod.settings.group.auto_join {
             // What was recorded behind a gate would vouch for a start that nothing has checked.
-            if let Err(error) = remember(pod, |memory| *memory = ReplicationMemory::default()) {
+            if let Err(error) = persist(pod, |persisted| *persisted = ReplicationState::default()) {
                 tracing::warn!("{error:#}");
             }
             return Ok(unmanaged(pod, record).await);
         }
         let survey = survey_at_gate(pod, record).await?;
         let down_after = survey.sentinels.latest().map(|monitor| monitor.down_after);
-        let patience = down_after.unwrap_or_default() + SENTINEL_GRACE;
-        let circumstances = Circumstances {
+        let max_wait = down_after.unwrap_or_default() + SENTINEL_GRACE;
+        let inputs = GateInputs {
             permit: pod.run_dir.permit(),
-            sentinel_overdue: self.awaiting_failover.of(&survey.sentinel_epoch()) > Some(patience),
+            sentinel_overdue: self.awaiting_failover.of(&survey.sentinel_epoch()) > Some(max_wait),
         };
         // The pause and the priorities of an earlier handover ended with the server, or are the
         // other agents' to undo.
         let mut steps = gate::before_start(&survey);
-        steps.push(Step::RecordHandover(None));
-        let problem = match gate::decide(&survey, circumstances) {
+        steps.push(Step::RecordSwitchover(None));
+        let problem = match gate::decide(&survey, inputs) {
             Decision::Lead(term) => {
                 tracing::info!("starting as the primary, in epoch {}", term.epoch);
                 steps.insert(0, Step::Record(term));
@@ -86,8 +86,8 @@ impl Gate {
     }
 }
 
-async fn unmanaged(pod: &Pod, record: &LaunchRecord) -> Verdict {
-    if !pod.wanted.group.sentinels.is_empty()
+async fn unmanaged(pod: &PodContext, record: &LaunchRecord) -> Verdict {
+    if !pod.settings.group.sentinels.is_empty()
         && let Ok(survey) = survey_at_gate(pod, record).await
         && let Some((primary, set_aside)) = gate::decide_unmanaged(&survey)
     {

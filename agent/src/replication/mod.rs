@@ -7,9 +7,9 @@ mod gate;
 pub mod model;
 pub mod observe;
 pub mod plan;
+mod readonly_clients;
 mod reconciler;
 mod records;
-mod stragglers;
 pub mod switchover;
 pub mod sync_bar;
 

@@ -5,20 +5,20 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::act::apply;
-use super::model::{Server, Step, Survey, Word};
+use super::model::{SentinelConsensus, Server, Step, Survey};
 use super::observe::{Surveyor, still_named};
-use super::plan::{failover, repair, standing};
-use super::stragglers::Stragglers;
+use super::plan::{assessment, failover, repair};
+use super::readonly_clients::ReadonlyClients;
 use super::{records, switchover};
 use crate::model::address::Endpoint;
+use crate::model::assessment::RoleAssessment;
 use crate::model::info::{Info, Role};
-use crate::model::pass::Pass;
+use crate::model::pass::ReconcileResult;
 use crate::model::problem::Problem;
+use crate::model::settings::Group;
 use crate::model::snapshot::Snapshot;
-use crate::model::standing::Standing;
-use crate::model::wanted::Group;
-use crate::pod::Pod;
-use crate::pod::streak::Streak;
+use crate::pod::PodContext;
+use crate::pod::streak::StableFor;
 use crate::store::run_dir::Mark;
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -42,8 +42,8 @@ pub struct Reconciler {
     /// When the look that last confirmed this primary began.
     confirmed_at: Option<Instant>,
     priority_zero_since: Option<Instant>,
-    repair: Streak<Vec<String>>,
-    stragglers: Stragglers,
+    repair: StableFor<Vec<String>>,
+    readonly_clients: ReadonlyClients,
     surveyor: Surveyor,
 }
 
@@ -51,7 +51,7 @@ pub struct Reconciler {
 struct Latest {
     at: Instant,
     shape: Shape,
-    standing: Standing,
+    assessment: RoleAssessment,
     /// How long it holds. Zero while anything is left to do or to wait for.
     holds_for: Duration,
     /// For a primary: its name, and a majority of the Sentinels that gave it.
@@ -69,22 +69,27 @@ struct Shape {
 }
 
 impl Reconciler {
-    pub async fn pass(&mut self, pod: &Pod, snapshot: &Snapshot, may_act: bool) -> Result<Pass> {
+    pub async fn reconcile(
+        &mut self,
+        pod: &PodContext,
+        snapshot: &Snapshot,
+        may_act: bool,
+    ) -> Result<ReconcileResult> {
         let began = Instant::now();
         let info = snapshot.info().context("the server does not answer")?;
         let shape = Shape::new(pod, info, may_act);
         self.track(&shape, began);
         if may_act
-            && pod.wanted.group.auto_join
-            && let Err(error) = self.stragglers.pass(pod, info).await
+            && pod.settings.group.auto_join
+            && let Err(error) = self.readonly_clients.reconcile(pod, info).await
         {
             tracing::warn!("{error:#}");
         }
-        if let Some(standing) = self.still_standing(pod, &shape).await {
-            self.confirmed_at = (standing.confirmed_role == Some(Role::Primary)).then_some(began);
-            let is_idle = info.link_up() && !self.stragglers.is_watching();
+        if let Some(assessment) = self.still_standing(pod, &shape).await {
+            self.confirmed_at = (assessment.confirmed_role == Some(Role::Primary)).then_some(began);
+            let is_idle = info.link_up() && !self.readonly_clients.is_watching();
             let again_in = if is_idle { PERIOD_AS_SETTLED_REPLICA } else { PERIOD };
-            return Ok(Pass { standing, again_in });
+            return Ok(ReconcileResult { assessment, again_in });
         }
         // The survey would wait for the replica that has just gone, and a crash could come first.
         let lost_a_replica = self.latest.take().is_some_and(|latest| {
@@ -98,7 +103,7 @@ impl Reconciler {
         }
 
         let survey = self.surveyor.survey(pod).await?;
-        let mut standing = standing::judge(&survey, pod.wanted.group.auto_join);
+        let mut assessment = assessment::judge(&survey, pod.settings.group.auto_join);
         // Before the verdict is given, so a primary's epoch is on the volume before it gets traffic.
         let recorded = records::keep(pod, &survey).await;
         let acted = self.act(pod, &survey, may_act).await;
@@ -106,18 +111,18 @@ impl Reconciler {
             (matches!((&recorded, &acted), (Ok(false), Ok(false))), matches!(acted, Ok(true)));
         let failures = [recorded.err(), acted.err()].into_iter().flatten();
         let cure = "the agent keeps trying";
-        standing
+        assessment
             .troubles
             .extend(failures.map(|it| Problem::from_error(&it, "repair_failed", cure)));
-        self.ride_out_silence(pod, &survey, &mut standing, began);
+        self.ride_out_silence(pod, &survey, &mut assessment, began);
 
         let witnesses = witnesses(&survey);
         let needs_witnesses = survey.me.is_primary() && !survey.sentinels.0.is_empty();
-        let report = standing.replication.as_ref();
+        let report = assessment.replication.as_ref();
         let at_rest = idle
             && report.is_some_and(|it| it.primary.is_some() && it.handover_to.is_none())
             && (witnesses.is_some() || !needs_witnesses);
-        let troubled = !standing.troubles.is_empty()
+        let troubled = !assessment.troubles.is_empty()
             || records::lacks_a_replica(&survey)
             || survey.sentinels.monitors().any(|monitor| monitor.held)
             || (shape.server.priority == Some(0) && survey.me.wanted_priority() > 0);
@@ -129,8 +134,8 @@ impl Reconciler {
         let in_change = self.changed_at.is_some_and(|at| at.elapsed() < CHANGE_LASTS);
         let again_in = if busy || (in_change && !at_rest) { PERIOD_IN_CHANGE } else { PERIOD };
         self.latest =
-            Some(Latest { at: began, shape, standing: standing.clone(), holds_for, witnesses });
-        Ok(Pass { standing, again_in })
+            Some(Latest { at: began, shape, assessment: assessment.clone(), holds_for, witnesses });
+        Ok(ReconcileResult { assessment, again_in })
     }
 
     fn track(&mut self, shape: &Shape, now: Instant) {
@@ -142,7 +147,7 @@ impl Reconciler {
     }
 
     /// Spares a settled group the survey.
-    async fn still_standing(&self, pod: &Pod, shape: &Shape) -> Option<Standing> {
+    async fn still_standing(&self, pod: &PodContext, shape: &Shape) -> Option<RoleAssessment> {
         let holds =
             |latest: &&Latest| latest.at.elapsed() < latest.holds_for && latest.shape == *shape;
         let latest = self.latest.as_ref().filter(holds)?;
@@ -151,39 +156,39 @@ impl Reconciler {
         {
             return None;
         }
-        Some(latest.standing.clone())
+        Some(latest.assessment.clone())
     }
 
     /// Sentinel replaces a primary only after `down-after`, so a shorter silence changes nothing.
     fn ride_out_silence(
         &mut self,
-        pod: &Pod,
+        pod: &PodContext,
         survey: &Survey,
-        standing: &mut Standing,
+        assessment: &mut RoleAssessment,
         began: Instant,
     ) {
-        if standing.confirmed_role == Some(Role::Primary) {
+        if assessment.confirmed_role == Some(Role::Primary) {
             self.confirmed_at = Some(began);
             return;
         }
         let down_after =
-            survey.sentinels.latest().map_or(pod.wanted.sentinel.down_after, |m| m.down_after);
+            survey.sentinels.latest().map_or(pod.settings.sentinel.down_after, |m| m.down_after);
         let merely_silent = survey.me.is_primary()
-            && survey.word() == Word::Unknown
+            && survey.consensus() == SentinelConsensus::Unknown
             && survey.sentinels.monitors().all(|monitor| survey.me.is(&monitor.primary));
         self.confirmed_at =
             self.confirmed_at.filter(|at| merely_silent && at.elapsed() < down_after / 2);
         if self.confirmed_at.is_some() {
-            standing.confirmed_role = Some(Role::Primary);
+            assessment.confirmed_role = Some(Role::Primary);
         }
     }
 
     /// Whether there was, or will shortly be, something to do.
-    async fn act(&mut self, pod: &Pod, survey: &Survey, may_act: bool) -> Result<bool> {
-        if may_act && survey.my_handover().is_some() {
+    async fn act(&mut self, pod: &PodContext, survey: &Survey, may_act: bool) -> Result<bool> {
+        if may_act && survey.my_switchover().is_some() {
             return switchover::resume(pod, &mut self.surveyor).await;
         }
-        if !may_act || !pod.wanted.group.auto_join {
+        if !may_act || !pod.settings.group.auto_join {
             let steps = failover::end_bar(survey);
             // `status` looks without a sidecar, and changes nothing.
             if !pod.state.is_read_only() {
@@ -192,7 +197,7 @@ impl Reconciler {
             return Ok(!steps.is_empty());
         }
         let zero_for = self.priority_zero_since.map(|since| since.elapsed()).unwrap_or_default();
-        let mut steps = failover::unbar(survey, zero_for, pod.wanted.sentinel.down_after);
+        let mut steps = failover::unbar(survey, zero_for, pod.settings.sentinel.down_after);
         steps.extend(failover::release(survey));
         let repair = repair::topology(survey);
         let pending = !repair.is_empty();
@@ -211,7 +216,7 @@ impl Reconciler {
     fn has_persisted(&mut self, survey: &Survey, repair: &[Step]) -> bool {
         let called_for = self.repair.see(repair.iter().map(Step::to_string).collect());
         let named = survey.sentinels.latest().and_then(|monitor| survey.find(&monitor.primary));
-        let adopting = matches!(repair, [Step::RecordHandover(_)])
+        let adopting = matches!(repair, [Step::RecordSwitchover(_)])
             && named.is_some_and(|n| n.server().is_some());
         let stalled = matches!(repair, [Step::AskFailover { .. }]);
         called_for >= if adopting || stalled { ADOPT_AFTER } else { REPAIR_AFTER }
@@ -219,12 +224,12 @@ impl Reconciler {
 }
 
 impl Shape {
-    fn new(pod: &Pod, info: &Info, may_act: bool) -> Self {
+    fn new(pod: &PodContext, info: &Info, may_act: bool) -> Self {
         let server = Server::new(info);
         Self {
             replicas_in_step: server.replicas_in_step().count(),
             server: Server { keys: 0, offset: 0, replicas: Vec::new(), ..server },
-            group: pod.wanted.group.clone(),
+            group: pod.settings.group.clone(),
             may_act,
             draining: pod.run_dir.has(Mark::Draining),
         }
@@ -232,7 +237,7 @@ impl Shape {
 }
 
 fn witnesses(survey: &Survey) -> Option<(Endpoint, Vec<Endpoint>)> {
-    let Word::Names { primary, .. } = survey.word() else { return None };
+    let SentinelConsensus::Names { primary, .. } = survey.consensus() else { return None };
     let views = &survey.sentinels;
     let naming =
         views.0.iter().filter(|view| view.monitor().is_some_and(|m| m.primary == *primary));

@@ -2,19 +2,19 @@
 
 use anyhow::Result;
 
-use super::act::{apply, remember};
+use super::act::{apply, persist};
 use super::model::{Server, Survey};
 use super::plan::repair;
 use crate::model::data_files::Position;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 
 /// Records vouch for a server only if it came through the gate.
-pub fn are_kept(pod: &Pod) -> bool {
-    pod.run_dir.managed() && pod.wanted.group.auto_join
+pub fn are_kept(pod: &PodContext) -> bool {
+    pod.run_dir.managed() && pod.settings.group.auto_join
 }
 
 /// Whether anything was new.
-pub async fn keep(pod: &Pod, survey: &Survey) -> Result<bool> {
+pub async fn keep(pod: &PodContext, survey: &Survey) -> Result<bool> {
     if !are_kept(pod) {
         return Ok(false);
     }
@@ -36,8 +36,8 @@ pub fn lacks_a_replica(survey: &Survey) -> bool {
 }
 
 /// Lets this primary prove, after a restart, that its AOF is ahead of a replica that fell behind.
-pub fn keep_position(pod: &Pod, server: &Server) -> Result<()> {
+pub fn keep_position(pod: &PodContext, server: &Server) -> Result<()> {
     let position =
         Position { replication_id: server.id.clone(), offset: server.offset, exact: false };
-    remember(pod, |memory| memory.written = Some(position))
+    persist(pod, |persisted| persisted.written = Some(position))
 }

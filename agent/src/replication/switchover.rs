@@ -11,8 +11,8 @@ use super::plan::switchover as handover;
 use super::plan::switchover::Next;
 use crate::model::action::Outcome;
 use crate::model::problem::Problem;
-use crate::model::state::replication::Handover;
-use crate::pod::Pod;
+use crate::model::state::replication::SwitchoverRecord;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 
 const POLL: Duration = Duration::from_millis(50);
@@ -21,32 +21,32 @@ const POLL_WHILE_STEERING: Duration = Duration::from_millis(250);
 const AFTER_FAILED_ATTEMPT: Duration = Duration::from_secs(1);
 const MAX_ATTEMPTS: u32 = 3;
 /// How long past its deadline a handover that has moved the primary is still seen through.
-const WIND_UP: Duration = Duration::from_secs(3);
+const DEADLINE_GRACE: Duration = Duration::from_secs(3);
 /// For this long after `FAILOVER`, clients are waiting for the next steps.
-const HASTE: Duration = Duration::from_secs(5);
+const FAST_SURVEYS_FOR: Duration = Duration::from_secs(5);
 /// A resumed handover that still waits after this long is reported.
 const STUCK_AFTER: Duration = Duration::from_secs(30);
-const ROLE_PATIENCE: Duration = Duration::from_secs(3);
+const ROLE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub async fn start(
-    pod: &Pod,
-    handover: Handover,
+    pod: &PodContext,
+    handover: SwitchoverRecord,
     deadline: Instant,
     progress: &Progress,
 ) -> Result<Outcome> {
-    apply(pod, &[Step::RecordHandover(Some(handover))]).await?;
+    apply(pod, &[Step::RecordSwitchover(Some(handover))]).await?;
     drive(pod, deadline, progress).await
 }
 
 /// Needs the action lock. If it stops early, the record stays and the reconciler carries on.
-pub async fn drive(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<Outcome> {
+pub async fn drive(pod: &PodContext, deadline: Instant, progress: &Progress) -> Result<Outcome> {
     let mut obstacle =
         Problem::new("switchover_failed", "the switchover ran out of time", "try again");
     let (mut attempts, mut surveyor) = (0, Surveyor::default());
     let mut attempted_at: Option<Instant> = None;
-    while Instant::now() < deadline + WIND_UP {
-        let survey = match attempted_at.filter(|at| at.elapsed() < HASTE) {
-            Some(_) => surveyor.survey_in_haste(pod).await,
+    while Instant::now() < deadline + DEADLINE_GRACE {
+        let survey = match attempted_at.filter(|at| at.elapsed() < FAST_SURVEYS_FOR) {
+            Some(_) => surveyor.survey_fast(pod).await,
             None => surveyor.survey(pod).await,
         };
         let survey = match survey {
@@ -59,7 +59,7 @@ pub async fn drive(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<
             }
             Err(error) => return Err(error),
         };
-        let Some(record) = survey.my_handover() else {
+        let Some(record) = survey.my_switchover() else {
             return Ok(Outcome::Done("no switchover is under way".into()));
         };
         let cancelled = Problem::new("cancelled", "the switchover was stopped", "ask for it again");
@@ -103,10 +103,10 @@ pub async fn drive(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<
 
 /// One step of a handover whose action was cut short. Nobody waits for its outcome any more, so
 /// it goes on only if the primary has already moved.
-pub async fn resume(pod: &Pod, surveyor: &mut Surveyor) -> Result<bool> {
+pub async fn resume(pod: &PodContext, surveyor: &mut Surveyor) -> Result<bool> {
     let Some(_lock) = pod.run_dir.try_lock_action()? else { return Ok(false) };
     let survey = surveyor.survey(pod).await?;
-    let Some(record) = survey.my_handover() else { return Ok(false) };
+    let Some(record) = survey.my_switchover() else { return Ok(false) };
     let interrupted =
         Problem::new("cancelled", "the switchover was interrupted", "ask for it again");
     match handover::next(&survey, record, Some(&interrupted)) {
@@ -124,10 +124,10 @@ pub async fn resume(pod: &Pod, surveyor: &mut Surveyor) -> Result<bool> {
 }
 
 async fn finish(
-    pod: &Pod,
+    pod: &PodContext,
     surveyor: &mut Surveyor,
     seen: &Survey,
-    record: &Handover,
+    record: &SwitchoverRecord,
     steps: &[Step],
 ) -> Result<Outcome> {
     apply(pod, steps).await?;
@@ -136,12 +136,12 @@ async fn finish(
     };
     // A Service has an endpoint again only once the new primary's agent says so.
     let is_unsaid = |node: &Node| node.agent.as_ref().is_some_and(|agent| !agent.says_primary);
-    let deadline = Instant::now() + ROLE_PATIENCE;
+    let deadline = Instant::now() + ROLE_TIMEOUT;
     let mut unsaid = !seen.is_me(target) && is_unsaid(target);
     while unsaid && Instant::now() < deadline {
         tokio::time::sleep(POLL).await;
         unsaid = surveyor
-            .survey_in_haste(pod)
+            .survey_fast(pod)
             .await
             .ok()
             .is_none_or(|it| it.find(&target.endpoint).is_some_and(is_unsaid));

@@ -11,23 +11,23 @@ use super::act::apply;
 use super::model::Server;
 use super::observe::own_endpoint;
 use super::plan::failover;
-use crate::health::monitor::Eye;
-use crate::model::wanted::Topology;
-use crate::pod::Pod;
+use crate::health::monitor::HealthMonitor;
+use crate::model::settings::Topology;
+use crate::pod::PodContext;
 
 const SAME_LOOK: Duration = Duration::from_millis(100);
 /// A full sync can follow a lost link at any moment.
 const PERIOD_UNLINKED: Duration = Duration::from_millis(250);
 
-pub async fn run(pods: watch::Receiver<Pod>, eye: Arc<Eye>) {
-    let mut shapes = eye.shapes();
+pub async fn run(pods: watch::Receiver<PodContext>, monitor: Arc<HealthMonitor>) {
+    let mut shapes = monitor.shapes();
     loop {
         shapes.mark_unchanged();
         let pod = pods.borrow().clone();
         let mut unlinked = false;
-        if pod.wanted.topology == Topology::Replication
+        if pod.settings.topology == Topology::Replication
             && pod.run_dir.managed()
-            && let Some(server) = eye.look(SAME_LOOK).await.snapshot.info().map(Server::new)
+            && let Some(server) = monitor.for_task(SAME_LOOK).await.snapshot.info().map(Server::new)
         {
             unlinked = !server.is_primary() && !server.link_up;
             let state = pod.state.peek().unwrap_or_default();

@@ -1,9 +1,9 @@
 //! Loads, validates and stages certificates, passwords and users.
 
 pub use self::start::{current, new_guest_key, preview, restart_needed, stage_for_start};
-pub use crate::model::secrets::{Access, Start, TlsMaterial};
-use crate::model::wanted::Wanted;
-use crate::pod::Pod;
+pub use crate::model::secrets::{Credentials, StartupSecrets, TlsMaterial};
+use crate::model::settings::Settings;
+use crate::pod::PodContext;
 use crate::store::run_dir::RunDir;
 
 pub mod decrypt;
@@ -16,7 +16,7 @@ mod tls_files;
 mod validate;
 
 /// The pod, with the secrets that are in force now, as far as they can be read.
-pub fn open_pod(wanted: Wanted) -> Pod {
-    let (access, _reported_by_serve) = current(&wanted, &RunDir::new(&wanted.run_dir));
-    Pod::new(wanted, access)
+pub fn open_pod(settings: Settings) -> PodContext {
+    let (access, _reported_by_serve) = current(&settings, &RunDir::new(&settings.run_dir));
+    PodContext::new(settings, access)
 }

@@ -11,8 +11,8 @@ pub use super::tls_files::TlsFiles;
 use crate::model::password::Password;
 use crate::model::problem::Problem;
 use crate::model::secrets::{User, acl};
+use crate::model::settings::{SecretSource, Settings, Topology};
 use crate::model::text::{is_utf16, without_bom};
-use crate::model::wanted::{SecretSource, Topology, Wanted};
 use crate::store::files;
 
 /// For each certificate, key, CA and ACL file.
@@ -83,8 +83,8 @@ pub fn token(source: &SecretSource) -> Result<Password, Problem> {
 }
 
 /// A Sentinel lacks the commands that the data servers' users are given.
-pub fn acl_path(wanted: &Wanted) -> Option<&Path> {
-    wanted.auth.acl_file.as_deref().filter(|_| wanted.topology != Topology::Sentinel)
+pub fn acl_path(settings: &Settings) -> Option<&Path> {
+    settings.auth.acl_file.as_deref().filter(|_| settings.topology != Topology::Sentinel)
 }
 
 pub fn acl_text(path: &Path) -> Result<Zeroizing<Vec<u8>>, Problem> {
@@ -93,7 +93,7 @@ pub fn acl_text(path: &Path) -> Result<Zeroizing<Vec<u8>>, Problem> {
 
 /// The users of `acl_file`, and warnings. `before` are those in force.
 pub fn acl_users(
-    wanted: &Wanted,
+    settings: &Settings,
     path: &Path,
     text: &[u8],
     before: &[User],
@@ -106,26 +106,26 @@ pub fn acl_users(
         let cure = "write one `user NAME RULES` a line, with no spaces or quotes in a password";
         Problem::new("acl_invalid", format!("{}: {error}", path.display()), cure)
     })?;
-    users::admit(wanted, parsed, |name| users::place_of(name, path, text))
+    users::admit(settings, parsed, |name| users::place_of(name, path, text))
 }
 
 /// Every file that a secret comes from.
-pub fn paths(wanted: &Wanted) -> Vec<PathBuf> {
+pub fn paths(settings: &Settings) -> Vec<PathBuf> {
     let mut paths = Vec::new();
-    if let Some(tls) = &wanted.tls {
+    if let Some(tls) = &settings.tls {
         for pair in [&tls.identity].into_iter().chain(&tls.client_identity) {
             paths.extend([pair.cert_file.clone(), pair.key_file.clone()]);
         }
         paths.push(tls.ca_file.clone());
         paths.extend(tls.key_passphrase_file.clone());
     }
-    let auth = &wanted.auth;
+    let auth = &settings.auth;
     for source in [&auth.password, &auth.sentinel_password, &auth.token] {
         if let Some(SecretSource::File(path)) = source {
             paths.push(path.clone());
         }
     }
-    paths.extend(acl_path(wanted).map(Path::to_owned));
+    paths.extend(acl_path(settings).map(Path::to_owned));
     paths
 }
 

@@ -15,10 +15,10 @@ use crate::model::secrets::{
     Certificate, HeldBack, KeyPair, Replaced, Secret, Staged, StagedPassword, StagedTls, TlsFile,
     TlsMaterial, pem,
 };
+use crate::model::settings::{SecretSource, Settings, Topology};
 use crate::model::state::UnknownFields;
-use crate::model::status::secrets::{Arrival, Trust};
+use crate::model::status::secrets::{StartContext, Trust};
 use crate::model::time::Timestamp;
-use crate::model::wanted::{SecretSource, Topology, Wanted};
 use crate::store::files;
 use crate::store::lock::Lock;
 use crate::store::run_dir::RunDir;
@@ -39,7 +39,7 @@ pub struct Loaded {
 /// What a pod that replaces this one needs and will not find in its Secrets.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Carried {
+pub struct PersistedRotation {
     identities: Option<HeldBack>,
     authorities: Vec<Replaced<Certificate>>,
     password: CarriedPassword,
@@ -58,26 +58,26 @@ struct CarriedPassword {
     held_back: Option<Secret>,
 }
 
-/// Held from reading the staged secrets to writing them. `None` if `patience` runs out.
-pub fn lock(run_dir: &RunDir, patience: Duration) -> Result<Option<Lock>, Problem> {
+/// Held from reading the staged secrets to writing them. `None` if `max_wait` runs out.
+pub fn lock(run_dir: &RunDir, max_wait: Duration) -> Result<Option<Lock>, Problem> {
     run_dir.create().map_err(unwritable)?;
-    Lock::take_within(&run_dir.join("secrets.lock"), patience).map_err(unwritable)
+    Lock::take_within(&run_dir.join("secrets.lock"), max_wait).map_err(unwritable)
 }
 
 /// Leaves out the parts that the settings do not ask for.
-pub fn read(wanted: &Wanted, run_dir: &RunDir) -> Staged {
+pub fn read(settings: &Settings, run_dir: &RunDir) -> Staged {
     let mut staged: Staged = run_dir.read_json(STAGED).unwrap_or_default();
-    let client = wanted.tls.as_ref().map(|tls| tls.client_identity.is_some());
+    let client = settings.tls.as_ref().map(|tls| tls.client_identity.is_some());
     staged.tls.take_if(|tls| client != Some(tls.mounted.identities.client.is_some()));
-    staged.password.take_if(|_| wanted.auth.password.is_none());
-    staged.sentinel_password.take_if(|_| wanted.auth.sentinel_password.is_none());
-    staged.token.take_if(|_| wanted.auth.token.is_none());
-    staged.acl.take_if(|_| super::sources::acl_path(wanted).is_none());
+    staged.password.take_if(|_| settings.auth.password.is_none());
+    staged.sentinel_password.take_if(|_| settings.auth.sentinel_password.is_none());
+    staged.token.take_if(|_| settings.auth.token.is_none());
+    staged.acl.take_if(|_| super::sources::acl_path(settings).is_none());
     if let Some(acl) = &mut staged.acl {
         // The settings may have changed which users are the agent's.
-        acl.users.retain(|user| !credentials::is_managed(wanted, &user.name));
+        acl.users.retain(|user| !credentials::is_managed(settings, &user.name));
     }
-    staged.guests.retain(|_| wanted.own_password().is_some());
+    staged.guests.retain(|_| settings.own_password().is_some());
     staged
 }
 
@@ -149,59 +149,62 @@ impl Loaded {
     }
 }
 
-impl Carried {
+impl PersistedRotation {
     /// Nothing, if the file is absent or damaged: the pod then waits for its peers to catch up.
-    pub fn read(wanted: &Wanted) -> Self {
-        let bytes = files::read(&wanted.data_dir.join(CARRIED), MAX_CARRIED_BYTES);
+    pub fn read(settings: &Settings) -> Self {
+        let bytes = files::read(&settings.data_dir.join(CARRIED), MAX_CARRIED_BYTES);
         bytes.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
     }
 
     /// Brings the volume in line with `staged`. Outside a rotation there is no file.
-    pub fn keep(wanted: &Wanted, staged: &Staged) -> Result<(), Problem> {
-        let present = Self::read(wanted);
+    pub fn keep(settings: &Settings, staged: &Staged) -> Result<(), Problem> {
+        let present = Self::read(settings);
         let password =
             |staged: &Option<StagedPassword>, source: &Option<SecretSource>| CarriedPassword {
                 in_force: staged.as_ref().map(|it| it.mounted.clone()).filter(|_| {
-                    wanted.topology != Topology::Standalone
+                    settings.topology != Topology::Standalone
                         && matches!(source, Some(SecretSource::Variable(_)))
                 }),
                 retiring: staged.iter().flat_map(|it| it.retiring.clone()).collect(),
                 held_back: staged.as_ref().and_then(|it| it.held_back.clone()),
             };
         // A key that is mounted encrypted is not written to disk in the clear.
-        let encrypted = wanted.tls.as_ref().is_some_and(|tls| tls.key_passphrase_file.is_some());
-        let mut carried = Self {
+        let encrypted = settings.tls.as_ref().is_some_and(|tls| tls.key_passphrase_file.is_some());
+        let mut persisted = Self {
             identities: staged
                 .tls
                 .as_ref()
                 .and_then(|tls| tls.held_back.clone())
                 .filter(|_| !encrypted),
             authorities: staged.tls.iter().flat_map(|tls| tls.retiring.clone()).collect(),
-            password: password(&staged.password, &wanted.auth.password),
-            sentinel_password: password(&staged.sentinel_password, &wanted.auth.sentinel_password),
+            password: password(&staged.password, &settings.auth.password),
+            sentinel_password: password(
+                &staged.sentinel_password,
+                &settings.auth.sentinel_password,
+            ),
             unknown: UnknownFields::new(),
         };
         // In a new pod the parts are staged one by one, and the later ones have yet to read theirs.
-        if wanted.tls.is_some() && staged.tls.is_none() {
-            carried.identities.clone_from(&present.identities);
-            carried.authorities.clone_from(&present.authorities);
+        if settings.tls.is_some() && staged.tls.is_none() {
+            persisted.identities.clone_from(&present.identities);
+            persisted.authorities.clone_from(&present.authorities);
         }
-        if wanted.auth.password.is_some() && staged.password.is_none() {
-            carried.password.clone_from(&present.password);
+        if settings.auth.password.is_some() && staged.password.is_none() {
+            persisted.password.clone_from(&present.password);
         }
-        if wanted.auth.sentinel_password.is_some() && staged.sentinel_password.is_none() {
-            carried.sentinel_password.clone_from(&present.sentinel_password);
+        if settings.auth.sentinel_password.is_some() && staged.sentinel_password.is_none() {
+            persisted.sentinel_password.clone_from(&present.sentinel_password);
         }
-        let path = wanted.data_dir.join(CARRIED);
+        let path = settings.data_dir.join(CARRIED);
         let mut write = || {
-            if carried == Self::default() {
+            if persisted == Self::default() {
                 return if path.exists() { files::remove_if_present(&path) } else { Ok(()) };
             }
-            carried.unknown.clone_from(&present.unknown);
-            if carried == present {
+            persisted.unknown.clone_from(&present.unknown);
+            if persisted == present {
                 return Ok(());
             }
-            files::write_durable(&path, &Zeroizing::new(serde_json::to_vec(&carried)?))
+            files::write_durable(&path, &Zeroizing::new(serde_json::to_vec(&persisted)?))
         };
         write().map_err(|error: io::Error| {
             let detail = format!("cannot record the rotation on the volume: {error}");
@@ -226,13 +229,13 @@ impl Carried {
         of_sentinels: bool,
         now: Timestamp,
     ) -> StagedPassword {
-        let carried = if of_sentinels { &self.sentinel_password } else { &self.password };
+        let persisted = if of_sentinels { &self.sentinel_password } else { &self.password };
         let mut staged =
-            StagedPassword::settled(carried.in_force.clone().map_or(mounted.clone(), |it| it.0));
-        staged.arrival = Arrival { at: now, is_change: !carried.retiring.is_empty() };
-        staged.retiring = carried.retiring.clone();
+            StagedPassword::settled(persisted.in_force.clone().map_or(mounted.clone(), |it| it.0));
+        staged.start = StartContext { at: now, is_change: !persisted.retiring.is_empty() };
+        staged.retiring = persisted.retiring.clone();
         staged.retiring.retain(|password| password.old != staged.mounted);
-        staged.held_back = carried.held_back.clone().filter(|login| *login != staged.mounted);
+        staged.held_back = persisted.held_back.clone().filter(|login| *login != staged.mounted);
         password::take(&staged, mounted, now)
     }
 }
@@ -250,13 +253,13 @@ mod tests {
     #[test]
     fn a_part_that_is_not_staged_yet_keeps_its_rotation_on_the_volume() {
         let volume = tempfile::tempdir().unwrap();
-        let mut wanted = Wanted::defaults(Topology::Standalone);
-        wanted.data_dir = volume.path().into();
-        wanted.auth.password = Some(SecretSource::File("password".into()));
+        let mut settings = Settings::defaults(Topology::Standalone);
+        settings.data_dir = volume.path().into();
+        settings.auth.password = Some(SecretSource::File("password".into()));
         let old = StagedPassword::settled(Password::new("old"));
         let password = Some(take(&old, Password::new("new"), Timestamp(1)));
-        Carried::keep(&wanted, &Staged { password, ..Staged::default() }).unwrap();
-        Carried::keep(&wanted, &Staged::default()).unwrap();
-        assert_eq!(Carried::read(&wanted).password.retiring.len(), 1);
+        PersistedRotation::keep(&settings, &Staged { password, ..Staged::default() }).unwrap();
+        PersistedRotation::keep(&settings, &Staged::default()).unwrap();
+        assert_eq!(PersistedRotation::read(&settings).password.retiring.len(), 1);
     }
 }

@@ -7,34 +7,38 @@ use std::time::Duration;
 
 use super::plan::{authority, guests, password, users};
 use super::sources::{self, TlsFiles};
-use super::stage::{self, Carried, Loaded};
+use super::stage::{self, Loaded, PersistedRotation};
 use crate::conf::credentials::{self, DEFAULT_USER};
 use crate::model::data_files::Source;
 use crate::model::password::{Password, sha256_hex};
 use crate::model::problem::Problem;
-use crate::model::secrets::{Access, Secret, Staged, StagedAcl, Start, User};
+use crate::model::secrets::{Credentials, Secret, Staged, StagedAcl, StartupSecrets, User};
+use crate::model::settings::{Settings, Topology};
 use crate::model::time::Timestamp;
 use crate::model::version::Capability;
-use crate::model::wanted::{Topology, Wanted};
 use crate::store::run_dir::{Mark, RunDir};
 use crate::store::{clock, files};
 
-const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_STORE_BYTES: u64 = 16 << 20;
 
 /// Stages what is mounted for a server that is about to start. Bad input is a warning if a last
 /// good copy can stand in. It is safe to repeat.
-pub fn stage_for_start(wanted: &Wanted, run_dir: &RunDir) -> Result<Start, Vec<Problem>> {
+pub fn stage_for_start(
+    settings: &Settings,
+    run_dir: &RunDir,
+) -> Result<StartupSecrets, Vec<Problem>> {
     let one = |problem| vec![problem];
     // The lock only orders two writers of whole files, so a stuck sidecar is not waited for.
-    let _lock = stage::lock(run_dir, LOCK_PATIENCE).map_err(one)?;
+    let _lock = stage::lock(run_dir, LOCK_TIMEOUT).map_err(one)?;
     let now = clock::now();
-    let before = stage::read(wanted, run_dir);
-    let Reading { mut staged, missing, mut warnings } = Reading::over(before.clone(), wanted, now);
+    let before = stage::read(settings, run_dir);
+    let Reading { mut staged, missing, mut warnings } =
+        Reading::over(before.clone(), settings, now);
     if !missing.is_empty() {
         return Err(missing);
     }
-    if staged.guest_key.is_none() && guests::needs_key(wanted) {
+    if staged.guest_key.is_none() && guests::needs_key(settings) {
         staged.guest_key = new_guest_key();
     }
     let access = staged.access();
@@ -46,16 +50,16 @@ pub fn stage_for_start(wanted: &Wanted, run_dir: &RunDir) -> Result<Start, Vec<P
     if staged != before {
         stage::write(run_dir, &staged).map_err(one)?;
     }
-    warnings.extend(Carried::keep(wanted, &staged).err());
+    warnings.extend(PersistedRotation::keep(settings, &staged).err());
     let mounted = [&staged.password, &staged.sentinel_password].into_iter().flatten();
     warnings.extend(mounted.filter_map(|it| sources::stray_space(&it.mounted.0)).take(1));
     let mut users = staged.acl.unwrap_or_default().users;
     suspend_default(run_dir, &mut users).map_err(one)?;
-    if let Some(store) = &wanted.auth.acl_store {
-        let managed = credentials::managed_users(wanted, &access);
-        warnings.extend(write_store(wanted, store, &managed).map_err(one)?);
+    if let Some(store) = &settings.auth.acl_store {
+        let managed = credentials::managed_users(settings, &access);
+        warnings.extend(write_store(settings, store, &managed).map_err(one)?);
     }
-    Ok(Start { access, users, warnings })
+    Ok(StartupSecrets { access, users, warnings })
 }
 
 /// Switches the default user off for a start that would otherwise skip parts of the AOF.
@@ -76,31 +80,31 @@ pub fn new_guest_key() -> Option<Secret> {
 
 /// What a first start would use, without writing anything. A password that cannot be read is a
 /// problem, and gets a stand-in so that the config keeps its shape.
-pub fn preview(wanted: &Wanted) -> (Start, Vec<Problem>) {
+pub fn preview(settings: &Settings) -> (StartupSecrets, Vec<Problem>) {
     let Reading { staged, missing, warnings } =
-        Reading::over(Staged::default(), wanted, clock::now());
+        Reading::over(Staged::default(), settings, clock::now());
     let mut access = staged.access();
     for (source, passwords) in [
-        (&wanted.auth.password, &mut access.passwords),
-        (&wanted.auth.sentinel_password, &mut access.sentinel_passwords),
+        (&settings.auth.password, &mut access.passwords),
+        (&settings.auth.sentinel_password, &mut access.sentinel_passwords),
     ] {
         if source.is_some() && passwords.is_empty() {
             passwords.push(Password::new("unreadable"));
         }
     }
-    (Start { access, users: staged.acl.unwrap_or_default().users, warnings }, missing)
+    (StartupSecrets { access, users: staged.acl.unwrap_or_default().users, warnings }, missing)
 }
 
 /// The staged secrets, and the sources for what is not staged. It writes nothing.
 ///
 /// The problems are about the parts that are missing or unfit. A certificate that is only expired
 /// or untrusted is filled in all the same, as the server may be running with it.
-pub fn current(wanted: &Wanted, run_dir: &RunDir) -> (Access, Vec<Problem>) {
-    let mut reading = Reading::from(stage::read(wanted, run_dir));
-    reading.take_access(wanted, false, clock::now());
+pub fn current(settings: &Settings, run_dir: &RunDir) -> (Credentials, Vec<Problem>) {
+    let mut reading = Reading::from(stage::read(settings, run_dir));
+    reading.take_access(settings, false, clock::now());
     let mut access = reading.staged.access();
-    if let (None, Some(settings)) = (&access.tls, &wanted.tls) {
-        let parsed = TlsFiles::read_steady(settings).and_then(|files| files.parse(settings));
+    if let (None, Some(tls)) = (&access.tls, &settings.tls) {
+        let parsed = TlsFiles::read_steady(tls).and_then(|files| files.parse(tls));
         access.tls = parsed.ok().map(Arc::new);
     }
     let mut problems = reading.missing;
@@ -109,12 +113,12 @@ pub fn current(wanted: &Wanted, run_dir: &RunDir) -> (Access, Vec<Problem>) {
 }
 
 /// Whether this is a Sentinel that can take its staged TLS files or login only by restarting.
-pub fn restart_needed(wanted: &Wanted, run_dir: &RunDir) -> bool {
-    if wanted.topology != Topology::Sentinel {
+pub fn restart_needed(settings: &Settings, run_dir: &RunDir) -> bool {
+    if settings.topology != Topology::Sentinel {
         return false;
     }
     let version = run_dir.launch_record().and_then(|record| record.version);
-    let staged = stage::read(wanted, run_dir);
+    let staged = stage::read(settings, run_dir);
     let files = Loaded::read(run_dir).zip(staged.tls);
     staged.login_needs_restart
         || version.is_some_and(|version| !version.has(Capability::ReloadsCertificates))
@@ -135,34 +139,33 @@ impl From<Staged> for Reading {
 }
 
 impl Reading {
-    fn over(staged: Staged, wanted: &Wanted, now: Timestamp) -> Self {
+    fn over(staged: Staged, settings: &Settings, now: Timestamp) -> Self {
         let mut reading = Self::from(staged);
-        reading.take_access(wanted, true, now);
-        reading.take_users(wanted);
+        reading.take_access(settings, true, now);
+        reading.take_users(settings);
         reading
     }
 
     /// Reads the sources of the parts that are not staged, and with `refresh` those of all.
-    fn take_access(&mut self, wanted: &Wanted, refresh: bool, now: Timestamp) {
+    fn take_access(&mut self, settings: &Settings, refresh: bool, now: Timestamp) {
         // Only on demand, so that a probe with staged secrets never waits for the volume.
-        let carried = std::cell::LazyCell::new(|| Carried::read(wanted));
-        if let Some(settings) = wanted.tls.as_ref().filter(|_| refresh || self.staged.tls.is_none())
-        {
+        let persisted = std::cell::LazyCell::new(|| PersistedRotation::read(settings));
+        if let Some(tls) = settings.tls.as_ref().filter(|_| refresh || self.staged.tls.is_none()) {
             let before = self.staged.tls.take();
             let replaces = before.as_ref().map(|tls| &tls.mounted);
-            let loaded = TlsFiles::read_steady(settings)
-                .and_then(|files| files.load(settings, wanted.topology, replaces, now));
+            let loaded = TlsFiles::read_steady(tls)
+                .and_then(|files| files.load(tls, settings.topology, replaces, now));
             let taken = loaded.map(|mounted| match &before {
                 Some(before) => authority::take(before, mounted, now),
-                None => carried.resume_tls(mounted),
+                None => persisted.resume_tls(mounted),
             });
             // A lone server has no peer to wait for.
-            let lone = wanted.topology == Topology::Standalone;
-            let overlap = if lone { Duration::ZERO } else { settings.ca_overlap };
+            let lone = settings.topology == Topology::Standalone;
+            let overlap = if lone { Duration::ZERO } else { tls.ca_overlap };
             self.staged.tls =
                 self.or_last_good(taken, before).map(|it| authority::expire(it, overlap, now));
         }
-        let auth = &wanted.auth;
+        let auth = &settings.auth;
         for (of_sentinels, what, source) in [
             (false, "the password", &auth.password),
             (true, "the Sentinels' password", &auth.sentinel_password),
@@ -173,7 +176,7 @@ impl Reading {
             };
             let taken = sources::password(what, source).map(|mounted| match &before {
                 Some(before) => password::take(before, mounted, now),
-                None => carried.resume_password(mounted, of_sentinels, now),
+                None => persisted.resume_password(mounted, of_sentinels, now),
             });
             let kept = match taken {
                 // The same source has just been reported as the data servers' password.
@@ -193,12 +196,12 @@ impl Reading {
         }
     }
 
-    fn take_users(&mut self, wanted: &Wanted) {
-        let Some(path) = sources::acl_path(wanted) else { return };
+    fn take_users(&mut self, settings: &Settings) {
+        let Some(path) = sources::acl_path(settings) else { return };
         let proven = self.staged.acl.take().filter(|acl| acl.proven);
         let before = proven.as_ref().map_or(&[][..], |acl| &acl.users);
         let read = sources::acl_text(path)
-            .and_then(|text| sources::acl_users(wanted, path, &text, before));
+            .and_then(|text| sources::acl_users(settings, path, &text, before));
         // A rule that the server refuses would stop it from starting. So it starts with the
         // users that it has taken before, and the sidecar tries the new ones on it.
         let taken = read.map(|(users, warnings)| {
@@ -226,10 +229,14 @@ impl Reading {
 }
 
 /// Gives a warning if it overrules a restriction.
-fn write_store(wanted: &Wanted, path: &Path, users: &[User]) -> Result<Option<Problem>, Problem> {
+fn write_store(
+    settings: &Settings,
+    path: &Path,
+    users: &[User],
+) -> Result<Option<Problem>, Problem> {
     let write = || {
         let stored = files::read_if_present(path, MAX_STORE_BYTES)?.unwrap_or_default();
-        let merged = users::merge_store(wanted, &stored, users);
+        let merged = users::merge_store(settings, &stored, users);
         if merged == stored {
             return Ok(None);
         }
@@ -255,11 +262,11 @@ mod tests {
     #[test]
     fn a_store_never_passes_16_mib_and_one_that_would_is_left_as_it_is() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let wanted = Wanted::defaults(Topology::Standalone);
+        let settings = Settings::defaults(Topology::Standalone);
         let update = |stored: &str, rule: &str| {
             fs::write(&file, stored).unwrap();
             let default = User { name: "default".into(), rules: vec![rule.into()] };
-            let outcome = write_store(&wanted, file.path(), &[default]);
+            let outcome = write_store(&settings, file.path(), &[default]);
             assert!(fs::read(&file).unwrap() == stored.as_bytes());
             outcome.map_err(|problem| problem.to_string())
         };

@@ -10,8 +10,8 @@ use crate::model::password::Password;
 use crate::model::problem::Problem;
 use crate::model::secrets::pem::{self, BadPem, Block};
 use crate::model::secrets::{Certificate, Identities, KeyPair, Secret, TlsMaterial};
+use crate::model::settings::{KeyPairFiles, SecretSource, TlsSettings, Topology};
 use crate::model::time::Timestamp;
-use crate::model::wanted::{KeyPairFiles, SecretSource, TlsSettings, Topology};
 
 /// One reading of all the files. Two are equal if nothing changed between them.
 #[derive(Clone, PartialEq, Eq)]
@@ -30,18 +30,18 @@ struct PairBytes {
 }
 
 impl TlsFiles {
-    pub fn read(settings: &TlsSettings) -> Result<Self, Problem> {
+    pub fn read(tls: &TlsSettings) -> Result<Self, Problem> {
         let pair = |files: &KeyPairFiles| {
             Ok::<_, Problem>(PairBytes {
                 certificate: sources::read_file("the TLS certificate", &files.cert_file)?,
                 key: sources::read_file("the TLS key", &files.key_file)?,
             })
         };
-        let passphrase = settings.key_passphrase_file.clone().map(SecretSource::File);
+        let passphrase = tls.key_passphrase_file.clone().map(SecretSource::File);
         Ok(Self {
-            server: pair(&settings.identity)?,
-            client: settings.client_identity.as_ref().map(pair).transpose()?,
-            authorities: sources::read_file("the CA file", &settings.ca_file),
+            server: pair(&tls.identity)?,
+            client: tls.client_identity.as_ref().map(pair).transpose()?,
+            authorities: sources::read_file("the CA file", &tls.ca_file),
             passphrase: passphrase
                 .map(|it| sources::password("the passphrase", &it))
                 .transpose()?,
@@ -49,10 +49,10 @@ impl TlsFiles {
     }
 
     /// Reads until two readings agree, so that the files are of one generation of a Secret.
-    pub fn read_steady(settings: &TlsSettings) -> Result<Self, Problem> {
-        let mut reading = Self::read(settings);
+    pub fn read_steady(tls: &TlsSettings) -> Result<Self, Problem> {
+        let mut reading = Self::read(tls);
         for _ in 0..4 {
-            let earlier = std::mem::replace(&mut reading, Self::read(settings));
+            let earlier = std::mem::replace(&mut reading, Self::read(tls));
             if earlier == reading {
                 break;
             }
@@ -63,33 +63,33 @@ impl TlsFiles {
     /// Parses and validates. `before` is what the files would replace.
     pub fn load(
         &self,
-        settings: &TlsSettings,
+        tls: &TlsSettings,
         topology: Topology,
         before: Option<&TlsMaterial>,
         now: Timestamp,
     ) -> Result<TlsMaterial, Problem> {
-        let material = self.parse(settings)?;
-        if let Err(problem) = self.authorities(settings) {
-            let needed = validate::needs_authority(settings, topology, before);
+        let material = self.parse(tls)?;
+        if let Err(problem) = self.authorities(tls) {
+            let needed = validate::needs_authority(tls, topology, before);
             if needed || !matches!(&*problem.cause, "file_missing" | "file_empty") {
                 return Err(problem);
             }
         }
-        validate::check(&material, settings, topology, before, now).map(|()| material)
+        validate::check(&material, tls, topology, before, now).map(|()| material)
     }
 
     /// Whatever can be used, valid or not.
-    pub fn parse(&self, settings: &TlsSettings) -> Result<TlsMaterial, Problem> {
-        let client = self.client.as_ref().zip(settings.client_identity.as_ref());
+    pub fn parse(&self, tls: &TlsSettings) -> Result<TlsMaterial, Problem> {
+        let client = self.client.as_ref().zip(tls.client_identity.as_ref());
         let identities = Identities {
-            server: self.key_pair(&self.server, &settings.identity)?,
+            server: self.key_pair(&self.server, &tls.identity)?,
             client: client.map(|(bytes, files)| self.key_pair(bytes, files)).transpose()?,
         };
-        Ok(TlsMaterial { identities, authorities: self.authorities(settings).unwrap_or_default() })
+        Ok(TlsMaterial { identities, authorities: self.authorities(tls).unwrap_or_default() })
     }
 
-    fn authorities(&self, settings: &TlsSettings) -> Result<Vec<Certificate>, Problem> {
-        certificates(self.authorities.as_ref().map_err(Problem::clone)?, &settings.ca_file)
+    fn authorities(&self, tls: &TlsSettings) -> Result<Vec<Certificate>, Problem> {
+        certificates(self.authorities.as_ref().map_err(Problem::clone)?, &tls.ca_file)
     }
 
     fn key_pair(&self, bytes: &PairBytes, files: &KeyPairFiles) -> Result<KeyPair, Problem> {

@@ -4,23 +4,23 @@
 use crate::model::problem::Problem;
 use crate::model::secrets::chain::{self, Distrust};
 use crate::model::secrets::{KeyPair, TlsMaterial, Usage};
+use crate::model::settings::{AuthClients, KeyPairFiles, TlsSettings, Topology};
 use crate::model::time::Timestamp;
-use crate::model::wanted::{AuthClients, KeyPairFiles, TlsSettings, Topology};
 
 /// A lone server that asks clients for no certificate verifies nobody.
 pub fn needs_authority(
-    settings: &TlsSettings,
+    tls: &TlsSettings,
     topology: Topology,
     before: Option<&TlsMaterial>,
 ) -> bool {
     topology != Topology::Standalone
-        || settings.auth_clients != AuthClients::No
+        || tls.auth_clients != AuthClients::No
         || before.is_some_and(|before| !before.authorities.is_empty())
 }
 
 pub fn check(
     material: &TlsMaterial,
-    settings: &TlsSettings,
+    tls: &TlsSettings,
     topology: Topology,
     before: Option<&TlsMaterial>,
     now: Timestamp,
@@ -34,7 +34,7 @@ pub fn check(
             now,
         ) {
             Err(Distrust::UnknownIssuer { .. }) if unknown_issuer_is_fine => Ok(()),
-            verdict => verdict.map(drop).map_err(|fault| problem(&fault, files, settings)),
+            verdict => verdict.map(drop).map_err(|fault| problem(&fault, files, tls)),
         };
 
     // A lone server's CA file may be for its clients only, unless it covered the server so far.
@@ -43,27 +43,27 @@ pub fn check(
         let verdict = chain::verify(served, &before.authorities, Usage::Server, now);
         !matches!(verdict, Err(Distrust::UnknownIssuer { .. }))
     });
-    let for_clients_only = lone && settings.auth_clients != AuthClients::No && !covered_so_far;
+    let for_clients_only = lone && tls.auth_clients != AuthClients::No && !covered_so_far;
     let unverifiable = for_clients_only || material.authorities.is_empty();
-    verify(&material.identities.server, &settings.identity, Usage::Server, unverifiable)?;
+    verify(&material.identities.server, &tls.identity, Usage::Server, unverifiable)?;
 
     // The bus always demands a client certificate, and `optional` refuses a replica's bad one.
-    let is_a_client = match settings.auth_clients {
+    let is_a_client = match tls.auth_clients {
         AuthClients::Yes => true,
         AuthClients::Optional => !lone,
         AuthClients::No => topology == Topology::Cluster,
     };
-    let files = settings.client_identity.as_ref().unwrap_or(&settings.identity);
+    let files = tls.client_identity.as_ref().unwrap_or(&tls.identity);
     if is_a_client {
         verify(material.identities.outgoing(), files, Usage::Client, false)?;
     }
     Ok(())
 }
 
-fn problem(fault: &Distrust, files: &KeyPairFiles, settings: &TlsSettings) -> Problem {
+fn problem(fault: &Distrust, files: &KeyPairFiles, tls: &TlsSettings) -> Problem {
     let trust = format!(
         "put the root CA in {}, and any intermediate after the leaf",
-        settings.ca_file.display()
+        tls.ca_file.display()
     );
     let (cause, cure) = match fault {
         Distrust::Expired { .. } => ("certificate_expired", "renew it"),

@@ -14,7 +14,7 @@ use crate::conf::syntax;
 use crate::model::address::Host;
 use crate::model::directive::Directive;
 use crate::model::version::{Capability, ServerVersion};
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::store::files;
 
 /// In `run_dir`: the primary that the next start should monitor.
@@ -25,16 +25,16 @@ const EARLIER_FILES: [&str; 2] = ["sentinel/redis-sentinel.conf", "sentinel.conf
 const LOOKUP_DEADLINE: Duration = Duration::from_secs(3);
 
 pub async fn write_config(
-    pod: &Pod,
+    pod: &PodContext,
     version: ServerVersion,
     lines: &[Directive],
 ) -> anyhow::Result<PathBuf> {
-    let wanted = &pod.wanted;
+    let settings = &pod.settings;
     let cloned = pod.state.read()?.data.history_dropped;
-    let mut learned = if cloned { Learned::default() } else { read_learned(&wanted.data_dir)? };
+    let mut learned = if cloned { Learned::default() } else { read_learned(&settings.data_dir)? };
     if let Some(primary) = pod.run_dir.read_json(TO_MONITOR) {
         files::remove_if_present(&pod.run_dir.join(TO_MONITOR))?;
-        learned.add_monitor(wanted, &primary);
+        learned.add_monitor(settings, &primary);
     }
     if !version.has(Capability::SentinelToleratesUnresolved) {
         let lookups = learned.names().into_iter().map(if_unresolved);
@@ -43,15 +43,15 @@ pub async fn write_config(
         learned.forget_hosts(&gone);
     }
     let login = act::login(pod);
-    let merged = sentinel::merge(wanted, lines, &learned, login.as_ref());
+    let merged = sentinel::merge(settings, lines, &learned, login.as_ref());
 
     // Sentinel rewrites its file, passwords included, with a mode that anyone can read.
-    let (dir, path) = (wanted.data_dir.join("sentinel"), wanted.data_dir.join(FILE));
+    let (dir, path) = (settings.data_dir.join("sentinel"), settings.data_dir.join(FILE));
     files::create_private_dir(&dir)?;
     fs::set_permissions(&dir, Permissions::from_mode(0o700)).map_err(files::naming(&dir))?;
     files::write_durable(&path, syntax::text(&merged.lines).as_bytes())?;
     super::options::store(pod, merged)?;
-    pod.state.update(|state| state.data.claim(&wanted.group))?;
+    pod.state.update(|state| state.data.claim(&settings.group))?;
     Ok(path)
 }
 

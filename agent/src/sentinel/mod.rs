@@ -18,7 +18,7 @@ pub use self::config::write_config;
 pub use self::reconciler::Reconciler;
 use crate::model::action::Outcome;
 use crate::model::launch::{LaunchRecord, Verdict};
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 
 /// A Sentinel holds no data and starts from what it learned, so it need not wait for anyone.
@@ -26,14 +26,14 @@ use crate::pod::progress::Progress;
 pub struct Gate;
 
 impl Gate {
-    pub async fn pass(&mut self, _: &Pod, _: &LaunchRecord) -> anyhow::Result<Verdict> {
+    pub async fn reconcile(&mut self, _: &PodContext, _: &LaunchRecord) -> anyhow::Result<Verdict> {
         Ok(Verdict::Start(Vec::new()))
     }
 }
 
 /// A Sentinel has nothing to hand over, but it sees a failover that it leads to its end.
 pub async fn hand_over(
-    pod: &Pod,
+    pod: &PodContext,
     deadline: Instant,
     progress: &Progress,
 ) -> anyhow::Result<Outcome> {

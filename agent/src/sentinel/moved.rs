@@ -10,7 +10,7 @@ use crate::client::{FaultKind, stream};
 use crate::model::address::Endpoint;
 use crate::model::info::Info;
 use crate::model::version::Capability;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 
 /// A Sentinel that has the right address finds a member within a second or two.
 const TIME_TO_NOTICE: Duration = Duration::from_secs(3);
@@ -27,7 +27,7 @@ struct Sighting {
 }
 
 impl Moved {
-    pub async fn needs_restart(&mut self, pod: &Pod, info: &Info, own: &Monitor) -> bool {
+    pub async fn needs_restart(&mut self, pod: &PodContext, info: &Info, own: &Monitor) -> bool {
         if info.version().is_none_or(|version| version.has(Capability::SentinelFollowsNames)) {
             return false;
         }
@@ -48,7 +48,7 @@ impl Moved {
     }
 }
 
-async fn answers_at(pod: &Pod, endpoint: &Endpoint) -> Option<Vec<IpAddr>> {
+async fn answers_at(pod: &PodContext, endpoint: &Endpoint) -> Option<Vec<IpAddr>> {
     let addresses = stream::resolve(&endpoint.host).await.ok()?;
     let ping =
         async { pod.dialer.log_in(endpoint, "default", &[]).await?.run(&redis::cmd("PING")).await };

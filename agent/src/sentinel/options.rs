@@ -9,7 +9,7 @@ use crate::client::{Fault, Link};
 use crate::conf::sentinel::{self, Merged, Options};
 use crate::model::address::Endpoint;
 use crate::model::sentinel::tuning;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 
 /// In `run_dir`.
 const FILE: &str = "sentinel-user-options.json";
@@ -23,14 +23,14 @@ struct Stored {
 
 /// Another pod may remove the monitor and add it again, which drops its options.
 #[derive(Default)]
-pub(super) struct Keeper {
+pub(super) struct OptionSync {
     set_on: Option<(Endpoint, u64)>,
 }
 
-pub(super) fn store(pod: &Pod, merged: Merged) -> io::Result<()> {
+pub(super) fn store(pod: &PodContext, merged: Merged) -> io::Result<()> {
     let is_script = |kind: &String| kind.ends_with("-script");
     for kind in &merged.held_back {
-        if is_script(kind) || !pod.wanted.group.auto_join {
+        if is_script(kind) || !pod.settings.group.auto_join {
             tracing::warn!("`sentinel {kind}` waits for a start at which the group is monitored");
         }
     }
@@ -38,37 +38,40 @@ pub(super) fn store(pod: &Pod, merged: Merged) -> io::Result<()> {
     pod.run_dir.write_json(FILE, &Stored { options: merged.options, scripts_wait })
 }
 
-fn stored(pod: &Pod) -> Stored {
+fn stored(pod: &PodContext) -> Stored {
     pod.run_dir.read_json(FILE).unwrap_or_default()
 }
 
-pub(super) fn scripts_wait(pod: &Pod) -> bool {
+pub(super) fn scripts_wait(pod: &PodContext) -> bool {
     stored(pod).scripts_wait
 }
 
 /// The pod, with the user's quorum and timings wherever no setting is given.
-pub(super) fn tuned(pod: &Pod) -> Pod {
-    Pod { wanted: sentinel::with_options(&pod.wanted, &stored(pod).options).into(), ..pod.clone() }
+pub(super) fn tuned(pod: &PodContext) -> PodContext {
+    PodContext {
+        settings: sentinel::with_options(&pod.settings, &stored(pod).options).into(),
+        ..pod.clone()
+    }
 }
 
 /// Sets the options that tuning leaves out.
-pub(super) async fn set(pod: &Pod, link: &Link) -> Result<(), Fault> {
-    let tuned = tuning(&pod.wanted).map(|(name, _)| name.to_owned());
+pub(super) async fn set(pod: &PodContext, link: &Link) -> Result<(), Fault> {
+    let tuned = tuning(&pod.settings).map(|(name, _)| name.to_owned());
     for option in stored(pod).options {
         if option.first().is_some_and(|name| !tuned.contains(name)) {
             let mut command = redis::cmd("SENTINEL");
-            link.run(command.arg("SET").arg(&pod.wanted.group.name).arg(option)).await?;
+            link.run(command.arg("SET").arg(&pod.settings.group.name).arg(option)).await?;
         }
     }
     Ok(())
 }
 
-impl Keeper {
-    pub(super) async fn pass(&mut self, pod: &Pod, link: &Link, own: Option<&Monitor>) {
+impl OptionSync {
+    pub(super) async fn reconcile(&mut self, pod: &PodContext, link: &Link, own: Option<&Monitor>) {
         let now = own.map(|own| (own.primary.clone(), own.epoch));
         if now.is_some()
             && now != self.set_on
-            && pod.wanted.group.auto_join
+            && pod.settings.group.auto_join
             && let Err(fault) = set(pod, link).await
         {
             return tracing::warn!("cannot put a `sentinel` line into force: {fault}");

@@ -8,15 +8,15 @@ use super::plan::{Local, Plan, Turn};
 use super::steps::take;
 use super::{observe, options, plan};
 use crate::client::Link;
+use crate::model::assessment::RoleAssessment;
 use crate::model::info::{Info, Role};
-use crate::model::pass::Pass;
+use crate::model::pass::ReconcileResult;
 use crate::model::problem::Problem;
 use crate::model::secrets::Certificate;
 use crate::model::sentinel::managed_group;
 use crate::model::snapshot::Snapshot;
-use crate::model::standing::Standing;
 use crate::model::status::sentinel::SentinelReport;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::secrets;
 use crate::store::run_dir::Mark;
 
@@ -34,29 +34,29 @@ pub struct Reconciler {
     /// Whether the latest report told the other agents that this one wants its turn.
     claimed: bool,
     moved: Moved,
-    options: options::Keeper,
+    options: options::OptionSync,
 }
 
 impl Reconciler {
-    pub async fn pass(
+    pub async fn reconcile(
         &mut self,
-        pod: &Pod,
+        pod: &PodContext,
         snapshot: &Snapshot,
         may_act: bool,
-    ) -> anyhow::Result<Pass> {
+    ) -> anyhow::Result<ReconcileResult> {
         // A pass that fails publishes nothing, so it must not leave a claim to be relied on.
         let (claimed, planned) = (std::mem::take(&mut self.claimed), self.planned.take());
         let pod = &options::tuned(pod);
-        let (wanted, link) = (&pod.wanted, pod.local().await?);
-        let group = observe::group_name(&link, wanted.group.name.as_deref()).await?;
+        let (settings, link) = (&pod.settings, pod.local().await?);
+        let group = observe::group_name(&link, settings.group.name.as_deref()).await?;
         let answer = observe::ask(&link, group.as_deref()).await?;
         let own = answer.monitor();
         if may_act {
-            self.options.pass(pod, &link, own).await;
+            self.options.reconcile(pod, &link, own).await;
         }
         let mut report = report(pod, &link, snapshot.info(), group, own).await;
         let lost_track = match snapshot.info().zip(own) {
-            Some((info, own)) if wanted.group.auto_join => {
+            Some((info, own)) if settings.group.auto_join => {
                 self.moved.needs_restart(pod, info, own).await
             }
             _ => false,
@@ -64,27 +64,27 @@ impl Reconciler {
         let local = Local {
             run_id: snapshot.info().map(Info::run_id).unwrap_or_default().to_owned(),
             quorum_ok: report.quorum_ok,
-            restart_needed: lost_track || secrets::restart_needed(wanted, &pod.run_dir),
+            restart_needed: lost_track || secrets::restart_needed(settings, &pod.run_dir),
             expiring: is_expiring(snapshot),
             supervised: pod.run_dir.has(Mark::Supervised),
         };
-        let survey = match plan::is_at_rest(wanted, own, &local) {
+        let survey = match plan::is_at_rest(settings, own, &local) {
             true => None,
             false => Some(observe::survey(pod).await?),
         };
-        let mut standing = Standing {
+        let mut assessment = RoleAssessment {
             confirmed_role: Some(Role::Sentinel),
             troubles: plan::troubles(&report, own, survey.as_ref()),
-            ..Standing::default()
+            ..RoleAssessment::default()
         };
         let mut again_in = AT_REST;
         if let Some(survey) = &survey {
-            let next = plan::next(wanted, survey, &local);
+            let next = plan::next(settings, survey, &local);
             let since = planned.filter(|(was, _)| *was == next).map_or_else(Instant::now, |p| p.1);
             again_in = if own.is_none() { BEFORE_A_STEP } else { UNSETTLED };
             match &next {
-                Plan::Wait(problem) => standing.troubles.push(problem.clone()),
-                Plan::Do(step, patience) if may_act && since.elapsed() >= *patience => {
+                Plan::Wait(problem) => assessment.troubles.push(problem.clone()),
+                Plan::Do(step, max_wait) if may_act && since.elapsed() >= *max_wait => {
                     let turn =
                         if step.needs_turn() { plan::turn(survey, claimed) } else { Turn::Go };
                     self.claimed = turn == Turn::Claim;
@@ -100,13 +100,13 @@ impl Reconciler {
             if own.is_none() && since.elapsed() > STARTING {
                 again_in = AT_REST;
             }
-            standing.unfit = unfit(pod, own, survey, &next);
-            standing.troubles.retain(|trouble| Some(trouble) != standing.unfit.as_ref());
+            assessment.unfit = unfit(pod, own, survey, &next);
+            assessment.troubles.retain(|trouble| Some(trouble) != assessment.unfit.as_ref());
             self.planned = Some((next, since));
         }
         report.wants_turn = self.claimed;
-        standing.sentinel = Some(report);
-        Ok(Pass { standing, again_in })
+        assessment.sentinel = Some(report);
+        Ok(ReconcileResult { assessment, again_in })
     }
 }
 
@@ -117,11 +117,11 @@ fn is_expiring(snapshot: &Snapshot) -> bool {
 
 /// A Sentinel that is behind the others would tell clients that there is no primary. While none
 /// monitors the group all are ready, since the data members may be waiting for just that.
-fn unfit(pod: &Pod, own: Option<&Monitor>, survey: &Survey, next: &Plan) -> Option<Problem> {
+fn unfit(pod: &PodContext, own: Option<&Monitor>, survey: &Survey, next: &Plan) -> Option<Problem> {
     let behind = own.is_none() && survey.views().latest().is_some();
     match next {
         Plan::Wait(problem) if problem.cause == "left" => Some(problem.clone()),
-        _ if !behind || managed_group(&pod.wanted).is_none() => None,
+        _ if !behind || managed_group(&pod.settings).is_none() => None,
         Plan::Wait(problem) => Some(problem.clone()),
         _ => Some(Problem::new(
             "not_monitoring",
@@ -132,7 +132,7 @@ fn unfit(pod: &Pod, own: Option<&Monitor>, survey: &Survey, next: &Plan) -> Opti
 }
 
 async fn report(
-    pod: &Pod,
+    pod: &PodContext,
     link: &Link,
     info: Option<&Info>,
     group: Option<String>,
@@ -140,7 +140,7 @@ async fn report(
 ) -> SentinelReport {
     let idle = SentinelReport {
         tilt: info.is_some_and(|info| info.is("sentinel_tilt", "1")),
-        expected_peers: pod.wanted.group.sentinels.len(),
+        expected_peers: pod.settings.group.sentinels.len(),
         group,
         ..SentinelReport::default()
     };

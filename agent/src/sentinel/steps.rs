@@ -5,10 +5,10 @@ use super::plan::Step;
 use super::{act, options};
 use crate::client::{Fault, FaultKind, Link, stream};
 use crate::model::address::Endpoint;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::store::run_dir::Mark;
 
-pub(super) async fn take(pod: &Pod, link: &Link, step: &Step) -> anyhow::Result<()> {
+pub(super) async fn take(pod: &PodContext, link: &Link, step: &Step) -> anyhow::Result<()> {
     match step {
         Step::Monitor(primary) => monitor(pod, link, primary).await,
         Step::Tune => act::tune(pod, link).await,
@@ -33,7 +33,7 @@ pub(super) async fn take(pod: &Pod, link: &Link, step: &Step) -> anyhow::Result<
     }
 }
 
-async fn monitor(pod: &Pod, link: &Link, primary: &Endpoint) -> anyhow::Result<()> {
+async fn monitor(pod: &PodContext, link: &Link, primary: &Endpoint) -> anyhow::Result<()> {
     tracing::info!("monitoring the primary at {primary}");
     if pod.run_dir.has(Mark::Supervised)
         && (options::scripts_wait(pod) || act::would_log_password(pod, link).await?)
@@ -47,7 +47,7 @@ async fn monitor(pod: &Pod, link: &Link, primary: &Endpoint) -> anyhow::Result<(
     Ok(options::set(pod, link).await?)
 }
 
-async fn restart(pod: &Pod, link: &Link) -> anyhow::Result<()> {
+async fn restart(pod: &PodContext, link: &Link) -> anyhow::Result<()> {
     pod.run_dir.set(Mark::Restart)?;
     // A shutdown that works ends the connection and never answers.
     match link.run(&redis::cmd("SHUTDOWN")).await {

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use super::user::User;
 use crate::model::problem::Problem;
+use crate::model::settings::ServerSettings;
 use crate::model::version::ServerVersion;
-use crate::model::wanted::ServerSettings;
 
 /// Long, because modules are slow to load under a small CPU limit.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
@@ -105,7 +105,7 @@ pub(super) fn output(command: &mut Command, input: &str) -> io::Result<String> {
         done.send(reader.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).map(|_| bytes))
     })?;
     let late = || io::Error::new(io::ErrorKind::TimedOut, "it did not end within a minute");
-    let bytes = printed.recv_timeout(PATIENCE).map_err(|_| late())??;
+    let bytes = printed.recv_timeout(TIMEOUT).map_err(|_| late())??;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 

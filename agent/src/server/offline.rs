@@ -11,7 +11,7 @@ use crate::model::directive::Directive;
 use crate::model::info::Info;
 
 /// Far more than any data set that fits in memory takes to load and to write.
-const PATIENCE: Duration = Duration::from_secs(3 * 3600);
+const TIMEOUT: Duration = Duration::from_secs(3 * 3600);
 const POLL: Duration = Duration::from_millis(20);
 
 /// It is killed when this is dropped, so it saves nothing unasked.
@@ -29,7 +29,7 @@ impl Offline {
             Directive::set("loglevel", "warning"),
         ]);
         let session = Session::start(binary, scratch, &lines, &[])?;
-        Ok(Self { session, deadline: Instant::now() + PATIENCE })
+        Ok(Self { session, deadline: Instant::now() + TIMEOUT })
     }
 
     pub fn log(&self) -> String {
@@ -57,7 +57,7 @@ impl Offline {
             if is_done(&info) {
                 return Ok(info);
             }
-            ensure!(Instant::now() < self.deadline, "the server took over {PATIENCE:?}");
+            ensure!(Instant::now() < self.deadline, "the server took over {TIMEOUT:?}");
             tokio::time::sleep(POLL).await;
         }
     }

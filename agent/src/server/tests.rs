@@ -3,7 +3,7 @@ use std::path::Path;
 
 use super::user::{self, User};
 use super::{binary, memory, modules, user_config};
-use crate::model::wanted::{RunAs, Topology, Wanted};
+use crate::model::settings::{RunAs, Settings, Topology};
 
 fn tree(files: &[(&str, &str)]) -> tempfile::TempDir {
     let root = tempfile::tempdir().unwrap();
@@ -39,9 +39,9 @@ fn the_memory_limit_is_the_lowest_on_the_way_up() {
 }
 
 fn read(root: &Path) -> String {
-    let mut wanted = Wanted::defaults(Topology::Standalone);
-    wanted.server.redis_config = Some(root.join("redis.conf"));
-    let lines = user_config::read(&wanted, &[])
+    let mut settings = Settings::defaults(Topology::Standalone);
+    settings.server.redis_config = Some(root.join("redis.conf"));
+    let lines = user_config::read(&settings, &[])
         .map(|lines| lines.into_iter().map(|line| line.origin).collect());
     lines.unwrap_or_else(|faults| faults.0).join(" ").replace(&format!("{}/", root.display()), "")
 }

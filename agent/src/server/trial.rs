@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
-use super::binary::{self, Binary, PATIENCE, Trial};
+use super::binary::{self, Binary, TIMEOUT, Trial};
 use crate::conf::complaint::{self, Complaint};
 use crate::conf::line::Line;
 use crate::conf::{owned, render, syntax};
@@ -40,7 +40,7 @@ pub fn shown(lines: &[Line]) -> Vec<Line> {
 pub fn check(binary: &Binary, dir: &Path, lines: &[Line]) -> io::Result<Option<Complaint>> {
     let scratch = Scratch::new(binary, dir)?;
     files::write_private(&scratch.0.join(NOT_A_SNAPSHOT), b"This is not a snapshot.")?;
-    binary.user.map_or(Ok(()), |user| user.take(&scratch.0))?;
+    binary.user.map_or(Ok(()), |user| user.chown_recursive(&scratch.0))?;
     let mut overrides = scratch.lines();
     if lines.iter().any(|line| line.name() == "tls-port") {
         // `tls-replication` still makes the server load its certificates.
@@ -109,7 +109,7 @@ impl Session {
         own.retain(|line| lines.iter().all(|given| given.name != line.name));
         let config = scratch.0.join("conf");
         files::write_private(&config, (syntax::text(lines) + &syntax::text(&own)).as_bytes())?;
-        binary.user.map_or(Ok(()), |user| user.take(&scratch.0))?;
+        binary.user.map_or(Ok(()), |user| user.chown_recursive(&scratch.0))?;
         let log = File::create(scratch.0.join("log"))?;
         let mut command = binary.command();
         command.arg(config).args(flags).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
@@ -134,10 +134,10 @@ impl Session {
 
     /// An error reply is an answer too. `None` if the server ends first.
     pub fn await_answer(&mut self, command: &redis::Cmd) -> io::Result<Option<redis::Value>> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !self.has_ended()? {
             let ask = |mut socket: UnixStream| {
-                socket.set_read_timeout(Some(PATIENCE))?;
+                socket.set_read_timeout(Some(TIMEOUT))?;
                 socket.write_all(&command.get_packed_command())?;
                 redis::Parser::new().parse_value(&socket).map_err(io::Error::other)
             };
@@ -156,7 +156,7 @@ impl Scratch {
         // What a killed launch left.
         std::fs::remove_dir_all(dir).ok();
         files::create_private_dir(dir)?;
-        binary.user.map_or(Ok(()), |user| user.take(dir))?;
+        binary.user.map_or(Ok(()), |user| user.chown_recursive(dir))?;
         Ok(Self(dir.to_owned()))
     }
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::Path;
 
 use crate::model::problem::Problem;
-use crate::model::wanted::RunAs;
+use crate::model::settings::RunAs;
 use crate::store::files;
 
 const MAX_PASSWD_BYTES: u64 = 16 << 20;
@@ -27,7 +27,7 @@ impl User {
     }
 
     /// Gives `dir` and all in it to this user. It follows no link and enters no other mount.
-    pub fn take(self, dir: &Path) -> io::Result<()> {
+    pub fn chown_recursive(self, dir: &Path) -> io::Result<()> {
         let dir = dir.canonicalize().map_err(files::naming(dir))?;
         if dir.parent().is_none() {
             return Err(io::Error::other("refusing to change the owner of /"));

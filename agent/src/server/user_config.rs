@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::conf::line::{Faults, Line};
 use crate::conf::syntax;
-use crate::model::wanted::Wanted;
+use crate::model::settings::Settings;
 use crate::store::files;
 
 /// These are for `redis_config`, the arguments and all that they include, together.
@@ -29,20 +29,20 @@ struct Reader {
 }
 
 /// The lines of `redis_config`, then those of `arguments`.
-pub fn read(wanted: &Wanted, arguments: &[Line]) -> Result<Vec<Line>, Faults> {
-    let Reader { lines, faults, .. } = Reader::over(wanted, arguments);
+pub fn read(settings: &Settings, arguments: &[Line]) -> Result<Vec<Line>, Faults> {
+    let Reader { lines, faults, .. } = Reader::over(settings, arguments);
     if faults.is_empty() { Ok(lines) } else { Err(Faults(faults)) }
 }
 
 /// The files that `read` would open.
-pub fn files(wanted: &Wanted) -> Vec<PathBuf> {
-    Reader::over(wanted, &[]).files
+pub fn files(settings: &Settings) -> Vec<PathBuf> {
+    Reader::over(settings, &[]).files
 }
 
 impl Reader {
-    fn over(wanted: &Wanted, arguments: &[Line]) -> Self {
+    fn over(settings: &Settings, arguments: &[Line]) -> Self {
         let mut reader = Self::default();
-        if let Some(path) = &wanted.server.redis_config {
+        if let Some(path) = &settings.server.redis_config {
             reader.file(path, "redis_config");
         }
         for line in arguments {

@@ -13,7 +13,7 @@ use crate::conf::merge::{self, Merged, Target};
 use crate::conf::table::{self, Support};
 use crate::conf::{owned, render, sentinel_rules};
 use crate::model::problem::Problem;
-use crate::model::wanted::Topology;
+use crate::model::settings::Topology;
 use crate::store::run_dir::RunDir;
 
 /// Remembers the binary's answers, so that asking again about the same lines costs nothing.
@@ -79,7 +79,7 @@ impl Vetter {
         mut lines: Vec<Line>,
     ) -> std::io::Result<Option<(Complaint, Vec<Line>)>> {
         let dir = self.run_dir.join("check");
-        if target.wanted.topology == Topology::Sentinel {
+        if target.settings.topology == Topology::Sentinel {
             // A Sentinel has other commands than a data server, so only it can judge its users.
             let is_about_users = |line: &mut Line| ["user", "aclfile"].contains(&line.name());
             let users: Vec<Line> = lines.extract_if(.., is_about_users).collect();
@@ -174,20 +174,21 @@ pub fn server_defaults(
     modules: &[Module],
     user: &[Line],
 ) -> anyhow::Result<BTreeMap<String, String>> {
-    let from_settings = defaults::from_settings(target.wanted);
+    let from_settings = defaults::from_settings(target.settings);
     let lines = || from_settings.iter().chain(user);
     let settable = lines().filter(|line| {
-        !table::is_file_only(line.name()) && merge::owner(target.wanted, &line.directive).is_none()
+        !table::is_file_only(line.name())
+            && merge::owner(target.settings, &line.directive).is_none()
     });
     let mut names: Vec<&str> =
         settable.map(Line::name).collect::<BTreeSet<_>>().into_iter().collect();
-    if names.is_empty() && target.wanted.server.redis_config.is_none() {
+    if names.is_empty() && target.settings.server.redis_config.is_none() {
         return Ok(BTreeMap::new());
     }
     let mut loads = Vec::new();
     if names.iter().any(|name| !table::is_known(name)) {
         let own = lines().filter(|line| line.name() == "loadmodule").cloned();
-        let all = defaults::modules(target.wanted, modules, user).into_iter().chain(own);
+        let all = defaults::modules(target.settings, modules, user).into_iter().chain(own);
         loads.extend(all.map(|line| line.directive));
     }
     // A pattern does not match hidden names. Those that are not set yet may be later.

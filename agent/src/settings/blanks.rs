@@ -4,28 +4,24 @@
 //! would leave the server open to others or with its data in the wrong place.
 
 use super::flags::CONFIG;
-use super::given::Given;
-use crate::model::wanted::Wanted;
+use super::raw::RawSettings;
+use crate::model::settings::Settings;
 
-pub fn judge(given: &mut Given, wanted: &Wanted, has_file: bool) {
-    let is_open = wanted.auth.password.is_none() && !given.has("password_variable");
-    for (key, source) in given.blanks() {
+pub fn judge(raw: &mut RawSettings, settings: &Settings, has_file: bool) {
+    let is_open = settings.auth.password.is_none() && !raw.has("password_variable");
+    for (key, source) in raw.blanks() {
         let without_it = match key {
             CONFIG if !has_file => "to run without a settings file",
             "topology" => "for a standalone server",
             "data_dir" => "to use /data",
             "bind" => "to listen on all addresses",
-            "tls_dir" | "tls_cert_file" if wanted.tls.is_none() => "to run without TLS",
+            "tls_dir" | "tls_cert_file" if settings.tls.is_none() => "to run without TLS",
             "password_file" | "password_variable" if is_open => "to run without a password",
             _ => {
-                given.warnings.push(format!("`{key}` is empty, which counts as not set"));
+                raw.warnings.push(format!("`{key}` is empty, which counts as not set"));
                 continue;
             }
         };
-        given.fault_at(
-            key,
-            source,
-            format!("is empty; give it a value, or remove it {without_it}"),
-        );
+        raw.fault_at(key, source, format!("is empty; give it a value, or remove it {without_it}"));
     }
 }

@@ -2,20 +2,20 @@
 
 use std::path::Path;
 
-use super::given::{Given, Value};
 use super::keys;
 use super::mistake::Source;
+use super::raw::{RawSettings, Value};
 
 pub const MAX_BYTES: u64 = 1 << 20;
 
-pub fn read(path: &Path, bytes: &[u8]) -> Given {
-    let mut given = Given::default();
+pub fn read(path: &Path, bytes: &[u8]) -> RawSettings {
+    let mut raw = RawSettings::default();
     let source = Source::File(path.to_owned());
     let table = match decode(bytes).and_then(|text| parse(&text)) {
         Ok(table) => table,
         Err(message) => {
-            given.fault_at("config", source, message);
-            return given;
+            raw.fault_at("config", source, message);
+            return raw;
         }
     };
     for (name, value) in table {
@@ -25,16 +25,16 @@ pub fn read(path: &Path, bytes: &[u8]) -> Given {
                 Some(nearest) => format!("no such key; did you mean `{nearest}`?"),
                 None => "no such key; `redis-agent --help` lists them".to_owned(),
             };
-            given.fault_at(&name.escape_debug().to_string(), source.clone(), message);
+            raw.fault_at(&name.escape_debug().to_string(), source.clone(), message);
             continue;
         };
         match convert(value) {
-            _ if given.has(key) => given.fault_at(key, source.clone(), "is set twice"),
-            Some(value) => given.set(key, value, source.clone()),
-            None => given.fault_at(key, source.clone(), "takes text, a number or a flat list"),
+            _ if raw.has(key) => raw.fault_at(key, source.clone(), "is set twice"),
+            Some(value) => raw.set(key, value, source.clone()),
+            None => raw.fault_at(key, source.clone(), "takes text, a number or a flat list"),
         }
     }
-    given
+    raw
 }
 
 pub fn decode(bytes: &[u8]) -> Result<String, String> {

@@ -83,12 +83,12 @@ impl clap::Args for Flags {
 impl clap::FromArgMatches for Flags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let later = matches.subcommand().map(|(_, matches)| matches);
-        let given = |key| {
+        let raw = |key| {
             let mut places = later.into_iter().chain([matches]);
             places.find_map(|it| it.get_many::<String>(&id(key))?.next_back())
         };
         let names = keys::all().map(|key| key.name).chain([CONFIG]);
-        Ok(names.filter_map(|key| Some((key, given(key)?))).collect())
+        Ok(names.filter_map(|key| Some((key, raw(key)?))).collect())
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -1,28 +1,28 @@
 //! Who belongs to this installation, and which of them this pod is.
 
-use super::given::Given;
 use super::machine::Machine;
 use super::members::{self, Form, Marks};
-use crate::model::wanted::{Group, Member, Topology, Wanted};
+use super::raw::RawSettings;
+use crate::model::settings::{Group, Member, Settings, Topology};
 
-/// Reads the group into `wanted`, whose topology, `bind` and ports are already read.
+/// Reads the group into `settings`, whose topology, `bind` and ports are already read.
 /// `before` is this pod's entry in the last good settings.
 pub fn read(
-    given: &mut Given,
-    wanted: &Wanted,
+    raw: &mut RawSettings,
+    settings: &Settings,
     machine: &Machine,
     before: Option<Member>,
 ) -> Group {
     let mut group = Group {
-        name: given.word("group", "-_."),
-        auto_join: given.switch("auto_join").unwrap_or(wanted.group.auto_join),
+        name: raw.word("group", "-_."),
+        auto_join: raw.switch("auto_join").unwrap_or(settings.group.auto_join),
         ..Group::default()
     };
-    let http_port = given.port("peer_http_port").unwrap_or(wanted.network.http_port);
-    if given.is_faulty("topology") {
+    let http_port = raw.port("peer_http_port").unwrap_or(settings.network.http_port);
+    if raw.is_faulty("topology") {
         return group;
     }
-    let topology = wanted.topology;
+    let topology = settings.topology;
     let unused: &[&str] = match topology {
         Topology::Standalone => &["peers", "sentinels"],
         Topology::Cluster => &["sentinels"],
@@ -30,8 +30,8 @@ pub fn read(
     };
     for key in unused {
         // A member that took itself for standalone would be a second primary.
-        if given.list(key).len() > usize::from(*key == "peers") {
-            given.fault(
+        if raw.list(key).len() > usize::from(*key == "peers") {
+            raw.fault(
                 key,
                 format!("has no use in the {} topology; check `topology`", topology.as_str()),
             );
@@ -40,48 +40,47 @@ pub fn read(
     if topology == Topology::Standalone {
         return group;
     }
-    group.peers = members::read(given, "peers", peers_form(wanted, http_port));
+    group.peers = members::read(raw, "peers", peers_form(settings, http_port));
     if topology != Topology::Cluster {
-        let port = port_of(Topology::Sentinel, wanted);
-        group.sentinels =
-            members::read(given, "sentinels", Form { port, http_port, sharded: false });
+        let port = port_of(Topology::Sentinel, settings);
+        group.sentinels = members::read(raw, "sentinels", Form { port, http_port, sharded: false });
     }
-    require(given, &group, topology);
+    require(raw, &group, topology);
     let (key, list) = match topology {
         Topology::Sentinel => ("sentinels", &group.sentinels),
         _ => ("peers", &group.peers),
     };
-    if !list.is_empty() && !given.is_faulty(key) && !given.is_faulty("bind") {
-        let name = pod_name(given, machine);
+    if !list.is_empty() && !raw.is_faulty(key) && !raw.is_faulty("bind") {
+        let name = pod_name(raw, machine);
         let marks =
-            Marks { bind: wanted.network.bind, name: &name, port: wanted.network.port, before };
-        group.me = identify(given, key, &members::find(list, &marks, machine), &marks);
+            Marks { bind: settings.network.bind, name: &name, port: settings.network.port, before };
+        group.me = identify(raw, key, &members::find(list, &marks, machine), &marks);
     }
     group
 }
 
-pub fn peers_form(wanted: &Wanted, http_port: u16) -> Form {
-    let sharded = wanted.topology == Topology::Cluster;
-    Form { port: port_of(Topology::Replication, wanted), http_port, sharded }
+pub fn peers_form(settings: &Settings, http_port: u16) -> Form {
+    let sharded = settings.topology == Topology::Cluster;
+    Form { port: port_of(Topology::Replication, settings), http_port, sharded }
 }
 
 /// Members of this server's kind share its port; those of the other kind have their usual one.
-fn port_of(kind: Topology, wanted: &Wanted) -> u16 {
-    if (kind == Topology::Sentinel) == (wanted.topology == Topology::Sentinel) {
-        wanted.network.port
+fn port_of(kind: Topology, settings: &Settings) -> u16 {
+    if (kind == Topology::Sentinel) == (settings.topology == Topology::Sentinel) {
+        settings.network.port
     } else {
-        Wanted::defaults(kind).network.port
+        Settings::defaults(kind).network.port
     }
 }
 
-pub fn pod_name(given: &mut Given, machine: &Machine) -> String {
-    given.word("pod_name", "-_.").unwrap_or_else(|| machine.pod_name().to_owned())
+pub fn pod_name(raw: &mut RawSettings, machine: &Machine) -> String {
+    raw.word("pod_name", "-_.").unwrap_or_else(|| machine.pod_name().to_owned())
 }
 
-fn require(given: &mut Given, group: &Group, topology: Topology) {
+fn require(raw: &mut RawSettings, group: &Group, topology: Topology) {
     let mut need = |key: &str, missing: bool, cure: &str| {
-        if missing && !given.is_faulty(key) {
-            given.fault(key, format!("the {} topology needs it; {cure}", topology.as_str()));
+        if missing && !raw.is_faulty(key) {
+            raw.fault(key, format!("the {} topology needs it; {cure}", topology.as_str()));
         }
     };
     let list = "list every member, or set auto_join = false where an operator owns the topology";
@@ -93,11 +92,11 @@ fn require(given: &mut Given, group: &Group, topology: Topology) {
     need("group", group.name.is_none() && !group.sentinels.is_empty(), cure);
 }
 
-fn identify(given: &mut Given, key: &str, found: &[&Member], marks: &Marks) -> Option<Member> {
+fn identify(raw: &mut RawSettings, key: &str, found: &[&Member], marks: &Marks) -> Option<Member> {
     match (found, marks.before.clone()) {
         ([me], _) => return Some((*me).clone()),
         ([], Some(me)) => {
-            given.warnings.push(format!("`{key}` no longer lists this pod, {}", me.endpoint));
+            raw.warnings.push(format!("`{key}` no longer lists this pod, {}", me.endpoint));
             return Some(me);
         }
         ([], None) => {
@@ -107,11 +106,11 @@ fn identify(given: &mut Given, key: &str, found: &[&Member], marks: &Marks) -> O
                  add it, or set `bind` or `pod_name`",
                 marks.name
             );
-            given.fault(key, message);
+            raw.fault(key, message);
         }
         ([one, other, ..], _) => {
             let (one, other) = (&one.endpoint, &other.endpoint);
-            given.fault(
+            raw.fault(
                 key,
                 format!("both {one} and {other} could be this pod; set `bind` or `pod_name`"),
             );

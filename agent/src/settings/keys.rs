@@ -2,7 +2,7 @@
 
 pub struct Key {
     pub name: &'static str,
-    /// In words, for people; the values are in `Wanted::defaults`.
+    /// In words, for people; the values are in `Settings::defaults`.
     pub default: &'static str,
     pub help: &'static str,
 }

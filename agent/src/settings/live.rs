@@ -1,12 +1,12 @@
 //! Which changed settings a running sidecar may adopt.
 
-use crate::model::wanted::{AgentSettings, AuthSettings, Group, TlsSettings, Wanted};
+use crate::model::settings::{AgentSettings, AuthSettings, Group, Settings, TlsSettings};
 
 /// Takes from `asked` what does not shape the server's config. The rest waits for a restart:
 /// judging a running server by it would make every pod unready at once.
-pub fn adopt(running: &Wanted, asked: &Wanted) -> Wanted {
+pub fn adopt(running: &Settings, asked: &Settings) -> Settings {
     let ca_overlap = |tls: &TlsSettings| asked.tls.as_ref().unwrap_or(tls).ca_overlap;
-    Wanted {
+    Settings {
         group: Group {
             peers: asked.group.peers.clone(),
             sentinels: asked.group.sentinels.clone(),
@@ -31,11 +31,11 @@ pub fn adopt(running: &Wanted, asked: &Wanted) -> Wanted {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::wanted::{Member, Topology};
+    use crate::model::settings::{Member, Topology};
 
     #[test]
     fn peers_apply_at_once_and_a_port_waits() {
-        let running = Wanted::defaults(Topology::Cluster);
+        let running = Settings::defaults(Topology::Cluster);
         let mut asked = running.clone();
         asked.group.peers.push(Member {
             shard: None,

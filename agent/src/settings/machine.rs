@@ -10,7 +10,7 @@ use crate::model::address::Host;
 use crate::store::files;
 
 const MAX_TABLE_BYTES: u64 = 4 << 20;
-const RESOLVE_PATIENCE: Duration = Duration::from_secs(2);
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Machine {
@@ -108,7 +108,7 @@ pub(super) fn interfaces(fib_trie: &str, if_inet6: &str) -> Vec<IpAddr> {
 
 /// The resolver has no deadline of its own, so it runs on a thread that can be left behind.
 fn resolve(names: Vec<String>) -> Vec<(String, IpAddr)> {
-    let deadline = Instant::now() + RESOLVE_PATIENCE;
+    let deadline = Instant::now() + RESOLVE_TIMEOUT;
     let (found, answers) = mpsc::channel();
     let lookups = move || {
         for name in names.into_iter().take_while(|_| Instant::now() < deadline) {

@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use super::given::Given;
 use super::machine::Machine;
+use super::raw::RawSettings;
 use crate::model::address::{BadAddress, Endpoint, Host};
-use crate::model::wanted::Member;
+use crate::model::settings::Member;
 
 /// Redis Cluster's own advice is a thousand primaries at most.
 const MAX_MEMBERS: usize = 4096;
@@ -27,23 +27,23 @@ pub struct Marks<'a> {
     pub before: Option<Member>,
 }
 
-pub fn read(given: &mut Given, key: &str, form: Form) -> Vec<Member> {
-    let entries = given.list(key);
+pub fn read(raw: &mut RawSettings, key: &str, form: Form) -> Vec<Member> {
+    let entries = raw.list(key);
     if entries.len() > MAX_MEMBERS {
-        given.fault(key, format!("lists more than the limit of {MAX_MEMBERS} members"));
+        raw.fault(key, format!("lists more than the limit of {MAX_MEMBERS} members"));
         return Vec::new();
     }
-    if given.has_gap(key) {
-        given.fault(key, "has an empty entry; name that member, or remove the entry");
+    if raw.has_gap(key) {
+        raw.fault(key, "has an empty entry; name that member, or remove the entry");
     }
     let mut members: Vec<Member> = Vec::new();
     for entry in entries {
         match parse(&entry, form) {
             Ok(member) if members.iter().any(|other| other.endpoint == member.endpoint) => {
-                given.fault(key, format!("lists {} twice", member.endpoint));
+                raw.fault(key, format!("lists {} twice", member.endpoint));
             }
             Ok(member) => members.push(member),
-            Err(message) => given.fault(key, message),
+            Err(message) => raw.fault(key, message),
         }
     }
     members

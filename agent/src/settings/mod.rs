@@ -6,7 +6,6 @@ mod blanks;
 mod build;
 mod file;
 mod flags;
-mod given;
 mod group;
 pub mod keys;
 pub mod live;
@@ -15,6 +14,7 @@ mod members;
 mod mistake;
 mod network;
 mod profiles;
+mod raw;
 mod security;
 mod started;
 #[cfg(test)]
@@ -25,16 +25,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use self::flags::Flags;
-use self::given::Given;
 use self::live::adopt;
 pub use self::machine::Machine;
 pub use self::mistake::{Mistake, Mistakes, Source};
 pub use self::profiles::kubeblocks::actions as kubeblocks_actions;
 use self::profiles::{Known, Profile, kubeblocks};
+use self::raw::RawSettings;
 use self::started::Started;
-pub use self::started::{latest_start, remember_start};
+pub use self::started::{latest_start, record_start};
 use crate::model::action::Request;
-use crate::model::wanted::Wanted;
+use crate::model::settings::Settings;
 use crate::store::files;
 use crate::store::run_dir::RunDir;
 
@@ -43,11 +43,11 @@ const LAST_GOOD: &str = "settings.json";
 
 #[derive(Clone, Debug)]
 pub struct Loaded {
-    pub wanted: Wanted,
+    pub settings: Settings,
     pub warnings: Vec<String>,
-    /// The settings file as it was read, if `wanted` came from it.
+    /// The settings file as it was read, if `settings` came from it.
     pub text: Option<String>,
-    /// What is wrong with the settings as they are now. `wanted` is then a stand-in.
+    /// What is wrong with the settings as they are now. `settings` is then a stand-in.
     pub mistakes: Option<Mistakes>,
 }
 
@@ -60,7 +60,7 @@ pub fn load(flags: &Flags) -> Result<Loaded, Mistakes> {
     }
 }
 
-/// As `load`, but bad settings give way to the copy that `remember` left in `run_dir`.
+/// As `load`, but bad settings give way to the copy that `persist` left in `run_dir`.
 fn load_or_last_good(flags: &Flags) -> Result<Loaded, Mistakes> {
     or_last_good(read(flags, &Machine::this()))
 }
@@ -77,7 +77,7 @@ pub fn load_to_look(flags: &Flags) -> Result<Loaded, Mistakes> {
 
 fn in_force(flags: &Flags, machine: Machine) -> Result<Loaded, Mistakes> {
     let now = or_last_good(read(flags, &machine))?;
-    let run_dir = RunDir::new(&now.wanted.run_dir);
+    let run_dir = RunDir::new(&now.settings.run_dir);
     let differs = |started: &Started| started.text.is_none() || started.text != now.text;
     let Some(started) = Started::read(&run_dir).filter(differs) else { return Ok(now) };
     if !run_dir.launch_running() {
@@ -85,8 +85,8 @@ fn in_force(flags: &Flags, machine: Machine) -> Result<Loaded, Mistakes> {
     }
     let then = started.text.map(|text| read_from(flags, &machine, Ok(text.into_bytes())));
     let then = then.filter(|then| then.mistakes.is_none());
-    let running = then.map_or(started.wanted, |then| then.wanted);
-    Ok(Loaded { wanted: adopt(&running, &now.wanted), ..now })
+    let running = then.map_or(started.settings, |then| then.settings);
+    Ok(Loaded { settings: adopt(&running, &now.settings), ..now })
 }
 
 /// As `load_or_last_good`, for the process that starts the server, whose variables are the newest.
@@ -101,14 +101,14 @@ pub fn load_for_start(flags: &Flags) -> Result<Loaded, Mistakes> {
 
 fn or_last_good(loaded: Loaded) -> Result<Loaded, Mistakes> {
     let Some(mistakes) = &loaded.mistakes else { return Ok(loaded) };
-    let wanted = last_good(&loaded.wanted.run_dir).ok_or_else(|| mistakes.clone())?;
-    Ok(Loaded { wanted, warnings: Vec::new(), text: None, ..loaded })
+    let settings = last_good(&loaded.settings.run_dir).ok_or_else(|| mistakes.clone())?;
+    Ok(Loaded { settings, warnings: Vec::new(), text: None, ..loaded })
 }
 
 /// Whatever can be read, with defaults for the rest. Good for finding `run_dir` and a port to
 /// report on, and never for starting or changing a server.
-pub fn best_effort(flags: &Flags) -> Wanted {
-    read(flags, &Machine::without_volume()).wanted
+pub fn best_effort(flags: &Flags) -> Settings {
+    read(flags, &Machine::without_volume()).settings
 }
 
 /// The settings file, whether or not it can be read.
@@ -123,25 +123,25 @@ pub fn content(flags: &Flags, run_dir: &RunDir) -> Vec<u8> {
     paths.flat_map(|path| files::read(&path, file::MAX_BYTES).unwrap_or(vec![0])).collect()
 }
 
-/// Keeps `wanted` in `run_dir` as the last good settings.
-pub fn remember(wanted: &Wanted) -> io::Result<()> {
-    let run_dir = RunDir::new(&wanted.run_dir);
+/// Keeps `settings` in `run_dir` as the last good settings.
+pub fn persist(settings: &Settings) -> io::Result<()> {
+    let run_dir = RunDir::new(&settings.run_dir);
     run_dir.create()?;
-    run_dir.write_json(LAST_GOOD, wanted)
+    run_dir.write_json(LAST_GOOD, settings)
 }
 
-/// `wanted` with the list that an action's caller gave. This pod keeps its identity.
-pub fn with_peers(wanted: &Wanted, peers: &str) -> Result<Wanted, Mistakes> {
-    let mut given = Given::default();
-    given.set("peers", peers, Source::Action);
-    let others = wanted.group.other_peers().next();
-    let http_port = others.map_or(wanted.network.http_port, |peer| peer.http_port);
-    let mut changed = wanted.clone();
-    changed.group.peers = members::read(&mut given, "peers", group::peers_form(wanted, http_port));
-    if changed.group.peers.is_empty() && given.mistakes.is_empty() {
-        given.fault_at("peers", Source::Action, "is empty; list every member");
+/// `settings` with the list that an action's caller gave. This pod keeps its identity.
+pub fn with_peers(settings: &Settings, peers: &str) -> Result<Settings, Mistakes> {
+    let mut raw = RawSettings::default();
+    raw.set("peers", peers, Source::Action);
+    let others = settings.group.other_peers().next();
+    let http_port = others.map_or(settings.network.http_port, |peer| peer.http_port);
+    let mut changed = settings.clone();
+    changed.group.peers = members::read(&mut raw, "peers", group::peers_form(settings, http_port));
+    if changed.group.peers.is_empty() && raw.mistakes.is_empty() {
+        raw.fault_at("peers", Source::Action, "is empty; list every member");
     }
-    if given.mistakes.is_empty() { Ok(changed) } else { Err(Mistakes(given.mistakes)) }
+    if raw.mistakes.is_empty() { Ok(changed) } else { Err(Mistakes(raw.mistakes)) }
 }
 
 /// Adds the parameters that an operator passes by variable. An error says why there is nothing to do.
@@ -152,10 +152,10 @@ pub fn complete(flags: &Flags, request: Request) -> Result<Request, String> {
     let Some(Ok(loaded)) = by_operator.then(|| load_or_last_good(flags)) else {
         return Ok(request);
     };
-    if let Err(error) = kubeblocks::lists::share(&machine, &RunDir::new(&loaded.wanted.run_dir)) {
+    if let Err(error) = kubeblocks::lists::share(&machine, &RunDir::new(&loaded.settings.run_dir)) {
         tracing::warn!("the sidecar keeps its old list of members: {error}");
     }
-    kubeblocks::actions::complete(&machine, &loaded.wanted, request)
+    kubeblocks::actions::complete(&machine, &loaded.settings, request)
 }
 
 /// The ACL command that an operator passes by variable.
@@ -165,7 +165,7 @@ pub fn account_statement(flags: &Flags) -> Option<Vec<String>> {
     kubeblocks::actions::account_statement(&machine).filter(|_| is_kubeblocks)
 }
 
-fn last_good(run_dir: &Path) -> Option<Wanted> {
+fn last_good(run_dir: &Path) -> Option<Settings> {
     RunDir::new(run_dir).read_json(LAST_GOOD)
 }
 
@@ -178,7 +178,11 @@ fn locate(flags: &Flags, machine: &Machine) -> Option<PathBuf> {
 }
 
 /// What lies under a profile, and what lies over it.
-fn layers(flags: &Flags, machine: &Machine, content: &io::Result<Vec<u8>>) -> (Given, Given) {
+fn layers(
+    flags: &Flags,
+    machine: &Machine,
+    content: &io::Result<Vec<u8>>,
+) -> (RawSettings, RawSettings) {
     let lower = locate(flags, machine).map(|path| parse_file(&path, content)).unwrap_or_default();
     let mut upper = variables::read(machine);
     for (key, value) in flags.iter() {
@@ -190,7 +194,7 @@ fn layers(flags: &Flags, machine: &Machine, content: &io::Result<Vec<u8>>) -> (G
     (lower, upper)
 }
 
-fn known(mut lower: Given, upper: Given) -> (Known, Vec<Mistake>) {
+fn known(mut lower: RawSettings, upper: RawSettings) -> (Known, Vec<Mistake>) {
     lower.overlay(upper);
     lower.mistakes.clear();
     (Known::read(&mut lower), lower.mistakes)
@@ -201,25 +205,25 @@ fn profile(flags: &Flags, machine: &Machine) -> Option<Profile> {
     known(lower, upper).0.profile
 }
 
-/// The settings on `machine`. With mistakes, `wanted` has defaults in place of the bad values.
+/// The settings on `machine`. With mistakes, `settings` has defaults in place of the bad values.
 pub fn read(flags: &Flags, machine: &Machine) -> Loaded {
     read_from(flags, machine, read_file(flags, machine))
 }
 
 fn read_from(flags: &Flags, machine: &Machine, content: io::Result<Vec<u8>>) -> Loaded {
-    let (mut given, upper) = layers(flags, machine, &content);
-    let (known, mistakes) = known(given.clone(), upper.clone());
-    given.mistakes.extend(mistakes);
-    given.overlay(profiles::read(&known, machine));
-    given.overlay(upper);
-    let wanted = build::wanted(&mut given, machine, last_good);
+    let (mut raw, upper) = layers(flags, machine, &content);
+    let (known, mistakes) = known(raw.clone(), upper.clone());
+    raw.mistakes.extend(mistakes);
+    raw.overlay(profiles::read(&known, machine));
+    raw.overlay(upper);
+    let settings = build::settings(&mut raw, machine, last_good);
     // An operator passes an empty variable for whatever is not in use.
     if known.profile.is_none() {
-        blanks::judge(&mut given, &wanted, locate(flags, machine).is_some());
+        blanks::judge(&mut raw, &settings, locate(flags, machine).is_some());
     }
-    let mistakes = Some(Mistakes(given.mistakes)).filter(|mistakes| !mistakes.0.is_empty());
+    let mistakes = Some(Mistakes(raw.mistakes)).filter(|mistakes| !mistakes.0.is_empty());
     let text = content.ok().and_then(|bytes| file::decode(&bytes).ok());
-    Loaded { wanted, warnings: given.warnings, text, mistakes }
+    Loaded { settings, warnings: raw.warnings, text, mistakes }
 }
 
 /// Having no file is like having an empty one.
@@ -227,14 +231,14 @@ fn read_file(flags: &Flags, machine: &Machine) -> io::Result<Vec<u8>> {
     locate(flags, machine).map_or(Ok(Vec::new()), |path| files::read(&path, file::MAX_BYTES))
 }
 
-fn parse_file(path: &Path, content: &io::Result<Vec<u8>>) -> Given {
+fn parse_file(path: &Path, content: &io::Result<Vec<u8>>) -> RawSettings {
     match content {
         Ok(bytes) => file::read(path, bytes),
         Err(error) => {
-            let mut given = Given::default();
+            let mut raw = RawSettings::default();
             let message = format!("cannot read {error}; check the path and its mount");
-            given.fault_at(flags::CONFIG, Source::File(path.to_owned()), message);
-            given
+            raw.fault_at(flags::CONFIG, Source::File(path.to_owned()), message);
+            raw
         }
     }
 }

@@ -4,8 +4,8 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::settings::Settings;
 use crate::model::time::Timestamp;
-use crate::model::wanted::Wanted;
 use crate::store::clock;
 use crate::store::run_dir::RunDir;
 
@@ -18,7 +18,7 @@ pub(super) struct Started {
     /// The settings file, for each process to read with its own flags and variables. `None` if
     /// the server started on the last good settings.
     pub text: Option<String>,
-    pub wanted: Wanted,
+    pub settings: Settings,
 }
 
 impl Started {
@@ -28,13 +28,13 @@ impl Started {
 }
 
 /// Keeps what `launch` is about to start the server with.
-pub fn remember_start(wanted: &Wanted, text: Option<String>) -> io::Result<()> {
-    super::remember(wanted)?;
-    let started = Started { at: clock::now(), text, wanted: wanted.clone() };
-    RunDir::new(&wanted.run_dir).write_json(STARTED, &started)
+pub fn record_start(settings: &Settings, text: Option<String>) -> io::Result<()> {
+    super::persist(settings)?;
+    let started = Started { at: clock::now(), text, settings: settings.clone() };
+    RunDir::new(&settings.run_dir).write_json(STARTED, &started)
 }
 
-/// Differs after each `remember_start`.
+/// Differs after each `record_start`.
 pub fn latest_start(run_dir: &RunDir) -> Option<Timestamp> {
     #[derive(Deserialize)]
     struct Stamp {

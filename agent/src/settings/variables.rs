@@ -1,37 +1,37 @@
 //! The `REDIS_AGENT_*` variables.
 
 use super::flags::CONFIG;
-use super::given::Given;
 use super::keys;
 use super::machine::Machine;
 use super::mistake::Source;
+use super::raw::RawSettings;
 
-pub fn read(machine: &Machine) -> Given {
-    let mut given = Given::default();
+pub fn read(machine: &Machine) -> RawSettings {
+    let mut raw = RawSettings::default();
     for (name, value) in &machine.variables {
         let Some(suffix) = name.strip_prefix(keys::VARIABLE_PREFIX) else { continue };
         let source = Source::Variable(name.clone());
         if suffix == "CONFIG" {
-            given.set(CONFIG, value.as_str(), source);
+            raw.set(CONFIG, value.as_str(), source);
             continue;
         }
         if is_service_link(suffix, value) {
             continue;
         }
         match (keys::find(suffix), keys::nearest(suffix)) {
-            (Some(key), _) if given.text_differs(key, value) => {
-                given.fault_at(key, source, "is set twice, in two spellings; keep one variable");
+            (Some(key), _) if raw.text_differs(key, value) => {
+                raw.fault_at(key, source, "is set twice, in two spellings; keep one variable");
             }
-            (Some(key), _) => given.set(key, value.as_str(), source),
+            (Some(key), _) => raw.set(key, value.as_str(), source),
             // Passing over a misspelt `tls_dir` would serve plaintext.
             (None, Some(nearest)) => {
                 let message = format!("no such key; did you mean {}?", keys::variable(nearest));
-                given.fault_at(&suffix.to_ascii_lowercase(), source, message);
+                raw.fault_at(&suffix.to_ascii_lowercase(), source, message);
             }
-            (None, None) => given.warnings.push(format!("{name} is no setting, and is ignored")),
+            (None, None) => raw.warnings.push(format!("{name} is no setting, and is ignored")),
         }
     }
-    given
+    raw
 }
 
 /// Whether Kubernetes made the variable, for a Service whose name starts with `redis-agent`.

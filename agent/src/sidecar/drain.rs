@@ -10,16 +10,16 @@ use crate::client::FaultKind;
 use crate::data::aof_gap;
 use crate::model::action::Outcome;
 use crate::model::problem::Problem;
-use crate::model::wanted::Topology;
+use crate::model::settings::Topology;
 use crate::pod::progress::Progress;
-use crate::pod::{Pod, full_server, shutdown};
+use crate::pod::{PodContext, full_server, shutdown};
 use crate::replication;
 use crate::store::lock::Lock;
 use crate::store::run_dir::Mark;
 
 const MAX_STOP_RESERVE: Duration = Duration::from_secs(20);
 /// How long past its deadline a handover may take to wind up.
-const WIND_UP: Duration = Duration::from_secs(5);
+const DEADLINE_GRACE: Duration = Duration::from_secs(5);
 
 /// Time for the hook to return, and for the kubelet's own SIGTERM to do the job.
 const AFTER_THE_HOOK: Duration = Duration::from_secs(2);
@@ -33,25 +33,27 @@ pub enum Stop {
 }
 
 /// Whether this process ends with the server, as a hook in the server's own container does.
-pub fn shares_the_servers_fate(pod: &Pod) -> bool {
+pub fn runs_in_server_container(pod: &PodContext) -> bool {
     let of_init = std::fs::read_link("/proc/1/cwd").ok();
     pod.run_dir.launch_running()
         && !pod.run_dir.has(Mark::Supervised)
         && std::process::id() != 1
         && of_init
-            .is_some_and(|dir| pod.wanted.data_dir.canonicalize().is_ok_and(|data| data == dir))
+            .is_some_and(|dir| pod.settings.data_dir.canonicalize().is_ok_and(|data| data == dir))
 }
 
-pub async fn stop_later(pod: &Pod) -> Result<(), Problem> {
+pub async fn stop_later(pod: &PodContext) -> Result<(), Problem> {
     tokio::time::sleep(AFTER_THE_HOOK).await;
-    shutdown::stop(pod, Instant::now() + pod.wanted.agent.drain_timeout, &Progress::default()).await
+    shutdown::stop(pod, Instant::now() + pod.settings.agent.drain_timeout, &Progress::default())
+        .await
 }
 
 /// Ends within `drain_timeout`. It needs no sidecar.
-pub async fn drain(pod: &Pod, stop: Stop, progress: &Progress) -> Result<Outcome> {
-    let timeout = pod.wanted.agent.drain_timeout;
+pub async fn drain(pod: &PodContext, stop: Stop, progress: &Progress) -> Result<Outcome> {
+    let timeout = pod.settings.agent.drain_timeout;
     let deadline = Instant::now() + timeout;
-    let reserve = (if stop == Stop::No { WIND_UP } else { MAX_STOP_RESERVE }).min(timeout / 3);
+    let reserve =
+        (if stop == Stop::No { DEADLINE_GRACE } else { MAX_STOP_RESERVE }).min(timeout / 3);
     pod.run_dir.create()?;
     // A second drain waits for the first, and then finds little left to do.
     let _draining = await_lock(|| pod.run_dir.try_lock_drain(), deadline - reserve).await?;
@@ -64,7 +66,7 @@ pub async fn drain(pod: &Pod, stop: Stop, progress: &Progress) -> Result<Outcome
     }
     hold_failover(pod, deadline).await;
     let gap = match pod.run_dir.managed() {
-        true => aof_gap::mend_by(pod, deadline - reserve, progress).await,
+        true => aof_gap::repair_by(pod, deadline - reserve, progress).await,
         false => None,
     };
     let handed_over = match (handed_over, gap) {
@@ -92,8 +94,8 @@ pub async fn drain(pod: &Pod, stop: Stop, progress: &Progress) -> Result<Outcome
 }
 
 /// Also after a handover that failed or never began. A cluster's `hand_over` sees to this itself.
-async fn hold_failover(pod: &Pod, deadline: Instant) {
-    if pod.wanted.topology == Topology::Replication {
+async fn hold_failover(pod: &PodContext, deadline: Instant) {
+    if pod.settings.topology == Topology::Replication {
         let hold = tokio::time::timeout_at(deadline.into(), replication::hold_failover(pod));
         if let Err(error) = hold.await.context("`drain_timeout` has passed").flatten() {
             tracing::warn!("cannot keep a replica that is behind from being elected: {error:#}");
@@ -102,8 +104,8 @@ async fn hold_failover(pod: &Pod, deadline: Instant) {
 }
 
 /// Users made at run time are only in memory until then.
-async fn save_users(pod: &Pod) {
-    if pod.wanted.auth.acl_store.is_some()
+async fn save_users(pod: &PodContext) {
+    if pod.settings.auth.acl_store.is_some()
         && let Err(fault) =
             async { pod.local().await?.run(redis::cmd("ACL").arg("SAVE")).await }.await
     {
@@ -111,7 +113,7 @@ async fn save_users(pod: &Pod) {
     }
 }
 
-async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<Outcome> {
+async fn hand_over(pod: &PodContext, deadline: Instant, progress: &Progress) -> Result<Outcome> {
     let excuse = match async { pod.local().await?.info("persistence").await }.await {
         Err(fault) if fault.kind == FaultKind::Closed => Some("no server is running"),
         Ok(info) if info.loading() => Some("a loading server has no role to hand over"),
@@ -132,7 +134,7 @@ async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<
         return Ok(Outcome::Failed(late("the running action did not stop")));
     };
     let handover = tokio::time::timeout_at(
-        (deadline + WIND_UP).into(),
+        (deadline + DEADLINE_GRACE).into(),
         topology::hand_over(pod, deadline, progress),
     );
     handover.await.map_err(|_| late("the handover did not end"))?

@@ -10,8 +10,8 @@ use tokio::net::UnixListener;
 use tokio::sync::watch;
 
 use crate::client::relay;
-use crate::model::wanted::Topology;
-use crate::pod::Pod;
+use crate::model::settings::Topology;
+use crate::pod::PodContext;
 use crate::store::files;
 use crate::store::run_dir::RunDir;
 
@@ -20,15 +20,15 @@ const PERIOD: Duration = Duration::from_secs(15);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// `shapes` changes with the server's run and role, and either change closes connections.
-pub async fn run(pods: watch::Receiver<Pod>, shapes: watch::Receiver<String>) {
+pub async fn run(pods: watch::Receiver<PodContext>, shapes: watch::Receiver<String>) {
     join(keep(pods.clone(), shapes), lend(pods)).await;
 }
 
-async fn keep(pods: watch::Receiver<Pod>, mut shapes: watch::Receiver<String>) {
+async fn keep(pods: watch::Receiver<PodContext>, mut shapes: watch::Receiver<String>) {
     let ping = redis::cmd("PING");
     loop {
         let pod = pods.borrow().clone();
-        let (topology, group) = (pod.wanted.topology, &pod.wanted.group);
+        let (topology, group) = (pod.settings.topology, &pod.settings.group);
         if pod.run_dir.managed() {
             let shard = group.me.as_ref().and_then(|me| me.shard.as_ref());
             let hands_over = matches!(topology, Topology::Replication | Topology::Cluster);
@@ -46,7 +46,7 @@ async fn keep(pods: watch::Receiver<Pod>, mut shapes: watch::Receiver<String>) {
     }
 }
 
-async fn lend(pods: watch::Receiver<Pod>) {
+async fn lend(pods: watch::Receiver<PodContext>) {
     let run_dir = pods.borrow().run_dir.clone();
     loop {
         // The API's socket is in the same directory, and its listener says what is wrong there.

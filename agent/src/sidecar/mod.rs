@@ -16,24 +16,24 @@ use tokio::sync::{Notify, oneshot, watch};
 
 use self::actions::{Actions, Performer};
 use self::reload::{Reloads, SettingsFile};
-use crate::health::monitor::{Eye, Sight};
+use crate::health::monitor::{HealthMonitor, Observation};
 use crate::health::{self, role_label, volume};
+use crate::model::assessment::RoleAssessment;
 use crate::model::problem::Problem;
-use crate::model::standing::Standing;
 use crate::model::status::Status;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::replication;
 use crate::settings::Flags;
 
 #[derive(Clone)]
 pub struct Sidecar {
-    pub pod: watch::Receiver<Pod>,
-    pub eye: Arc<Eye>,
+    pub pod: watch::Receiver<PodContext>,
+    pub monitor: Arc<HealthMonitor>,
     pub actions: Arc<Actions>,
     pub reloads: Arc<Reloads>,
     /// A peer's hint that its status holds news.
-    pub nudges: Arc<Notify>,
-    standing: watch::Receiver<Arc<Standing>>,
+    pub notifications: Arc<Notify>,
+    assessment: watch::Receiver<Arc<RoleAssessment>>,
     volume: Arc<volume::Reader>,
 }
 
@@ -43,71 +43,78 @@ impl Sidecar {
     /// gets a value when the sidecar should start anew.
     pub fn start(
         flags: &Flags,
-        pod: Pod,
+        pod: PodContext,
         bad_settings: Option<Problem>,
     ) -> io::Result<(Self, oneshot::Receiver<()>)> {
-        let label = pod.wanted.agent.role_label.clone();
+        let label = pod.settings.agent.role_label.clone();
         let (actions, queue) = Actions::new(pod.run_dir.clone());
         let (pods, pod) = watch::channel(pod);
-        let (standings, standing) = watch::channel(Arc::default());
-        let eye = Arc::new(Eye::new(pod.clone(), standing.clone(), bad_settings.clone()));
+        let (assessments, assessment) = watch::channel(Arc::default());
+        let monitor =
+            Arc::new(HealthMonitor::new(pod.clone(), assessment.clone(), bad_settings.clone()));
         let sidecar = Self {
             pod,
-            eye,
+            monitor,
             actions: Arc::new(actions),
             reloads: Arc::default(),
-            nudges: Arc::default(),
-            standing,
+            notifications: Arc::default(),
+            assessment,
             volume: Arc::default(),
         };
 
-        let eye = sidecar.eye.clone();
-        tokio::spawn(async move { eye.run().await });
+        let monitor = sidecar.monitor.clone();
+        tokio::spawn(async move { monitor.run().await });
         // Here, so that the label goes when a role expires because the second thread hangs.
         if let Some(key) = label {
-            tokio::spawn(role_label::run(key, sidecar.eye.roles()));
+            tokio::spawn(role_label::run(key, sidecar.monitor.roles()));
         }
 
         let configured = bad_settings.is_none();
-        let settings = SettingsFile::new(flags.clone(), configured);
-        let Self { pod, eye, actions, reloads, nudges, standing, .. } = sidecar.clone();
+        let settings_file = SettingsFile::new(flags.clone(), configured);
+        let Self { pod, monitor, actions, reloads, notifications, assessment, .. } =
+            sidecar.clone();
         let (start_anew, ended) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::Builder::new().name("tasks".into()).spawn(move || {
             let tasks = tokio::task::LocalSet::new();
             let performer = Performer {
                 pod: pod.clone(),
-                eye: eye.clone(),
+                monitor: monitor.clone(),
                 reloads: reloads.clone(),
                 bad_settings,
             };
             tasks.spawn_local(actions.clone().run(queue, performer));
             if configured {
-                tasks.spawn_local(kept_links::run(pod.clone(), eye.shapes()));
+                tasks.spawn_local(kept_links::run(pod.clone(), monitor.shapes()));
                 tasks.spawn_local(slot_watch::keep_balanced(
                     pod.clone(),
-                    standing,
+                    assessment,
                     actions.clone(),
-                    nudges,
+                    notifications,
                 ));
-                tasks.spawn_local(replication::sync_bar::run(pod.clone(), eye.clone()));
-                let eye = eye.clone();
-                tasks.spawn_local(
-                    async move { reconcile::run(pod, &eye, &actions, standings).await },
-                );
+                tasks.spawn_local(replication::sync_bar::run(pod.clone(), monitor.clone()));
+                let monitor = monitor.clone();
+                tasks.spawn_local(async move {
+                    reconcile::run(pod, &monitor, &actions, assessments).await
+                });
             }
-            tasks.block_on(&runtime, reloads.run(settings, pods, &eye));
+            tasks.block_on(&runtime, reloads.run(settings_file, pods, &monitor));
             let _ = start_anew.send(());
         })?;
         Ok((sidecar, ended))
     }
 
-    pub async fn status(&self, sight: &Sight) -> Status {
-        let volume = self.volume.read(&sight.pod).await;
-        let standing = self.standing.borrow().clone();
-        let mut status =
-            health::report::status(&sight.pod, &sight.snapshot, &standing, &sight.health, volume);
-        status.troubles.extend(self.eye.reconciler_trouble());
+    pub async fn status(&self, observation: &Observation) -> Status {
+        let volume = self.volume.read(&observation.pod).await;
+        let assessment = self.assessment.borrow().clone();
+        let mut status = health::report::status(
+            &observation.pod,
+            &observation.snapshot,
+            &assessment,
+            &observation.health,
+            volume,
+        );
+        status.troubles.extend(self.monitor.reconciler_trouble());
         let inputs = self.reloads.inputs();
         status.troubles.extend(
             inputs

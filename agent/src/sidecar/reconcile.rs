@@ -11,13 +11,13 @@ use super::plan::clock_step;
 use super::topology;
 use crate::cluster;
 use crate::data::{self, aof_gap};
-use crate::health::monitor::{Eye, set_if_changed};
-use crate::model::pass::Pass;
+use crate::health::monitor::{HealthMonitor, set_if_changed};
+use crate::model::assessment::RoleAssessment;
+use crate::model::pass::ReconcileResult;
 use crate::model::problem::Problem;
+use crate::model::settings::Topology;
 use crate::model::snapshot::Snapshot;
-use crate::model::standing::Standing;
-use crate::model::wanted::Topology;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::store::clock;
 
 const PASS_DEADLINE: Duration = Duration::from_secs(60);
@@ -28,13 +28,13 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 const TRUST_FOR: Duration = Duration::from_secs(10);
 
 pub async fn run(
-    mut pods: watch::Receiver<Pod>,
-    eye: &Eye,
+    mut pods: watch::Receiver<PodContext>,
+    monitor: &HealthMonitor,
     actions: &Actions,
-    standings: watch::Sender<Arc<Standing>>,
+    assessments: watch::Sender<Arc<RoleAssessment>>,
 ) {
     let mut reconciler = Reconciler::default();
-    let mut shapes = eye.shapes();
+    let mut shapes = monitor.shapes();
     let mut ledger = actions.changes();
     let mut last_success = Instant::now();
     loop {
@@ -42,36 +42,38 @@ pub async fn run(
         ledger.mark_unchanged();
         let pod = pods.borrow_and_update().clone();
         redate_state(&pod);
-        let sight = eye.look(SAME_LOOK).await;
-        eye.note_reconciler(false);
+        let observation = monitor.for_task(SAME_LOOK).await;
+        monitor.note_reconciler(false);
         let mut again_in = Duration::from_secs(10);
-        if let Some(info) = sight.snapshot.info().filter(|info| !info.loading()) {
-            let earlier = standings.borrow().clone();
-            let standing = match reconciler.pass(&pod, &sight.snapshot, actions).await {
+        if let Some(info) = observation.snapshot.info().filter(|info| !info.loading()) {
+            let earlier = assessments.borrow().clone();
+            let assessment = match reconciler.reconcile(&pod, &observation.snapshot, actions).await
+            {
                 Ok(pass) => {
                     (last_success, again_in) = (Instant::now(), pass.again_in);
-                    Standing { run_id: info.run_id().to_owned(), ..pass.standing }
+                    RoleAssessment { run_id: info.run_id().to_owned(), ..pass.assessment }
                 }
                 Err(error) => {
                     again_in = RETRY_AFTER;
                     after_failure(&earlier, info.run_id(), &error, last_success.elapsed())
                 }
             };
-            for trouble in &standing.troubles {
+            for trouble in &assessment.troubles {
                 if !earlier.troubles.iter().any(|known| known.cause == trouble.cause) {
                     tracing::warn!(cause = &*trouble.cause, "{trouble}");
                 }
             }
-            let verdict = |s: &Standing| (s.run_id.clone(), s.confirmed_role, s.unfit.clone());
-            let health_changes = verdict(&standing) != verdict(&earlier);
-            set_if_changed(&standings, Arc::new(standing));
-            eye.note_reconciler(true);
+            let verdict =
+                |s: &RoleAssessment| (s.run_id.clone(), s.confirmed_role, s.unfit.clone());
+            let health_changes = verdict(&assessment) != verdict(&earlier);
+            set_if_changed(&assessments, Arc::new(assessment));
+            monitor.note_reconciler(true);
             if health_changes {
-                eye.outdate();
+                monitor.invalidate();
             }
         }
-        if let Some(info) = sight.snapshot.info().filter(|info| info.loading())
-            && pod.wanted.topology == Topology::Cluster
+        if let Some(info) = observation.snapshot.info().filter(|info| info.loading())
+            && pod.settings.topology == Topology::Cluster
         {
             again_in = RETRY_AFTER;
             if let Err(error) = Box::pin(cluster::while_loading(&pod, info)).await {
@@ -90,24 +92,29 @@ pub async fn run(
 
 #[derive(Default)]
 struct Reconciler {
-    files: data::Keeper,
-    aof: aof_gap::Mender,
+    files: data::AofRetirement,
+    aof: aof_gap::AofRepair,
     group: topology::Reconciler,
 }
 
 impl Reconciler {
-    async fn pass(&mut self, pod: &Pod, snapshot: &Snapshot, actions: &Actions) -> Result<Pass> {
+    async fn reconcile(
+        &mut self,
+        pod: &PodContext,
+        snapshot: &Snapshot,
+        actions: &Actions,
+    ) -> Result<ReconcileResult> {
         let _turn = actions.unasked_turn().await;
         let may_act = pod.run_dir.managed() && !actions.running() && !is_paused(pod);
         let both = async {
-            let files = self.files.pass(pod, snapshot, may_act).await;
-            let mut pass = self.group.pass(pod, snapshot, may_act).await?;
+            let files = self.files.reconcile(pod, snapshot, may_act).await;
+            let mut pass = self.group.reconcile(pod, snapshot, may_act).await?;
             let trouble = files
                 .err()
                 .map(|error| Problem::from_error(&error, "data_files", "the agent keeps trying"));
-            pass.standing.troubles.extend(trouble);
+            pass.assessment.troubles.extend(trouble);
             if let Some(info) = snapshot.info() {
-                pass.standing.troubles.extend(self.aof.pass(pod, info, may_act).await);
+                pass.assessment.troubles.extend(self.aof.reconcile(pod, info, may_act).await);
             }
             Ok(pass)
         };
@@ -117,7 +124,7 @@ impl Reconciler {
 }
 
 /// A pass reports a state file that cannot be used.
-fn redate_state(pod: &Pod) {
+fn redate_state(pod: &PodContext) {
     if pod.state.peek().is_ok_and(|state| clock_step::is_ahead(&state, clock::now()))
         && pod.state.update(|state| clock_step::redate(state, clock::now())).is_ok()
     {
@@ -126,28 +133,32 @@ fn redate_state(pod: &Pod) {
 }
 
 /// A state file that cannot be read may hold a pause.
-pub fn is_paused(pod: &Pod) -> bool {
+pub fn is_paused(pod: &PodContext) -> bool {
     pod.state.peek().map_or(true, |state| state.pause_at(clock::now()).is_some())
 }
 
 /// One failed pass takes no healthy server out of its Service.
 fn after_failure(
-    earlier: &Standing,
+    earlier: &RoleAssessment,
     run_id: &str,
     error: &anyhow::Error,
     failing_for: Duration,
-) -> Standing {
+) -> RoleAssessment {
     let problem = Problem::from_error(
         error,
         "reconcile_failed",
         "the agent keeps trying; if it lasts, correct what the message names",
     );
     if earlier.run_id != run_id {
-        return Standing { run_id: run_id.to_owned(), unfit: Some(problem), ..Standing::default() };
+        return RoleAssessment {
+            run_id: run_id.to_owned(),
+            unfit: Some(problem),
+            ..RoleAssessment::default()
+        };
     }
-    let mut standing = earlier.clone();
-    standing.confirmed_role = standing.confirmed_role.filter(|_| failing_for < TRUST_FOR);
-    standing.troubles.retain(|trouble| trouble.cause != problem.cause);
-    standing.troubles.push(problem);
-    standing
+    let mut assessment = earlier.clone();
+    assessment.confirmed_role = assessment.confirmed_role.filter(|_| failing_for < TRUST_FOR);
+    assessment.troubles.retain(|trouble| trouble.cause != problem.cause);
+    assessment.troubles.push(problem);
+    assessment
 }

@@ -12,19 +12,19 @@ use tokio::sync::{Notify, watch};
 use super::actions::Actions;
 use super::reconcile::is_paused;
 use crate::cluster::slots::checks;
-use crate::cluster::slots::lent_users::LentUsers;
+use crate::cluster::slots::migration_users::MigrationUsers;
 use crate::cluster::slots::plan::{Layout, Step};
 use crate::cluster::slots::view::View;
 use crate::model::action::Request;
+use crate::model::assessment::RoleAssessment;
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
-use crate::model::standing::Standing;
-use crate::model::state::slot_moves::{SlotMemory, Stuck};
+use crate::model::settings::Topology;
+use crate::model::state::slot_moves::{SlotState, Stuck};
 use crate::model::status::cluster::{ClusterReport, NodeHealth};
 use crate::model::time::Timestamp;
-use crate::model::wanted::Topology;
-use crate::pod::Pod;
-use crate::pod::streak::Streak;
+use crate::pod::PodContext;
+use crate::pod::streak::StableFor;
 use crate::store::clock;
 use crate::store::run_dir::Mark;
 
@@ -44,20 +44,20 @@ const FIRST_RETRY: Duration = Duration::from_secs(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
 
 pub async fn keep_balanced(
-    pods: watch::Receiver<Pod>,
-    mut standings: watch::Receiver<Arc<Standing>>,
+    pods: watch::Receiver<PodContext>,
+    mut assessments: watch::Receiver<Arc<RoleAssessment>>,
     actions: Arc<Actions>,
-    nudges: Arc<Notify>,
+    notifications: Arc<Notify>,
 ) {
-    if pods.borrow().wanted.topology != Topology::Cluster {
+    if pods.borrow().settings.topology != Topology::Cluster {
         return;
     }
     let mut watcher = Watcher::default();
-    let (mut period, mut nudged) = (FIRST_PERIOD, false);
-    let (mut lent_users, mut may_have_lent) = (LentUsers::default(), true);
+    let (mut period, mut notified) = (FIRST_PERIOD, false);
+    let (mut migration_users, mut may_have_users) = (MigrationUsers::default(), true);
     loop {
         let pod = pods.borrow().clone();
-        let report = standings.borrow_and_update().cluster.clone().unwrap_or_default();
+        let report = assessments.borrow_and_update().cluster.clone().unwrap_or_default();
         let is_free = || {
             pod.run_dir.managed()
                 && !actions.running()
@@ -65,16 +65,16 @@ pub async fn keep_balanced(
                 && !is_paused(&pod)
         };
         let due =
-            nudged || pod.state.peek().is_ok_and(|state| has_reason(&pod, &report, &state.slots));
-        may_have_lent |= due;
+            notified || pod.state.peek().is_ok_and(|state| has_reason(&pod, &report, &state.slots));
+        may_have_users |= due;
         // This agent's own migration may be waiting for its turn.
-        if may_have_lent && pod.run_dir.managed() && !actions.running() {
-            may_have_lent = lent_users.sweep(&pod).await.unwrap_or(true);
+        if may_have_users && pod.run_dir.managed() && !actions.running() {
+            may_have_users = migration_users.sweep(&pod).await.unwrap_or(true);
         }
         if !due {
             watcher = Watcher::default();
         } else if is_free() {
-            nudged = watcher.check(&pod, &actions).await.unwrap_or_else(|error| {
+            notified = watcher.check(&pod, &actions).await.unwrap_or_else(|error| {
                 tracing::debug!("cannot check the slots: {error:#}");
                 false
             });
@@ -83,59 +83,59 @@ pub async fn keep_balanced(
         period = if due { LONGEST_PERIOD.min(period.mul_f32(1.2)) } else { FIRST_PERIOD };
         tokio::select! {
             () = tokio::time::sleep(if due { period } else { LONGEST_PERIOD }) => {}
-            Ok(()) = standings.changed(), if !due => {}
-            () = nudges.notified() => (period, nudged) = (FIRST_PERIOD, true),
+            Ok(()) = assessments.changed(), if !due => {}
+            () = notifications.notified() => (period, notified) = (FIRST_PERIOD, true),
         }
     }
 }
 
-fn has_reason(pod: &Pod, report: &ClusterReport, memory: &SlotMemory) -> bool {
+fn has_reason(pod: &PodContext, report: &ClusterReport, persisted: &SlotState) -> bool {
     let primaries = || report.shards.iter().filter_map(|shard| Some((shard, shard.nodes.first()?)));
     let is_primary = primaries().any(|(_, node)| node.id.is_some() && node.id == report.node);
     let newcomer = primaries().any(|(shard, node)| {
         shard.slots.is_empty()
             && node.health == NodeHealth::Ok
-            && node.id.is_some_and(|id| !memory.order.newcomers.contains(&id))
+            && node.id.is_some_and(|id| !persisted.order.newcomers.contains(&id))
     });
-    let unasked = pod.wanted.group.auto_join
+    let unasked = pod.settings.group.auto_join
         && is_primary
         && (!report.open_slots.is_empty() || (report.ok && newcomer));
-    memory.order_open() || memory.stuck.is_some() || unasked
+    persisted.order_open() || persisted.stuck.is_some() || unasked
 }
 
 #[derive(Default)]
 struct Watcher {
     newcomers_since: Option<Instant>,
-    due: Streak<Step>,
+    due: StableFor<Step>,
     /// Since when the move has stood given up, and how long it rests.
-    given_up: Streak<Timestamp>,
+    given_up: StableFor<Timestamp>,
     rest: Duration,
 }
 
 impl Watcher {
     /// True if it should look again even with no reason of its own.
-    async fn check(&mut self, pod: &Pod, actions: &Actions) -> Result<bool> {
+    async fn check(&mut self, pod: &PodContext, actions: &Actions) -> Result<bool> {
         let mut view = View::take(pod).await?;
-        let auto_join = pod.wanted.group.auto_join;
+        let auto_join = pod.settings.group.auto_join;
         let refusal = if auto_join { self.welcome(pod, &mut view).await? } else { None };
         let step = view.next();
         let lasted = self.due.see(step.clone());
         let stuck = match step {
             Step::Done => {
-                view.record(pod, SlotMemory::close_order).await?;
+                view.record(pod, SlotState::close_order).await?;
                 refusal
             }
             Step::Others(nodes) => {
-                view.nudge(pod, &nodes).await;
+                view.notify_peers(pod, &nodes).await;
                 refusal
             }
-            Step::Wait(_) if !view.memory.order_open() && !view.has_own_open_slots() => None,
+            Step::Wait(_) if !view.persisted.order_open() && !view.has_own_open_slots() => None,
             Step::Wait(_) if lasted < WAIT_GRACE => return Ok(false),
             Step::Wait(problem) => Some(problem),
             Step::Move { .. } | Step::Close { .. } => {
                 let abandoned = lasted >= OPEN_SLOT_GRACE && auto_join;
-                let is_ours = view.memory.order_open() || view.memory.stuck.is_some();
-                if (is_ours || abandoned) && self.has_rested(&view.memory) {
+                let is_ours = view.persisted.order_open() || view.persisted.stuck.is_some();
+                if (is_ours || abandoned) && self.has_rested(&view.persisted) {
                     actions.submit_unasked(Request::MoveSlots {});
                 }
                 return Ok(auto_join);
@@ -146,10 +146,10 @@ impl Watcher {
     }
 
     /// A new order or a `cancel` ends the rest at once.
-    fn has_rested(&mut self, memory: &SlotMemory) -> bool {
-        if !memory.stuck.as_ref().is_some_and(|stuck| stuck.is_final(memory)) {
+    fn has_rested(&mut self, persisted: &SlotState) -> bool {
+        if !persisted.stuck.as_ref().is_some_and(|stuck| stuck.is_final(persisted)) {
             self.rest = Duration::ZERO;
-        } else if self.given_up.see(memory.revision()) < self.rest.max(FIRST_RETRY) {
+        } else if self.given_up.see(persisted.revision()) < self.rest.max(FIRST_RETRY) {
             return false;
         } else {
             self.rest = LONGEST_RETRY.min(self.rest.max(FIRST_RETRY) * 2);
@@ -159,15 +159,15 @@ impl Watcher {
     }
 
     /// Gives the order that a new shard's share needs, or the reason not to.
-    async fn welcome(&mut self, pod: &Pod, view: &mut View) -> Result<Option<Problem>> {
+    async fn welcome(&mut self, pod: &PodContext, view: &mut View) -> Result<Option<Problem>> {
         let Ok(layout) = view.layout.clone() else { return Ok(None) };
-        let wanted = |id: &NodeId| {
+        let settings = |id: &NodeId| {
             layout
                 .holder(*id)
                 .and_then(|holder| holder.shard.as_deref())
-                .is_some_and(|shard| !view.memory.is_leaving(shard))
+                .is_some_and(|shard| !view.persisted.is_leaving(shard))
         };
-        if !layout.newcomers().difference(&view.memory.order.newcomers).any(wanted) {
+        if !layout.newcomers().difference(&view.persisted.order.newcomers).any(settings) {
             return Ok(None);
         }
         if !gathered(view, &layout)
@@ -175,13 +175,13 @@ impl Watcher {
         {
             return Ok(None);
         }
-        let mut ordered = view.memory.clone();
+        let mut ordered = view.persisted.clone();
         ordered.open_order(layout.newcomers(), BTreeSet::new(), clock::now());
         let objection = checks::objection(pod, view, &ordered).await.unwrap_or_else(|error| {
             Some(Problem::from_error(&error, "move_failed", "the agent keeps trying"))
         });
         if objection.is_none() {
-            view.record(pod, |memory| *memory = ordered).await?;
+            view.record(pod, |persisted| *persisted = ordered).await?;
         }
         Ok(objection)
     }
@@ -190,7 +190,7 @@ impl Watcher {
 /// Whether each member of a shard without slots, in anyone's list, is its primary or a replica in step.
 fn gathered(view: &View, layout: &Layout) -> bool {
     let is_new =
-        |shard: &str| view.survey.owner_of(shard).is_none() && !view.memory.is_leaving(shard);
+        |shard: &str| view.survey.owner_of(shard).is_none() && !view.persisted.is_leaving(shard);
     let mut members = view.survey.peers.iter().filter(|peer| peer.shard().is_some_and(is_new));
     members.all(|peer| {
         peer.server

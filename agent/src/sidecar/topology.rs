@@ -6,12 +6,12 @@ use anyhow::Result;
 
 use crate::cluster::{self, slots};
 use crate::model::action::{Outcome, Request};
+use crate::model::assessment::RoleAssessment;
 use crate::model::launch::{LaunchRecord, Verdict};
-use crate::model::pass::Pass;
+use crate::model::pass::ReconcileResult;
+use crate::model::settings::Topology;
 use crate::model::snapshot::Snapshot;
-use crate::model::standing::Standing;
-use crate::model::wanted::Topology;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 use crate::{replication, sentinel};
 
@@ -23,12 +23,12 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub async fn pass(&mut self, pod: &Pod, record: &LaunchRecord) -> Result<Verdict> {
-        match pod.wanted.topology {
+    pub async fn reconcile(&mut self, pod: &PodContext, record: &LaunchRecord) -> Result<Verdict> {
+        match pod.settings.topology {
             Topology::Standalone => Ok(Verdict::Start(Vec::new())),
-            Topology::Cluster => Box::pin(self.cluster.pass(pod, record)).await,
-            Topology::Replication => Box::pin(self.replication.pass(pod, record)).await,
-            Topology::Sentinel => Box::pin(self.sentinel.pass(pod, record)).await,
+            Topology::Cluster => Box::pin(self.cluster.reconcile(pod, record)).await,
+            Topology::Replication => Box::pin(self.replication.reconcile(pod, record)).await,
+            Topology::Sentinel => Box::pin(self.sentinel.reconcile(pod, record)).await,
         }
     }
 }
@@ -41,21 +41,29 @@ pub struct Reconciler {
 }
 
 impl Reconciler {
-    pub async fn pass(&mut self, pod: &Pod, snapshot: &Snapshot, may_act: bool) -> Result<Pass> {
-        match pod.wanted.topology {
-            Topology::Standalone => {
-                Ok(Pass { standing: Standing::default(), again_in: Duration::from_secs(2) })
+    pub async fn reconcile(
+        &mut self,
+        pod: &PodContext,
+        snapshot: &Snapshot,
+        may_act: bool,
+    ) -> Result<ReconcileResult> {
+        match pod.settings.topology {
+            Topology::Standalone => Ok(ReconcileResult {
+                assessment: RoleAssessment::default(),
+                again_in: Duration::from_secs(2),
+            }),
+            Topology::Cluster => Box::pin(self.cluster.reconcile(pod, snapshot, may_act)).await,
+            Topology::Replication => {
+                Box::pin(self.replication.reconcile(pod, snapshot, may_act)).await
             }
-            Topology::Cluster => Box::pin(self.cluster.pass(pod, snapshot, may_act)).await,
-            Topology::Replication => Box::pin(self.replication.pass(pod, snapshot, may_act)).await,
-            Topology::Sentinel => Box::pin(self.sentinel.pass(pod, snapshot, may_act)).await,
+            Topology::Sentinel => Box::pin(self.sentinel.reconcile(pod, snapshot, may_act)).await,
         }
     }
 }
 
 /// The caller holds the action lock.
-pub async fn perform(pod: &Pod, request: &Request, progress: &Progress) -> Result<Outcome> {
-    match (pod.wanted.topology, request) {
+pub async fn perform(pod: &PodContext, request: &Request, progress: &Progress) -> Result<Outcome> {
+    match (pod.settings.topology, request) {
         (Topology::Standalone, Request::Join { .. } | Request::Switchover { to: None, .. }) => {
             Ok(Outcome::Done("nothing to do: a standalone server has no group".into()))
         }
@@ -83,8 +91,12 @@ pub async fn perform(pod: &Pod, request: &Request, progress: &Progress) -> Resul
 }
 
 /// The caller holds the action lock.
-pub async fn hand_over(pod: &Pod, deadline: Instant, progress: &Progress) -> Result<Outcome> {
-    match pod.wanted.topology {
+pub async fn hand_over(
+    pod: &PodContext,
+    deadline: Instant,
+    progress: &Progress,
+) -> Result<Outcome> {
+    match pod.settings.topology {
         Topology::Standalone => Ok(Outcome::Done("no role to hand over".into())),
         Topology::Cluster => Box::pin(cluster::hand_over(pod, deadline, progress)).await,
         Topology::Replication => Box::pin(replication::hand_over(pod, deadline, progress)).await,

@@ -28,8 +28,8 @@ impl Lock {
     }
 
     /// Blocks the thread, so it is for locks that are held only briefly.
-    pub fn take_within(path: &Path, patience: Duration) -> io::Result<Option<Self>> {
-        let deadline = Instant::now() + patience;
+    pub fn take_within(path: &Path, max_wait: Duration) -> io::Result<Option<Self>> {
+        let deadline = Instant::now() + max_wait;
         loop {
             match Self::try_take(path)? {
                 None if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(2)),

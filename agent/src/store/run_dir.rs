@@ -13,7 +13,7 @@ use super::lock::Lock;
 use crate::conf::owned;
 use crate::model::action::Permit;
 use crate::model::launch::LaunchRecord;
-use crate::model::silence::{LastAnswer, Signs};
+use crate::model::silence::{ActivitySigns, LastAnswer};
 
 /// The largest config is recorded twice, and an escape takes five bytes.
 const MAX_RECORD_BYTES: u64 = 16 << 20;
@@ -138,11 +138,11 @@ impl RunDir {
 
     /// Since when, on the monotonic clock, `probe live` has had no reply, with nobody else hearing
     /// one in between.
-    pub fn silence(&self) -> Option<(Duration, Signs)> {
+    pub fn silence(&self) -> Option<(Duration, ActivitySigns)> {
         self.read_json(SILENCE)
     }
 
-    pub fn write_silence(&self, since: Duration, signs: Signs) -> io::Result<()> {
+    pub fn write_silence(&self, since: Duration, signs: ActivitySigns) -> io::Result<()> {
         self.write_json(SILENCE, &(since, signs))
     }
 

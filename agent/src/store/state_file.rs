@@ -10,13 +10,13 @@ use serde::de::IgnoredAny;
 use super::files;
 use super::lock::Lock;
 use crate::model::problem::Problem;
-use crate::model::state::replication::ReplicationMemory;
+use crate::model::state::replication::ReplicationState;
 use crate::model::state::{FORMAT, State};
 use crate::model::text::without_bom;
 
 pub const FILE_NAME: &str = "redis-agent.json";
 const MAX_BYTES: u64 = 4 << 20;
-const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct StateFile {
@@ -97,7 +97,7 @@ impl StateFile {
         };
         let aside = self.path.with_added_extension("damaged");
         files::write_durable(&aside, damaged).map_err(unusable)?;
-        let replication = ReplicationMemory { history_lost: true, ..Default::default() };
+        let replication = ReplicationState { history_lost: true, ..Default::default() };
         self.write(State { replication, ..State::default() }).map(|()| Some(aside))
     }
 
@@ -115,10 +115,10 @@ impl StateFile {
         }
         let lock_path = self.path.with_extension("lock");
         let _lock =
-            Lock::take_within(&lock_path, LOCK_PATIENCE).map_err(unusable)?.ok_or_else(|| {
+            Lock::take_within(&lock_path, LOCK_TIMEOUT).map_err(unusable)?.ok_or_else(|| {
                 Problem::new(
                     "state_file",
-                    format!("{} has been locked for {LOCK_PATIENCE:?}", lock_path.display()),
+                    format!("{} has been locked for {LOCK_TIMEOUT:?}", lock_path.display()),
                     "look for a stopped redis-agent process, or a stalled volume",
                 )
             })?;

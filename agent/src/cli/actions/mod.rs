@@ -50,7 +50,7 @@ async fn drain_here(
     let started = ActionRecord::started("drain", request, clock::now());
     let stop = match stop {
         false => Stop::No,
-        true if drain::shares_the_servers_fate(&pod) => Stop::Later,
+        true if drain::runs_in_server_container(&pod) => Stop::Later,
         true => Stop::Now,
     };
     let result = drain::drain(&pod, stop, &Progress::default()).await;

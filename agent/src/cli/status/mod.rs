@@ -15,10 +15,10 @@ use crate::client::agent::Agent;
 use crate::health::local::Observer;
 use crate::health::report::History;
 use crate::health::{self, volume};
+use crate::model::assessment::RoleAssessment;
 use crate::model::problem::Problem;
-use crate::model::standing::Standing;
 use crate::model::status::{MemberSummary, Status};
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::secrets;
 use crate::settings::Flags;
 use crate::sidecar::topology::Reconciler;
@@ -62,13 +62,13 @@ async fn remote(flags: &Flags, target: &Target) -> Result<Report, ExitCode> {
 }
 
 async fn local(flags: &Flags) -> Report {
-    let (wanted, mistakes) = target::settings_in_force(flags);
-    let pod = secrets::open_pod(wanted);
+    let (settings, mistakes) = target::settings_in_force(flags);
+    let pod = secrets::open_pod(settings);
     let mut status = of(&pod).await;
     status
         .troubles
         .extend(mistakes.filter(|_| !status.sidecar_running).map(|mistakes| mistakes.problem()));
-    let group = &pod.wanted.group;
+    let group = &pod.settings.group;
     let members = join_all(group.peers.iter().chain(&group.sentinels).map(async |member| {
         let status = if group.is_me(member) {
             Ok(status.clone())
@@ -81,25 +81,27 @@ async fn local(flags: &Flags) -> Report {
 }
 
 /// From the sidecar, else by looking, which changes nothing.
-pub async fn of(pod: &Pod) -> Status {
+pub async fn of(pod: &PodContext) -> Status {
     let fault = match ask(&Agent::Socket(pod.run_dir.agent_socket())).await {
         Ok(status) => return status,
         Err(fault) => fault,
     };
-    let pod = &Pod { state: pod.state.read_only(), ..pod.clone() };
+    let pod = &PodContext { state: pod.state.read_only(), ..pod.clone() };
     let snapshot = Observer::new(pod).look().await;
-    let mut standing = Standing::default();
+    let mut assessment = RoleAssessment::default();
     let volume = volume::Reader::default().read(pod).await;
     if let Some(info) = snapshot.info().filter(|info| !info.loading())
         && !volume.state.as_ref().is_err_and(|problem| problem.cause == volume::STALLED)
-        && let Ok(Ok(pass)) =
-            tokio::time::timeout(GROUP_DEADLINE, Reconciler::default().pass(pod, &snapshot, false))
-                .await
+        && let Ok(Ok(pass)) = tokio::time::timeout(
+            GROUP_DEADLINE,
+            Reconciler::default().reconcile(pod, &snapshot, false),
+        )
+        .await
     {
-        standing = Standing { run_id: info.run_id().to_owned(), ..pass.standing };
+        assessment = RoleAssessment { run_id: info.run_id().to_owned(), ..pass.assessment };
     }
-    let health = health::report::judge(pod, &snapshot, &standing, History::default());
-    let mut status = health::report::status(pod, &snapshot, &standing, &health, volume);
+    let health = health::report::judge(pod, &snapshot, &assessment, History::default());
+    let mut status = health::report::status(pod, &snapshot, &assessment, &health, volume);
     let no_sidecar = Problem::new(
         "sidecar_down",
         fault.to_string(),

@@ -6,11 +6,11 @@ use crate::cli::print::table;
 use crate::doctor::plan::dropped_directives;
 use crate::model::action::ActionRecord;
 use crate::model::info::Role;
+use crate::model::settings::Topology;
 use crate::model::state::Pause;
 use crate::model::status::secrets::Rotating;
 use crate::model::status::{MemberSummary, ServerSummary, Status};
 use crate::model::text::mebibytes;
-use crate::model::wanted::Topology;
 
 pub fn describe(status: &Status, members: &[MemberSummary]) -> String {
     let mut parts = vec![table(&this_pod(status))];

@@ -7,11 +7,11 @@ use crate::model::address::Endpoint;
 use crate::model::cluster::{Node, NodeId, Nodes, Place};
 use crate::model::data_files::{DataFiles, Position};
 use crate::model::launch::Phase;
-use crate::model::state::cluster::{ClusterMemory, Departures, Roster};
+use crate::model::settings::Member;
+use crate::model::state::cluster::{ClusterState, Departures, Roster};
 use crate::model::status::Status;
 use crate::model::time::Timestamp;
 use crate::model::version::ServerVersion;
-use crate::model::wanted::Member;
 
 /// A linked replica that is further behind is still working off a backlog.
 const CAUGHT_UP_BYTES: u64 = 16 << 20;
@@ -162,33 +162,35 @@ impl Survey {
     }
 
     /// Passes on what is worth keeping. A name is dropped once no node knows its ID.
-    pub fn teach(&self, memory: &mut ClusterMemory) {
-        memory.roster.clone_from(&self.roster);
-        memory.roster.retain(|id, _| self.answering().any(|(_, server)| server.nodes.knows(*id)));
-        memory.departures.merge(&self.departures);
-        memory.departures.trim(memory.node);
-        memory.left_behind.merge(&self.left_behind);
-        memory.left_behind.trim(memory.node);
+    pub fn merge_into(&self, persisted: &mut ClusterState) {
+        persisted.roster.clone_from(&self.roster);
+        persisted
+            .roster
+            .retain(|id, _| self.answering().any(|(_, server)| server.nodes.knows(*id)));
+        persisted.departures.merge(&self.departures);
+        persisted.departures.trim(persisted.node);
+        persisted.left_behind.merge(&self.left_behind);
+        persisted.left_behind.trim(persisted.node);
         let shard = self.me().and_then(Peer::shard).unwrap_or_default();
         let mates = self.members_of(shard).filter(|peer| !peer.is_me);
-        let kept = mates.map(|peer| peer.memory().map(|it| !it.keeps_nothing));
-        let before = memory.shard_keeps_data;
-        memory.shard_keeps_data = kept.into_iter().any(|keeps| keeps.unwrap_or(before));
+        let kept = mates.map(|peer| peer.persisted().map(|it| !it.keeps_nothing));
+        let before = persisted.shard_keeps_data;
+        persisted.shard_keeps_data = kept.into_iter().any(|keeps| keeps.unwrap_or(before));
     }
 
     /// Merges what the agents remember, then what the servers say.
     pub fn new(at: Timestamp, mut peers: Vec<Peer>) -> Self {
         let mut survey = Self { at, ..Self::default() };
-        for memory in peers.iter().filter_map(Peer::memory) {
-            survey.roster.extend(memory.roster.iter().map(|(id, member)| (*id, member.clone())));
-            survey.departures.merge(&memory.departures);
-            survey.left_behind.merge(&memory.left_behind);
+        for persisted in peers.iter().filter_map(Peer::persisted) {
+            survey.roster.extend(persisted.roster.iter().map(|(id, member)| (*id, member.clone())));
+            survey.departures.merge(&persisted.departures);
+            survey.left_behind.merge(&persisted.left_behind);
         }
         survey.discard_wrong_answers(&mut peers);
         let listed_last =
             peers.iter().filter(|p| !p.listed).chain(peers.iter().filter(|p| p.listed));
         for peer in listed_last {
-            let (Some(id), former) = (peer.id(), peer.memory().and_then(|m| m.node)) else {
+            let (Some(id), former) = (peer.id(), peer.persisted().and_then(|m| m.node)) else {
                 continue;
             };
             if peer.shard().is_some() {
@@ -246,7 +248,7 @@ impl Survey {
 impl Peer {
     /// What its server says, else what its agent remembers.
     pub fn id(&self) -> Option<NodeId> {
-        self.server.as_ref().ok().map(Server::id).or_else(|| self.memory()?.node)
+        self.server.as_ref().ok().map(Server::id).or_else(|| self.persisted()?.node)
     }
 
     pub fn name(&self) -> &Endpoint {
@@ -257,7 +259,7 @@ impl Peer {
         self.member.shard.as_deref()
     }
 
-    pub fn memory(&self) -> Option<&ClusterMemory> {
+    pub fn persisted(&self) -> Option<&ClusterState> {
         Some(&self.agent.as_ref()?.state.as_ref()?.cluster)
     }
 

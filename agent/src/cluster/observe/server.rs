@@ -19,7 +19,7 @@ const DEFAULT_NODE_TIMEOUT_MS: u64 = 15_000;
 const DEFAULT_BAN_SECONDS: u32 = 60;
 
 /// All that a pass asks in steady state, in one round trip.
-pub struct Glance {
+pub struct ClusterView {
     pub nodes: Nodes,
     /// `CLUSTER INFO`.
     pub state: Info,
@@ -27,13 +27,13 @@ pub struct Glance {
     pub awaits_a_primary: bool,
 }
 
-impl Glance {
+impl ClusterView {
     pub fn cluster_ok(&self) -> bool {
         self.state.is("cluster_state", "ok")
     }
 }
 
-pub async fn glance(link: &Link) -> Result<Glance, Fault> {
+pub async fn read_view(link: &Link) -> Result<ClusterView, Fault> {
     let mut commands = redis::pipe();
     commands.cmd("CLUSTER").arg("INFO").cmd("CLUSTER").arg("NODES");
     let malformed = |why: String| Fault::new("CLUSTER NODES", FaultKind::Malformed(why));
@@ -42,7 +42,7 @@ pub async fn glance(link: &Link) -> Result<Glance, Fault> {
         <[String; 2]>::try_from(replies?).map_err(|_| malformed("no reply".into()))?;
     let awaits_a_primary = nodes.lines().any(is_awaited_primary);
     let nodes = nodes.parse::<Nodes>().map_err(|error| malformed(error.to_string()))?;
-    Ok(Glance { nodes, state: Info::parse(state), awaits_a_primary })
+    Ok(ClusterView { nodes, state: Info::parse(state), awaits_a_primary })
 }
 
 fn is_awaited_primary(line: &str) -> bool {
@@ -53,9 +53,9 @@ fn is_awaited_primary(line: &str) -> bool {
 /// `via` is where it was dialled, which stands in for an address that it does not announce.
 pub(super) async fn read(link: Result<Link, Fault>, via: &Endpoint) -> Result<Server, Absence> {
     let link = link.map_err(absence)?;
-    let (info, glance, announced, timeout, ban) = tokio::join!(
+    let (info, read_view, announced, timeout, ban) = tokio::join!(
         link.info("default"),
-        glance(&link),
+        read_view(&link),
         link.config_get("cluster-announce-ip"),
         link.config_get("cluster-node-timeout"),
         link.config_get("cluster-blacklist-ttl"),
@@ -64,10 +64,10 @@ pub(super) async fn read(link: Result<Link, Fault>, via: &Endpoint) -> Result<Se
     if info.loading() {
         return Err(Absence::Loading);
     }
-    let glance = glance.map_err(absence)?;
+    let read_view = read_view.map_err(absence)?;
     let timeout = timeout.ok().flatten().and_then(|ms| ms.parse().ok());
     let ban = ban.ok().flatten().and_then(|seconds| seconds.parse::<u32>().ok());
-    let address = &glance.nodes.me().address;
+    let address = &read_view.nodes.me().address;
     let ip = match announced.ok().flatten().and_then(|ip| ip.parse::<IpAddr>().ok()) {
         Some(ip) => Some(ip),
         // Its own line keeps an old IP until it is met.
@@ -77,14 +77,15 @@ pub(super) async fn read(link: Result<Link, Fault>, via: &Endpoint) -> Result<Se
             .and_then(|ips| address.ip().filter(|ip| ips.contains(ip)).or(ips.first().copied())),
     };
     let port = if address.port == 0 { via.port } else { address.port };
-    let has_counted = |kind| glance.state.get(&format!("cluster_stats_messages_{kind}")).is_some();
+    let has_counted =
+        |kind| read_view.state.get(&format!("cluster_stats_messages_{kind}")).is_some();
     Ok(Server {
         via: via.clone(),
         place: ip.map(|ip| Place { ip: ip.to_canonical(), port, bus_port: address.bus_port }),
         version: info.version(),
         run_id: info.run_id().to_owned(),
-        cluster_ok: glance.cluster_ok(),
-        current_epoch: glance.state.number("cluster_current_epoch").unwrap_or(0),
+        cluster_ok: read_view.cluster_ok(),
+        current_epoch: read_view.state.number("cluster_current_epoch").unwrap_or(0),
         node_timeout: Duration::from_millis(timeout.unwrap_or(DEFAULT_NODE_TIMEOUT_MS)),
         ban: Duration::from_secs(ban.unwrap_or(DEFAULT_BAN_SECONDS).into()),
         has_stood: has_counted("auth-req_sent"),
@@ -100,7 +101,7 @@ pub(super) async fn read(link: Result<Link, Fault>, via: &Endpoint) -> Result<Se
         whole: info.holds_whole_copy(info.keys() > 0),
         in_full_sync: info.in_full_sync(),
         fork: info.fork(),
-        nodes: glance.nodes,
+        nodes: read_view.nodes,
     })
 }
 

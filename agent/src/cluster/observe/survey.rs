@@ -6,9 +6,9 @@ use super::server;
 use crate::cluster::model::{Absence, Peer, Server, Survey};
 use crate::model::address::Host;
 use crate::model::cluster::{Node, NodeId, Nodes};
+use crate::model::settings::{Member, Topology};
 use crate::model::status::Status;
-use crate::model::wanted::{Member, Topology};
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::store::clock;
 use crate::store::run_dir::Mark;
 
@@ -16,18 +16,18 @@ use crate::store::run_dir::Mark;
 const AT_ONCE: usize = 16;
 
 /// It never fails: a member that does not answer is in it, with the reason.
-pub async fn survey(pod: &Pod) -> Survey {
+pub async fn survey(pod: &PodContext) -> Survey {
     let own = async {
         // On its unix socket, a TLS cluster shows every client port as 0.
-        let by_port = match pod.wanted.tls {
-            Some(_) => pod.dialer.own_port(&pod.wanted.network.local_endpoint()).await.ok(),
+        let by_port = match pod.settings.tls {
+            Some(_) => pod.dialer.own_port(&pod.settings.network.local_endpoint()).await.ok(),
             None => None,
         };
         let link = match by_port {
             Some(link) => Ok(link),
             None => pod.local().await,
         };
-        server::read(link, &pod.wanted.network.announce).await
+        server::read(link, &pod.settings.network.announce).await
     };
     let (own, others) = tokio::join!(own, ask_listed(pod));
     let view = own.as_ref().ok().map(|server| server.nodes.clone());
@@ -35,16 +35,16 @@ pub async fn survey(pod: &Pod) -> Survey {
 }
 
 /// For the gate. `nodes` is the file, if its addresses may be dialled.
-pub async fn survey_before_start(pod: &Pod, nodes: Option<&Nodes>) -> Survey {
+pub async fn survey_before_start(pod: &PodContext, nodes: Option<&Nodes>) -> Survey {
     complete(pod, Err(Absence::Down), ask_listed(pod).await, nodes).await
 }
 
-async fn ask_listed(pod: &Pod) -> Vec<Peer> {
-    let asked = pod.wanted.group.other_peers().map(|member| ask(pod, member.clone(), true));
+async fn ask_listed(pod: &PodContext) -> Vec<Peer> {
+    let asked = pod.settings.group.other_peers().map(|member| ask(pod, member.clone(), true));
     stream::iter(asked).buffered(AT_ONCE).collect().await
 }
 
-async fn ask(pod: &Pod, member: Member, listed: bool) -> Peer {
+async fn ask(pod: &PodContext, member: Member, listed: bool) -> Peer {
     let server =
         async { server::read(pod.dialer.peer(&member.endpoint).await, &member.endpoint).await };
     let (server, agent) = tokio::join!(server, pod.dialer.agent_status(&member));
@@ -57,15 +57,15 @@ async fn ask(pod: &Pod, member: Member, listed: bool) -> Peer {
 
 /// A stale DNS answer, or a reused IP, leads to another pod.
 fn is_someone_else(
-    pod: &Pod,
+    pod: &PodContext,
     member: &Member,
     server: Option<&Server>,
     agent: Option<&Status>,
 ) -> bool {
-    let (group, asked) = (&pod.wanted.group, &member.endpoint.host);
+    let (group, asked) = (&pod.settings.group, &member.endpoint.host);
     let Some(status) = agent else {
         // Where this pod announces its name in `peers`, the others do so too.
-        let own = &pod.wanted.network.announce.host;
+        let own = &pod.settings.network.announce.host;
         let announces_names = group.me.as_ref().is_some_and(|me| me.endpoint.host == *own);
         let found = server.and_then(|server| server.me().address.hostname.as_ref());
         return announces_names && found.is_some_and(|found| are_other_names(asked, found));
@@ -80,12 +80,12 @@ fn are_other_names(one: &Host, other: &Host) -> bool {
 }
 
 async fn complete(
-    pod: &Pod,
+    pod: &PodContext,
     own: Result<Server, Absence>,
     mut peers: Vec<Peer>,
     view: Option<&Nodes>,
 ) -> Survey {
-    let group = &pod.wanted.group;
+    let group = &pod.settings.group;
     let position = group.peers.iter().position(|member| group.is_me(member));
     peers.insert(position.unwrap_or(peers.len()), me(pod, own, position.is_some()));
     let first = Survey::new(clock::now(), peers);
@@ -113,21 +113,21 @@ async fn complete(
 }
 
 /// Where to look for a node that the list lacks, or whose name leads nowhere.
-fn second_address(pod: &Pod, survey: &Survey, node: &Node) -> Option<Member> {
+fn second_address(pod: &PodContext, survey: &Survey, node: &Node) -> Option<Member> {
     let rostered = survey.roster.get(&node.id);
     let is_listed = |member: &Member| survey.peers.iter().any(|p| *p.name() == member.endpoint);
     let by_name =
         rostered.filter(|member| member.endpoint.host.ip().is_none() && !is_listed(member));
     let on_the_bus = || {
         let endpoint = node.address.endpoint().filter(|_| node.healthy())?;
-        let http_port = rostered.map_or(pod.wanted.network.http_port, |member| member.http_port);
+        let http_port = rostered.map_or(pod.settings.network.http_port, |member| member.http_port);
         Some(Member { shard: None, endpoint, http_port }).filter(|member| !is_listed(member))
     };
     on_the_bus().or(by_name.cloned())
 }
 
 /// An announced address, such as a node port, may lead to the server and not to its agent.
-async fn seek(pod: &Pod, survey: &Survey, id: NodeId, member: Member) -> Peer {
+async fn seek(pod: &PodContext, survey: &Survey, id: NodeId, member: Member) -> Peer {
     let found = ask(pod, member, false).await;
     let is_unasked = |rostered: &&Member| {
         survey.peers.iter().chain([&found]).all(|peer| *peer.name() != rostered.endpoint)
@@ -160,8 +160,8 @@ fn add(peers: &mut Vec<Peer>, id: NodeId, mut found: Peer, rostered: Option<&Mem
     }
 }
 
-fn me(pod: &Pod, server: Result<Server, Absence>, listed: bool) -> Peer {
-    let network = &pod.wanted.network;
+fn me(pod: &PodContext, server: Result<Server, Absence>, listed: bool) -> Peer {
+    let network = &pod.settings.network;
     let unnamed =
         || Member { shard: None, endpoint: network.announce.clone(), http_port: network.http_port };
     let state = pod.state.read().ok();
@@ -172,6 +172,6 @@ fn me(pod: &Pod, server: Result<Server, Absence>, listed: bool) -> Peer {
         state,
         ..Status::default()
     };
-    let member = pod.wanted.group.me.clone().unwrap_or_else(unnamed);
+    let member = pod.settings.group.me.clone().unwrap_or_else(unnamed);
     Peer { member, listed, is_me: true, server, agent: Some(agent) }
 }

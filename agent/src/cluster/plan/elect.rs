@@ -2,7 +2,7 @@
 //!
 //! Redis holds its own elections. The agent asks for one only where Redis would never start it.
 
-use super::{Election, Next, Step, Subject, ghosts};
+use super::{Election, Next, PlannedNode, Step, ghosts};
 use crate::cluster::model::{Absence, Peer, Server, Survey};
 use crate::model::cluster::{Node, NodeId, Nodes};
 use crate::model::problem::Problem;
@@ -90,7 +90,10 @@ pub(super) fn rank(survey: &Survey, peer: &Peer, server: &Server) -> impl Ord + 
 
 /// Redis never finds a primary failed once another node has answered at its address, and does not
 /// elect a replica that has restarted. `None` if neither stands in the way of `owner`'s replicas.
-pub(super) fn rescue(Subject { survey, server, .. }: Subject, owner: &Node) -> Option<Next> {
+pub(super) fn rescue(
+    PlannedNode { survey, server, .. }: PlannedNode,
+    owner: &Node,
+) -> Option<Next> {
     let (best_peer, best) = best_replica(survey, owner.id)?;
     let voters = Voters::of(survey, &best.nodes);
     if !voters.have_majority() {
@@ -120,7 +123,7 @@ pub(super) fn is_starting_with_keys(peer: &Peer) -> bool {
         Err(Absence::Loading) => true,
         Err(_) => {
             peer.launching()
-                && peer.memory().is_some_and(|memory| memory.starting_at.is_some())
+                && peer.persisted().is_some_and(|persisted| persisted.starting_at.is_some())
                 && peer.files().is_some_and(|files| files.has_usable_keys())
         }
     }

@@ -33,7 +33,8 @@ pub fn must_be_barred(survey: &Survey, me: &Peer, server: &Server, fit: bool) ->
 /// node timeouts, and would elect a replica while both take writes.
 pub fn would_depose_its_primary(survey: &Survey, peer: &Peer, server: &Server) -> bool {
     let is_taking_back = |mate: &Peer| {
-        mate.launching() && mate.memory().is_some_and(|memory| memory.taking_back.is_some())
+        mate.launching()
+            && mate.persisted().is_some_and(|persisted| persisted.taking_back.is_some())
     };
     let is_misjudged = |primary: &Node| {
         survey.node(primary.id).is_some_and(|(_, it)| primary.flags.failed || it.me().flags.replica)
@@ -57,11 +58,12 @@ pub fn still_barred<'a>(survey: &'a Survey, primary: &Server) -> Vec<(&'a Peer, 
 }
 
 fn is_barred_by_its_agent(peer: &Peer) -> bool {
-    peer.memory().is_some_and(|memory| memory.borrowed.election_barred)
+    peer.persisted().is_some_and(|persisted| persisted.borrowed.election_barred)
 }
 
 fn lacks_record(survey: &Survey, peer: &Peer, id: NodeId) -> bool {
-    survey.left_behind.left_at(id) > peer.memory().and_then(|memory| memory.left_behind.left_at(id))
+    survey.left_behind.left_at(id)
+        > peer.persisted().and_then(|persisted| persisted.left_behind.left_at(id))
 }
 
 /// The replicas that are not known to have reached `offset`, which `primary` had a moment ago.

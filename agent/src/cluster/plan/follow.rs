@@ -1,6 +1,6 @@
 //! Each member's role in its own shard.
 
-use super::{Next, Step, Subject, absent, elect, ghosts, joining};
+use super::{Next, PlannedNode, Step, absent, elect, ghosts, joining};
 use crate::cluster::model::{Peer, Server, Survey};
 use crate::model::cluster::{Node, SlotSet};
 use crate::model::problem::Problem;
@@ -28,7 +28,8 @@ pub fn head_of<'a>(survey: &'a Survey, shard: &str) -> Option<(&'a Peer, &'a Ser
     // One that slots may be on their way to keeps its place when an earlier member turns up.
     primaries.into_iter().min_by_key(|(peer, server)| {
         let receiving = server.keys > 0 || !server.me().open_slots.is_empty();
-        let admitted = peer.memory().is_some_and(|memory| memory.admitted_run == server.run_id);
+        let admitted =
+            peer.persisted().is_some_and(|persisted| persisted.admitted_run == server.run_id);
         (!receiving, !admitted)
     })
 }
@@ -47,8 +48,8 @@ pub(super) fn missing_owner<'a>(survey: &'a Survey, shard: &str) -> Option<&'a N
     owners.filter(belongs).max_by_key(|owner| owner.epoch)
 }
 
-pub(super) fn next(subject: Subject) -> Next {
-    let Subject { survey, peer, server } = subject;
+pub(super) fn next(subject: PlannedNode) -> Next {
+    let PlannedNode { survey, peer, server } = subject;
     let Some(shard) = peer.shard().filter(|_| !server.me().serves_slots()) else {
         return Next::Settled;
     };
@@ -63,7 +64,7 @@ pub(super) fn next(subject: Subject) -> Next {
     }
 }
 
-fn without_slots(Subject { survey, server, .. }: Subject) -> Next {
+fn without_slots(PlannedNode { survey, server, .. }: PlannedNode) -> Next {
     if server.nodes.alone() {
         return Next::Wait(joining("it knows no other node yet"));
     }
@@ -85,7 +86,11 @@ fn without_slots(Subject { survey, server, .. }: Subject) -> Next {
     }
 }
 
-fn follow(Subject { survey, server, .. }: Subject, head_peer: &Peer, head: &Server) -> Next {
+fn follow(
+    PlannedNode { survey, server, .. }: PlannedNode,
+    head_peer: &Peer,
+    head: &Server,
+) -> Next {
     // Following replaces its keys, so they must be a mere copy of keys that are still served.
     let replaceable = match server.primary() {
         _ if server.keys == 0 => true,
@@ -111,8 +116,8 @@ fn follow(Subject { survey, server, .. }: Subject, head_peer: &Peer, head: &Serv
     }
 }
 
-fn without_owner(subject: Subject, shard: &str, owner: &Node) -> Next {
-    let Subject { survey, server, .. } = subject;
+fn without_owner(subject: PlannedNode, shard: &str, owner: &Node) -> Next {
+    let PlannedNode { survey, server, .. } = subject;
     if survey.node(owner.id).is_some() {
         return Next::Wait(joining(format!(
             "the nodes do not agree yet on the primary of shard {shard}"
@@ -138,7 +143,7 @@ fn without_owner(subject: Subject, shard: &str, owner: &Node) -> Next {
         ));
     }
     let unused = |peer: &Peer| {
-        peer.memory().is_some_and(|memory| !memory.formed)
+        peer.persisted().is_some_and(|persisted| !persisted.formed)
             && peer.server.as_ref().is_ok_and(|server| server.keys == 0)
     };
     let first = members().next().and_then(Peer::id) == Some(server.id());
@@ -146,7 +151,7 @@ fn without_owner(subject: Subject, shard: &str, owner: &Node) -> Next {
         return Next::Take(Step::Seize(slots_of(survey, owner)));
     }
     // A shard that keeps nothing has no volume that could bring its keys back.
-    if members().all(|peer| peer.memory().is_some_and(|memory| memory.keeps_nothing)) {
+    if members().all(|peer| peer.persisted().is_some_and(|persisted| persisted.keeps_nothing)) {
         let is_primary = |peer: &&Peer| peer.server.as_ref().is_ok_and(|s| s.me().flags.primary);
         let heir = members().find(is_primary).and_then(Peer::id) == Some(server.id());
         return match heir && !server.nodes.alone() && server.current_epoch >= owner.epoch {
@@ -164,7 +169,7 @@ fn without_owner(subject: Subject, shard: &str, owner: &Node) -> Next {
 }
 
 /// The shard has no slots, and no primary that answers.
-fn without_head(Subject { survey, server, .. }: Subject, shard: &str) -> Next {
+fn without_head(PlannedNode { survey, server, .. }: PlannedNode, shard: &str) -> Next {
     if let Some(away) = survey.members_of(shard).find(|peer| peer.listed && peer.server.is_err()) {
         return Next::Wait(absent(away, "a new shard starts once its first member answers"));
     }

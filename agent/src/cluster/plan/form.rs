@@ -1,6 +1,6 @@
 //! Founding a cluster. Every agent works out the same shares, so none has to lead.
 
-use super::{Next, Step, Subject, absent};
+use super::{Next, PlannedNode, Step, absent};
 use crate::cluster::model::{Peer, Server, Survey};
 use crate::model::cluster::SlotSet;
 use crate::model::problem::Problem;
@@ -8,13 +8,14 @@ use crate::model::problem::Problem;
 /// Leaves the lower epochs to the other members; see `meet::first_epoch`.
 const FIRST_OWNERS_EPOCH: u64 = 10_000;
 
-pub(super) fn next(subject: Subject, digest: Option<&str>) -> Next {
-    let Subject { survey, server, .. } = subject;
+pub(super) fn next(subject: PlannedNode, digest: Option<&str>) -> Next {
+    let PlannedNode { survey, server, .. } = subject;
     let claims = || survey.present().map(|(_, server)| server.nodes.assigned());
     let assigned = claims().fold(SlotSet::default(), |all, slots| all.union(&slots));
     let all_alone = survey.present().all(|(_, server)| server.nodes.alone());
     let overlap = all_alone && claims().map(|slots| slots.len()).sum::<usize>() > assigned.len();
-    let has_formed = || survey.peers.iter().filter_map(Peer::memory).any(|memory| memory.formed);
+    let has_formed =
+        || survey.peers.iter().filter_map(Peer::persisted).any(|persisted| persisted.formed);
     if (assigned == SlotSet::all() && !overlap) || (!all_alone && has_formed()) {
         return Next::Settled;
     }

@@ -4,7 +4,7 @@ use super::{Next, Step, ghosts};
 use crate::cluster::model::{Server, Survey};
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
-use crate::model::state::slot_moves::SlotMemory;
+use crate::model::state::slot_moves::SlotState;
 
 /// The IDs under which the cluster knows the member that a user means by `text`. There are none
 /// for a member that is already gone, and two for one whose ghost lingers.
@@ -58,7 +58,7 @@ pub fn check_holds_nothing(survey: &Survey, id: NodeId) -> Result<(), Problem> {
 }
 
 fn expects_slots(survey: &Survey, shard: Option<&str>) -> bool {
-    let mut orders = SlotMemory::default();
+    let mut orders = SlotState::default();
     let states = survey.peers.iter().filter_map(|peer| peer.agent.as_ref()?.state.as_ref());
     states.for_each(|state| orders.merge(&state.slots));
     orders.order_open()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Next, Step, Subject, joining};
+use super::{Next, PlannedNode, Step, joining};
 use crate::cluster::model::{Server, Survey};
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
@@ -14,7 +14,7 @@ const BAN_MARGIN: Duration = Duration::from_secs(3);
 /// four times.
 const NEW_NODES_A_STEP: usize = 8;
 
-pub(super) fn next(Subject { survey, server, .. }: Subject) -> Next {
+pub(super) fn next(PlannedNode { survey, server, .. }: PlannedNode) -> Next {
     if let Some(left) = ban_left(survey, server.id()) {
         return Next::Wait(Problem::new(
             "banned",

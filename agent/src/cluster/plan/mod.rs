@@ -66,7 +66,7 @@ pub enum Next {
 
 /// The node that a plan is for.
 #[derive(Clone, Copy)]
-struct Subject<'a> {
+struct PlannedNode<'a> {
     survey: &'a Survey,
     peer: &'a Peer,
     server: &'a Server,
@@ -80,7 +80,7 @@ pub fn next(survey: &Survey, peer: &Peer, digest: Option<&str>) -> Next {
         Ok(server) => server,
         Err(_) => return Next::Wait(absent(peer, "it joins once it answers")),
     };
-    let subject = Subject { survey, peer, server };
+    let subject = PlannedNode { survey, peer, server };
     if survey.departures.has_left(server.id()) {
         return leave::after_leaving(survey, server);
     }

@@ -7,7 +7,7 @@ use super::{absent, member_named};
 use crate::cluster::model::{Absence, Peer, Server, Survey};
 use crate::model::cluster::Node;
 use crate::model::problem::Problem;
-use crate::model::state::cluster::ClusterMemory;
+use crate::model::state::cluster::ClusterState;
 use crate::model::time::Timestamp;
 use crate::model::version::Capability;
 
@@ -39,7 +39,7 @@ impl Obstacle {
 pub fn candidate<'a>(
     survey: &'a Survey,
     primary: &Server,
-    memory: &ClusterMemory,
+    persisted: &ClusterState,
     to: Option<&str>,
 ) -> Result<(&'a Peer, &'a Server), Obstacle> {
     let follows = |peer: &&Peer| match &peer.server {
@@ -53,7 +53,7 @@ pub fn candidate<'a>(
     let mut fit = Vec::new();
     let mut nearest: Option<Obstacle> = None;
     for peer in considered {
-        match check(survey, primary, memory, peer) {
+        match check(survey, primary, persisted, peer) {
             Ok(server) => fit.push((peer, server)),
             Err(obstacle)
                 if nearest.as_ref().is_none_or(|n| n.nearness() < obstacle.nearness()) =>
@@ -84,7 +84,7 @@ fn listed_as_replica<'a>(survey: &Survey, primary: &'a Server, peer: &Peer) -> O
 fn check<'a>(
     survey: &Survey,
     primary: &Server,
-    memory: &ClusterMemory,
+    persisted: &ClusterState,
     peer: &'a Peer,
 ) -> Result<&'a Server, Obstacle> {
     let name = peer.name();
@@ -134,7 +134,7 @@ fn check<'a>(
     }
     no_open_slot(survey, primary).map_err(Obstacle::Slow)?;
     votes_are_there(survey, peer, server)?;
-    elections_have_rested(survey, memory, peer, server).map_err(Obstacle::Slow)?;
+    elections_have_rested(survey, persisted, peer, server).map_err(Obstacle::Slow)?;
     Ok(server)
 }
 
@@ -188,16 +188,16 @@ fn votes_are_there(survey: &Survey, peer: &Peer, server: &Server) -> Result<(), 
 }
 
 /// Once the clock has been set back, the rest between elections would last that much longer.
-pub fn date_elections_no_later(memory: &mut ClusterMemory, latest: Timestamp) {
-    memory.voted_on_at = memory.voted_on_at.min(latest);
-    memory.term.iter_mut().for_each(|term| term.quiet_since = term.quiet_since.min(latest));
+pub fn date_elections_no_later(persisted: &mut ClusterState, latest: Timestamp) {
+    persisted.voted_on_at = persisted.voted_on_at.min(latest);
+    persisted.term.iter_mut().for_each(|term| term.quiet_since = term.quiet_since.min(latest));
 }
 
 /// A Redis replica that stands again too soon counts its old votes, wins with a stale epoch and
 /// loses what it then accepts. Voters, too, refuse a second vote about one primary for a while.
 fn elections_have_rested(
     survey: &Survey,
-    memory: &ClusterMemory,
+    persisted: &ClusterState,
     peer: &Peer,
     server: &Server,
 ) -> Result<(), Problem> {
@@ -215,9 +215,9 @@ fn elections_have_rested(
         (true, _) => Some(planned),
         (false, has_stood) => has_stood.then_some(retry),
     };
-    let quiet_since = memory.term.as_ref().map_or(survey.at, |term| term.quiet_since);
+    let quiet_since = persisted.term.as_ref().map_or(survey.at, |term| term.quiet_since);
     let ends =
-        [voters_rest.map(|rest| memory.voted_on_at + rest), own_rest.map(|r| quiet_since + r)];
+        [voters_rest.map(|rest| persisted.voted_on_at + rest), own_rest.map(|r| quiet_since + r)];
     match ends.into_iter().flatten().max().filter(|end| *end > survey.at) {
         None => Ok(()),
         Some(end) => Err(Problem::new(

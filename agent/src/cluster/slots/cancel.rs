@@ -11,32 +11,32 @@ use crate::cluster::model::Peer;
 use crate::model::action::{ActionState, Outcome};
 use crate::model::cluster::{NodeId, SlotSet};
 use crate::model::problem::Problem;
-use crate::model::state::slot_moves::SlotMemory;
-use crate::model::wanted::Topology;
-use crate::pod::Pod;
+use crate::model::settings::Topology;
+use crate::model::state::slot_moves::SlotState;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 
 /// For the other agents to finish their batch, or to roll it back.
 const DEADLINE: Duration = Duration::from_secs(60);
 /// For a slot that no agent is working on, or a move that waits for something to return.
-const IDLE_PATIENCE: Duration = Duration::from_secs(10);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
 
 /// Withdraws the open order on all agents. True if there was one, or a slot is open.
-pub async fn call_off(pod: &Pod) -> Result<bool> {
-    if pod.wanted.topology != Topology::Cluster {
+pub async fn call_off(pod: &PodContext) -> Result<bool> {
+    if pod.settings.topology != Topology::Cluster {
         return Ok(false);
     }
     let mut view = View::take(pod).await?;
-    let moving = view.memory.order_open() || !open_slots(&view).is_empty();
+    let moving = view.persisted.order_open() || !open_slots(&view).is_empty();
     if moving {
-        view.record(pod, SlotMemory::cancel).await?;
+        view.record(pod, SlotState::cancel).await?;
     }
     Ok(moving)
 }
 
 /// What remains of `cancel` once the order is withdrawn and this pod's action has stopped.
-pub async fn await_closed(pod: &Pod) -> Result<Outcome> {
+pub async fn await_closed(pod: &PodContext) -> Result<Outcome> {
     let began = Instant::now();
     let mut busy_at = began;
     loop {
@@ -50,7 +50,7 @@ pub async fn await_closed(pod: &Pod) -> Result<Outcome> {
         if busy {
             busy_at = Instant::now();
         }
-        let out_of_time = began.elapsed() > DEADLINE || busy_at.elapsed() > IDLE_PATIENCE;
+        let out_of_time = began.elapsed() > DEADLINE || busy_at.elapsed() > IDLE_TIMEOUT;
         if open.is_empty() && (!busy || out_of_time) {
             return Ok(Outcome::Done(
                 "the move of slots is called off, and no slot is open".into(),
@@ -74,13 +74,13 @@ pub async fn await_closed(pod: &Pod) -> Result<Outcome> {
                 "start the sidecar there if it is down, and run `redis-agent cancel` in that pod";
             return Ok(Outcome::Failed(Problem::new("open_slot", detail, cure)));
         }
-        view.nudge(pod, &givers).await;
+        view.notify_peers(pod, &givers).await;
         tokio::time::sleep(POLL).await;
     }
 }
 
 /// Finishes this server's open slots, or rolls them back. The caller holds the action lock.
-pub async fn close_own(pod: &Pod, progress: &Progress) -> Result<()> {
+pub async fn close_own(pod: &PodContext, progress: &Progress) -> Result<()> {
     let view = View::take(pod).await?;
     match Box::pin(Mover::new(pod, progress).run(view, Until::OwnSlotsClosed)).await {
         // Any other problem says why the move was rolled back.

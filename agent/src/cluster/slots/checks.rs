@@ -10,11 +10,15 @@ use crate::cluster::model::Peer;
 use crate::cluster::observe::link;
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
-use crate::model::state::slot_moves::SlotMemory;
-use crate::pod::Pod;
+use crate::model::state::slot_moves::SlotState;
+use crate::pod::PodContext;
 
 /// Why the moves that `ordered` calls for cannot work. It changes nothing.
-pub async fn objection(pod: &Pod, view: &View, ordered: &SlotMemory) -> Result<Option<Problem>> {
+pub async fn objection(
+    pod: &PodContext,
+    view: &View,
+    ordered: &SlotState,
+) -> Result<Option<Problem>> {
     let layout = view.layout.as_ref().map_err(Clone::clone)?;
     let moves = transfers(layout, ordered);
     for transfer in &moves {
@@ -27,7 +31,12 @@ pub async fn objection(pod: &Pod, view: &View, ordered: &SlotMemory) -> Result<O
 
 /// Fails with a `Problem` if the shard of `to` cannot take the keys of `from`. Else it gives the
 /// function libraries that `to` lacks.
-pub async fn compare(pod: &Pod, view: &View, from: NodeId, to: NodeId) -> Result<Vec<String>> {
+pub async fn compare(
+    pod: &PodContext,
+    view: &View,
+    from: NodeId,
+    to: NodeId,
+) -> Result<Vec<String>> {
     let peer =
         |id| view.survey.node(id).map(|(peer, _)| peer).context("a primary has stopped answering");
     let (giver, source) = profile(pod, peer(from)?).await?;
@@ -50,7 +59,7 @@ pub async fn compare(pod: &Pod, view: &View, from: NodeId, to: NodeId) -> Result
     Ok(missing_libraries((&giver.name, &ours), (&receiver.name, &theirs))?)
 }
 
-async fn profile(pod: &Pod, peer: &Peer) -> Result<(Profile, Link)> {
+async fn profile(pod: &PodContext, peer: &Peer) -> Result<(Profile, Link)> {
     let link = link(pod, peer).await?;
     let (info, databases, version_check) = tokio::join!(
         link.info("default"),

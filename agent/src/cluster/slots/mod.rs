@@ -3,7 +3,7 @@
 pub mod act;
 mod cancel;
 pub mod checks;
-pub mod lent_users;
+pub mod migration_users;
 mod mover;
 mod orders;
 pub mod plan;

@@ -11,8 +11,8 @@ use super::view::View;
 use crate::client::{Fault, FaultKind};
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
-use crate::model::state::slot_moves::{SlotMemory, Stuck};
-use crate::pod::Pod;
+use crate::model::state::slot_moves::{SlotState, Stuck};
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 
 /// With no slot moved for this long, the caller is told why. The order stays open.
@@ -21,10 +21,10 @@ const STALL_LIMIT: Duration = Duration::from_secs(300);
 const TRIES: u32 = 3;
 const BETWEEN_TRIES: Duration = Duration::from_millis(250);
 /// So is one that fails for this long, of causes that usually pass.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const LONGEST_POLL: Duration = Duration::from_secs(1);
-const NUDGE_EVERY: Duration = Duration::from_secs(2);
+const NOTIFY_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Until {
@@ -35,7 +35,7 @@ pub enum Until {
 }
 
 pub struct Mover<'a> {
-    pod: &'a Pod,
+    pod: &'a PodContext,
     progress: &'a Progress,
     atomic_works: bool,
     total: usize,
@@ -44,14 +44,14 @@ pub struct Mover<'a> {
 }
 
 impl<'a> Mover<'a> {
-    pub fn new(pod: &'a Pod, progress: &'a Progress) -> Self {
+    pub fn new(pod: &'a PodContext, progress: &'a Progress) -> Self {
         Self { pod, progress, atomic_works: true, total: 0, failing: None }
     }
 
     /// Gives the last view.
     pub async fn run(&mut self, mut view: View, until: Until) -> Result<View> {
         let began = Instant::now();
-        let (mut remaining, mut advanced, mut nudged) = (usize::MAX, began, began);
+        let (mut remaining, mut advanced, mut notified) = (usize::MAX, began, began);
         loop {
             if let Some(now) = view.remaining().filter(|now| *now != remaining) {
                 (remaining, advanced, self.failing) = (now, Instant::now(), None);
@@ -63,7 +63,7 @@ impl<'a> Mover<'a> {
             let waits_for = match step {
                 Step::Done => {
                     view.note_stuck(self.pod, None)?;
-                    view.record(self.pod, SlotMemory::close_order).await?;
+                    view.record(self.pod, SlotState::close_order).await?;
                     return Ok(view);
                 }
                 _ if !closes_slots && until == Until::OwnSlotsClosed => return Ok(view),
@@ -94,9 +94,9 @@ impl<'a> Mover<'a> {
                     if let Some(problem) = view.given_up_by(&nodes) {
                         return Err(problem.into());
                     }
-                    if nudged.elapsed() >= NUDGE_EVERY || !view.memory.order_open() {
-                        view.nudge(self.pod, &nodes).await;
-                        nudged = Instant::now();
+                    if notified.elapsed() >= NOTIFY_EVERY || !view.persisted.order_open() {
+                        view.notify_peers(self.pod, &nodes).await;
+                        notified = Instant::now();
                     }
                     Some(waiting_for_others(&view, &nodes))
                 }
@@ -138,7 +138,7 @@ impl<'a> Mover<'a> {
     fn is_hopeless(&mut self, error: &anyhow::Error) -> bool {
         let (since, refusals) = self.failing.get_or_insert((Instant::now(), 0));
         *refusals += u32::from(!error.downcast_ref().is_some_and(usually_passes));
-        *refusals >= TRIES || since.elapsed() > PATIENCE || self.progress.should_stop()
+        *refusals >= TRIES || since.elapsed() > TIMEOUT || self.progress.should_stop()
     }
 
     /// Closes this server's open slots, and tells the other agents and `doctor` why.
@@ -154,7 +154,7 @@ impl<'a> Mover<'a> {
             problem =
                 Problem::new("open_slot", detail, "remove either cause, and the agent closes them");
         }
-        let stuck = Stuck::given_up(problem.clone(), &view.memory);
+        let stuck = Stuck::given_up(problem.clone(), &view.persisted);
         if let Err(unwritten) = view.note_stuck(self.pod, Some(stuck)) {
             tracing::warn!("cannot record that the move is stuck: {unwritten}");
         }

@@ -12,12 +12,12 @@ use crate::cluster;
 use crate::model::action::{Outcome, Request};
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
-use crate::model::state::slot_moves::SlotMemory;
-use crate::pod::Pod;
+use crate::model::state::slot_moves::SlotState;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 use crate::store::clock;
 
-pub async fn perform(pod: &Pod, request: &Request, progress: &Progress) -> Result<Outcome> {
+pub async fn perform(pod: &PodContext, request: &Request, progress: &Progress) -> Result<Outcome> {
     let view = View::take(pod).await?;
     match request {
         Request::Rebalance { dry_run } => rebalance(pod, view, *dry_run, progress).await,
@@ -30,7 +30,7 @@ pub async fn perform(pod: &Pod, request: &Request, progress: &Progress) -> Resul
 }
 
 async fn rebalance(
-    pod: &Pod,
+    pod: &PodContext,
     mut view: View,
     dry_run: bool,
     progress: &Progress,
@@ -55,21 +55,26 @@ async fn rebalance(
     if count == 0 && view.next() == Step::Done {
         return Ok(Outcome::Done("nothing to do: the slots are spread evenly".into()));
     }
-    view.record(pod, |memory| *memory = ordered).await?;
+    view.record(pod, |persisted| *persisted = ordered).await?;
     match Mover::new(pod, progress).run(view, Until::AllDone).await?.remaining() {
         Some(0) => Ok(Outcome::Done(format!("moved {count} slots; they are spread evenly"))),
         _ => Ok(Outcome::Failed(cancelled())),
     }
 }
 
-async fn leave(pod: &Pod, mut view: View, shard: &str, progress: &Progress) -> Result<Outcome> {
+async fn leave(
+    pod: &PodContext,
+    mut view: View,
+    shard: &str,
+    progress: &Progress,
+) -> Result<Outcome> {
     let in_shard = |view: &View, id: &NodeId| view.survey.shard_of(*id) == Some(shard);
     let mut members: BTreeSet<NodeId> =
         view.survey.roster.keys().filter(|id| in_shard(&view, id)).copied().collect();
     // Success for a mistyped name would let a hook delete pods that still hold slots.
     if members.is_empty()
         && view.survey.members_of(shard).next().is_none()
-        && !view.memory.is_leaving(shard)
+        && !view.persisted.is_leaving(shard)
     {
         let cure = format!("name one of {}", view.survey.shards().join(", "));
         return Ok(Outcome::Refused(Problem::new(
@@ -88,13 +93,13 @@ async fn leave(pod: &Pod, mut view: View, shard: &str, progress: &Progress) -> R
     };
     let had_slots = holds(&layout);
     if had_slots {
-        view.record(pod, |memory| *memory = ordered).await?;
+        view.record(pod, |persisted| *persisted = ordered).await?;
         view = Mover::new(pod, progress).run(view, Until::AllDone).await?;
         if view.layout.as_ref().map_or(true, holds) {
             return Ok(Outcome::Failed(cancelled()));
         }
     } else {
-        view.record(pod, |memory| memory.set_leaving(shard, true, clock::now())).await?;
+        view.record(pod, |persisted| persisted.set_leaving(shard, true, clock::now())).await?;
     }
     members.extend(view.survey.roster.keys().filter(|id| in_shard(&view, id)));
     if members.is_empty() {
@@ -105,33 +110,33 @@ async fn leave(pod: &Pod, mut view: View, shard: &str, progress: &Progress) -> R
 }
 
 /// The orders as they would be, or why they cannot be carried out.
-type Proposal = Result<(Layout, SlotMemory), Problem>;
+type Proposal = Result<(Layout, SlotState), Problem>;
 
-async fn checked(pod: &Pod, view: &View, leaving: Option<&str>) -> Result<Proposal> {
+async fn checked(pod: &PodContext, view: &View, leaving: Option<&str>) -> Result<Proposal> {
     let proposal = propose(view, leaving);
     let Ok((_, ordered)) = &proposal else { return Ok(proposal) };
     Ok(checks::objection(pod, view, ordered).await?.map_or(proposal, Err))
 }
 
 fn propose(view: &View, leaving: Option<&str>) -> Proposal {
-    let (layout, mut memory) = (view.layout.clone()?, view.memory.clone());
+    let (layout, mut persisted) = (view.layout.clone()?, view.persisted.clone());
     let shards = || layout.holders.iter().filter_map(|holder| holder.shard.as_deref());
     let mut bystanders = BTreeSet::new();
     if let Some(leaving) = leaving {
-        memory.set_leaving(leaving, true, clock::now());
+        persisted.set_leaving(leaving, true, clock::now());
         // A shard that the caller's `peers` lacks goes next, so its slots would move twice.
         let listed = view.survey.shards();
         bystanders = shards().filter(|shard| !listed.contains(shard)).map(str::to_owned).collect();
     }
-    if !shards().any(|shard| !memory.is_leaving(shard) && !bystanders.contains(shard)) {
+    if !shards().any(|shard| !persisted.is_leaving(shard) && !bystanders.contains(shard)) {
         return Err(Problem::new(
             "last_shard",
             "no shard would be left to take the slots",
             "add a shard, or `join` one that has left",
         ));
     }
-    memory.open_order(layout.newcomers(), bystanders, clock::now());
-    let moves = transfers(&layout, &memory);
+    persisted.open_order(layout.newcomers(), bystanders, clock::now());
+    let moves = transfers(&layout, &persisted);
     let ends = moves
         .iter()
         .flat_map(|transfer| [transfer.from, transfer.to])
@@ -141,7 +146,7 @@ fn propose(view: &View, leaving: Option<&str>) -> Proposal {
         .filter(|problem| problem.cause == "peer_paused" || problem.cause == "agent_unreachable");
     match lasting.next() {
         Some(problem) => Err(problem),
-        None => Ok((layout, memory)),
+        None => Ok((layout, persisted)),
     }
 }
 
@@ -154,21 +159,21 @@ fn cancelled() -> Problem {
 }
 
 /// After an explicit `join`, a shard that was told to leave gets its share again.
-pub async fn welcome_back(pod: &Pod, member: Option<&str>) -> Result<()> {
+pub async fn welcome_back(pod: &PodContext, member: Option<&str>) -> Result<()> {
     let mut view = View::take(pod).await?;
     let joined =
         member.map_or(view.survey.me(), |member| view.survey.named(member).first().copied());
     let Some(shard) = joined
         .and_then(|peer| peer.shard())
-        .filter(|shard| view.memory.is_leaving(shard))
+        .filter(|shard| view.persisted.is_leaving(shard))
         .map(str::to_owned)
     else {
         return Ok(());
     };
     let newcomers = view.layout.as_ref().map(Layout::newcomers).unwrap_or_default();
-    view.record(pod, |memory| {
-        memory.set_leaving(&shard, false, clock::now());
-        memory.open_order(newcomers, BTreeSet::new(), clock::now());
+    view.record(pod, |persisted| {
+        persisted.set_leaving(&shard, false, clock::now());
+        persisted.open_order(newcomers, BTreeSet::new(), clock::now());
     })
     .await
 }

@@ -15,7 +15,7 @@ use crate::cluster::observe::migration_running;
 use crate::cluster::plan::switchover::slots_moving;
 use crate::model::cluster::{NodeId, Slot, SlotSet};
 use crate::model::problem::Problem;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 
 /// How long one plan is followed before the cluster is asked again.
@@ -24,7 +24,7 @@ const PLAN_LIFE: Duration = Duration::from_secs(2);
 const ATOMIC_BYTES: u64 = 256 << 20;
 
 pub struct Transfer<'a> {
-    pod: &'a Pod,
+    pod: &'a PodContext,
     progress: &'a Progress,
     view: &'a View,
     layout: &'a Layout,
@@ -34,7 +34,7 @@ pub struct Transfer<'a> {
 
 impl<'a> Transfer<'a> {
     pub async fn new(
-        pod: &'a Pod,
+        pod: &'a PodContext,
         progress: &'a Progress,
         view: &'a View,
         to: NodeId,
@@ -155,9 +155,12 @@ impl<'a> Transfer<'a> {
         let (peer, name) =
             (self.destination.peer, self.layout.name_of(self.destination.server.id()));
         let status = self.pod.dialer.agent_status(&peer.member).await.ok();
-        let mut memory = self.view.memory.clone();
-        status.iter().flat_map(|status| &status.state).for_each(|state| memory.merge(&state.slots));
-        if peer.shard().is_some_and(|shard| memory.is_leaving(shard)) {
+        let mut persisted = self.view.persisted.clone();
+        status
+            .iter()
+            .flat_map(|status| &status.state)
+            .for_each(|state| persisted.merge(&state.slots));
+        if peer.shard().is_some_and(|shard| persisted.is_leaving(shard)) {
             return Ok(Some(Problem::new(
                 "shard_leaving",
                 format!("{name} has begun to leave"),

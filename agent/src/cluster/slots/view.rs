@@ -9,31 +9,31 @@ use crate::cluster::model::{Peer, Survey};
 use crate::cluster::observe;
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
-use crate::model::state::slot_moves::{SlotMemory, Stuck};
-use crate::pod::Pod;
+use crate::model::state::slot_moves::{SlotState, Stuck};
+use crate::pod::PodContext;
 
 pub struct View {
     pub survey: Survey,
     pub layout: Result<Layout, Problem>,
-    pub memory: SlotMemory,
+    pub persisted: SlotState,
 }
 
 impl View {
     /// Also keeps what the peers know, so that an order outlives the agent that took it.
-    pub async fn take(pod: &Pod) -> Result<Self> {
+    pub async fn take(pod: &PodContext) -> Result<Self> {
         let survey = observe::survey(pod).await;
-        let memory = pod.state.update(|state| {
+        let persisted = pod.state.update(|state| {
             let of_peers =
                 survey.peers.iter().filter_map(|peer| peer.agent.as_ref()?.state.as_ref());
             of_peers.for_each(|theirs| state.slots.merge(&theirs.slots));
             state.slots.clone()
         })?;
-        Ok(Self { layout: Layout::of(&survey), survey, memory })
+        Ok(Self { layout: Layout::of(&survey), survey, persisted })
     }
 
     pub fn next(&self) -> Step {
         match &self.layout {
-            Ok(layout) => plan::next(layout, &self.memory, self.survey.me().and_then(Peer::id)),
+            Ok(layout) => plan::next(layout, &self.persisted, self.survey.me().and_then(Peer::id)),
             Err(problem) => Step::Wait(problem.clone()),
         }
     }
@@ -54,10 +54,10 @@ impl View {
     pub fn given_up_by(&self, nodes: &[NodeId]) -> Option<Problem> {
         let agents = nodes.iter().filter_map(|id| self.survey.node(*id)?.0.agent.as_ref());
         let mut stuck = agents.filter_map(|agent| agent.state.as_ref()?.slots.stuck.as_ref());
-        stuck.find(|stuck| stuck.is_final(&self.memory)).map(|stuck| stuck.problem.clone())
+        stuck.find(|stuck| stuck.is_final(&self.persisted)).map(|stuck| stuck.problem.clone())
     }
 
-    pub fn note_stuck(&self, pod: &Pod, stuck: Option<Stuck>) -> Result<(), Problem> {
+    pub fn note_stuck(&self, pod: &PodContext, stuck: Option<Stuck>) -> Result<(), Problem> {
         if pod.state.peek()?.slots.stuck != stuck {
             stuck.iter().for_each(|stuck| tracing::warn!("{}", stuck.trouble()));
             pod.state.update(|state| state.slots.stuck = stuck)?;
@@ -65,22 +65,26 @@ impl View {
         Ok(())
     }
 
-    pub async fn end(&self, pod: &Pod, id: NodeId) -> Result<End<'_>> {
+    pub async fn end(&self, pod: &PodContext, id: NodeId) -> Result<End<'_>> {
         let (peer, server) = self.survey.node(id).context("a primary has stopped answering")?;
         Ok(End::connect(pod, peer, server).await?)
     }
 
-    pub async fn own_end(&self, pod: &Pod) -> Result<End<'_>> {
+    pub async fn own_end(&self, pod: &PodContext) -> Result<End<'_>> {
         self.end(pod, self.survey.me().and_then(Peer::id).context("the server is absent")?).await
     }
 
     /// Changes the orders, and tells the peers to read them.
-    pub async fn record(&mut self, pod: &Pod, change: impl FnOnce(&mut SlotMemory)) -> Result<()> {
-        let (before, mut changed) = (self.memory.clone(), self.memory.clone());
+    pub async fn record(
+        &mut self,
+        pod: &PodContext,
+        change: impl FnOnce(&mut SlotState),
+    ) -> Result<()> {
+        let (before, mut changed) = (self.persisted.clone(), self.persisted.clone());
         change(&mut changed);
         if changed != before {
             // Merging keeps whatever arrived since this view was taken.
-            self.memory = pod.state.update(|state| {
+            self.persisted = pod.state.update(|state| {
                 state.slots.merge(&changed);
                 state.slots.clone()
             })?;
@@ -90,24 +94,24 @@ impl View {
                 .flat_map(|layout| &layout.holders)
                 .map(|holder| holder.id)
                 .collect();
-            self.nudge(pod, &primaries).await;
+            self.notify_peers(pod, &primaries).await;
         }
         Ok(())
     }
 
     /// A lost nudge is repeated by whoever still waits.
-    pub async fn nudge(&self, pod: &Pod, nodes: &[NodeId]) {
+    pub async fn notify_peers(&self, pod: &PodContext, nodes: &[NodeId]) {
         let peers = nodes
             .iter()
             .filter_map(|id| self.survey.node(*id))
             .filter(|(peer, _)| !peer.is_me && peer.agent.is_some());
-        join_all(peers.map(|(peer, _)| pod.dialer.nudge(&peer.member))).await;
+        join_all(peers.map(|(peer, _)| pod.dialer.notify_peer(&peer.member))).await;
     }
 
     /// The slots that have yet to move under the open order.
     pub fn remaining(&self) -> Option<usize> {
         Some(
-            plan::transfers(self.layout.as_ref().ok()?, &self.memory)
+            plan::transfers(self.layout.as_ref().ok()?, &self.persisted)
                 .iter()
                 .map(|transfer| transfer.count)
                 .sum(),

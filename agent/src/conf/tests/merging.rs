@@ -1,10 +1,10 @@
 use super::{merged, target};
 use crate::conf::{defaults, syntax, table};
-use crate::model::wanted::{SecretSource, Topology, Wanted};
+use crate::model::settings::{SecretSource, Settings, Topology};
 
 /// The lines that stay, then the warnings; or the faults.
-pub(super) fn check(wanted: &Wanted, version: &str, text: &str) -> String {
-    match merged(target(wanted, version), text) {
+pub(super) fn check(settings: &Settings, version: &str, text: &str) -> String {
+    match merged(target(settings, version), text) {
         Ok(merged) => {
             let kept = merged.lines.iter().map(|line| syntax::line(&line.directive));
             kept.chain(merged.warnings).collect::<Vec<_>>().join("\n")
@@ -13,10 +13,10 @@ pub(super) fn check(wanted: &Wanted, version: &str, text: &str) -> String {
     }
 }
 
-fn with_password() -> Wanted {
-    let mut wanted = Wanted::defaults(Topology::Standalone);
-    wanted.auth.password = Some(SecretSource::File("/password".into()));
-    wanted
+fn with_password() -> Settings {
+    let mut settings = Settings::defaults(Topology::Standalone);
+    settings.auth.password = Some(SecretSource::File("/password".into()));
+    settings
 }
 
 #[test]
@@ -36,8 +36,8 @@ fn the_user_overrides_defaults_and_loses_to_the_agent() {
 
 #[test]
 fn what_a_version_lacks_is_dropped_and_a_typo_is_not() {
-    let wanted = with_password();
-    let dropped = |version, text| merged(target(&wanted, version), text).unwrap().dropped;
+    let settings = with_password();
+    let dropped = |version, text| merged(target(&settings, version), text).unwrap().dropped;
     assert_eq!(
         dropped("redis-6.2", "latency-tracking no\nenable-debug-command yes"),
         ["enable-debug-command", "latency-tracking"]
@@ -45,7 +45,7 @@ fn what_a_version_lacks_is_dropped_and_a_typo_is_not() {
     assert_eq!(dropped("redis-7.0", "latency-tracking no\ngopher-enabled no"), ["gopher-enabled"]);
     assert_eq!(dropped("redis-99", "lookahead 8\navailability-zone a"), ["availability-zone"]);
     let text = "hz 5\nmaxmemry 1gb\nenable-debug-command no\nzzz 1\nsave 60\nhz\nsearch-timeout 1\nhunter2";
-    insta::assert_snapshot!(check(&wanted, "redis-6.2", text), @r#"
+    insta::assert_snapshot!(check(&settings, "redis-6.2", text), @r#"
     refused:
     redis.conf:2: `maxmemry` is no directive; did you mean `maxmemory`?
     redis.conf:3: `enable-debug-command` is unknown to redis-6.2.0, which would run less guarded than the line asks; remove the line, or use a server that has it
@@ -59,7 +59,7 @@ fn what_a_version_lacks_is_dropped_and_a_typo_is_not() {
 
 #[test]
 fn a_line_is_never_ignored_if_that_would_open_the_server() {
-    let open = Wanted::defaults(Topology::Standalone);
+    let open = Settings::defaults(Topology::Standalone);
     for line in [
         "requirepass x",
         "user default on >x",
@@ -77,20 +77,20 @@ fn a_line_is_never_ignored_if_that_would_open_the_server() {
 
 #[test]
 fn a_users_line_replaces_a_default_under_any_alias_and_does_not_add_to_it() {
-    let mut wanted = with_password();
-    wanted.server.maxmemory_percent = 0;
-    wanted.server.defaults = vec!["save 900 1".into(), "slave-priority 5".into(), "hz 20".into()];
-    let kept = check(&wanted, "redis-6.2", "save \"60 1 30 2\"\nreplica-priority 7");
+    let mut settings = with_password();
+    settings.server.maxmemory_percent = 0;
+    settings.server.defaults = vec!["save 900 1".into(), "slave-priority 5".into(), "hz 20".into()];
+    let kept = check(&settings, "redis-6.2", "save \"60 1 30 2\"\nreplica-priority 7");
     assert_eq!(kept, "appendonly yes\nhz 20\nsave 60 1\nsave 30 2\nreplica-priority 7");
 }
 
 #[test]
 fn a_module_is_loaded_once() {
-    let mut wanted = with_password();
-    wanted.server.module_args = [("b".into(), "SIZE \"1 2\"".into())].into();
+    let mut settings = with_password();
+    settings.server.module_args = [("b".into(), "SIZE \"1 2\"".into())].into();
     let found = ["/image/a.so", "/image/b.so", "/other/b.so"]
         .map(|path| defaults::Module { path: path.into(), args: vec![b"USUAL".into()] });
-    let lines = defaults::modules(&wanted, &found, &super::lines("loadmodule /mine/a.so"));
+    let lines = defaults::modules(&settings, &found, &super::lines("loadmodule /mine/a.so"));
     let lines: Vec<_> = lines.iter().map(|line| syntax::line(&line.directive)).collect();
     assert_eq!(lines, ["loadmodule /image/b.so SIZE \"1 2\""]);
 }
@@ -104,10 +104,10 @@ fn the_table_names_each_directive_once() {
 
 #[test]
 fn a_bus_port_is_refused_where_the_server_cannot_listen_on_it() {
-    let mut wanted = Wanted::defaults(Topology::Cluster);
-    wanted.network.announce_bus_port = 1060;
-    assert_eq!(check(&wanted, "redis-6.2", "").matches("refused").count(), 0);
-    wanted.network.bus_port = 1060;
-    assert_eq!(check(&wanted, "redis-7.0", "").matches("refused").count(), 0);
-    assert!(check(&wanted, "redis-6.2", "").starts_with("refused:\n`bus_port` is 1060"));
+    let mut settings = Settings::defaults(Topology::Cluster);
+    settings.network.announce_bus_port = 1060;
+    assert_eq!(check(&settings, "redis-6.2", "").matches("refused").count(), 0);
+    settings.network.bus_port = 1060;
+    assert_eq!(check(&settings, "redis-7.0", "").matches("refused").count(), 0);
+    assert!(check(&settings, "redis-6.2", "").starts_with("refused:\n`bus_port` is 1060"));
 }

@@ -8,7 +8,7 @@ mod words;
 use super::line::{Faults, Line};
 use super::merge::{self, Merged, Target};
 use super::{syntax, table};
-use crate::model::wanted::Wanted;
+use crate::model::settings::Settings;
 
 fn lines(text: &str) -> Vec<Line> {
     let numbered = syntax::parse(text.as_bytes()).unwrap().into_iter();
@@ -18,8 +18,8 @@ fn lines(text: &str) -> Vec<Line> {
 }
 
 /// In a container of 1000 MB.
-fn target<'a>(wanted: &'a Wanted, version: &str) -> Target<'a> {
-    Target { wanted, version: version.parse().unwrap(), memory_limit: Some(1_000_000_000) }
+fn target<'a>(settings: &'a Settings, version: &str) -> Target<'a> {
+    Target { settings, version: version.parse().unwrap(), memory_limit: Some(1_000_000_000) }
 }
 
 fn merged(target: Target, text: &str) -> Result<Merged, Faults> {

@@ -1,28 +1,28 @@
 use super::merging::check;
 use super::{lines, merged, target};
-use crate::model::wanted::Topology::{self, Cluster, Replication, Sentinel, Standalone};
-use crate::model::wanted::{Member, SecretSource, Wanted};
+use crate::model::settings::Topology::{self, Cluster, Replication, Sentinel, Standalone};
+use crate::model::settings::{Member, SecretSource, Settings};
 
-fn wanted(topology: Topology) -> Wanted {
-    let mut wanted = Wanted::defaults(topology);
+fn settings(topology: Topology) -> Settings {
+    let mut settings = Settings::defaults(topology);
     let member = |at: &str| Member { shard: None, endpoint: at.parse().unwrap(), http_port: 1 };
-    wanted.auth.password = Some(SecretSource::File("/password".into()));
+    settings.auth.password = Some(SecretSource::File("/password".into()));
     if topology != Standalone {
-        wanted.group.name = Some("g".into());
-        wanted.group.peers = ["a:1", "b:1"].map(member).into();
+        settings.group.name = Some("g".into());
+        settings.group.peers = ["a:1", "b:1"].map(member).into();
     }
     if matches!(topology, Replication | Sentinel) {
-        wanted.group.sentinels = ["s:1", "t:1", "u:1"].map(member).into();
-        wanted.group.me = Some(member("s:1"));
+        settings.group.sentinels = ["s:1", "t:1", "u:1"].map(member).into();
+        settings.group.me = Some(member("s:1"));
     }
-    wanted
+    settings
 }
 
 /// What becomes of the last line of `text`.
-fn fate(wanted: &Wanted, version: &str, text: &str) -> &'static str {
+fn fate(settings: &Settings, version: &str, text: &str) -> &'static str {
     let line = lines(text).pop().unwrap();
     let is_about = |said: &String| said.starts_with(&format!("{}: ", line.origin));
-    match merged(target(wanted, version), text) {
+    match merged(target(settings, version), text) {
         Err(faults) if faults.0.iter().any(is_about) => "refused",
         Err(faults) => panic!("{faults:?}"),
         Ok(merged) => {
@@ -73,24 +73,24 @@ fn each_line_is_in_force_refused_or_overruled_by_topology() {
         ("sentinel parallel-syncs g 1", "refused refused refused"),
     ] {
         let fates =
-            [Standalone, Replication, Cluster].map(|it| fate(&wanted(it), "valkey-9.1", text));
+            [Standalone, Replication, Cluster].map(|it| fate(&settings(it), "valkey-9.1", text));
         assert_eq!(fates.join(" "), expected, "{text}");
     }
 }
 
 #[test]
 fn an_operator_that_owns_the_topology_may_let_replicas_migrate() {
-    let mut wanted = wanted(Cluster);
-    wanted.group.auto_join = false;
-    assert_eq!(fate(&wanted, "redis-8.8", "cluster-allow-replica-migration yes"), "kept");
+    let mut settings = settings(Cluster);
+    settings.group.auto_join = false;
+    assert_eq!(fate(&settings, "redis-8.8", "cluster-allow-replica-migration yes"), "kept");
 }
 
 #[test]
 fn a_file_that_closes_a_server_without_a_password_is_told_what_that_does() {
-    let open = Wanted::defaults;
+    let open = Settings::defaults;
     assert_eq!(fate(&open(Standalone), "redis-8.8", "protected-mode yes"), "noted");
     assert_eq!(fate(&open(Replication), "redis-8.8", "protected-mode yes"), "refused");
-    assert_eq!(fate(&wanted(Replication), "redis-8.8", "protected-mode yes"), "kept");
+    assert_eq!(fate(&settings(Replication), "redis-8.8", "protected-mode yes"), "kept");
     let said = check(&open(Standalone), "redis-8.8", "bind 127.0.0.1");
     assert!(said.ends_with("listens on all addresses, with no password"), "{said}");
 }
@@ -127,18 +127,18 @@ fn each_sentinel_line_has_a_fate_with_the_agents_and_under_an_operator() {
         ("primary-reboot-down-after-period g 0", "ignored ignored"),
     ] {
         let text = format!("sentinel {text}");
-        let both = [wanted(Sentinel), Wanted::defaults(Sentinel)];
+        let both = [settings(Sentinel), Settings::defaults(Sentinel)];
         assert_eq!(both.map(|it| fate(&it, "redis-8.8", &text)).join(" "), expected, "{text}");
     }
     let newer = "sentinel master-reboot-down-after-period g 0";
-    assert_eq!(fate(&wanted(Sentinel), "redis-6.2", newer), "ignored");
+    assert_eq!(fate(&settings(Sentinel), "redis-6.2", newer), "ignored");
 }
 
 #[test]
 fn a_given_setting_overrules_a_sentinel_line_by_name() {
-    let mut wanted = wanted(Sentinel);
-    wanted.sentinel.down_after_given = true;
-    let said = check(&wanted, "redis-8.8", "\nSENTINEL down-after-milliseconds g 45000");
+    let mut settings = settings(Sentinel);
+    settings.sentinel.down_after_given = true;
+    let said = check(&settings, "redis-8.8", "\nSENTINEL down-after-milliseconds g 45000");
     let expected = "redis.conf:2: `sentinel down-after-milliseconds` is ignored: \
                     it is set by the `sentinel_down_after` setting";
     assert!(said.ends_with(expected), "{said}");
@@ -156,7 +156,7 @@ fn no_command_that_the_agent_sends_can_be_renamed() {
     let calls = code.split("cmd(\"").skip(1).filter_map(|rest| Some(rest.split_once('"')?.0));
     let sent: std::collections::BTreeSet<_> = calls.collect();
     assert!(sent.contains("BGSAVE"));
-    let cluster = wanted(Cluster);
+    let cluster = settings(Cluster);
     let can_hide =
         |name: &&str| fate(&cluster, "redis-8.8", &format!("rename-command {name} x")) == "kept";
     // Any reply to this one will do, an error too.

@@ -12,7 +12,7 @@ use crate::model::data_files::{Layout, StartedWith, Stored};
 use crate::model::directive::Directive;
 use crate::model::password::sha256_hex;
 use crate::model::problem::Problem;
-use crate::model::wanted::Topology;
+use crate::model::settings::Topology;
 
 /// The files cannot be loaded, and a primary's copy would be.
 pub const UNLOADABLE: &str = "data_unloadable";

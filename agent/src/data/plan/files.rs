@@ -3,7 +3,7 @@
 //! The server reads only the kind of file that `appendonly` names, whichever is newer.
 
 use crate::model::data_files::{
-    DataFiles, DataMemory, Layout, Position, RdbFormat, Source, Stored, Volume, can_sync_from,
+    DataFiles, DataState, Layout, Position, RdbFormat, Source, Stored, Volume, can_sync_from,
 };
 use crate::model::info::Info;
 use crate::model::problem::Problem;
@@ -21,7 +21,7 @@ pub enum Preparation {
     SetAofAside,
 }
 
-pub fn source(volume: &Volume, layout: &Layout, memory: &DataMemory) -> Source {
+pub fn source(volume: &Volume, layout: &Layout, persisted: &DataState) -> Source {
     let (rdb, aof) = match (&volume.rdb, &volume.aof) {
         (None, None) => return Source::Nothing,
         (Some(_), None) => return Source::Rdb,
@@ -33,13 +33,13 @@ pub fn source(volume: &Volume, layout: &Layout, memory: &DataMemory) -> Source {
         true
     } else if !aof.has_keys && rdb.has_keys {
         // Only an AOF that was in use after the snapshot proves that the keys were deleted.
-        !memory.aof_current || rdb.as_of >= aof.as_of
+        !persisted.aof_current || rdb.as_of >= aof.as_of
     } else if layout.append_only {
         // A clean stop leaves a later snapshot of the same data, which is not worth a copy.
-        snapshot_is_later && !memory.aof_current && rdb.has_keys && rdb.damage.is_none()
+        snapshot_is_later && !persisted.aof_current && rdb.has_keys && rdb.damage.is_none()
     } else {
         // An AOF that was in use has all that a damaged snapshot had.
-        snapshot_is_later && !(rdb.damage.is_some() && memory.aof_current)
+        snapshot_is_later && !(rdb.damage.is_some() && persisted.aof_current)
     };
     if snapshot_wins { Source::Rdb } else { Source::Aof }
 }
@@ -63,10 +63,10 @@ pub fn preparation(source: Source, volume: &Volume, layout: &Layout) -> Preparat
 pub fn describe(
     volume: &Volume,
     layout: &Layout,
-    memory: &DataMemory,
+    persisted: &DataState,
     server: ServerVersion,
 ) -> DataFiles {
-    let source = source(volume, layout, memory);
+    let source = source(volume, layout, persisted);
     let (stored, in_parts) = match (source, &volume.rdb, &volume.aof) {
         (Source::Rdb, Some(rdb), _) => (rdb, false),
         (Source::Aof, _, Some(aof)) => (&aof.stored, aof.in_parts),
@@ -178,8 +178,7 @@ mod tests {
             ("off, saved since", Some((9, KEYS)), Some((5, KEYS)), false, true, SetAofAside),
         ] {
             let (volume, layout) = (volume(rdb, aof), layout(append_only));
-            let source =
-                source(&volume, &layout, &DataMemory { aof_current, ..Default::default() });
+            let source = source(&volume, &layout, &DataState { aof_current, ..Default::default() });
             assert_eq!(preparation(source, &volume, &layout), expected, "{case}");
         }
     }
@@ -199,9 +198,9 @@ mod tests {
                 _ => volume.rdb.as_mut().unwrap(),
             };
             stored.damage = Some("is cut short".into());
-            let memory = DataMemory { aof_current, ..DataMemory::default() };
+            let persisted = DataState { aof_current, ..DataState::default() };
             let layout = layout(damaged == Source::Aof);
-            assert_eq!(source(&volume, &layout, &memory), expected, "{case}");
+            assert_eq!(source(&volume, &layout, &persisted), expected, "{case}");
         }
     }
 
@@ -212,8 +211,8 @@ mod tests {
         {
             let mut volume = volume(Some(snapshot), Some((5, KEYS)));
             volume.rdb.as_mut().unwrap().position = Some(Position::default());
-            let memory = DataMemory { aof_current: true, ..DataMemory::default() };
-            let data = describe(&volume, &layout(true), &memory, "redis-7.2".parse().unwrap());
+            let persisted = DataState { aof_current: true, ..DataState::default() };
+            let data = describe(&volume, &layout(true), &persisted, "redis-7.2".parse().unwrap());
             assert_eq!((data.source, data.position.unwrap().exact), (Source::Aof, exact));
         }
     }

@@ -5,15 +5,15 @@ use std::time::Duration;
 use super::{Examination, Findings, Level};
 use crate::model::problem::Problem;
 use crate::model::secrets::Certificate;
+use crate::model::settings::Settings;
 use crate::model::time::Timestamp;
-use crate::model::wanted::Wanted;
 
 /// Issuers renew with a third of the lifetime left, so a fifth means that renewal is overdue.
 const OVERDUE_SHARE: u32 = 5;
 const LONGEST_NOTICE: Duration = Duration::from_secs(30 * 24 * 3600);
 
-pub(super) fn check(wanted: &Wanted, seen: &Examination, found: &mut Findings) {
-    let Some(settings) = &wanted.tls else { return };
+pub(super) fn check(settings: &Settings, seen: &Examination, found: &mut Findings) {
+    let Some(tls) = &settings.tls else { return };
     let now = seen.status.at;
     for authority in seen.authorities.iter().filter(|ca| ca.is_valid_at(now) && is_overdue(ca, now))
     {
@@ -21,7 +21,7 @@ pub(super) fn check(wanted: &Wanted, seen: &Examination, found: &mut Findings) {
         found.warning("ca_expiring", detail, "replace it, and the certificates that it signed");
     }
     let Some(served) = seen.own_port().and_then(|visit| visit.certificate.as_ref()) else { return };
-    let renew = format!("renew {}", settings.identity.cert_file.display());
+    let renew = format!("renew {}", tls.identity.cert_file.display());
     if now > served.not_after {
         let detail = format!("the served certificate {served} expired at {}", served.not_after);
         found.error("certificate_expired", detail, renew);
@@ -31,7 +31,7 @@ pub(super) fn check(wanted: &Wanted, seen: &Examination, found: &mut Findings) {
     }
     if let Some(host) = seen.clients_are_sent_to.as_ref().filter(|host| !served.covers(host)) {
         // Without name checks the members still reach each other, and only clients fail.
-        let level = if settings.verify_names { Level::Error } else { Level::Warning };
+        let level = if tls.verify_names { Level::Error } else { Level::Warning };
         let detail = format!(
             "clients are sent to {host}, and the certificate is only for {}",
             served.names.join(", ")

@@ -6,9 +6,9 @@ use crate::model::address::{Endpoint, Host};
 use crate::model::info::Info;
 use crate::model::problem::Problem;
 use crate::model::secrets::Certificate;
+use crate::model::settings::{Settings, Topology};
 use crate::model::status::Status;
 use crate::model::status::secrets::Trust;
-use crate::model::wanted::{Topology, Wanted};
 use crate::sentinel::model::SentinelViews;
 
 #[derive(Clone, Debug, Default)]
@@ -94,7 +94,7 @@ impl Visit {
 }
 
 impl Place {
-    pub fn is_sentinel(self, wanted: &Wanted) -> bool {
-        self == Self::Sentinel || (self != Self::Member && wanted.topology == Topology::Sentinel)
+    pub fn is_sentinel(self, settings: &Settings) -> bool {
+        self == Self::Sentinel || (self != Self::Member && settings.topology == Topology::Sentinel)
     }
 }

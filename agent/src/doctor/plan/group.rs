@@ -2,11 +2,11 @@
 
 use super::{Examination, Findings};
 use crate::model::cluster::SLOT_COUNT;
-use crate::model::wanted::Wanted;
+use crate::model::settings::Settings;
 use crate::sentinel::model::{Consensus, SentinelViews};
 
-pub(super) fn check(wanted: &Wanted, seen: &Examination, found: &mut Findings) {
-    if !wanted.group.sentinels.is_empty() {
+pub(super) fn check(settings: &Settings, seen: &Examination, found: &mut Findings) {
+    if !settings.group.sentinels.is_empty() {
         check_sentinels(&seen.sentinels, found);
     }
     let Some(cluster) = &seen.cluster_info else { return };

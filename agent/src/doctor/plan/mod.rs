@@ -12,8 +12,8 @@ use serde::Serialize;
 
 pub use self::examination::{Examination, Place, Reach, Syncs, Visit};
 use crate::model::problem::Problem;
+use crate::model::settings::{Settings, Topology};
 use crate::model::status::Status;
-use crate::model::wanted::{Topology, Wanted};
 
 /// Above this share of the limit, buffers and the pages that a save copies have too little room.
 const MAX_MEMORY_PERCENT: u64 = 85;
@@ -39,14 +39,14 @@ pub enum Level {
 struct Findings(Vec<Finding>);
 
 /// Errors come first, and within a level causes come before their symptoms.
-pub fn findings(wanted: &Wanted, seen: &Examination) -> Vec<Finding> {
+pub fn findings(settings: &Settings, seen: &Examination) -> Vec<Finding> {
     let mut found = Findings::default();
     seen.inputs.iter().for_each(|problem| found.add(Level::Error, problem.clone()));
     let status = &seen.status;
-    certificates::check(wanted, seen, &mut found);
-    seen.visits.iter().for_each(|visit| reach::check(wanted, seen, visit, &mut found));
-    group::check(wanted, seen, &mut found);
-    check_server(wanted, status, &mut found);
+    certificates::check(settings, seen, &mut found);
+    seen.visits.iter().for_each(|visit| reach::check(settings, seen, visit, &mut found));
+    group::check(settings, seen, &mut found);
+    check_server(settings, status, &mut found);
     seen.syncs.iter().for_each(|syncs| syncs::check(syncs, &mut found));
     let causes: Vec<_> = found.0.iter().map(|finding| finding.problem.cause.clone()).collect();
     let reported = status.not_ready.iter().chain(&status.troubles);
@@ -64,7 +64,7 @@ pub fn dropped_directives(status: &Status) -> &[String] {
     at_start.map_or(&status.config.dropped, |launch| &launch.dropped)
 }
 
-fn check_server(wanted: &Wanted, status: &Status, found: &mut Findings) {
+fn check_server(settings: &Settings, status: &Status, found: &mut Findings) {
     if status.paused.is_some() {
         found.warning(
             "paused",
@@ -88,7 +88,7 @@ fn check_server(wanted: &Wanted, status: &Status, found: &mut Findings) {
         );
     }
     let limit = status.launch.as_ref().and_then(|launch| launch.memory_limit);
-    let data_server = status.server.as_ref().filter(|_| wanted.topology != Topology::Sentinel);
+    let data_server = status.server.as_ref().filter(|_| settings.topology != Topology::Sentinel);
     if let Some((limit, server)) = limit.zip(data_server) {
         let (most, mib) = (limit / 100 * MAX_MEMORY_PERCENT, |bytes: u64| bytes >> 20);
         if !(1..=most).contains(&server.maxmemory) {

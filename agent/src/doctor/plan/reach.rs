@@ -4,31 +4,31 @@ use std::time::Duration;
 
 use super::{Examination, Findings, Level, Place, Reach, Visit};
 use crate::model::problem::Problem;
+use crate::model::settings::{Settings, Topology};
 use crate::model::status::Status;
-use crate::model::wanted::{Topology, Wanted};
 
 /// Sentinel looks names up in its event loop, and enters TILT after a stall of 2 s.
 const SLOW_LOOKUP: Duration = Duration::from_secs(1);
 const SAME_CA: &str = "give every pod a CA file with the CAs of all members' certificates";
 
-pub(super) fn check(wanted: &Wanted, seen: &Examination, visit: &Visit, found: &mut Findings) {
+pub(super) fn check(settings: &Settings, seen: &Examination, visit: &Visit, found: &mut Findings) {
     let name = visit.name();
     if visit.lookup_time > SLOW_LOOKUP {
         let detail = format!("looking up {name} took {:.1?}", visit.lookup_time);
         found.warning("slow_dns", detail, "check the cluster's DNS; a slow lookup stalls a server");
     }
     if visit.place == Place::Announced {
-        return check_announced(wanted, seen, visit, found);
+        return check_announced(settings, seen, visit, found);
     }
     // A start that waits or was refused has a cause of its own, which says more than a closed port.
     let start_held = seen.status.launch.as_ref().is_some_and(|launch| launch.problem.is_some());
     let is_explained = |problem: &Problem| start_held && problem.cause == "server_unreachable";
-    if let Some(problem) = obstacle(wanted, visit).filter(|problem| !is_explained(problem)) {
+    if let Some(problem) = obstacle(settings, visit).filter(|problem| !is_explained(problem)) {
         found.add(Level::Error, problem);
     }
     if visit.open_to_anyone {
         let detail = format!("{name} runs commands for a client that gives no password");
-        match (password_setting(wanted, visit), visit.place) {
+        match (password_setting(settings, visit), visit.place) {
             ((true, key), _) => found.error(
                 "anonymous_access",
                 detail,
@@ -66,7 +66,7 @@ pub(super) fn check(wanted: &Wanted, seen: &Examination, visit: &Visit, found: &
     }
 }
 
-fn obstacle(wanted: &Wanted, visit: &Visit) -> Option<Problem> {
+fn obstacle(settings: &Settings, visit: &Visit) -> Option<Problem> {
     let name = visit.name();
     let all_or_none =
         "set `tls_dir` on all pods or on none; turning TLS on or off takes a full stop";
@@ -85,14 +85,14 @@ fn obstacle(wanted: &Wanted, visit: &Visit) -> Option<Problem> {
         Reach::TlsNotPlaintext => {
             ("wrong_protocol", "speaks TLS, and plaintext is asked for".into(), all_or_none.into())
         }
-        Reach::NotTrusted(why) if lacks_its_name(wanted, visit) => {
+        Reach::NotTrusted(why) if lacks_its_name(settings, visit) => {
             let cure = "add that name to its certificate, or turn `tls_verify_names` off";
             ("certificate_name", why.clone(), cure.into())
         }
         Reach::NotTrusted(why) => ("peer_untrusted", why.clone(), SAME_CA.into()),
         Reach::DistrustsUs(why) => ("peer_distrusts_us", why.clone(), SAME_CA.into()),
         Reach::WrongPassword => {
-            let (is_set, key) = password_setting(wanted, visit);
+            let (is_set, key) = password_setting(settings, visit);
             let what = if is_set { "refuses this pod's password" } else { "asks for a password" };
             ("auth_failed", what.into(), format!("mount the same `{key}` in every pod"))
         }
@@ -100,12 +100,12 @@ fn obstacle(wanted: &Wanted, visit: &Visit) -> Option<Problem> {
     Some(Problem::new(cause, format!("{name} {what}"), cure))
 }
 
-fn lacks_its_name(wanted: &Wanted, visit: &Visit) -> bool {
-    wanted.tls.as_ref().is_some_and(|tls| tls.verify_names)
+fn lacks_its_name(settings: &Settings, visit: &Visit) -> bool {
+    settings.tls.as_ref().is_some_and(|tls| tls.verify_names)
         && visit.certificate.as_ref().is_some_and(|served| !served.covers(&visit.endpoint.host))
 }
 
-fn check_announced(wanted: &Wanted, seen: &Examination, visit: &Visit, found: &mut Findings) {
+fn check_announced(settings: &Settings, seen: &Examination, visit: &Visit, found: &mut Findings) {
     // What fails on the port itself is reported there.
     let Some(Reach::LoggedIn { run_id: own }) = seen.own_port().map(|own| &own.reach) else {
         return;
@@ -121,7 +121,8 @@ fn check_announced(wanted: &Wanted, seen: &Examination, visit: &Visit, found: &m
         _ => ("announce_elsewhere", "leads to another server"),
     };
     // A lone server sends nobody to its address.
-    let level = if wanted.topology == Topology::Standalone { Level::Warning } else { Level::Error };
+    let level =
+        if settings.topology == Topology::Standalone { Level::Warning } else { Level::Error };
     let cure = "set `announce` to an address that leads to this pod alone, from clients and peers";
     found.add(level, Problem::new(cause, format!("{} {what}", visit.name()), cure));
 }
@@ -153,10 +154,10 @@ fn check_agent(seen: &Examination, name: &str, theirs: &Status, found: &mut Find
 }
 
 /// Whether this pod has a password for that server, and the setting that holds it.
-fn password_setting(wanted: &Wanted, visit: &Visit) -> (bool, &'static str) {
-    if visit.place.is_sentinel(wanted) {
-        (wanted.auth.sentinel_password.is_some(), "sentinel_password_file")
+fn password_setting(settings: &Settings, visit: &Visit) -> (bool, &'static str) {
+    if visit.place.is_sentinel(settings) {
+        (settings.auth.sentinel_password.is_some(), "sentinel_password_file")
     } else {
-        (wanted.auth.password.is_some(), "password_file")
+        (settings.auth.password.is_some(), "password_file")
     }
 }

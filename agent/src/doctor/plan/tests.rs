@@ -2,7 +2,7 @@ use super::*;
 use crate::model::info::Info;
 
 fn found(seen: &Examination) -> Vec<Finding> {
-    findings(&Wanted::defaults(Topology::Standalone), seen)
+    findings(&Settings::defaults(Topology::Standalone), seen)
 }
 
 #[test]

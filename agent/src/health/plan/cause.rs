@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::model::problem::Problem;
+use crate::model::settings::Topology;
 use crate::model::silence;
-use crate::model::wanted::Topology;
 
 pub enum Cause {
     Starting,

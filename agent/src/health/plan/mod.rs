@@ -9,27 +9,27 @@ pub mod troubles;
 use std::time::Duration;
 
 use self::cause::Cause;
+use crate::model::assessment::RoleAssessment;
 use crate::model::info::{Info, Role};
 use crate::model::launch::{LaunchRecord, Phase};
 use crate::model::problem::Problem;
-use crate::model::silence::Signs;
+use crate::model::settings::{Settings, Topology};
+use crate::model::silence::ActivitySigns;
 use crate::model::snapshot::{PAUSED, PortState, ServerState, Snapshot};
-use crate::model::standing::Standing;
-use crate::model::wanted::{Topology, Wanted};
 
 /// From the exec until the server has its sockets open, on a starved CPU and with modules to load.
 const TIME_TO_LISTEN: Duration = Duration::from_secs(30);
 /// A pass over the group ends well within this time, also when peers do not answer.
-const STANDING_LASTS: Duration = Duration::from_secs(15);
+const ASSESSMENT_EXPIRES_AFTER: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy)]
 pub struct Facts<'a> {
-    pub wanted: &'a Wanted,
+    pub settings: &'a Settings,
     pub snapshot: &'a Snapshot,
-    pub standing: &'a Standing,
-    /// The time since the pass that gave or kept `standing`.
-    pub standing_age: Duration,
-    pub signs: Signs,
+    pub assessment: &'a RoleAssessment,
+    /// The time since the pass that gave or kept `assessment`.
+    pub assessment_age: Duration,
+    pub signs: ActivitySigns,
     /// Needed only while the server is down.
     pub launch: Option<&'a LaunchRecord>,
     /// Whether the process that wrote `launch` still exists.
@@ -50,7 +50,7 @@ pub struct Health {
 pub fn judge(facts: Facts) -> Health {
     let dead = match facts.snapshot.server {
         ServerState::Silent(length) => {
-            facts.signs.dead_after(length, facts.wanted.agent.live_timeout)
+            facts.signs.dead_after(length, facts.settings.agent.live_timeout)
         }
         _ => None,
     };
@@ -66,7 +66,7 @@ pub fn has_synced(info: &Info, had_synced: bool) -> bool {
 
 /// Why the client port does not answer as configured.
 fn port_fault(facts: Facts) -> Option<Problem> {
-    let port = facts.wanted.network.port;
+    let port = facts.settings.network.port;
     let cause = match (&facts.snapshot.server, &facts.snapshot.port) {
         (ServerState::Down, _) => return Some(why_down(facts)),
         (ServerState::Silent(length), _) => Cause::Silent(*length),
@@ -108,7 +108,7 @@ fn is_full(info: &Info) -> bool {
 
 /// Why a server that answers should get no traffic.
 fn unfit(facts: Facts) -> Option<Problem> {
-    let Facts { wanted, snapshot, .. } = facts;
+    let Facts { settings, snapshot, .. } = facts;
     let info = match &snapshot.server {
         ServerState::Answering(info) => info,
         ServerState::Refusing { code, message } => {
@@ -117,25 +117,25 @@ fn unfit(facts: Facts) -> Option<Problem> {
         ServerState::Unusable(why) => return Some(Cause::Unobservable(why.clone()).into()),
         ServerState::Down | ServerState::Silent(_) => return port_fault(facts),
     };
-    let mode = match wanted.topology {
+    let mode = match settings.topology {
         Topology::Standalone | Topology::Replication => "standalone",
         other => other.as_str(),
     };
     let cause = match &snapshot.port {
         _ if facts.draining => Cause::Draining,
         _ if info.mode() != Some(mode) => {
-            Cause::WrongMode(info.mode().unwrap_or("unknown").into(), wanted.topology)
+            Cause::WrongMode(info.mode().unwrap_or("unknown").into(), settings.topology)
         }
         _ if info.loading() => Cause::Loading,
         _ if info.role() == Some(Role::Replica) && !snapshot.synced => {
             // The group's reason, such as a dead primary, says more than "not synced".
-            let reason = standing(facts, info).and_then(|standing| standing.unfit.clone());
+            let reason = assessment(facts, info).and_then(|assessment| assessment.unfit.clone());
             return Some(reason.unwrap_or_else(|| Cause::NotSynced(primary_of(info)).into()));
         }
         PortState::Refusing { code, message } => Cause::from_reply(code, message),
-        _ if wanted.topology == Topology::Standalone => return None,
-        _ => match standing(facts, info) {
-            Some(standing) => return standing.unfit.clone(),
+        _ if settings.topology == Topology::Standalone => return None,
+        _ => match assessment(facts, info) {
+            Some(assessment) => return assessment.unfit.clone(),
             None => Cause::Unassessed,
         },
     };
@@ -144,15 +144,15 @@ fn unfit(facts: Facts) -> Option<Problem> {
 
 fn role(facts: Facts) -> Option<Role> {
     let info = facts.snapshot.info().filter(|_| facts.unconfigured.is_none())?;
-    let confirmed = facts.wanted.topology == Topology::Standalone
-        || standing(facts, info)
-            .filter(|_| facts.standing_age < STANDING_LASTS)
-            .is_some_and(|standing| standing.confirmed_role == Some(Role::Primary));
+    let confirmed = facts.settings.topology == Topology::Standalone
+        || assessment(facts, info)
+            .filter(|_| facts.assessment_age < ASSESSMENT_EXPIRES_AFTER)
+            .is_some_and(|assessment| assessment.confirmed_role == Some(Role::Primary));
     info.role().filter(|role| *role != Role::Primary || (confirmed && !info.loading()))
 }
 
-fn standing<'a>(facts: Facts<'a>, info: &Info) -> Option<&'a Standing> {
-    Some(facts.standing).filter(|standing| standing.run_id == info.run_id())
+fn assessment<'a>(facts: Facts<'a>, info: &Info) -> Option<&'a RoleAssessment> {
+    Some(facts.assessment).filter(|assessment| assessment.run_id == info.run_id())
 }
 
 fn primary_of(info: &Info) -> String {

@@ -24,13 +24,17 @@ fn snapshot(server: ServerState, port: PortState) -> Snapshot {
     }
 }
 
-fn facts<'a>(wanted: &'a Wanted, snapshot: &'a Snapshot, standing: &'a Standing) -> Facts<'a> {
+fn facts<'a>(
+    settings: &'a Settings,
+    snapshot: &'a Snapshot,
+    assessment: &'a RoleAssessment,
+) -> Facts<'a> {
     Facts {
-        wanted,
+        settings,
         snapshot,
-        standing,
-        standing_age: Duration::ZERO,
-        signs: Signs::default(),
+        assessment,
+        assessment_age: Duration::ZERO,
+        signs: ActivitySigns::default(),
         launch: None,
         launch_running: false,
         draining: false,
@@ -38,8 +42,13 @@ fn facts<'a>(wanted: &'a Wanted, snapshot: &'a Snapshot, standing: &'a Standing)
     }
 }
 
-fn health(topology: Topology, standing: &Standing, server: ServerState, port: PortState) -> Health {
-    judge(facts(&Wanted::defaults(topology), &snapshot(server, port), standing))
+fn health(
+    topology: Topology,
+    assessment: &RoleAssessment,
+    server: ServerState,
+    port: PortState,
+) -> Health {
+    judge(facts(&Settings::defaults(topology), &snapshot(server, port), assessment))
 }
 
 #[test]
@@ -110,7 +119,7 @@ fn every_state_has_its_verdict() {
     ];
     for (server, port, live, started, cause) in table {
         let case = format!("{server:?} {port:?}");
-        let health = health(Topology::Standalone, &Standing::default(), server, port);
+        let health = health(Topology::Standalone, &RoleAssessment::default(), server, port);
         let not_ready = health.not_ready.as_ref().map(|problem| &*problem.cause);
         assert_eq!(
             (health.dead.is_none(), health.not_started.is_none(), not_ready),
@@ -128,9 +137,10 @@ fn a_group_member_is_primary_only_on_a_verdict_about_this_run() {
         ("a", None, None, true),
         ("earlier", Some(Role::Primary), None, false),
     ] {
-        let standing = Standing { run_id: run_id.into(), confirmed_role, ..Standing::default() };
+        let assessment =
+            RoleAssessment { run_id: run_id.into(), confirmed_role, ..RoleAssessment::default() };
         let health =
-            health(Topology::Replication, &standing, answering(PRIMARY, ""), PortState::Serving);
+            health(Topology::Replication, &assessment, answering(PRIMARY, ""), PortState::Serving);
         assert_eq!(
             (health.role, health.not_ready.is_none()),
             (role, ready),
@@ -156,7 +166,11 @@ fn a_server_that_does_not_listen_yet_is_starting_while_its_process_exists() {
         let health = judge(Facts {
             launch: Some(&LaunchRecord { phase, since, ..LaunchRecord::default() }),
             launch_running,
-            ..facts(&Wanted::defaults(Topology::Standalone), &snapshot, &Standing::default())
+            ..facts(
+                &Settings::defaults(Topology::Standalone),
+                &snapshot,
+                &RoleAssessment::default(),
+            )
         });
         assert_eq!(health.not_ready.unwrap().cause, cause, "{phase:?} {seconds} {launch_running}");
     }
@@ -165,7 +179,8 @@ fn a_server_that_does_not_listen_yet_is_starting_while_its_process_exists() {
 #[test]
 fn only_the_role_that_a_group_gives_expires() {
     let confirmed_role = Some(Role::Primary);
-    let standing = Standing { run_id: "a".into(), confirmed_role, ..Standing::default() };
+    let assessment =
+        RoleAssessment { run_id: "a".into(), confirmed_role, ..RoleAssessment::default() };
     for (topology, info, seconds, role) in [
         (Topology::Replication, PRIMARY, 14, Some(Role::Primary)),
         (Topology::Replication, PRIMARY, 15, None),
@@ -174,8 +189,8 @@ fn only_the_role_that_a_group_gives_expires() {
     ] {
         let snapshot = snapshot(answering(info, "master_link_status:up"), PortState::Serving);
         let health = judge(Facts {
-            standing_age: Duration::from_secs(seconds),
-            ..facts(&Wanted::defaults(topology), &snapshot, &standing)
+            assessment_age: Duration::from_secs(seconds),
+            ..facts(&Settings::defaults(topology), &snapshot, &assessment)
         });
         assert_eq!((health.role, health.not_ready), (role, None), "{topology:?} {seconds}");
     }

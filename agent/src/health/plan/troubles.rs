@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::cause::Cause;
-use super::{STANDING_LASTS, primary_of};
+use super::{ASSESSMENT_EXPIRES_AFTER, primary_of};
 use crate::model::info::{Info, Role, part};
 use crate::model::problem::Problem;
 use crate::model::snapshot::Snapshot;
@@ -44,7 +44,7 @@ fn can_evict(info: &Info) -> bool {
 
 /// `idle` is the time since the loop that checks the group and the data files last came round.
 pub fn of_reconciler(idle: Duration) -> Option<Problem> {
-    (idle >= STANDING_LASTS).then(|| Cause::ReconcileStalled(idle).into())
+    (idle >= ASSESSMENT_EXPIRES_AFTER).then(|| Cause::ReconcileStalled(idle).into())
 }
 
 /// `entries` are those of the directory `dir` that hold data, with their bytes. `why` is the

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 pub use self::format::{RdbFormat, can_sync_from};
 pub use self::layout::Layout;
 use super::problem::Problem;
+use super::settings::Group;
 use super::state::UnknownFields;
 use super::time::Timestamp;
 use super::version::ServerVersion;
-use super::wanted::Group;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -95,7 +95,7 @@ pub struct Aof {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct DataMemory {
+pub struct DataState {
     /// Why the data files were last set aside before a full sync, and where they went.
     pub set_aside: Option<Problem>,
     /// The server was keeping the AOF up to date, so no snapshot beside it is newer.
@@ -141,7 +141,7 @@ pub struct Owner {
     pub unknown: UnknownFields,
 }
 
-impl DataMemory {
+impl DataState {
     /// Marks the volume as this installation's, once nothing on it leads elsewhere.
     pub fn claim(&mut self, group: &Group) {
         let (new, owner) = (Owner::of(group), self.owner.get_or_insert_default());
@@ -178,7 +178,7 @@ impl DataFiles {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::wanted::Member;
+    use crate::model::settings::Member;
 
     fn group(name: &str, hosts: &str) -> Group {
         let member = |host| Member {
@@ -199,11 +199,15 @@ mod tests {
             (group("g", "127.0.0.1"), group("g", "127.0.0.2"), false),
             (group("", "127.0.0.1"), group("g", "a"), false),
         ] {
-            let mut memory = DataMemory::default();
-            memory.claim(&before);
+            let mut persisted = DataState::default();
+            persisted.claim(&before);
             // A standalone start in between must not hide where the history came from.
-            memory.claim(&group("", ""));
-            assert_eq!(memory.owner.unwrap().differs_from(&Owner::of(&now)), is_clone, "{now:?}");
+            persisted.claim(&group("", ""));
+            assert_eq!(
+                persisted.owner.unwrap().differs_from(&Owner::of(&now)),
+                is_clone,
+                "{now:?}"
+            );
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::model::time::Timestamp;
 
 /// What it takes to reach this pod's server and its peers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Access {
+pub struct Credentials {
     /// Of the default user on the data servers, in the order to try. The server accepts them all,
     /// and replicates with the first.
     pub passwords: Vec<Password>,
@@ -34,8 +34,8 @@ pub struct Access {
 
 /// What a server starts with.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Start {
-    pub access: Access,
+pub struct StartupSecrets {
+    pub access: Credentials,
     /// Those of `acl_file`.
     pub users: Vec<User>,
     pub warnings: Vec<Problem>,
@@ -63,7 +63,7 @@ pub struct KeyPair {
     pub key: Secret,
 }
 
-impl Access {
+impl Credentials {
     /// Fills the parts that this lacks, such as those that are not staged yet.
     pub fn or(self, other: &Self) -> Self {
         let filled = |own: Vec<Password>, other: &[Password]| {

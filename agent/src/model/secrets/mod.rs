@@ -14,7 +14,7 @@ pub use super::text::without_bom;
 pub use acl::User;
 pub use certificate::{BadCertificate, Certificate, Usage};
 pub use guest::{Guest, Passwordless};
-pub use material::{Access, Identities, KeyPair, Start, TlsMaterial};
+pub use material::{Credentials, Identities, KeyPair, StartupSecrets, TlsMaterial};
 pub use staged::{
     HeldBack, Replaced, Secret, Staged, StagedAcl, StagedPassword, StagedTls, TlsFile,
 };

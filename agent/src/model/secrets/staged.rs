@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::acl::User;
 use super::certificate::Certificate;
 use super::guest::Guest;
-use super::material::{Access, Identities, TlsMaterial};
+use super::material::{Credentials, Identities, TlsMaterial};
 use crate::model::password::Password;
 use crate::model::state::UnknownFields;
-use crate::model::status::secrets::Arrival;
+use crate::model::status::secrets::StartContext;
 use crate::model::time::Timestamp;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ pub type HeldBack = Replaced<Identities>;
 pub struct StagedPassword {
     pub mounted: Secret,
     #[serde(default)]
-    pub arrival: Arrival,
+    pub start: StartContext,
     /// Still accepted; the newest first.
     pub retiring: Vec<Replaced<Secret>>,
     /// The one of `retiring` to log in with, while a peer refuses the mounted one.
@@ -104,11 +104,11 @@ impl Staged {
         if of_sentinels { &mut self.sentinel_password } else { &mut self.password }
     }
 
-    pub fn access(&self) -> Access {
+    pub fn access(&self) -> Credentials {
         let in_order = |staged: &Option<StagedPassword>| {
             staged.as_ref().map(StagedPassword::login_first).unwrap_or_default()
         };
-        Access {
+        Credentials {
             passwords: in_order(&self.password),
             sentinel_passwords: in_order(&self.sentinel_password),
             token: self.token.clone().map(|token| token.0),
@@ -142,7 +142,7 @@ impl StagedPassword {
     pub fn settled(mounted: Password) -> Self {
         Self {
             mounted: Secret(mounted),
-            arrival: Arrival::default(),
+            start: StartContext::default(),
             retiring: Vec::new(),
             held_back: None,
             accepted_since: None,

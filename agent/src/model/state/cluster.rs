@@ -7,15 +7,15 @@ use serde::{Deserialize, Serialize};
 use super::UnknownFields;
 use crate::model::address::Endpoint;
 use crate::model::cluster::{Node, NodeId, Place};
+use crate::model::settings::Member;
 use crate::model::time::Timestamp;
-use crate::model::wanted::Member;
 
 /// The oldest are dropped, so that the state file stays small.
 const MAX_DEPARTURES: usize = 128;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct ClusterMemory {
+pub struct ClusterState {
     /// The ID that this volume last ran under.
     pub node: Option<NodeId>,
     /// Set by the gate, so that peers can correct their nodes.conf before this server listens.
@@ -30,7 +30,7 @@ pub struct ClusterMemory {
     pub shard_keeps_data: bool,
     /// The run of the server that has been found fit. It stays so, whatever befalls its peers.
     pub admitted_run: String,
-    pub borrowed: Borrowed,
+    pub borrowed: ConfigOverrides,
     pub term: Option<Term>,
     /// No vote about this node's place as primary is later than this.
     pub voted_on_at: Timestamp,
@@ -47,7 +47,7 @@ pub struct ClusterMemory {
 /// Settings that the agent has changed for a while, and will give back.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Borrowed {
+pub struct ConfigOverrides {
     /// `cluster-replica-no-failover`, until the node holds a complete copy.
     pub election_barred: bool,
     /// Full syncs from this node are put off, until no stranger follows its address.
@@ -99,7 +99,7 @@ struct Departure {
     unknown: UnknownFields,
 }
 
-impl ClusterMemory {
+impl ClusterState {
     pub fn has_left(&self) -> bool {
         self.node.is_some_and(|id| self.departures.has_left(id))
     }
@@ -226,18 +226,18 @@ mod tests {
 
     #[test]
     fn a_node_stays_out_under_a_new_id_and_through_trimming() {
-        let mut memory = ClusterMemory::default();
-        memory.run_as(id(0));
-        (0..200).for_each(|n| memory.departures.record_leave(id(n), Timestamp(100 + n as u64)));
-        memory.run_as(id(500));
-        memory.departures.trim(memory.node);
-        assert!(memory.has_left() && memory.departures.has_left(id(199)));
-        assert_eq!(memory.departures.0.len(), MAX_DEPARTURES + 1);
+        let mut persisted = ClusterState::default();
+        persisted.run_as(id(0));
+        (0..200).for_each(|n| persisted.departures.record_leave(id(n), Timestamp(100 + n as u64)));
+        persisted.run_as(id(500));
+        persisted.departures.trim(persisted.node);
+        assert!(persisted.has_left() && persisted.departures.has_left(id(199)));
+        assert_eq!(persisted.departures.0.len(), MAX_DEPARTURES + 1);
     }
 
     #[test]
     fn only_an_election_ends_a_term() {
-        let mut memory = ClusterMemory::default();
+        let mut persisted = ClusterState::default();
         for (now, role, quiet_since, voted_on_at) in [
             (1, Some((1, "a")), Some(1), 0),
             (2, Some((1, "b")), Some(1), 0),
@@ -247,8 +247,8 @@ mod tests {
             (6, None, None, 5),
             (7, Some((11, "d")), Some(7), 5),
         ] {
-            memory.note_role(role, Timestamp(now));
-            let found = (memory.term.as_ref().map(|t| t.quiet_since.0), memory.voted_on_at.0);
+            persisted.note_role(role, Timestamp(now));
+            let found = (persisted.term.as_ref().map(|t| t.quiet_since.0), persisted.voted_on_at.0);
             assert_eq!(found, (quiet_since, voted_on_at), "at {now}");
         }
     }

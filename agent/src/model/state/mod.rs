@@ -6,11 +6,11 @@ pub mod slot_moves;
 
 use serde::{Deserialize, Serialize};
 
-use self::cluster::ClusterMemory;
-use self::replication::ReplicationMemory;
-use self::slot_moves::SlotMemory;
-use super::data_files::DataMemory;
-use super::sentinel::SentinelMemory;
+use self::cluster::ClusterState;
+use self::replication::ReplicationState;
+use self::slot_moves::SlotState;
+use super::data_files::DataState;
+use super::sentinel::SentinelState;
 use super::time::Timestamp;
 
 /// Rises only with a change that an older release would misread.
@@ -24,11 +24,11 @@ pub type UnknownFields = serde_json::Map<String, serde_json::Value>;
 pub struct State {
     pub format: u32,
     pub pause: Option<Pause>,
-    pub data: DataMemory,
-    pub replication: ReplicationMemory,
-    pub sentinel: SentinelMemory,
-    pub cluster: ClusterMemory,
-    pub slots: SlotMemory,
+    pub data: DataState,
+    pub replication: ReplicationState,
+    pub sentinel: SentinelState,
+    pub cluster: ClusterState,
+    pub slots: SlotState,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }

@@ -15,7 +15,7 @@ const MAX_MEMBERSHIPS: usize = 128;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct ReplicationMemory {
+pub struct ReplicationState {
     pub term: Term,
     /// The state file was damaged, so nothing shows what the data files hold.
     pub history_lost: bool,
@@ -30,7 +30,7 @@ pub struct ReplicationMemory {
     /// The run of the server whose priority was lowered for a full sync.
     pub barred_run: String,
     /// Written before the first step of a switchover, and removed after the last.
-    pub handover: Option<Handover>,
+    pub handover: Option<SwitchoverRecord>,
     pub memberships: Vec<Membership>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
@@ -59,7 +59,7 @@ pub struct Term {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Handover {
+pub struct SwitchoverRecord {
     pub from: Option<Endpoint>,
     pub to: Option<Endpoint>,
     pub since: Timestamp,
@@ -96,7 +96,7 @@ pub struct Membership {
     pub unknown: UnknownFields,
 }
 
-impl ReplicationMemory {
+impl ReplicationState {
     pub fn membership(&self, member: &Endpoint) -> Option<&Membership> {
         self.memberships.iter().find(|entry| entry.member.as_ref() == Some(member))
     }
@@ -133,7 +133,7 @@ impl ReplicationMemory {
     }
 }
 
-impl Handover {
+impl SwitchoverRecord {
     /// The time since `FAILOVER` was due, or else since the beginning. A clock that was set back
     /// counts as time gone by, so that it cannot stretch a wait.
     pub fn age(&self, now: Timestamp) -> Duration {
@@ -202,18 +202,19 @@ mod tests {
 
     #[test]
     fn a_handover_ages_also_when_the_clock_is_set_back() {
-        let handover = Handover { since: Timestamp(100_000), ..Handover::default() };
+        let handover =
+            SwitchoverRecord { since: Timestamp(100_000), ..SwitchoverRecord::default() };
         let ages = [100_000, 130_000, 40_000].map(|now| handover.age(Timestamp(now)).as_secs());
         assert_eq!(ages, [0, 30, 60]);
     }
 
     #[test]
     fn the_epoch_falls_only_with_another_data_set() {
-        let mut memory = ReplicationMemory { term: term(5, &["a"]), ..Default::default() };
-        memory.record(&term(4, &["a", "b"]));
-        assert_eq!(memory.term, term(5, &["a"]));
-        memory.record(&term(1, &["x"]));
-        assert_eq!(memory.term, term(1, &["x"]));
+        let mut persisted = ReplicationState { term: term(5, &["a"]), ..Default::default() };
+        persisted.record(&term(4, &["a", "b"]));
+        assert_eq!(persisted.term, term(5, &["a"]));
+        persisted.record(&term(1, &["x"]));
+        assert_eq!(persisted.term, term(1, &["x"]));
     }
 
     #[test]
@@ -231,9 +232,9 @@ mod tests {
             ([entry(2, true), entry(2, false)], false),
         ] {
             for order in [[0, 1], [1, 0]] {
-                let mut memory = ReplicationMemory::default();
-                order.iter().for_each(|&index| memory.learn(&entries[index]));
-                assert_eq!(memory.has_left(&member), left, "{entries:?}");
+                let mut persisted = ReplicationState::default();
+                order.iter().for_each(|&index| persisted.learn(&entries[index]));
+                assert_eq!(persisted.has_left(&member), left, "{entries:?}");
             }
         }
     }

@@ -15,7 +15,7 @@ use crate::model::time::Timestamp;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct SlotMemory {
+pub struct SlotState {
     /// The latest request to even the slots out.
     pub order: Order,
     /// Orders up to this one are fulfilled or cancelled.
@@ -66,12 +66,12 @@ impl Stuck {
         Self { problem, given_up_at: None, unknown: UnknownFields::new() }
     }
 
-    pub fn given_up(problem: Problem, orders: &SlotMemory) -> Self {
+    pub fn given_up(problem: Problem, orders: &SlotState) -> Self {
         Self { given_up_at: Some(orders.revision()), ..Self::waiting(problem) }
     }
 
     /// Whether a move has failed, and nobody has given an order or cancelled one since.
-    pub fn is_final(&self, orders: &SlotMemory) -> bool {
+    pub fn is_final(&self, orders: &SlotState) -> bool {
         self.given_up_at == Some(orders.revision())
     }
 
@@ -82,7 +82,7 @@ impl Stuck {
     }
 }
 
-impl SlotMemory {
+impl SlotState {
     /// Rises with each order and each `cancel`.
     pub fn revision(&self) -> Timestamp {
         self.order.at.max(self.closed)

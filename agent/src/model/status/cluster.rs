@@ -175,7 +175,7 @@ impl fmt::Display for ClusterReport {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::wanted::Member;
+    use crate::model::settings::Member;
 
     #[test]
     fn shows_shards_in_order_with_what_is_wrong() {

@@ -21,10 +21,10 @@ use super::info::{Info, Role};
 use super::launch::LaunchRecord;
 use super::password::sha256_hex;
 use super::problem::Problem;
+use super::settings::{Member, Topology};
 use super::state::{Pause, State};
 use super::time::Timestamp;
 use super::version::ServerVersion;
-use super::wanted::{Member, Topology};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

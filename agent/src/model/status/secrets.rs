@@ -23,8 +23,8 @@ pub struct SecretsReport {
     pub ca_rotation: Option<Rotating>,
     pub password_rotation: Option<Rotating>,
     pub sentinel_password_rotation: Option<Rotating>,
-    pub password_arrival: Option<Arrival>,
-    pub sentinel_password_arrival: Option<Arrival>,
+    pub password_arrival: Option<StartContext>,
+    pub sentinel_password_arrival: Option<StartContext>,
     /// Set on a member that lacks a password which others of its group may have.
     pub passwordless: Option<Passwordless>,
     /// Equal on members that have the same users in force from `acl_file`.
@@ -60,7 +60,7 @@ pub struct Trust {
 /// When this member got its mounted password. It shows who lags, and nothing about the password.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Arrival {
+pub struct StartContext {
     pub at: Timestamp,
     /// False if the pod started with it.
     pub is_change: bool,

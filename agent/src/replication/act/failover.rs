@@ -10,17 +10,17 @@ use super::{reach, unless_it_says};
 use crate::client::stream::{Stream, within};
 use crate::client::{Fault, Link};
 use crate::model::address::Endpoint;
-use crate::pod::{Pod, full_server};
+use crate::pod::{PodContext, full_server};
 use crate::replication::model::{Failover, Server};
 use crate::replication::plan::switchover::abort::{Abort, LONGEST_STALL};
 
 const POLL: Duration = Duration::from_millis(2);
-const DIAL_PATIENCE: Duration = Duration::from_secs(2);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 const MIN_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 pub async fn run(
-    pod: &Pod,
+    pod: &PodContext,
     from: &Endpoint,
     to: &Endpoint,
     listed_as: &Endpoint,
@@ -28,21 +28,21 @@ pub async fn run(
 ) -> Result<()> {
     // Sentinel takes a primary whose writes are paused for dead, so both halves of the pause
     // together stay under its `down-after`.
-    let pause = match pod.wanted.group.sentinels.is_empty() {
+    let pause = match pod.settings.group.sentinels.is_empty() {
         true => MAX_PAUSE,
         false => {
-            (down_after.unwrap_or(pod.wanted.sentinel.down_after) / 3).clamp(MIN_PAUSE, MAX_PAUSE)
+            (down_after.unwrap_or(pod.settings.sentinel.down_after) / 3).clamp(MIN_PAUSE, MAX_PAUSE)
         }
     };
-    full_server::make_room(&reach(pod, to).await?, pod.wanted.group.peers.len()).await?;
-    let nudge = open_nudge(pod, to).await;
+    full_server::make_room(&reach(pod, to).await?, pod.settings.group.peers.len()).await?;
+    let ack_stream = open_ack_stream(pod, to).await;
     let link = reach(pod, from).await?;
     // A writable replica would acknowledge the writes that the pause has held back, and lose them.
     link.config_set("replica-read-only", "yes").await?;
     let mut command = cmd("FAILOVER");
     command.arg("TO").arg(listed_as.host.to_string()).arg(listed_as.port);
     link.run(command.arg("TIMEOUT").arg(pause.as_millis().to_string())).await?;
-    let server = see_out(&link, pause * 2, nudge).await?;
+    let server = see_out(&link, pause * 2, ack_stream).await?;
     ensure!(
         !server.is_primary(),
         "{to} did not take over within {pause:?}, or refused {from}'s login"
@@ -54,16 +54,16 @@ pub async fn abort(link: &Link) -> Result<(), Fault> {
     see_out(link, Duration::ZERO, None).await.map(drop)
 }
 
-/// Waits for the failover to end, and aborts it after `patience`: the server's own timeout covers
+/// Waits for the failover to end, and aborts it after `max_wait`: the server's own timeout covers
 /// only the catching up.
 async fn see_out(
     link: &Link,
-    patience: Duration,
-    mut nudge: Option<Stream>,
+    max_wait: Duration,
+    mut ack_stream: Option<Stream>,
 ) -> Result<Server, Fault> {
     let link = link.with_deadline(LONGEST_STALL);
     let began = Instant::now();
-    let mut abort = Abort::after(patience);
+    let mut abort = Abort::after(max_wait);
     loop {
         let asked = began.elapsed();
         let server = Server::new(&link.info("replication").await?);
@@ -74,7 +74,7 @@ async fn see_out(
                 unless_it_says(aborted, "No failover in progress")?;
                 return Ok(Server::new(&link.info("replication").await?));
             }
-            Failover::CatchingUp => send_nudge(&mut nudge).await,
+            Failover::CatchingUp => request_ack(&mut ack_stream).await,
             Failover::Switching => {}
         }
         tokio::time::sleep(POLL).await;
@@ -84,17 +84,17 @@ async fn see_out(
 /// A replica reports its offset once a second, and writes are paused until it does. `REPLCONF
 /// GETACK` makes it report at once, but has no reply, so it needs a connection of its own.
 /// Without it the switchover is only slower.
-async fn open_nudge(pod: &Pod, target: &Endpoint) -> Option<Stream> {
-    within(DIAL_PATIENCE, pod.dialer.logged_in_stream(target)).await.ok()
+async fn open_ack_stream(pod: &PodContext, target: &Endpoint) -> Option<Stream> {
+    within(DIAL_TIMEOUT, pod.dialer.logged_in_stream(target)).await.ok()
 }
 
-async fn send_nudge(nudge: &mut Option<Stream>) {
-    let Some(stream) = nudge else { return };
+async fn request_ack(ack_stream: &mut Option<Stream>) {
+    let Some(stream) = ack_stream else { return };
     let send = async {
         stream.write_all(&cmd("REPLCONF").arg("GETACK").arg("*").get_packed_command()).await?;
         Ok(stream.flush().await?)
     };
     if within(MIN_PAUSE, send).await.is_err() {
-        *nudge = None;
+        *ack_stream = None;
     }
 }

@@ -11,14 +11,14 @@ use super::observe::own_endpoint;
 use crate::client::{Fault, FaultKind, Link};
 use crate::model::address::Endpoint;
 use crate::model::info::Role;
-use crate::model::state::replication::ReplicationMemory;
-use crate::pod::Pod;
+use crate::model::state::replication::ReplicationState;
+use crate::pod::PodContext;
 use crate::sentinel::model::Fields;
 
 const REDIALS: usize = 2;
 
 /// In order, stopping at the first that fails.
-pub async fn apply(pod: &Pod, steps: &[Step]) -> Result<()> {
+pub async fn apply(pod: &PodContext, steps: &[Step]) -> Result<()> {
     for step in steps {
         if !step.is_record() {
             tracing::info!("{step}");
@@ -41,17 +41,17 @@ fn was_cut_off(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(|fault: &Fault| matches!(fault.kind, FaultKind::Dropped(_)))
 }
 
-async fn apply_one(pod: &Pod, step: &Step) -> Result<()> {
+async fn apply_one(pod: &PodContext, step: &Step) -> Result<()> {
     match step {
-        Step::Record(term) => remember(pod, |memory| memory.record(term))?,
-        Step::RecordHandover(handover) => remember(pod, |it| it.handover.clone_from(handover))?,
-        Step::RecordMembership(entry) => remember(pod, |memory| memory.learn(entry))?,
-        Step::RecordElectable { run_id } => remember(pod, |it| it.record_electable(run_id))?,
-        Step::RecordBarred { run_id } => remember(pod, |it| it.record_barred(run_id))?,
-        Step::RecordStoppedAhead(ahead) => remember(pod, |it| it.stopped_ahead = *ahead)?,
+        Step::Record(term) => persist(pod, |persisted| persisted.record(term))?,
+        Step::RecordSwitchover(handover) => persist(pod, |it| it.handover.clone_from(handover))?,
+        Step::RecordMembership(entry) => persist(pod, |persisted| persisted.learn(entry))?,
+        Step::RecordElectable { run_id } => persist(pod, |it| it.record_electable(run_id))?,
+        Step::RecordBarred { run_id } => persist(pod, |it| it.record_barred(run_id))?,
+        Step::RecordStoppedAhead(ahead) => persist(pod, |it| it.stopped_ahead = *ahead)?,
         Step::KeepFiles { replication_id, why } => {
             crate::data::set_aside::keep_copy(pod, why).await?;
-            remember(pod, |it| it.files_kept.clone_from(replication_id))?
+            persist(pod, |it| it.files_kept.clone_from(replication_id))?
         }
         Step::TakeRole { from, to, unwritten_since } => {
             take_role::run(pod, from, to, *unwritten_since).await?
@@ -106,11 +106,11 @@ async fn apply_one(pod: &Pod, step: &Step) -> Result<()> {
     Ok(())
 }
 
-pub fn remember(pod: &Pod, change: impl FnOnce(&mut ReplicationMemory)) -> Result<()> {
+pub fn persist(pod: &PodContext, change: impl FnOnce(&mut ReplicationState)) -> Result<()> {
     Ok(pod.state.update(|state| change(&mut state.replication))?)
 }
 
-async fn reach(pod: &Pod, server: &Endpoint) -> Result<Link, Fault> {
+async fn reach(pod: &PodContext, server: &Endpoint) -> Result<Link, Fault> {
     if server == own_endpoint(pod) { pod.local().await } else { pod.dialer.peer(server).await }
 }
 
@@ -118,8 +118,8 @@ fn replica_of(primary: &Endpoint) -> Cmd {
     cmd("REPLICAOF").arg(primary.host.to_string()).arg(primary.port).clone()
 }
 
-fn about_group(pod: &Pod, subcommand: &str) -> Result<Cmd> {
-    let group = pod.wanted.group.name.as_deref().context("`group` is not set")?;
+fn about_group(pod: &PodContext, subcommand: &str) -> Result<Cmd> {
+    let group = pod.settings.group.name.as_deref().context("`group` is not set")?;
     Ok(cmd("SENTINEL").arg(subcommand).arg(group).clone())
 }
 

@@ -10,13 +10,18 @@ use crate::client::Link;
 use crate::data::backlog;
 use crate::model::address::Endpoint;
 use crate::model::info::{Info, Role};
-use crate::pod::Pod;
+use crate::pod::PodContext;
 
 /// The server ends the pause by itself if this agent dies.
 const WRITE_PAUSE: Duration = Duration::from_secs(4);
 
 /// Writes are paused from the check until the demotion, so that none slips in between.
-pub async fn run(pod: &Pod, from: &Endpoint, to: &Endpoint, since: Option<u64>) -> Result<()> {
+pub async fn run(
+    pod: &PodContext,
+    from: &Endpoint,
+    to: &Endpoint,
+    since: Option<u64>,
+) -> Result<()> {
     let link = reach(pod, from).await?;
     let paused_at = Instant::now();
     link.run(cmd("CLIENT").arg("PAUSE").arg(WRITE_PAUSE.as_millis() as u64).arg("WRITE")).await?;

@@ -3,7 +3,7 @@
 use super::Server;
 use crate::model::address::Endpoint;
 use crate::model::data_files::{DataFiles, can_sync_from};
-use crate::model::state::replication::{ReplicationMemory, Term};
+use crate::model::state::replication::{ReplicationState, Term};
 use crate::model::version::ServerVersion;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,7 +30,7 @@ pub enum Presence {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Agent {
-    pub memory: ReplicationMemory,
+    pub persisted: ReplicationState,
     /// What the volume held before the server started.
     pub files: DataFiles,
     /// Where clients and Sentinels are sent.
@@ -81,13 +81,13 @@ impl Node {
         self.follows(primary) && self.server().is_some_and(|server| server.link_up)
     }
 
-    pub fn memory(&self) -> Option<&ReplicationMemory> {
-        self.agent.as_ref().map(|agent| &agent.memory)
+    pub fn persisted(&self) -> Option<&ReplicationState> {
+        self.agent.as_ref().map(|agent| &agent.persisted)
     }
 
     /// Absent unless it has been in a group.
     pub fn term(&self) -> Option<&Term> {
-        self.memory().map(|memory| &memory.term).filter(|term| term.epoch > 0)
+        self.persisted().map(|persisted| &persisted.term).filter(|term| term.epoch > 0)
     }
 
     pub fn epoch(&self) -> u64 {
@@ -128,7 +128,7 @@ impl Node {
     }
 
     /// It was made a primary while empty and before any sync, so its history is not its data's.
-    pub fn is_empty_upstart(&self) -> bool {
+    pub fn was_promoted_while_empty(&self) -> bool {
         self.server().zip(self.term()).is_some_and(|(server, term)| {
             server.is_primary()
                 && server.keys == 0
@@ -139,7 +139,7 @@ impl Node {
 
     /// Every name of its data: recorded ids, those of the running server, or those of its files.
     pub fn ids(&self) -> Vec<&str> {
-        let term = self.term().filter(|_| !self.is_empty_upstart());
+        let term = self.term().filter(|_| !self.was_promoted_while_empty());
         let mut ids: Vec<&str> =
             term.iter().flat_map(|term| &term.history).map(String::as_str).collect();
         match (self.server().filter(|server| server.synced), self.files()) {

@@ -4,12 +4,12 @@ use std::fmt;
 
 use crate::model::address::Endpoint;
 use crate::model::problem::Problem;
-use crate::model::state::replication::{Handover, Membership, Term};
+use crate::model::state::replication::{Membership, SwitchoverRecord, Term};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     Record(Term),
-    RecordHandover(Option<Handover>),
+    RecordSwitchover(Option<SwitchoverRecord>),
     RecordMembership(Membership),
     RecordElectable {
         run_id: String,
@@ -94,7 +94,7 @@ impl Step {
         matches!(
             self,
             Self::Record(_)
-                | Self::RecordHandover(_)
+                | Self::RecordSwitchover(_)
                 | Self::RecordMembership(_)
                 | Self::RecordElectable { .. }
                 | Self::RecordBarred { .. }
@@ -107,7 +107,7 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Record(term) => write!(f, "record epoch {}", term.epoch),
-            Self::RecordHandover(_) => write!(f, "record the handover"),
+            Self::RecordSwitchover(_) => write!(f, "record the handover"),
             Self::RecordMembership(_) => write!(f, "record who is a member"),
             Self::RecordElectable { .. } => write!(f, "record the completed sync"),
             Self::RecordBarred { .. } => write!(f, "record the full sync"),

@@ -2,7 +2,7 @@
 
 use super::{Node, Presence};
 use crate::model::address::Endpoint;
-use crate::model::state::replication::{Handover, Membership, ReplicationMemory};
+use crate::model::state::replication::{Membership, ReplicationState, SwitchoverRecord};
 use crate::model::time::Timestamp;
 use crate::sentinel::model::{Answer, SentinelViews};
 
@@ -29,7 +29,7 @@ pub struct Unwritten {
 
 /// What the Sentinels say as a body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Word<'a> {
+pub enum SentinelConsensus<'a> {
     NoSentinels,
     /// A majority answers that it monitors nothing.
     Unmonitored,
@@ -90,37 +90,39 @@ impl Survey {
         node.endpoint == self.me.endpoint
     }
 
-    pub fn memories(&self) -> impl Iterator<Item = &ReplicationMemory> {
-        self.nodes().filter_map(Node::memory)
+    pub fn persisted_states(&self) -> impl Iterator<Item = &ReplicationState> {
+        self.nodes().filter_map(Node::persisted)
     }
 
     /// The latest `leave` or `join` of a member that any agent knows of.
     pub fn membership(&self, member: &Endpoint) -> Option<&Membership> {
-        self.memories().filter_map(|memory| memory.membership(member)).max_by_key(|m| m.rank())
+        self.persisted_states()
+            .filter_map(|persisted| persisted.membership(member))
+            .max_by_key(|m| m.rank())
     }
 
     pub fn has_left(&self, node: &Node) -> bool {
         self.membership(&node.endpoint).is_some_and(|entry| entry.left)
     }
 
-    pub fn my_handover(&self) -> Option<&Handover> {
-        self.me.memory()?.handover.as_ref()
+    pub fn my_switchover(&self) -> Option<&SwitchoverRecord> {
+        self.me.persisted()?.handover.as_ref()
     }
 
     /// Handovers that other agents are carrying out. One whose server is down cannot go on.
-    pub fn foreign_handovers(&self) -> impl Iterator<Item = (&Node, &Handover)> {
+    pub fn foreign_switchovers(&self) -> impl Iterator<Item = (&Node, &SwitchoverRecord)> {
         let running = self.others.iter().filter(|node| node.server().is_some());
-        running.filter_map(|node| Some((node, node.memory()?.handover.as_ref()?)))
+        running.filter_map(|node| Some((node, node.persisted()?.handover.as_ref()?)))
     }
 
-    pub fn word(&self) -> Word<'_> {
+    pub fn consensus(&self) -> SentinelConsensus<'_> {
         let views = &self.sentinels;
         if views.0.is_empty() {
-            return Word::NoSentinels;
+            return SentinelConsensus::NoSentinels;
         }
         let idle = views.0.iter().filter(|view| view.answer == Answer::NotMonitoring).count();
         if idle >= views.majority() {
-            return Word::Unmonitored;
+            return SentinelConsensus::Unmonitored;
         }
         let latest = views.latest().map_or(0, |monitor| monitor.epoch);
         // While the group is being registered, a Sentinel that monitors nothing does not object.
@@ -134,7 +136,7 @@ impl Survey {
             .find(|monitor| {
                 monitor.epoch == latest && support(&monitor.primary) >= views.majority()
             })
-            .map_or(Word::Unknown, |monitor| Word::Names {
+            .map_or(SentinelConsensus::Unknown, |monitor| SentinelConsensus::Names {
                 primary: &monitor.primary,
                 epoch: latest,
             })

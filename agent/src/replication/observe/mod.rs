@@ -13,7 +13,7 @@ pub use self::surveyor::{Surveyor, survey, survey_at_gate};
 use crate::model::address::Endpoint;
 
 /// Well under Sentinel's `down-after`, so that a cut-off primary knows before it is replaced.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 fn no_answer(endpoint: &Endpoint) -> String {
     format!("{endpoint} does not answer in time")

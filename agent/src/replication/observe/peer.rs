@@ -10,19 +10,19 @@ use crate::client::{Fault, FaultKind};
 use crate::model::address::Endpoint;
 use crate::model::info::{Info, Role};
 use crate::model::launch::Phase;
+use crate::model::settings::{Member, Topology};
 use crate::model::status::Status;
-use crate::model::wanted::{Member, Topology};
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::replication::model::{Agent, DEFAULT_PRIORITY, Node, Presence, Server};
 
-pub async fn ask(pod: &Pod, member: &Member, patience: Duration) -> Node {
-    let status = timeout(patience, pod.dialer.agent_status(member));
-    let (mut node, status) = join(ask_server(pod, &member.endpoint, patience), status).await;
+pub async fn ask(pod: &PodContext, member: &Member, max_wait: Duration) -> Node {
+    let status = timeout(max_wait, pod.dialer.agent_status(member));
+    let (mut node, status) = join(ask_server(pod, &member.endpoint, max_wait), status).await;
     let status = status.map_err(|_| "its agent is silent".to_owned());
     let status = status.and_then(|status| status.map_err(|fault| fault.to_string()));
     let answered = match &status {
         Ok(status) => status.member.as_ref().map(|it| it.endpoint.clone()),
-        Err(_) => timeout(patience, announced_member(pod, &node)).await.ok().flatten(),
+        Err(_) => timeout(max_wait, announced_member(pod, &node)).await.ok().flatten(),
     };
     // A stale name or a reused IP can lead to another pod.
     let disown = |node: Node, why: String| {
@@ -31,7 +31,7 @@ pub async fn ask(pod: &Pod, member: &Member, patience: Duration) -> Node {
         Node { presence, version: None, ..node }
     };
     if let Some(other) =
-        answered.filter(|it| pod.wanted.group.is_another_member(&node.endpoint, it))
+        answered.filter(|it| pod.settings.group.is_another_member(&node.endpoint, it))
     {
         return disown(node, format!("leads to another member, {other}"));
     }
@@ -40,7 +40,7 @@ pub async fn ask(pod: &Pod, member: &Member, patience: Duration) -> Node {
         Err(why) => return explained(node, &why),
     };
     if status.topology.is_some_and(|topology| topology != Topology::Replication)
-        || status.group.as_ref().zip(pod.wanted.group.name.as_ref()).is_some_and(|(a, b)| a != b)
+        || status.group.as_ref().zip(pod.settings.group.name.as_ref()).is_some_and(|(a, b)| a != b)
     {
         return disown(node, "belongs to another installation".into());
     }
@@ -56,10 +56,10 @@ pub async fn ask(pod: &Pod, member: &Member, patience: Duration) -> Node {
     Node { agent: agent(status), ..node }
 }
 
-async fn ask_server(pod: &Pod, endpoint: &Endpoint, patience: Duration) -> Node {
+async fn ask_server(pod: &PodContext, endpoint: &Endpoint, max_wait: Duration) -> Node {
     let info =
         once_more_if_dropped(async || pod.dialer.peer(endpoint).await?.info("default").await);
-    let (presence, version) = match timeout(patience, info).await {
+    let (presence, version) = match timeout(max_wait, info).await {
         Ok(Ok(info)) if info.mode() == Some("standalone") => {
             (Presence::Running(Server::new(&info)), info.version())
         }
@@ -73,13 +73,13 @@ async fn ask_server(pod: &Pod, endpoint: &Endpoint, patience: Duration) -> Node 
 }
 
 /// The member that a server announces itself as, for when its agent does not say.
-async fn announced_member(pod: &Pod, node: &Node) -> Option<Endpoint> {
+async fn announced_member(pod: &PodContext, node: &Node) -> Option<Endpoint> {
     node.server()?;
     let link = pod.dialer.peer(&node.endpoint).await.ok()?;
     let host = link.config_get("replica-announce-ip").await.ok()??.parse().ok()?;
     let port = link.config_get("replica-announce-port").await.ok()??.parse().ok()?;
     let announced = Endpoint::new(host, port);
-    pod.wanted.group.peers.iter().any(|it| it.endpoint == announced).then_some(announced)
+    pod.settings.group.peers.iter().any(|it| it.endpoint == announced).then_some(announced)
 }
 
 /// A demoted or promoted server drops its clients, and with them the kept connection.
@@ -113,7 +113,7 @@ fn agent(status: Status) -> Option<Agent> {
     // Until its first report, a zero on its server is the gate's and not the user's.
     let unreported = launched.then_some(DEFAULT_PRIORITY);
     Some(Agent {
-        memory: state.map(|state| state.replication).unwrap_or_default(),
+        persisted: state.map(|state| state.replication).unwrap_or_default(),
         files: status.launch.and_then(|launch| launch.data).unwrap_or_default(),
         announce: status.announce,
         paused: status.paused.is_some(),

@@ -5,19 +5,19 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::future::{join, join_all};
 
-use super::{PATIENCE, own, peer, sentinels};
+use super::{TIMEOUT, own, peer, sentinels};
 use crate::data::backlog;
 use crate::model::address::Endpoint;
 use crate::model::launch::LaunchRecord;
-use crate::model::wanted::Member;
-use crate::pod::Pod;
+use crate::model::settings::Member;
+use crate::pod::PodContext;
 use crate::replication::model::{Node, Presence, Survey, Unwritten};
 use crate::replication::plan::{gate, rejoin};
 use crate::sentinel::model::SentinelViews;
 use crate::store::clock;
 
-const SHORT_PATIENCE: Duration = Duration::from_millis(250);
-const FULL_PATIENCE_EVERY: Duration = Duration::from_secs(5);
+const SHORT_TIMEOUT: Duration = Duration::from_millis(250);
+const FULL_TIMEOUT_EVERY: Duration = Duration::from_secs(5);
 const MAX_UNLISTED: usize = 16;
 
 /// For a series of surveys. It waits only briefly for what was silent just before, so that a dead
@@ -29,25 +29,25 @@ pub struct Surveyor {
     thorough_at: Option<Instant>,
 }
 
-pub async fn survey(pod: &Pod) -> Result<Survey> {
+pub async fn survey(pod: &PodContext) -> Result<Survey> {
     Surveyor::default().survey(pod).await
 }
 
-pub async fn survey_at_gate(pod: &Pod, record: &LaunchRecord) -> Result<Survey> {
+pub async fn survey_at_gate(pod: &PodContext, record: &LaunchRecord) -> Result<Survey> {
     Surveyor::default().gather(pod, async { own::gated(pod, Some(record)) }).await
 }
 
 impl Surveyor {
     /// From a member whose server runs.
-    pub async fn survey(&mut self, pod: &Pod) -> Result<Survey> {
-        if self.thorough_at.is_none_or(|at| at.elapsed() > FULL_PATIENCE_EVERY) {
+    pub async fn survey(&mut self, pod: &PodContext) -> Result<Survey> {
+        if self.thorough_at.is_none_or(|at| at.elapsed() > FULL_TIMEOUT_EVERY) {
             self.silent.clear();
         }
-        self.survey_in_haste(pod).await
+        self.survey_fast(pod).await
     }
 
     /// Never goes back to waiting in full: for the moments in which there is no primary to write to.
-    pub async fn survey_in_haste(&mut self, pod: &Pod) -> Result<Survey> {
+    pub async fn survey_fast(&mut self, pod: &PodContext) -> Result<Survey> {
         let survey = self.gather(pod, own::running(pod)).await?;
         if self.silent.is_empty() {
             self.thorough_at = Some(Instant::now());
@@ -63,11 +63,15 @@ impl Surveyor {
     }
 
     /// This member is read last: what it does next depends most on its own role.
-    async fn gather(&self, pod: &Pod, me: impl Future<Output = Result<Node>>) -> Result<Survey> {
-        let group = &pod.wanted.group;
-        let members = group.other_peers().map(|it| peer::ask(pod, it, self.patience(&it.endpoint)));
+    async fn gather(
+        &self,
+        pod: &PodContext,
+        me: impl Future<Output = Result<Node>>,
+    ) -> Result<Survey> {
+        let group = &pod.settings.group;
+        let members = group.other_peers().map(|it| peer::ask(pod, it, self.max_wait(&it.endpoint)));
         let views = (group.sentinels.iter())
-            .map(|it| sentinels::ask(pod, &it.endpoint, self.patience(&it.endpoint)));
+            .map(|it| sentinels::ask(pod, &it.endpoint, self.max_wait(&it.endpoint)));
         let (others, views) = join(join_all(members), join_all(views)).await;
         let my_place = group.peers.iter().position(|it| group.is_me(it)).unwrap_or(others.len());
         let sentinels = SentinelViews(views);
@@ -81,15 +85,16 @@ impl Surveyor {
         Ok(survey)
     }
 
-    fn patience(&self, endpoint: &Endpoint) -> Duration {
-        if self.silent.contains(endpoint) { SHORT_PATIENCE } else { PATIENCE }
+    fn max_wait(&self, endpoint: &Endpoint) -> Duration {
+        if self.silent.contains(endpoint) { SHORT_TIMEOUT } else { TIMEOUT }
     }
 
     /// Adds the servers that `peers` does not list, or lists under another address.
-    async fn add_unlisted(&self, pod: &Pod, survey: &mut Survey) {
+    async fn add_unlisted(&self, pod: &PodContext, survey: &mut Survey) {
         let ask = async |endpoint: Endpoint| {
-            let member = Member { shard: None, endpoint, http_port: pod.wanted.network.http_port };
-            Node { listed: false, ..peer::ask(pod, &member, self.patience(&member.endpoint)).await }
+            let member =
+                Member { shard: None, endpoint, http_port: pod.settings.network.http_port };
+            Node { listed: false, ..peer::ask(pod, &member, self.max_wait(&member.endpoint)).await }
         };
         for stranger in join_all(heard_of(survey).into_iter().map(ask)).await {
             let is_same = |node: &&mut Node| match (node.server(), stranger.server()) {
@@ -113,7 +118,7 @@ impl Surveyor {
     }
 }
 
-async fn read_backlogs(pod: &Pod, survey: &Survey) -> Result<Unwritten> {
+async fn read_backlogs(pod: &PodContext, survey: &Survey) -> Result<Unwritten> {
     let query = gate::followable(survey).map(|primary| rejoin::backlog_query(survey, primary));
     let query = query.unwrap_or_default();
     let read = async |server: &Endpoint, offset| {

@@ -8,7 +8,7 @@ use crate::replication::model::{Node, Survey};
 
 /// The data that a member could serve.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Copy<'a> {
+pub struct DataCopy<'a> {
     pub node: &'a Node,
     pub has_keys: bool,
     pub position: Option<Position>,
@@ -18,7 +18,7 @@ pub struct Copy<'a> {
     pub logged: bool,
 }
 
-impl<'a> Copy<'a> {
+impl<'a> DataCopy<'a> {
     /// Absent if the member is silent or its files cannot be loaded.
     pub fn of(node: &'a Node) -> Option<Self> {
         let server = node.server();
@@ -62,7 +62,7 @@ impl<'a> Copy<'a> {
     /// It is the AOF of a primary that was drained while a replica was behind, so it holds every
     /// write although it has no offset to prove that.
     pub fn stopped_ahead(&self) -> bool {
-        self.logged && self.node.memory().is_some_and(|memory| memory.stopped_ahead)
+        self.logged && self.node.persisted().is_some_and(|persisted| persisted.stopped_ahead)
     }
 
     /// Whether it holds writes that `other` lacks.
@@ -94,7 +94,7 @@ fn least_position(node: &Node, found: Option<&Position>) -> Option<Position> {
     let Some(latest) = node.term().and_then(|term| term.history.last()) else {
         return found.cloned();
     };
-    let written = node.memory().and_then(|memory| memory.written.as_ref());
+    let written = node.persisted().and_then(|persisted| persisted.written.as_ref());
     let bounds = found.into_iter().chain(written).filter(|at| at.replication_id == *latest);
     let offset = bounds.map(|at| at.offset).max().unwrap_or(0);
     Some(Position { replication_id: latest.clone(), offset, exact: false })
@@ -163,7 +163,7 @@ pub fn check_same_data_set(survey: &Survey, node: &Node, primary: &Node) -> Resu
         let detail = format!("the primary {} is still loading its data", primary.endpoint);
         return Err(Problem::new("primary_loading", detail, "wait for it"));
     };
-    let copy = Copy::of(node);
+    let copy = DataCopy::of(node);
     let has_keys = copy.as_ref().map_or(node.is_gated(), |copy| copy.has_keys);
     // A member that was promoted before its sync has none of the group's ids, and is still its own.
     let is_unsynced_member = server.promoted_unsynced()

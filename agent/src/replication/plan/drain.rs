@@ -7,7 +7,7 @@ use super::switchover::candidate::{self, Unfit};
 use super::switchover::{busy, prepare};
 use crate::model::address::Endpoint;
 use crate::model::problem::Problem;
-use crate::model::state::replication::Handover;
+use crate::model::state::replication::SwitchoverRecord;
 use crate::replication::model::{Node, Survey};
 
 /// A replica that is silent or at its gate may be back in a moment.
@@ -24,15 +24,15 @@ pub enum Next {
     Alone(Problem),
     /// For at most this long, or else until the drain's deadline.
     Wait(Problem, Option<Duration>),
-    HandOver(Handover),
+    HandOver(SwitchoverRecord),
 }
 
 pub fn next(survey: &Survey, failed_targets: &[Endpoint]) -> Next {
     let me = &survey.me;
-    if let Some(unfinished) = survey.my_handover() {
+    if let Some(unfinished) = survey.my_switchover() {
         return Next::HandOver(unfinished.clone());
     }
-    for (other, handover) in survey.foreign_handovers() {
+    for (other, handover) in survey.foreign_switchovers() {
         let is_me = |end: &Option<Endpoint>| end.as_ref().is_some_and(|end| me.is(end));
         if me.is_primary()
             || (handover.sent.is_some() && (is_me(&handover.to) || is_me(&handover.from)))
@@ -51,8 +51,8 @@ pub fn next(survey: &Survey, failed_targets: &[Endpoint]) -> Next {
                 |node: &Node| node.replica().is_some_and(|s| s.link_up || s.syncing || s.loading);
             // A primary that is still writing the snapshot lists its replica, which sees no sync yet.
             let serving = me.server().is_some_and(|server| !server.replicas.is_empty());
-            let patience = (!serving && !others().any(advancing)).then_some(STUCK_REPLICA);
-            return Next::Wait(problem, patience);
+            let max_wait = (!serving && !others().any(advancing)).then_some(STUCK_REPLICA);
+            return Next::Wait(problem, max_wait);
         }
         Err(Unfit::No(problem))
             if others().any(|node| node.server().is_none() && !node.is_draining()) =>

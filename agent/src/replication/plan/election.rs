@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::copies::{Copy, related};
+use super::copies::{DataCopy, related};
 use super::leader::{incumbent, latest_term};
 use super::names;
 use super::switchover::candidate::preference;
@@ -13,7 +13,8 @@ use crate::replication::model::{Node, Presence, Survey};
 const FORCE: &str = "run `promote --accept-data-loss` on the member whose data to keep";
 
 pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
-    let copies: Vec<_> = survey.members().filter_map(Copy::of).filter(Copy::counts).collect();
+    let copies: Vec<_> =
+        survey.members().filter_map(DataCopy::of).filter(DataCopy::counts).collect();
     let holders: Vec<_> = copies.iter().filter(|copy| copy.has_keys).map(|c| c.node).collect();
     let with_history: Vec<_> = (holders.iter().copied())
         .filter(|node| node.term().is_some_and(|term| !term.history.is_empty()))
@@ -28,7 +29,7 @@ pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
         let cure = "empty the volumes that do not belong to this group";
         return Err(Problem::new("unrelated_data", detail, cure));
     }
-    if let Some([from, to]) = handover_in_doubt(survey, witness) {
+    if let Some([from, to]) = switchover_in_doubt(survey, witness) {
         return last_written(survey, &[&from, &to]).ok_or_else(|| {
             let (from, to) = (&from.node.endpoint, &to.node.endpoint);
             let detail = format!("the group stopped during a switchover from {from} to {to}");
@@ -42,7 +43,7 @@ pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
     if let Some(last) = last.filter(|last| may_resume(survey, witness, last, &copies)) {
         return Ok(last);
     }
-    let beats = |copy: &Copy, other: &Copy| {
+    let beats = |copy: &DataCopy, other: &DataCopy| {
         let unchallenged = (copy.live || !other.has_keys) && !other.is_ahead_of(copy, survey);
         copy.node == other.node || copy.covers(other, survey) || (unchallenged && copy.has_keys)
     };
@@ -50,7 +51,8 @@ pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
     let winner = best.min_by_key(|copy| (!copy.live, preference(survey, copy.node)));
     // After a crash any copy of the group's data will do, as the others are then set aside.
     let winner = winner.or_else(|| {
-        let is_behind = |copy: &Copy| copies.iter().any(|other| other.is_ahead_of(copy, survey));
+        let is_behind =
+            |copy: &DataCopy| copies.iter().any(|other| other.is_ahead_of(copy, survey));
         let rivals: Vec<_> = copies.iter().filter(|copy| !is_behind(copy)).collect();
         let latest =
             last_written(survey, &rivals).filter(|_| with_history.len() == holders.len())?;
@@ -62,7 +64,7 @@ pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
         let matters = holders.is_empty() || last.is_none_or(|last| last == node);
         let only_a_crash = damage.cause == CORRUPT
             && last.is_some()
-            && !node.memory().is_some_and(|memory| memory.stopped_ahead)
+            && !node.persisted().is_some_and(|persisted| persisted.stopped_ahead)
             && winner.is_some_and(|copy| copy.logged && has_latest_id(copy, node));
         (matters && !only_a_crash).then_some((node, damage))
     });
@@ -87,16 +89,16 @@ pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
     }
 }
 
-fn has_latest_id(copy: &Copy, of: &Node) -> bool {
+fn has_latest_id(copy: &DataCopy, of: &Node) -> bool {
     let latest = of.term().and_then(|term| term.history.last());
     copy.position.as_ref().is_some_and(|at| Some(&at.replication_id) == latest)
 }
 
 /// Among copies whose offsets cannot be compared, the one whose files were written last. `None` if
 /// an agent is too old to say, since it would not set its own files aside either.
-fn last_written<'a>(survey: &Survey, copies: &[&Copy<'a>]) -> Option<&'a Node> {
-    let written_at = |copy: &Copy| copy.node.files().map_or(0, |files| files.written_at);
-    let rank = |copy: &&&Copy| (Reverse(written_at(copy)), preference(survey, copy.node));
+fn last_written<'a>(survey: &Survey, copies: &[&DataCopy<'a>]) -> Option<&'a Node> {
+    let written_at = |copy: &DataCopy| copy.node.files().map_or(0, |files| files.written_at);
+    let rank = |copy: &&&DataCopy| (Reverse(written_at(copy)), preference(survey, copy.node));
     let all_known = copies.iter().all(|copy| written_at(copy) > 0);
     copies.iter().min_by_key(rank).filter(|_| all_known).map(|copy| copy.node)
 }
@@ -106,8 +108,8 @@ fn best_informed(survey: &Survey) -> Option<&Node> {
 }
 
 /// Whether the last primary still has the newest data.
-fn may_resume(survey: &Survey, witness: &Node, last: &Node, copies: &[Copy]) -> bool {
-    let Some(own) = Copy::of(last) else { return false };
+fn may_resume(survey: &Survey, witness: &Node, last: &Node, copies: &[DataCopy]) -> bool {
+    let Some(own) = DataCopy::of(last) else { return false };
     // Sentinel promoted it, no agent recorded that, and its snapshot is from after the promotion.
     let unrecorded = latest_term(survey, witness)
         .is_some_and(|term| term.primary.as_ref().is_some_and(|recorded| !last.is(recorded)))
@@ -180,11 +182,12 @@ pub fn is_first_install(survey: &Survey) -> bool {
 }
 
 /// After `FAILOVER` was sent and everything stopped, either end may have taken the last write.
-pub fn handover_in_doubt<'a>(survey: &'a Survey, witness: &Node) -> Option<[Copy<'a>; 2]> {
+pub fn switchover_in_doubt<'a>(survey: &'a Survey, witness: &Node) -> Option<[DataCopy<'a>; 2]> {
     let epoch = latest_term(survey, witness).map_or(0, |term| term.epoch);
-    let handovers = survey.memories().filter_map(|memory| memory.handover.as_ref());
+    let handovers = survey.persisted_states().filter_map(|persisted| persisted.handover.as_ref());
     handovers.filter(|it| it.sent.is_some() && it.epoch >= epoch).find_map(|handover| {
-        let ends = [&handover.from, &handover.to].map(|end| Copy::of(survey.find(end.as_ref()?)?));
+        let ends =
+            [&handover.from, &handover.to].map(|end| DataCopy::of(survey.find(end.as_ref()?)?));
         let [Some(from), Some(to)] = ends else { return None };
         let in_doubt = to.logged
             && from.has_keys

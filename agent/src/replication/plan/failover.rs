@@ -6,8 +6,8 @@ use super::leader::{leader, primaries};
 use super::switchover::candidate::listed_as;
 use super::switchover::steering::{electable, set_priority};
 use crate::model::address::Endpoint;
-use crate::model::state::replication::ReplicationMemory;
-use crate::replication::model::{Node, Presence, Server, Step, Survey, Word};
+use crate::model::state::replication::ReplicationState;
+use crate::replication::model::{Node, Presence, SentinelConsensus, Server, Step, Survey};
 use crate::sentinel::model::{Monitor, SentinelView};
 
 /// Sentinel adopts a new primary unaided within `down-after` and 30 s. Until then, a priority of
@@ -16,7 +16,7 @@ const STEERING_OUTLASTS_DOWN_AFTER: Duration = Duration::from_secs(40);
 
 /// Takes a replica out of elections while a full sync replaces its data, or after one has emptied
 /// it. It needs no survey, so it never waits for another member.
-pub fn bar(endpoint: &Endpoint, server: &Server, memory: &ReplicationMemory) -> Vec<Step> {
+pub fn bar(endpoint: &Endpoint, server: &Server, persisted: &ReplicationState) -> Vec<Step> {
     let run_id = || server.run_id.clone();
     let lower = (server.priority > Some(0)).then(|| Step::SetPriority {
         server: endpoint.clone(),
@@ -24,7 +24,7 @@ pub fn bar(endpoint: &Endpoint, server: &Server, memory: &ReplicationMemory) -> 
         priority: 0,
     });
     // A zero that a switchover set must outlast that switchover too.
-    let is_news = lower.is_some() || memory.electable_run == server.run_id;
+    let is_news = lower.is_some() || persisted.electable_run == server.run_id;
     let record = is_news.then(|| Step::RecordBarred { run_id: run_id() });
     lower.into_iter().chain(record).filter(|_| server.partial).collect()
 }
@@ -32,8 +32,9 @@ pub fn bar(endpoint: &Endpoint, server: &Server, memory: &ReplicationMemory) -> 
 /// Ends a `bar` where the agent mends nothing else: in a pause, or under an operator.
 pub fn end_bar(survey: &Survey) -> Vec<Step> {
     let me = &survey.me;
-    let is_barred = |server: &&Server| me.memory().is_some_and(|it| it.barred_run == server.run_id);
-    let steered = survey.foreign_handovers().next().is_some() || survey.my_handover().is_some();
+    let is_barred =
+        |server: &&Server| me.persisted().is_some_and(|it| it.barred_run == server.run_id);
+    let steered = survey.foreign_switchovers().next().is_some() || survey.my_switchover().is_some();
     let synced = me.replica().filter(is_barred).filter(|server| server.link_up && !steered);
     let Some(server) = synced else { return Vec::new() };
     let record = Step::RecordElectable { run_id: server.run_id.clone() };
@@ -44,17 +45,17 @@ pub fn end_bar(survey: &Survey) -> Vec<Step> {
 /// that priority.
 pub fn unbar(survey: &Survey, zero_for: Duration, down_after: Duration) -> Vec<Step> {
     let me = &survey.me;
-    let (Some(server), Some(memory)) = (me.replica(), me.memory()) else { return Vec::new() };
+    let (Some(server), Some(persisted)) = (me.replica(), me.persisted()) else { return Vec::new() };
     if survey.has_left(me) || !server.synced {
         return Vec::new();
     }
-    let after_sync = memory.electable_run != server.run_id;
+    let after_sync = persisted.electable_run != server.run_id;
     let undisturbed = !survey.sentinels.failover_in_progress()
-        && survey.foreign_handovers().next().is_none()
-        && survey.my_handover().is_none();
+        && survey.foreign_switchovers().next().is_none()
+        && survey.my_switchover().is_none();
     let settled = undisturbed && leader(survey).is_ok_and(|primary| me.is_linked_to(primary));
     // Without Sentinel's word it may still be raised while the primary is plainly the same one.
-    let steady = survey.word() == Word::Unknown
+    let steady = survey.consensus() == SentinelConsensus::Unknown
         && primaries(survey).all(|primary| me.is_linked_to(primary))
         && server.link_up
         && primaries(survey).count() == 1;
@@ -150,7 +151,7 @@ pub fn ask_if_stalled(survey: &Survey) -> Option<Step> {
 /// The primary that the Sentinels name, if a majority and the quorum of them find it down and no
 /// member runs as a primary.
 fn dead_primary(survey: &Survey) -> Option<&Node> {
-    let Word::Names { primary, epoch } = survey.word() else { return None };
+    let SentinelConsensus::Names { primary, epoch } = survey.consensus() else { return None };
     let views = &survey.sentinels;
     let needed = views.monitors().map(|it| it.quorum.into()).fold(views.majority(), usize::max);
     let find_it_down = views.monitors().filter(|it| it.epoch == epoch && it.primary_is_down());

@@ -1,6 +1,6 @@
 //! The start gate: the role that a member may start in, or what it must wait for.
 
-use super::copies::Copy;
+use super::copies::DataCopy;
 use super::election::{elect, is_first_install};
 use super::leader::{self, claim, incumbent, no_majority, primaries, term_under};
 use super::rejoin::{self, Rejoin};
@@ -10,7 +10,7 @@ use crate::model::action::Permit;
 use crate::model::address::Endpoint;
 use crate::model::problem::Problem;
 use crate::model::state::replication::Term;
-use crate::replication::model::{Node, Presence, Step, Survey, Word};
+use crate::replication::model::{Node, Presence, SentinelConsensus, Step, Survey};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
@@ -26,20 +26,20 @@ pub enum Decision {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Circumstances {
+pub struct GateInputs {
     pub permit: Option<Permit>,
     /// Sentinel has had ample time to replace this member, and has not.
     pub sentinel_overdue: bool,
 }
 
-pub fn decide(survey: &Survey, circumstances: Circumstances) -> Decision {
+pub fn decide(survey: &Survey, inputs: GateInputs) -> Decision {
     let me = &survey.me;
     if let Some(primary) = followable(survey) {
         return join(survey, primary);
     }
-    let decision = without_a_leader(survey, circumstances);
+    let decision = without_a_leader(survey, inputs);
     let (Decision::Wait(problem) | Decision::Act(_, problem), Some(permit)) =
-        (&decision, circumstances.permit)
+        (&decision, inputs.permit)
     else {
         return decision;
     };
@@ -61,8 +61,10 @@ pub fn decide(survey: &Survey, circumstances: Circumstances) -> Decision {
 /// Where an operator owns the topology, a member follows only what Sentinel has already settled.
 pub fn decide_unmanaged(survey: &Survey) -> Option<(Endpoint, Option<Problem>)> {
     let primary = leader::leader(survey).ok()?;
-    match (survey.word(), join(survey, primary)) {
-        (Word::Names { .. }, Decision::Follow(address, set_aside)) => Some((address, set_aside)),
+    match (survey.consensus(), join(survey, primary)) {
+        (SentinelConsensus::Names { .. }, Decision::Follow(address, set_aside)) => {
+            Some((address, set_aside))
+        }
         _ => None,
     }
 }
@@ -92,14 +94,16 @@ pub fn followable(survey: &Survey) -> Option<&Node> {
         primaries(survey).count() == 1
             && survey.sentinels.monitors().all(|m| node.is(&m.primary) && !m.failover_in_progress)
     };
-    match survey.word() {
-        Word::Unknown if all_answer => leader::recorded_leader(survey).ok().filter(undisputed),
+    match survey.consensus() {
+        SentinelConsensus::Unknown if all_answer => {
+            leader::recorded_leader(survey).ok().filter(undisputed)
+        }
         _ => leader::leader(survey).ok(),
     }
 }
 
-fn without_a_leader(survey: &Survey, circumstances: Circumstances) -> Decision {
-    if survey.word() == Word::Unknown {
+fn without_a_leader(survey: &Survey, inputs: GateInputs) -> Decision {
+    if survey.consensus() == SentinelConsensus::Unknown {
         return Decision::Wait(no_majority(survey));
     }
     if survey.sentinels.failover_in_progress() {
@@ -108,7 +112,7 @@ fn without_a_leader(survey: &Survey, circumstances: Circumstances) -> Decision {
     if let (Some(_), Err(problem)) = (primaries(survey).next(), leader::leader(survey)) {
         return Decision::Wait(problem);
     }
-    if let Some(decision) = through_sentinel(survey).filter(|_| !circumstances.sentinel_overdue) {
+    if let Some(decision) = through_sentinel(survey).filter(|_| !inputs.sentinel_overdue) {
         return decision;
     }
     let winner = match elect(survey) {
@@ -139,14 +143,14 @@ fn without_a_leader(survey: &Survey, circumstances: Circumstances) -> Decision {
 
 /// Has Sentinel replace this former primary, if a running replica holds its data.
 fn through_sentinel(survey: &Survey) -> Option<Decision> {
-    let Word::Names { primary, epoch } = survey.word() else { return None };
+    let SentinelConsensus::Names { primary, epoch } = survey.consensus() else { return None };
     let me = &survey.me;
     let replicas: Vec<_> = (survey.others.iter().filter(|node| node.follows(me)))
-        .filter_map(Copy::of)
+        .filter_map(DataCopy::of)
         .filter(|copy| copy.live && copy.counts())
         .collect();
-    let is_best = |copy: &&Copy| {
-        let own = Copy::of(me).filter(Copy::counts);
+    let is_best = |copy: &&DataCopy| {
+        let own = DataCopy::of(me).filter(DataCopy::counts);
         replicas.iter().all(|other| copy.covers(other, survey))
             && own.is_none_or(|own| match copy.has_keys || !own.has_keys {
                 true => !own.is_ahead_of(copy, survey),
@@ -158,7 +162,7 @@ fn through_sentinel(survey: &Survey) -> Option<Decision> {
         node.server().and_then(|server| server.priority).is_some_and(|priority| priority > 0)
             && survey.sentinels.monitors().any(|m| m.replicas.iter().any(|r| node.is(&r.endpoint)))
     });
-    if !me.is(primary) || !within_reach || Copy::of(me).is_some_and(|own| own.stopped_ahead()) {
+    if !me.is(primary) || !within_reach || DataCopy::of(me).is_some_and(|own| own.stopped_ahead()) {
         return None;
     }
     let reason = awaiting_failover("this member was the primary, and a replica now has its data");

@@ -1,20 +1,20 @@
 //! Which running server is the group's primary, and what to record about it.
 
-use super::copies::{Copy, related};
-use super::election::handover_in_doubt;
+use super::copies::{DataCopy, related};
+use super::election::switchover_in_doubt;
 use super::names;
 use crate::model::address::Endpoint;
 use crate::model::problem::Problem;
 use crate::model::state::replication::Term;
-use crate::replication::model::{Failover, Node, Survey, Word};
+use crate::replication::model::{Failover, Node, SentinelConsensus, Survey};
 
 /// A forced promotion outranks whatever the members that it could not ask have recorded.
 pub const FORCED_EPOCHS: u64 = 1000;
 
 /// The running primary that Sentinel names or, where none monitors the group, that the records do.
 pub fn leader(survey: &Survey) -> Result<&Node, Problem> {
-    match survey.word() {
-        Word::Names { primary, .. } => {
+    match survey.consensus() {
+        SentinelConsensus::Names { primary, .. } => {
             survey.find(primary).filter(|node| node.is_primary()).ok_or_else(|| {
                 Problem::new(
                     "no_primary",
@@ -23,8 +23,8 @@ pub fn leader(survey: &Survey) -> Result<&Node, Problem> {
                 )
             })
         }
-        Word::Unknown => Err(no_majority(survey)),
-        Word::NoSentinels | Word::Unmonitored => recorded_leader(survey),
+        SentinelConsensus::Unknown => Err(no_majority(survey)),
+        SentinelConsensus::NoSentinels | SentinelConsensus::Unmonitored => recorded_leader(survey),
     }
 }
 
@@ -120,7 +120,8 @@ pub fn term_under(survey: &Survey, primary: &Node) -> Term {
     let was = [latest.and_then(|term| term.primary.as_ref()), incumbent(survey, primary)];
     let continues = was.iter().all(|was| was.is_some_and(|was| primary.is(was)));
     let mine = survey.me.term().cloned().unwrap_or_default();
-    let unknown_to_sentinel = if survey.word() == Word::Unknown { mine.sentinel_epoch } else { 0 };
+    let unknown_to_sentinel =
+        if survey.consensus() == SentinelConsensus::Unknown { mine.sentinel_epoch } else { 0 };
     Term {
         epoch: latest.map_or(0, |term| term.epoch).saturating_add(u64::from(!continues)),
         primary: Some(primary.endpoint.clone()),
@@ -135,7 +136,7 @@ pub fn term_under(survey: &Survey, primary: &Node) -> Term {
 pub fn term_in_step(survey: &Survey, primary: &Node) -> Term {
     let mut term = term_under(survey, primary);
     match primary.term().filter(|theirs| !theirs.history.is_empty()) {
-        _ if primary.is_empty_upstart() => term.history.clear(),
+        _ if primary.was_promoted_while_empty() => term.history.clear(),
         Some(theirs) => (term.history, term.forks) = (theirs.history.clone(), theirs.forks.clone()),
         None if !survey.is_me(primary) && !term.shares(&primary.ids()) => term.history.clear(),
         None => {}
@@ -160,8 +161,8 @@ pub fn claim(survey: &Survey, forced: bool) -> Term {
         me.ids().into_iter().for_each(|id| term.extend_history(id));
     }
     // The last primary's own files hold what its replicas had. Any other member's may not.
-    if (!me.was_primary() || handover_in_doubt(survey, me).is_some())
-        && let Some(Copy { position: Some(position), live: false, .. }) = Copy::of(me)
+    if (!me.was_primary() || switchover_in_doubt(survey, me).is_some())
+        && let Some(DataCopy { position: Some(position), live: false, .. }) = DataCopy::of(me)
     {
         term.record_fork(position);
     }
@@ -172,7 +173,7 @@ pub fn claim(survey: &Survey, forced: bool) -> Term {
         term.epoch =
             terms().map(|term| term.epoch).max().unwrap_or(0).saturating_add(FORCED_EPOCHS);
         // It also outranks what silent Sentinels remember. Their first answer replaces this.
-        if survey.word() == Word::Unknown {
+        if survey.consensus() == SentinelConsensus::Unknown {
             term.sentinel_epoch = u32::MAX.into();
         }
     }

@@ -1,5 +1,6 @@
 //! Who is primary, who may start as what, and the next step of a switchover or a repair.
 
+pub mod assessment;
 pub mod copies;
 pub mod drain;
 pub mod election;
@@ -9,7 +10,6 @@ pub mod leader;
 pub mod rejoin;
 pub mod repair;
 pub mod requests;
-pub mod standing;
 pub mod switchover;
 #[cfg(test)]
 mod tests;

@@ -2,7 +2,7 @@
 //!
 //! `plan::lost_writes` has the rule. This file gathers the evidence for it from a survey.
 
-use super::copies::{Copy, check_same_data_set, is_superseded_by};
+use super::copies::{DataCopy, check_same_data_set, is_superseded_by};
 use super::failover;
 use super::leader::{FORCED_EPOCHS, claim};
 use super::switchover::begin;
@@ -31,9 +31,9 @@ pub struct BacklogQuery {
 
 pub fn decide(survey: &Survey, primary: &Node) -> Result<Rejoin, Problem> {
     let me = &survey.me;
-    let is_unknown = me.memory().is_some_and(|memory| memory.history_lost)
+    let is_unknown = me.persisted().is_some_and(|persisted| persisted.history_lost)
         && me.is_gated()
-        && Copy::of(me).is_some_and(|copy| copy.has_keys);
+        && DataCopy::of(me).is_some_and(|copy| copy.has_keys);
     if is_unknown && primary.server().is_some_and(|server| server.keys > 0 && !server.loading) {
         return Ok(Rejoin::SetFilesAside(lost_writes::report(Lacks::Perhaps, &primary.endpoint)));
     }
@@ -77,10 +77,11 @@ pub fn backlog_query(survey: &Survey, primary: &Node) -> BacklogQuery {
 
 /// `None` if `primary` lacks nothing that `node` holds.
 fn compare(survey: &Survey, node: &Node, primary: &Node) -> Option<(Held, Lacks)> {
-    let copy = Copy::of(node).filter(|copy| copy.has_keys)?;
+    let copy = DataCopy::of(node).filter(|copy| copy.has_keys)?;
     let server = node.server();
     // Once a full sync has begun, or the files are kept, there is nothing left to decide.
-    let is_kept = |id: &String| node.memory().is_some_and(|memory| memory.files_kept == *id);
+    let is_kept =
+        |id: &String| node.persisted().is_some_and(|persisted| persisted.files_kept == *id);
     if server.is_some_and(|it| it.partial || it.link_up || is_kept(&it.id)) {
         return None;
     }
@@ -97,7 +98,7 @@ fn compare(survey: &Survey, node: &Node, primary: &Node) -> Option<(Held, Lacks)
         offset: at.offset,
         exact: at.exact,
         was_primary: node.was_primary() && latest == Some(id),
-        stopped_ahead: node.memory().is_some_and(|memory| memory.stopped_ahead),
+        stopped_ahead: node.persisted().is_some_and(|persisted| persisted.stopped_ahead),
     };
     let fingerprint = |node: &Node| node.files().map(|files| files.fingerprint.clone());
     let same_files = node.is_gated()
@@ -150,7 +151,7 @@ fn was_forced_over(chosen: &Node, other: &Node) -> bool {
 fn take_back(survey: &Survey, primary: &Node, since: Option<u64>) -> Result<Vec<Step>, Problem> {
     let me = &survey.me;
     let wait = |detail: String| Problem::new("awaiting_primary", detail, "wait for that to end");
-    if survey.sentinels.failover_in_progress() || survey.foreign_handovers().next().is_some() {
+    if survey.sentinels.failover_in_progress() || survey.foreign_switchovers().next().is_some() {
         return Err(wait(format!("{} is still being made the primary", primary.endpoint)));
     }
     let recorded = me.term().and_then(|term| survey.find_recorded(term.primary.as_ref()?));
@@ -170,7 +171,7 @@ fn take_back(survey: &Survey, primary: &Node, since: Option<u64>) -> Result<Vec<
         to: me.announced().clone(),
         unwritten_since: since,
     };
-    let tell_the_others = Step::RecordHandover(Some(begin(survey, None, me)));
+    let tell_the_others = Step::RecordSwitchover(Some(begin(survey, None, me)));
     Ok([take, Step::Record(term), tell_the_others]
         .into_iter()
         .chain(failover::hold(survey))

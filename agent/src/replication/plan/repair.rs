@@ -7,7 +7,7 @@ use super::leader::{claim, incumbent, latest_term, leader, primaries, term_in_st
 use super::rejoin::{self, Rejoin};
 use super::switchover::begin;
 use super::switchover::steering::{electable, set_priority};
-use crate::replication::model::{Failover, Node, Step, Survey, Word, nowhere};
+use crate::replication::model::{Failover, Node, SentinelConsensus, Step, Survey, nowhere};
 
 /// What this member should write down. It changes no server.
 pub fn records(survey: &Survey) -> Vec<Step> {
@@ -23,14 +23,16 @@ pub fn records(survey: &Survey) -> Vec<Step> {
         }
     }
     // If it joins again, its next sync counts as its first.
-    if survey.has_left(me) && me.memory().is_some_and(|memory| !memory.electable_run.is_empty()) {
+    if survey.has_left(me)
+        && me.persisted().is_some_and(|persisted| !persisted.electable_run.is_empty())
+    {
         steps.push(Step::RecordElectable { run_id: String::new() });
     }
-    if !me.is_draining() && me.memory().is_some_and(|memory| memory.stopped_ahead) {
+    if !me.is_draining() && me.persisted().is_some_and(|persisted| persisted.stopped_ahead) {
         steps.push(Step::RecordStoppedAhead(false));
     }
     for node in survey.nodes() {
-        let known = me.memory().and_then(|memory| memory.membership(&node.endpoint));
+        let known = me.persisted().and_then(|persisted| persisted.membership(&node.endpoint));
         let latest = survey.membership(&node.endpoint).filter(|latest| Some(*latest) != known);
         steps.extend(latest.cloned().map(Step::RecordMembership));
     }
@@ -41,7 +43,7 @@ pub fn records(survey: &Survey) -> Vec<Step> {
 pub fn topology(survey: &Survey) -> Vec<Step> {
     let me = &survey.me;
     let switching = |node: &Node| node.server().is_some_and(|s| s.failover != Failover::None);
-    if survey.foreign_handovers().next().is_some() || survey.nodes().any(switching) {
+    if survey.foreign_switchovers().next().is_some() || survey.nodes().any(switching) {
         return Vec::new();
     }
     if me.replica().is_some() && survey.has_left(me) {
@@ -51,7 +53,10 @@ pub fn topology(survey: &Survey) -> Vec<Step> {
         Ok(primary) if survey.is_me(primary) => Vec::new(),
         Ok(primary) if me.is_primary() && !must_step_down(survey, primary) => Vec::new(),
         Ok(primary) => follow(survey, primary),
-        Err(_) if survey.word() == Word::Unknown || survey.sentinels.failover_in_progress() => {
+        Err(_)
+            if survey.consensus() == SentinelConsensus::Unknown
+                || survey.sentinels.failover_in_progress() =>
+        {
             Vec::new()
         }
         Err(_) if me.is_primary() => tell_sentinel(survey),
@@ -94,8 +99,8 @@ fn follow(survey: &Survey, primary: &Node) -> Vec<Step> {
 fn must_step_down(survey: &Survey, primary: &Node) -> bool {
     let me = &survey.me;
     let mine = me.term().filter(|term| term.primary.as_ref().is_some_and(|p| me.is(p)));
-    let replaced = mine.is_some_and(|mine| match survey.word() {
-        Word::Names { epoch, .. } => epoch > mine.sentinel_epoch,
+    let replaced = mine.is_some_and(|mine| match survey.consensus() {
+        SentinelConsensus::Names { epoch, .. } => epoch > mine.sentinel_epoch,
         _ => {
             related(survey, me, primary)
                 && latest_term(survey, primary).is_some_and(|latest| latest.epoch > mine.epoch)
@@ -116,7 +121,7 @@ fn tell_sentinel(survey: &Survey) -> Vec<Step> {
         monitor.watched.down || named.is_some_and(|n| n.is_gated() || n.replica().is_some());
     let rightful = incumbent(survey, me).is_some_and(|last| me.is(last));
     if primaries(survey).count() == 1 && (given_up || (vacant && rightful)) {
-        return vec![Step::RecordHandover(Some(begin(survey, None, me)))];
+        return vec![Step::RecordSwitchover(Some(begin(survey, None, me)))];
     }
     Vec::new()
 }

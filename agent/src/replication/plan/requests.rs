@@ -1,6 +1,6 @@
 //! What `switchover`, `join`, `leave` and `promote` come to, or why they are refused.
 
-use super::copies::Copy;
+use super::copies::DataCopy;
 use super::election::elect;
 use super::gate::may_lose_data;
 use super::leader::{self, claim, leader, primaries};
@@ -10,8 +10,8 @@ use super::switchover::{begin, busy, prepare};
 use super::{names, repair};
 use crate::model::address::Endpoint;
 use crate::model::problem::Problem;
-use crate::model::state::replication::{Handover, Membership};
-use crate::replication::model::{Node, Step, Survey, Word};
+use crate::model::state::replication::{Membership, SwitchoverRecord};
+use crate::replication::model::{Node, SentinelConsensus, Step, Survey};
 use crate::sentinel::model::Answer;
 
 /// The member that a user means by a pod name, a host or `host:port`.
@@ -40,7 +40,7 @@ pub fn resolve<'a>(survey: &'a Survey, text: &str) -> Result<&'a Node, Problem> 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Switchover {
     Needless(String),
-    Begin(Handover),
+    Begin(SwitchoverRecord),
 }
 
 pub fn switchover(
@@ -50,7 +50,7 @@ pub fn switchover(
 ) -> Result<Switchover, Problem> {
     let target = to.map(|to| resolve(survey, to)).transpose()?;
     let expected = expected.map(|expected| resolve(survey, expected)).transpose()?;
-    if let Some((other, _)) = survey.foreign_handovers().next() {
+    if let Some((other, _)) = survey.foreign_switchovers().next() {
         return Err(busy(other));
     }
     let primary = leader(survey)?;
@@ -127,7 +127,12 @@ pub fn join<'a>(survey: &'a Survey, node: &'a Node) -> Result<(&'a Node, Vec<Ste
 /// Among servers that an operator started side by side: the only one in use, else the first.
 fn founder(survey: &Survey) -> Option<&Node> {
     let formed = survey.nodes().any(|node| node.term().is_some());
-    if formed || !matches!(survey.word(), Word::NoSentinels | Word::Unmonitored) {
+    if formed
+        || !matches!(
+            survey.consensus(),
+            SentinelConsensus::NoSentinels | SentinelConsensus::Unmonitored
+        )
+    {
         return None;
     }
     let in_use = |node: &&Node| node.server().is_some_and(|s| s.keys > 0 || !s.replicas.is_empty());
@@ -179,10 +184,12 @@ pub fn promote(survey: &Survey, accept_data_loss: bool) -> Result<Vec<Step>, Pro
         ));
     }
     let doubt = match elect(survey) {
-        _ if survey.word() == Word::Unknown => Some(leader::no_majority(survey).detail),
+        _ if survey.consensus() == SentinelConsensus::Unknown => {
+            Some(leader::no_majority(survey).detail)
+        }
         Ok(winner) if survey.is_me(winner) => None,
         Ok(winner) => {
-            let both = Copy::of(me).zip(Copy::of(winner));
+            let both = DataCopy::of(me).zip(DataCopy::of(winner));
             let as_good = both.is_some_and(|(mine, best)| mine.covers(&best, survey));
             (!as_good).then(|| format!("{} has a better copy", winner.endpoint))
         }
@@ -195,7 +202,7 @@ pub fn promote(survey: &Survey, accept_data_loss: bool) -> Result<Vec<Step>, Pro
     let steps = [
         Step::Record(claim(survey, doubt.is_some())),
         Step::Promote { server: me.endpoint.clone() },
-        Step::RecordHandover(Some(begin(survey, None, me))),
+        Step::RecordSwitchover(Some(begin(survey, None, me))),
     ];
     Ok(rejoin.into_iter().chain(steps).collect())
 }

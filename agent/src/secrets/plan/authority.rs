@@ -9,7 +9,7 @@ use crate::model::time::Timestamp;
 /// An old leaf with less time left than this is replaced, whatever the peers trust.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(600);
 /// How long a member that is down is waited for. After that the kubelet has updated its files.
-const PATIENCE_FOR_ABSENT: Duration = Duration::from_secs(120);
+const TIMEOUT_FOR_ABSENT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Peer {
@@ -80,12 +80,12 @@ pub fn advance(
     now: Timestamp,
 ) -> (StagedTls, Option<Rotating>) {
     let mut staged = expire(staged, overlap, now);
-    let patience = PATIENCE_FOR_ABSENT.min(overlap / 4);
+    let max_wait = TIMEOUT_FOR_ABSENT.min(overlap / 4);
     let blocker = |since: Timestamp, blocks: &dyn Fn(&Trust) -> bool, step: &str| {
         peers.iter().find_map(|Peer { name, view }| match view {
             View::Reports(trust) => blocks(trust).then(|| format!("{name} to {step}")),
             View::Unknown => Some(format!("the agent of {name} to say which CA it uses")),
-            View::Absent => (now < since + patience).then(|| format!("{name} to come back")),
+            View::Absent => (now < since + max_wait).then(|| format!("{name} to come back")),
         })
     };
 

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use crate::model::password::Password;
 use crate::model::secrets::{Replaced, Secret, StagedPassword};
-use crate::model::status::secrets::{Arrival, Phase, Rotating};
+use crate::model::status::secrets::{Phase, Rotating, StartContext};
 use crate::model::time::Timestamp;
 
 /// How far a member that lags can stretch the grace period.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_RETIRING: usize = 8;
 
 /// A server that answered.
@@ -40,7 +40,7 @@ pub fn take(before: &StagedPassword, mounted: Password, now: Timestamp) -> Stage
         return before.clone();
     }
     let mut staged = StagedPassword::settled(mounted);
-    staged.arrival = Arrival { at: now, is_change: true };
+    staged.start = StartContext { at: now, is_change: true };
     let replaced = Replaced { old: before.mounted.clone(), since: now };
     let all = [replaced].into_iter().chain(before.retiring.iter().cloned());
     staged.retiring = all.filter(|it| it.old != staged.mounted).take(MAX_RETIRING).collect();
@@ -101,8 +101,8 @@ pub fn advance(
 
 /// Whether a member has the change that reached this one. For members that only log in with the
 /// password, and so cannot be asked to accept it.
-pub fn has_arrived(theirs: Arrival, ours: Arrival) -> bool {
-    theirs.at >= ours.at || theirs.is_change && theirs.at + PATIENCE >= ours.at
+pub fn has_arrived(theirs: StartContext, ours: StartContext) -> bool {
+    theirs.at >= ours.at || theirs.is_change && theirs.at + TIMEOUT >= ours.at
 }
 
 /// `None` once it is settled.
@@ -116,7 +116,7 @@ pub fn describe(staged: &StagedPassword, grace: Duration, waiting_for: String) -
 
 /// A grace of zero is for a password that has leaked, so it waits for nobody.
 fn deadline(password: &Replaced<Secret>, grace: Duration) -> Timestamp {
-    if grace.is_zero() { password.since } else { password.since + grace + PATIENCE }
+    if grace.is_zero() { password.since } else { password.since + grace + TIMEOUT }
 }
 
 fn tidy(mut staged: StagedPassword) -> StagedPassword {
@@ -209,7 +209,7 @@ mod tests {
 
     #[test]
     fn a_member_has_a_change_if_it_saw_one_lately_or_started_since() {
-        let ours = Arrival { at: at(1000), is_change: true };
+        let ours = StartContext { at: at(1000), is_change: true };
         for (second, is_change, expected) in [
             (940, true, true),
             (1060, true, true),
@@ -218,7 +218,7 @@ mod tests {
             (1001, false, true),
         ] {
             assert_eq!(
-                has_arrived(Arrival { at: at(second), is_change }, ours),
+                has_arrived(StartContext { at: at(second), is_change }, ours),
                 expected,
                 "{second}"
             );

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use crate::conf::credentials::{self, DEFAULT_USER};
 use crate::model::problem::Problem;
-use crate::model::secrets::{Access, User, acl, without_bom};
+use crate::model::secrets::{Credentials, User, acl, without_bom};
+use crate::model::settings::Settings;
 use crate::model::text::lines;
-use crate::model::wanted::Wanted;
 
 /// The lines of `ACL LIST`, by user.
 pub type Listing = BTreeMap<String, Vec<u8>>;
@@ -21,14 +21,14 @@ pub struct Changes<'a> {
 /// Drops those of a file's users that are the agent's to define, with a warning for each. `place`
 /// gives the file and line of a user.
 pub fn admit(
-    wanted: &Wanted,
+    settings: &Settings,
     users: Vec<User>,
     place: impl Fn(&str) -> String,
 ) -> Result<(Vec<User>, Vec<Problem>), Problem> {
     let (ours, theirs): (Vec<_>, Vec<_>) =
-        users.into_iter().partition(|user| credentials::is_managed(wanted, &user.name));
+        users.into_iter().partition(|user| credentials::is_managed(settings, &user.name));
     let guards_default = ours.iter().any(|user| user.name == DEFAULT_USER && !user.is_open());
-    if guards_default && wanted.auth.password.is_none() {
+    if guards_default && settings.auth.password.is_none() {
         let detail =
             "acl_file restricts the default user, which the agent defines and would leave open";
         return Err(Problem::new(
@@ -46,7 +46,7 @@ pub fn admit(
         Problem::new("acl_line_ignored", detail, cure)
     };
     let mut warnings: Vec<_> = ours.iter().map(ignored).collect();
-    if wanted.auth.password.is_none() && !theirs.is_empty() {
+    if settings.auth.password.is_none() && !theirs.is_empty() {
         warnings.push(Problem::new(
             "acl_without_password",
             "acl_file defines users, but anyone can connect as the default user",
@@ -84,9 +84,9 @@ pub fn overruled_in_store(path: &Path, stored: &[u8]) -> Option<Problem> {
 /// The replication users that take a password which this member does not, each with the password
 /// rules that it should have. The agent of another shard sets such a user for a slot migration,
 /// with the passwords that it knew then, and may die before it takes the user back.
-pub fn stray_passwords(wanted: &Wanted, access: &Access, listed: &Listing) -> Vec<User> {
+pub fn stray_passwords(settings: &Settings, access: &Credentials, listed: &Listing) -> Vec<User> {
     let is_login = |rule: &&str| rule.starts_with('#') || *rule == "nopass";
-    let managed = credentials::managed_users(wanted, access);
+    let managed = credentials::managed_users(settings, access);
     let corrected = |(name, line): (&String, &Vec<u8>)| {
         let line = String::from_utf8_lossy(line);
         let mut rules = match managed.iter().find(|user| user.name == *name) {
@@ -97,7 +97,7 @@ pub fn stray_passwords(wanted: &Wanted, access: &Access, listed: &Listing) -> Ve
         let strays = line.split(' ').filter(is_login).any(|it| rules.iter().all(|rule| rule != it));
         strays.then(|| User { name: name.clone(), rules })
     };
-    let replicators = listed.iter().filter(|(name, _)| credentials::replicates(wanted, name));
+    let replicators = listed.iter().filter(|(name, _)| credentials::replicates(settings, name));
     replicators.filter_map(corrected).collect()
 }
 
@@ -105,7 +105,7 @@ pub fn stray_passwords(wanted: &Wanted, access: &Access, listed: &Listing) -> Ve
 ///
 /// A user that is as it was then is left alone, so its clients notice nothing.
 pub fn changes<'a>(
-    wanted: &Wanted,
+    settings: &Settings,
     users: &'a [User],
     before: &[User],
     settled: &Listing,
@@ -116,7 +116,7 @@ pub fn changes<'a>(
         before.contains(user) && line.is_some() && line == settled.get(&user.name)
     };
     let unwanted = |name: &&String| {
-        !users.iter().any(|user| user.name == **name) && !credentials::is_managed(wanted, name)
+        !users.iter().any(|user| user.name == **name) && !credentials::is_managed(settings, name)
     };
     Changes {
         set: users.iter().filter(|user| !in_force(user)).collect(),
@@ -129,8 +129,8 @@ pub fn listing(lines: impl IntoIterator<Item = Vec<u8>>) -> Listing {
 }
 
 /// The content of `acl_store` with `users` as the agent's own. Other users stay as they are.
-pub fn merge_store(wanted: &Wanted, stored: &[u8], users: &[User]) -> Vec<u8> {
-    let replaced = |name: String| credentials::is_managed(wanted, &name);
+pub fn merge_store(settings: &Settings, stored: &[u8], users: &[User]) -> Vec<u8> {
+    let replaced = |name: String| credentials::is_managed(settings, &name);
     let lines = without_bom(stored).split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
     let kept = lines.filter(|line| {
         !line.is_empty() && !line.starts_with(b"#") && !name_in(line).is_some_and(replaced)
@@ -149,7 +149,7 @@ fn name_in(line: &[u8]) -> Option<String> {
 mod tests {
     use super::*;
     use crate::model::password::Password;
-    use crate::model::wanted::{SecretSource, Topology};
+    use crate::model::settings::{SecretSource, Topology};
 
     fn users(text: &str) -> Vec<User> {
         acl::parse(text.as_bytes()).unwrap()
@@ -161,30 +161,30 @@ mod tests {
 
     #[test]
     fn no_line_for_the_default_user_changes_who_can_log_in() {
-        let mut wanted = Wanted::defaults(Topology::Standalone);
-        let causes = |wanted: &Wanted, text| match admit(wanted, users(text), str::to_owned) {
+        let mut settings = Settings::defaults(Topology::Standalone);
+        let causes = |settings: &Settings, text| match admit(settings, users(text), str::to_owned) {
             Ok((kept, warnings)) => {
                 assert!(kept.iter().all(|user| user.name == "app"));
                 warnings.into_iter().map(|it| it.cause).collect::<Vec<_>>().join(" ")
             }
             Err(problem) => format!("error {}", problem.cause),
         };
-        assert_eq!(causes(&wanted, "user default on >pw +@all"), "error acl_default_user");
-        assert_eq!(causes(&wanted, "user default off"), "error acl_default_user");
-        assert_eq!(causes(&wanted, "user app on >pw"), "acl_without_password");
-        wanted.auth.password = Some(SecretSource::Variable("PASSWORD".into()));
-        assert_eq!(causes(&wanted, "user default on nopass\nuser app on"), "acl_line_ignored");
-        assert_eq!(causes(&wanted, "user app on >pw"), "");
+        assert_eq!(causes(&settings, "user default on >pw +@all"), "error acl_default_user");
+        assert_eq!(causes(&settings, "user default off"), "error acl_default_user");
+        assert_eq!(causes(&settings, "user app on >pw"), "acl_without_password");
+        settings.auth.password = Some(SecretSource::Variable("PASSWORD".into()));
+        assert_eq!(causes(&settings, "user default on nopass\nuser app on"), "acl_line_ignored");
+        assert_eq!(causes(&settings, "user app on >pw"), "");
     }
 
     #[test]
     fn a_default_line_that_opens_the_server_is_in_force_with_a_warning() {
-        let mut wanted = Wanted::defaults(Topology::Standalone);
-        wanted.auth.password = Some(SecretSource::Variable("PASSWORD".into()));
-        wanted.auth.default_user_from_acl = true;
+        let mut settings = Settings::defaults(Topology::Standalone);
+        settings.auth.password = Some(SecretSource::Variable("PASSWORD".into()));
+        settings.auth.default_user_from_acl = true;
         for (rules, warnings) in [("on nopass +ping", 1), ("off nopass", 0), ("on >pw +@all", 0)] {
             let line = users(&format!("user default {rules}"));
-            let (kept, said) = admit(&wanted, line.clone(), str::to_owned).unwrap();
+            let (kept, said) = admit(&settings, line.clone(), str::to_owned).unwrap();
             assert_eq!((kept, said.len()), (line, warnings), "{rules}");
         }
     }
@@ -202,9 +202,10 @@ mod tests {
 
     #[test]
     fn a_replication_user_keeps_no_password_that_this_member_has_dropped() {
-        let mut wanted = Wanted::defaults(Topology::Cluster);
-        wanted.auth.replication_user = Some("shared".into());
-        let access = Access { passwords: vec![Password::new("new")], ..Access::default() };
+        let mut settings = Settings::defaults(Topology::Cluster);
+        settings.auth.replication_user = Some("shared".into());
+        let access =
+            Credentials { passwords: vec![Password::new("new")], ..Credentials::default() };
         let [old, new] = ["old", "new"].map(|it| format!("#{}", Password::new(it).acl_hash()));
         for (name, logins, strays) in [
             ("redis-agent-replica:g:other", format!("{new} {old}"), true),
@@ -217,13 +218,13 @@ mod tests {
             let line = format!("user {name} on {logins} +psync");
             let listed = [(name.to_owned(), line.into_bytes())].into();
             let expected = strays.then(|| User { name: name.into(), rules: vec![new.clone()] });
-            assert_eq!(stray_passwords(&wanted, &access, &listed).pop(), expected, "{name}");
+            assert_eq!(stray_passwords(&settings, &access, &listed).pop(), expected, "{name}");
         }
     }
 
     #[test]
     fn only_users_that_differ_from_the_file_are_touched() {
-        let wanted = Wanted::defaults(Topology::Cluster);
+        let settings = Settings::defaults(Topology::Cluster);
         let before = users("user same on\nuser drifted on\nuser edited on\nuser deleted on");
         let target = users("user same on\nuser drifted on\nuser edited off\nuser deleted on");
         let settled = listed("user same on\nuser drifted on\nuser edited on\nuser deleted on");
@@ -231,18 +232,18 @@ mod tests {
             "user same on\nuser drifted on +@all\nuser edited on\nuser stranger on\n\
              user default on\nuser redis-agent-replica:other:shard on",
         );
-        let found = changes(&wanted, &target, &before, &settled, &now);
+        let found = changes(&settings, &target, &before, &settled, &now);
         let set: Vec<_> = found.set.iter().map(|user| &user.name).collect();
         assert_eq!(set, ["deleted", "drifted", "edited"]);
         assert_eq!(found.delete, ["stranger"]);
-        assert_eq!(changes(&wanted, &before, &before, &settled, &settled), Changes::default());
+        assert_eq!(changes(&settings, &before, &before, &settled, &settled), Changes::default());
     }
 
     #[test]
     fn a_store_keeps_the_users_that_are_not_the_agents() {
-        let wanted = Wanted::defaults(Topology::Replication);
+        let settings = Settings::defaults(Topology::Replication);
         let stored = "\u{feff}user default on nopass\r\n# note\r user app on ~* \nuser redis-agent-replica:old on";
-        let merged = merge_store(&wanted, stored.as_bytes(), &users("user default off"));
+        let merged = merge_store(&settings, stored.as_bytes(), &users("user default off"));
         assert_eq!(merged, b"user default off\nuser app on ~*\n");
     }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use redis::cmd;
 
 use crate::client::stream::within;
-use crate::client::{Dialer, Fault, FaultKind, Link, knock};
+use crate::client::{Dialer, Fault, FaultKind, Link, raw_command};
 use crate::conf::credentials::{self, GUEST_USER, TRIAL_USER};
 use crate::model::password::Password;
-use crate::model::secrets::{Access, TlsMaterial, User};
-use crate::model::wanted::Wanted;
+use crate::model::secrets::{Credentials, TlsMaterial, User};
+use crate::model::settings::Settings;
 use crate::secrets::plan::users::{self, Listing};
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(4);
@@ -21,13 +21,16 @@ pub async fn reload_tls(link: &Link) -> Result<(), Fault> {
 }
 
 /// Connects as a client with `material`, and gives the leaf that is served.
-pub async fn served_leaf(wanted: &Wanted, material: &TlsMaterial) -> Result<Vec<u8>, FaultKind> {
-    let access = Access { tls: Some(material.clone().into()), ..Access::default() };
-    let dialer = Dialer::new(wanted, access);
+pub async fn served_leaf(
+    settings: &Settings,
+    material: &TlsMaterial,
+) -> Result<Vec<u8>, FaultKind> {
+    let access = Credentials { tls: Some(material.clone().into()), ..Credentials::default() };
+    let dialer = Dialer::new(settings, access);
     let served = within(HANDSHAKE_DEADLINE, async {
-        let (mut stream, leaf) = dialer.own_stream(&wanted.network.local_endpoint()).await?;
+        let (mut stream, leaf) = dialer.own_stream(&settings.network.local_endpoint()).await?;
         // Only a reply proves that our client certificate was accepted.
-        knock::any_reply(&mut stream).await.map(|()| leaf.unwrap_or_default())
+        raw_command::any_reply(&mut stream).await.map(|()| leaf.unwrap_or_default())
     });
     served.await
 }
@@ -38,25 +41,29 @@ pub async fn set_user(link: &Link, user: &User) -> Result<(), Fault> {
 }
 
 /// Gives every user of the agent's making the passwords of `access`, and no others.
-pub async fn set_managed_users(link: &Link, wanted: &Wanted, access: &Access) -> Result<(), Fault> {
-    let managed = credentials::managed_users(wanted, access);
+pub async fn set_managed_users(
+    link: &Link,
+    settings: &Settings,
+    access: &Credentials,
+) -> Result<(), Fault> {
+    let managed = credentials::managed_users(settings, access);
     for user in &managed {
         set_user(link, user).await?;
     }
     if managed.iter().all(|user| user.name != GUEST_USER) {
         delete_user(link, GUEST_USER).await?;
     }
-    drop_stray_passwords(link, wanted, access).await?;
-    save_users(link, wanted).await
+    drop_stray_passwords(link, settings, access).await?;
+    save_users(link, settings).await
 }
 
 /// Leaves the rights of each user as they are, since a slot migration may be using it.
 pub async fn drop_stray_passwords(
     link: &Link,
-    wanted: &Wanted,
-    access: &Access,
+    settings: &Settings,
+    access: &Credentials,
 ) -> Result<(), Fault> {
-    for User { name, rules } in users::stray_passwords(wanted, access, &list_users(link).await?) {
+    for User { name, rules } in users::stray_passwords(settings, access, &list_users(link).await?) {
         link.run(cmd("ACL").arg("SETUSER").arg(name).arg("resetpass").arg(rules)).await?;
     }
     Ok(())
@@ -71,8 +78,8 @@ pub async fn list_users(link: &Link) -> Result<Listing, Fault> {
 }
 
 /// Writes `acl_store`, if there is one.
-async fn save_users(link: &Link, wanted: &Wanted) -> Result<(), Fault> {
-    if wanted.auth.acl_store.is_none() {
+async fn save_users(link: &Link, settings: &Settings) -> Result<(), Fault> {
+    if settings.auth.acl_store.is_none() {
         return Ok(());
     }
     link.run(cmd("ACL").arg("SAVE")).await

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use super::observe;
-use super::round::{Round, Server, Setback};
+use super::pass::{RotationError, RotationPass, Server};
 use super::serve_tls::ServeTls;
 use crate::model::problem::Problem;
 use crate::model::reload::ReloadKind::Certificate as KIND;
 use crate::model::secrets::{Certificate, StagedTls, TlsMaterial};
-use crate::model::wanted::{TlsSettings, Topology};
+use crate::model::settings::{TlsSettings, Topology};
 use crate::pod::pace::Pace;
 use crate::secrets::plan::authority;
 use crate::secrets::sources::TlsFiles;
-use crate::secrets::stage::{Carried, Loaded};
+use crate::secrets::stage::{Loaded, PersistedRotation};
 use crate::store::clock;
 
 /// Files that are written in place do not match for a moment.
@@ -37,46 +37,45 @@ impl Certificates {
         (self.mounted, self.retry, self.look) = Default::default();
     }
 
-    pub async fn pass(&mut self, round: &mut Round<'_>) {
-        let Some(settings) = &round.pod.wanted.tls else { return };
-        let mounted = self.read(round, settings).await;
+    pub async fn reconcile(&mut self, pass: &mut RotationPass<'_>) {
+        let Some(tls) = &pass.pod.settings.tls else { return };
+        let mounted = self.read(pass, tls).await;
         let mounted =
-            mounted.map_err(|problem| round.set_back(KIND, Setback::Refused(problem))).ok();
+            mounted.map_err(|problem| pass.set_back(KIND, RotationError::Refused(problem))).ok();
         // The server would read the bad files, as it has no staged ones.
-        if mounted.is_some() || !round.foreign {
-            match self.follow(round, settings, mounted).await {
+        if mounted.is_some() || !pass.foreign {
+            match self.follow(pass, tls, mounted).await {
                 Ok(()) => {}
-                Err(Setback::Failed(problem)) => {
+                Err(RotationError::Failed(problem)) => {
                     self.rejected = Some(problem);
                     self.retry.failed();
                 }
-                Err(other) => round.set_back(KIND, other),
+                Err(other) => pass.set_back(KIND, other),
             }
         }
         if let Some(problem) = self.rejected.clone() {
-            round.set_back(KIND, Setback::Failed(problem));
+            pass.set_back(KIND, RotationError::Failed(problem));
         }
-        self.report(round, settings);
+        self.report(pass, tls);
     }
 
     async fn read(
         &mut self,
-        round: &Round<'_>,
-        settings: &TlsSettings,
+        pass: &RotationPass<'_>,
+        tls: &TlsSettings,
     ) -> Result<TlsMaterial, Problem> {
-        let files = TlsFiles::read(settings);
+        let files = TlsFiles::read(tls);
         if let Some((seen, verdict)) = &self.mounted
             && *seen == files
             && !verdict.as_ref().is_err_and(|problem| problem.cause == "certificate_not_yet_valid")
         {
             return verdict.clone();
         }
-        let before = round.staged().tls.as_ref().map(|tls| &tls.mounted);
+        let before = pass.staged().tls.as_ref().map(|tls| &tls.mounted);
         let load = || {
-            let files = TlsFiles::read_steady(settings);
-            let topology = round.pod.wanted.topology;
-            let verdict =
-                files.clone().and_then(|it| it.load(settings, topology, before, clock::now()));
+            let files = TlsFiles::read_steady(tls);
+            let topology = pass.pod.settings.topology;
+            let verdict = files.clone().and_then(|it| it.load(tls, topology, before, clock::now()));
             (files, verdict)
         };
         let mut reading = load();
@@ -90,28 +89,28 @@ impl Certificates {
 
     async fn follow(
         &mut self,
-        round: &mut Round<'_>,
-        settings: &TlsSettings,
+        pass: &mut RotationPass<'_>,
+        tls: &TlsSettings,
         mounted: Option<TlsMaterial>,
-    ) -> Result<(), Setback> {
-        let (pod, now) = (round.pod, clock::now());
-        let Some(staged) = round.staged().tls.clone() else {
+    ) -> Result<(), RotationError> {
+        let (pod, now) = (pass.pod, clock::now());
+        let Some(staged) = pass.staged().tls.clone() else {
             let Some(mounted) = mounted else { return Ok(()) };
-            round.again_within(Duration::ZERO);
-            let first = Carried::read(&pod.wanted).resume_tls(mounted);
-            return round.lock_and_commit(|staged| staged.tls = Some(first));
+            pass.again_within(Duration::ZERO);
+            let first = PersistedRotation::read(&pod.settings).resume_tls(mounted);
+            return pass.lock_and_commit(|staged| staged.tls = Some(first));
         };
         // Files that the server has refused do not keep an earlier rotation from running out.
         let news = mounted.filter(|mounted| *mounted != staged.mounted && self.retry.is_due());
         let is_news = news.is_some();
         let mut next = news.map_or_else(|| staged.clone(), |it| authority::take(&staged, it, now));
 
-        if !next.is_settled() && round.may_change {
-            let overlap = if round.foreign { Duration::ZERO } else { settings.ca_overlap };
+        if !next.is_settled() && pass.may_change {
+            let overlap = if pass.foreign { Duration::ZERO } else { tls.ca_overlap };
             next = authority::expire(next, overlap, now);
             // Peers are asked only once this member trusts both CAs.
             let may_look =
-                !is_news && self.look.is_due() || observe::others(&pod.wanted).is_empty();
+                !is_news && self.look.is_due() || observe::others(&pod.settings).is_empty();
             if may_look && !next.is_settled() {
                 let rotating;
                 (next, rotating) =
@@ -121,56 +120,55 @@ impl Certificates {
             }
         }
 
-        let behind = self.retry.is_due() && self.serve.is_behind(round, &staged.in_force());
+        let behind = self.retry.is_due() && self.serve.is_behind(pass, &staged.in_force());
         if next != staged || behind {
-            round.unless_paused()?;
-            self.serve.put_in_force(round, &staged, &next).await?;
+            pass.unless_paused()?;
+            self.serve.put_in_force(pass, &staged, &next).await?;
             if is_news || behind {
                 (self.rejected, self.retry) = Default::default();
             }
-            if let Some(step) = describe(&staged, &next, round) {
-                round.applied(KIND, step);
+            if let Some(step) = describe(&staged, &next, pass) {
+                pass.applied(KIND, step);
             }
         } else if self.retry.is_due() {
             self.rejected = None;
         }
-        if !next.is_settled() && round.may_change {
-            round.again_within(self.look.remaining());
+        if !next.is_settled() && pass.may_change {
+            pass.again_within(self.look.remaining());
         }
         Ok(())
     }
 
-    fn report(&mut self, round: &mut Round<'_>, settings: &TlsSettings) {
+    fn report(&mut self, pass: &mut RotationPass<'_>, tls: &TlsSettings) {
         let served = self
             .serve
             .confirmed
             .take()
-            .or_else(|| Certificate::parse(round.snapshot.served_certificate.as_ref()?).ok());
-        round.report.served = served.as_ref().map(Into::into);
-        let Some(staged) = round.staged().tls.clone() else { return };
+            .or_else(|| Certificate::parse(pass.snapshot.served_certificate.as_ref()?).ok());
+        pass.report.served = served.as_ref().map(Into::into);
+        let Some(staged) = pass.staged().tls.clone() else { return };
         let in_force = staged.in_force();
         self.summary.take_if(|(of, _)| *of != in_force);
         let (_, summary) = self.summary.get_or_insert_with(|| {
             let summary = Loaded::of(&in_force, clock::now());
             (in_force, summary)
         });
-        let running = round.loaded().filter(|_| !matches!(round.server, Server::Absent));
+        let running = pass.loaded().filter(|_| !matches!(pass.server, Server::Absent));
         let trust = summary.trust.clone();
         let trust = running.map_or(trust.clone(), |loaded| trust.together_with(&loaded.trust));
         let waiting_for =
             if self.waiting_for.is_empty() { "a look at the peers" } else { &self.waiting_for };
-        round.report.trust = Some(trust);
-        round.report.expected = staged.mounted.leaf().map(Into::into);
-        round.report.ca_rotation =
-            authority::describe(&staged, settings.ca_overlap, waiting_for.into());
+        pass.report.trust = Some(trust);
+        pass.report.expected = staged.mounted.leaf().map(Into::into);
+        pass.report.ca_rotation = authority::describe(&staged, tls.ca_overlap, waiting_for.into());
     }
 }
 
 /// `None` if nothing that is in force has changed.
-fn describe(before: &StagedTls, after: &StagedTls, round: &Round<'_>) -> Option<String> {
+fn describe(before: &StagedTls, after: &StagedTls, pass: &RotationPass<'_>) -> Option<String> {
     let (old, new) = (before.in_force(), after.in_force());
-    let at_once = matches!(round.server, Server::Answering(_))
-        && round.pod.wanted.topology != Topology::Sentinel;
+    let at_once = matches!(pass.server, Server::Answering(_))
+        && pass.pod.settings.topology != Topology::Sentinel;
     let mut steps = Vec::new();
     let mut name_missing = |verb: &str, these: &TlsMaterial, from: &TlsMaterial| {
         let mut missing = these.authorities.iter().filter(|ca| !from.authorities.contains(ca));

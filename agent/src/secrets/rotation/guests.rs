@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use tokio::task::JoinHandle;
 
 use super::observe;
-use super::round::{Round, Server, Setback};
+use super::pass::{RotationError, RotationPass, Server};
 use crate::client::FaultKind;
 use crate::conf::credentials;
 use crate::model::address::Endpoint;
@@ -15,8 +15,8 @@ use crate::model::info::Info;
 use crate::model::problem::Problem;
 use crate::model::reload::ReloadKind::Password as KIND;
 use crate::model::secrets::{Guest, Passwordless};
-use crate::model::wanted::{Member, Topology};
-use crate::pod::Pod;
+use crate::model::settings::{Member, Topology};
+use crate::pod::PodContext;
 use crate::secrets::plan::guests;
 use crate::secrets::{self, stage};
 
@@ -25,7 +25,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 const REST_PER_MEMBER: Duration = Duration::from_millis(100);
 const WHILE_LOOKING: Duration = Duration::from_millis(200);
 /// How long a guest stays one while its agent does not answer.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 /// The most that a silent Sentinel delays a start.
 const LOOK_AT_START: Duration = Duration::from_secs(1);
 /// Three passes of the data members' agents.
@@ -44,66 +44,66 @@ pub struct Guests {
 }
 
 impl Guests {
-    pub async fn pass(&mut self, round: &mut Round<'_>) {
-        if round.foreign {
+    pub async fn reconcile(&mut self, pass: &mut RotationPass<'_>) {
+        if pass.foreign {
             return;
         }
-        if let Err(setback) = offer_key(round) {
-            round.set_back(KIND, setback);
+        if let Err(error) = offer_key(pass) {
+            pass.set_back(KIND, error);
         }
-        if round.pod.wanted.own_password().is_some() && round.may_change {
-            self.follow(round).await;
+        if pass.pod.settings.own_password().is_some() && pass.may_change {
+            self.follow(pass).await;
         }
-        round.report.troubles.extend(trouble(&round.staged().guests));
+        pass.report.troubles.extend(trouble(&pass.staged().guests));
     }
 
-    async fn follow(&mut self, round: &mut Round<'_>) {
+    async fn follow(&mut self, pass: &mut RotationPass<'_>) {
         if let Some(look) = self.looking.take_if(|look| look.is_finished())
-            && let Err(setback) = self.take(round, look.await.unwrap_or_default())
+            && let Err(error) = self.take(pass, look.await.unwrap_or_default())
         {
             self.refusals = None;
-            round.set_back(KIND, setback);
+            pass.set_back(KIND, error);
         }
-        self.look(round);
+        self.look(pass);
     }
 
     /// Asks all members at a start and after a failed login, which is how one without the password
     /// shows itself. So a group that has its password everywhere pays nothing for this.
-    fn look(&mut self, round: &mut Round<'_>) {
-        let refusals = match round.server {
+    fn look(&mut self, pass: &mut RotationPass<'_>) {
+        let refusals = match pass.server {
             Server::Answering(info) => Some(refusals(info)),
             _ => None,
         };
         let ask_all = refusals.is_none() || refusals != self.refusals;
-        let known = &round.staged().guests;
+        let known = &pass.staged().guests;
         let is_guest = |member: &Member| known.iter().any(|it| it.member == member.endpoint);
-        let members = observe::others(&round.pod.wanted).into_iter();
+        let members = observe::others(&pass.pod.settings).into_iter();
         let members: Vec<_> = members.filter(|it| ask_all || is_guest(it)).cloned().collect();
         let has_guests = !known.is_empty();
         let rest = BETWEEN_LOOKS.max(REST_PER_MEMBER * members.len() as u32);
         let rested = self.looked.is_none_or(|looked| looked.elapsed() >= rest);
         if (has_guests || !members.is_empty()) && rested && self.looking.is_none() {
-            let pod = round.pod.clone();
+            let pod = pass.pod.clone();
             (self.looked, self.refusals) = (Some(Instant::now()), refusals);
             let look = async move { observe::passwordless(&pod, &members).await };
             self.looking = Some(tokio::task::spawn_local(look));
         } else if has_guests || (refusals.is_some() && !members.is_empty()) {
-            round.again_within(BETWEEN_LOOKS);
+            pass.again_within(BETWEEN_LOOKS);
         }
         if self.looking.is_some() {
-            round.again_within(WHILE_LOOKING);
+            pass.again_within(WHILE_LOOKING);
         }
     }
 
-    fn take(&mut self, round: &mut Round<'_>, answers: Answers) -> Result<(), Setback> {
-        let (before, now) = (round.staged().guests.clone(), Instant::now());
+    fn take(&mut self, pass: &mut RotationPass<'_>, answers: Answers) -> Result<(), RotationError> {
+        let (before, now) = (pass.staged().guests.clone(), Instant::now());
         self.heard.retain(|member, _| before.iter().any(|guest| guest.member == *member));
         self.heard.extend(answers.iter().map(|(member, _)| (member.endpoint.clone(), now)));
         for guest in &before {
             self.heard.entry(guest.member.clone()).or_insert(now);
         }
-        let is_recent = |it: &Endpoint| self.heard.get(it).is_some_and(|at| now - *at < PATIENCE);
-        let next = guests::next(&round.pod.wanted, &before, &answers, is_recent);
+        let is_recent = |it: &Endpoint| self.heard.get(it).is_some_and(|at| now - *at < TIMEOUT);
+        let next = guests::next(&pass.pod.settings, &before, &answers, is_recent);
         if next == before {
             return Ok(());
         }
@@ -111,19 +111,19 @@ impl Guests {
             names if names.is_empty() => "no member is let in without it any more".to_owned(),
             names => format!("letting in the members that have none: {names}"),
         };
-        round.lock_and_commit(|staged| (staged.guests, staged.logins_pending) = (next, true))?;
-        round.applied(KIND, step);
+        pass.lock_and_commit(|staged| (staged.guests, staged.logins_pending) = (next, true))?;
+        pass.applied(KIND, step);
         Ok(())
     }
 }
 
-fn offer_key(round: &mut Round<'_>) -> Result<(), Setback> {
-    let wanted = &round.pod.wanted;
-    if round.staged().guest_key.is_none() && guests::needs_key(wanted) {
-        round.lock_and_commit(|staged| staged.guest_key = secrets::new_guest_key())?;
+fn offer_key(pass: &mut RotationPass<'_>) -> Result<(), RotationError> {
+    let settings = &pass.pod.settings;
+    if pass.staged().guest_key.is_none() && guests::needs_key(settings) {
+        pass.lock_and_commit(|staged| staged.guest_key = secrets::new_guest_key())?;
     }
-    let key = round.staged().guest_key.as_ref();
-    round.report.passwordless = key.and_then(|key| guests::report(wanted, &key.0));
+    let key = pass.staged().guest_key.as_ref();
+    pass.report.passwordless = key.and_then(|key| guests::report(settings, &key.0));
     Ok(())
 }
 
@@ -152,9 +152,9 @@ fn trouble(guests: &[Guest]) -> Option<Problem> {
 
 /// A Sentinel logs in only when it connects. Refused once, it takes the server for dead from then
 /// on. So a Sentinel without the password must be let in before it first meets a server with one.
-pub async fn before_start(pod: &Pod) {
-    let wanted = &pod.wanted;
-    match (wanted.topology, &wanted.auth.password) {
+pub async fn before_start(pod: &PodContext) {
+    let settings = &pod.settings;
+    match (settings.topology, &settings.auth.password) {
         (Topology::Replication, Some(_)) => {
             if let Err(problem) = admit_sentinels(pod).await {
                 tracing::warn!("{problem}");
@@ -167,16 +167,16 @@ pub async fn before_start(pod: &Pod) {
     }
 }
 
-async fn admit_sentinels(pod: &Pod) -> Result<(), Problem> {
+async fn admit_sentinels(pod: &PodContext) -> Result<(), Problem> {
     let ask = |sentinel| {
         let look = observe::passwordless(pod, std::slice::from_ref(sentinel));
         tokio::time::timeout(LOOK_AT_START, look)
     };
-    let answers = join_all(pod.wanted.group.sentinels.iter().map(ask)).await;
+    let answers = join_all(pod.settings.group.sentinels.iter().map(ask)).await;
     let answers: Answers = answers.into_iter().flatten().flatten().collect();
     let _lock = stage::lock(&pod.run_dir, LOOK_AT_START)?;
-    let mut staged = stage::read(&pod.wanted, &pod.run_dir);
-    let next = guests::next(&pod.wanted, &staged.guests, &answers, |_| true);
+    let mut staged = stage::read(&pod.settings, &pod.run_dir);
+    let next = guests::next(&pod.settings, &staged.guests, &answers, |_| true);
     if next == staged.guests {
         return Ok(());
     }
@@ -184,8 +184,10 @@ async fn admit_sentinels(pod: &Pod) -> Result<(), Problem> {
     stage::write(&pod.run_dir, &staged)
 }
 
-async fn await_admission(pod: &Pod) {
-    let Some(login) = credentials::monitor_login(&pod.wanted, pod.dialer.access()) else { return };
+async fn await_admission(pod: &PodContext) {
+    let Some(login) = credentials::monitor_login(&pod.settings, pod.dialer.access()) else {
+        return;
+    };
     let admitted = async |member: &Member| {
         let passwords = std::slice::from_ref(&login.password);
         let attempt = || pod.dialer.log_in(&member.endpoint, &login.user, passwords);
@@ -193,5 +195,5 @@ async fn await_admission(pod: &Pod) {
             tokio::time::sleep(BETWEEN_LOOKS / 2).await;
         }
     };
-    join_all(pod.wanted.group.peers.iter().map(admitted)).await;
+    join_all(pod.settings.group.peers.iter().map(admitted)).await;
 }

@@ -6,10 +6,10 @@ use futures_util::future::join_all;
 use tokio::task::JoinHandle;
 
 use super::observe::{mismatch, others};
-use super::round::{Round, Server};
+use super::pass::{RotationPass, Server};
 use crate::model::info::{Info, Role};
 use crate::model::problem::Problem;
-use crate::model::wanted::{Member, Topology, Wanted};
+use crate::model::settings::{Member, Settings, Topology};
 
 /// A few at a time, so that the cost does not grow with the cluster.
 const MEMBERS_A_LOOK: usize = 3;
@@ -27,15 +27,15 @@ pub struct Mismatches {
 }
 
 impl Mismatches {
-    pub async fn pass(&mut self, round: &mut Round<'_>) {
+    pub async fn reconcile(&mut self, pass: &mut RotationPass<'_>) {
         if let Some(look) = self.looking.take_if(|look| look.is_finished()) {
             self.found = look.await.unwrap_or_default();
         }
-        let wanted = &round.pod.wanted;
-        let members = others(wanted);
+        let settings = &pass.pod.settings;
+        let members = others(settings);
         self.found.retain(|(member, _)| members.contains(&member));
         let cut_off = !self.found.is_empty()
-            || !matches!(round.server, Server::Answering(info) if is_connected(wanted, info));
+            || !matches!(pass.server, Server::Answering(info) if is_connected(settings, info));
         let period = if cut_off { WHEN_CUT_OFF } else { WHEN_WELL };
         let due = self.looked.is_none_or(|looked| looked.elapsed() >= period);
         if due && self.looking.is_none() && !members.is_empty() {
@@ -44,7 +44,7 @@ impl Mismatches {
                 self.turn = (self.turn + 1) % members.len();
                 chosen.extend(Some(members[self.turn].clone()).filter(|it| !chosen.contains(it)));
             }
-            let pod = round.pod.clone();
+            let pod = pass.pod.clone();
             self.looked = Some(Instant::now());
             self.looking = Some(tokio::spawn(async move {
                 let looks = chosen.iter().map(|member| mismatch::with(&pod, member, cut_off));
@@ -57,18 +57,18 @@ impl Mismatches {
             }));
         }
         if self.looking.is_some() && cut_off {
-            round.again_within(WHILE_LOOKING);
+            pass.again_within(WHILE_LOOKING);
         }
-        round.report.troubles.extend(self.found.iter().map(|(_, problem)| problem.clone()));
+        pass.report.troubles.extend(self.found.iter().map(|(_, problem)| problem.clone()));
     }
 }
 
 /// Whether the server has the links that it should have, as far as INFO shows.
-fn is_connected(wanted: &Wanted, info: &Info) -> bool {
-    let shard = wanted.group.me.as_ref().and_then(|me| me.shard.as_ref());
-    let siblings = wanted.group.other_peers().filter(|peer| peer.shard.as_ref() == shard).count();
+fn is_connected(settings: &Settings, info: &Info) -> bool {
+    let shard = settings.group.me.as_ref().and_then(|me| me.shard.as_ref());
+    let siblings = settings.group.other_peers().filter(|peer| peer.shard.as_ref() == shard).count();
     match info.role() {
-        _ if wanted.topology == Topology::Sentinel => {
+        _ if settings.topology == Topology::Sentinel => {
             info.fields().all(|(_, value)| !value.contains("down,address="))
         }
         Some(Role::Replica) => info.link_up(),

@@ -5,8 +5,8 @@ mod certificates;
 mod guests;
 mod mismatches;
 pub mod observe;
+mod pass;
 mod passwords;
-mod round;
 mod serve_tls;
 mod users;
 
@@ -15,15 +15,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use self::guests::before_start;
-use self::round::{Round, Store};
+use self::pass::{RotationPass, Store};
 use super::sources;
 use crate::model::problem::Problem;
 use crate::model::reload::{Reload, ReloadKind};
-use crate::model::secrets::Access;
+use crate::model::secrets::Credentials;
+use crate::model::settings::Settings;
 use crate::model::snapshot::Snapshot;
 use crate::model::status::secrets::SecretsReport;
-use crate::model::wanted::Wanted;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 
 /// Holds only what saves work. Whatever a rotation needs to go on is staged, so a new one resumes.
 #[derive(Default)]
@@ -40,25 +40,30 @@ pub struct Rotator {
 
 pub struct Rotation {
     /// Set when it differs from the pod's.
-    pub access: Option<Access>,
+    pub access: Option<Credentials>,
     pub report: SecretsReport,
     pub reloads: Vec<Reload>,
     pub again_in: Option<Duration>,
 }
 
-pub fn watched(wanted: &Wanted) -> Vec<PathBuf> {
-    sources::paths(wanted)
+pub fn watched(settings: &Settings) -> Vec<PathBuf> {
+    sources::paths(settings)
 }
 
 impl Rotator {
-    pub async fn pass(&mut self, pod: &Pod, snapshot: &Snapshot, may_change: bool) -> Rotation {
-        let mut round = Round::begin(pod, snapshot, may_change, &mut self.store);
-        self.certificates.pass(&mut round).await;
-        self.guests.pass(&mut round).await;
-        self.passwords.pass(&mut round).await;
-        self.users.pass(&mut round).await;
-        self.mismatches.pass(&mut round).await;
-        round.end(&mut self.announced)
+    pub async fn reconcile(
+        &mut self,
+        pod: &PodContext,
+        snapshot: &Snapshot,
+        may_change: bool,
+    ) -> Rotation {
+        let mut pass = RotationPass::begin(pod, snapshot, may_change, &mut self.store);
+        self.certificates.reconcile(&mut pass).await;
+        self.guests.reconcile(&mut pass).await;
+        self.passwords.reconcile(&mut pass).await;
+        self.users.reconcile(&mut pass).await;
+        self.mismatches.reconcile(&mut pass).await;
+        pass.end(&mut self.announced)
     }
 
     /// Makes the next pass try again at once whatever has failed, for an explicit `reload`.

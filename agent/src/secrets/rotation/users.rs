@@ -8,7 +8,7 @@ use std::time::Duration;
 use zeroize::Zeroizing;
 
 use super::act;
-use super::round::{Round, Server, Setback};
+use super::pass::{RotationError, RotationPass, Server};
 use crate::client::{Fault, Link};
 use crate::conf::credentials::{self, DEFAULT_USER};
 use crate::model::problem::Problem;
@@ -40,26 +40,26 @@ struct Settled {
 }
 
 impl Users {
-    pub async fn pass(&mut self, round: &mut Round<'_>) {
-        let Some(path) = sources::acl_path(&round.pod.wanted).filter(|_| !round.foreign) else {
+    pub async fn reconcile(&mut self, pass: &mut RotationPass<'_>) {
+        let Some(path) = sources::acl_path(&pass.pod.settings).filter(|_| !pass.foreign) else {
             return;
         };
-        self.read(round, path).await;
-        let result = match restore_default(round).await {
-            Ok(true) => self.apply(round, path).await,
+        self.read(pass, path).await;
+        let result = match restore_default(pass).await {
+            Ok(true) => self.apply(pass, path).await,
             waiting => waiting.map(drop),
         };
         if let Some(Err(problem)) = &self.mounted {
-            round.set_back(KIND, Setback::Refused(problem.clone()));
+            pass.set_back(KIND, RotationError::Refused(problem.clone()));
         }
-        if let Err(setback) = result {
-            round.set_back(KIND, setback);
+        if let Err(error) = result {
+            pass.set_back(KIND, error);
         }
-        let proven = round.staged().acl.as_ref().filter(|staged| staged.proven);
-        round.report.acl_digest = proven.map(|staged| acl::digest(&staged.users));
+        let proven = pass.staged().acl.as_ref().filter(|staged| staged.proven);
+        pass.report.acl_digest = proven.map(|staged| acl::digest(&staged.users));
     }
 
-    async fn read(&mut self, round: &Round<'_>, path: &Path) {
+    async fn read(&mut self, pass: &RotationPass<'_>, path: &Path) {
         let mut text = sources::acl_text(path);
         if self.text.as_ref() == Some(&text) {
             return;
@@ -68,10 +68,10 @@ impl Users {
             tokio::time::sleep(SETTLING).await;
             text = sources::acl_text(path);
         }
-        let before = round.staged().acl.as_ref().map_or(&[][..], |staged| &staged.users);
+        let before = pass.staged().acl.as_ref().map_or(&[][..], |staged| &staged.users);
         let users = text
             .clone()
-            .and_then(|text| sources::acl_users(&round.pod.wanted, path, &text, before));
+            .and_then(|text| sources::acl_users(&pass.pod.settings, path, &text, before));
         if let Ok((_, warnings)) = &users {
             // `launch` has told of those in the first reading.
             for new in
@@ -84,23 +84,27 @@ impl Users {
         (self.text, self.mounted) = (Some(text), Some(users.map(|(users, _)| users)));
     }
 
-    async fn apply(&mut self, round: &mut Round<'_>, path: &Path) -> Result<(), Setback> {
-        let Some(staged) = round.staged().acl.clone() else { return Ok(()) };
+    async fn apply(
+        &mut self,
+        pass: &mut RotationPass<'_>,
+        path: &Path,
+    ) -> Result<(), RotationError> {
+        let Some(staged) = pass.staged().acl.clone() else { return Ok(()) };
         let mounted = self.mounted.clone().and_then(Result::ok);
         let mut target = mounted.unwrap_or_else(|| staged.users.clone());
-        let info = match round.server {
+        let info = match pass.server {
             Server::Answering(info) => info,
             Server::Unavailable if target != staged.users => {
-                return Err(Setback::server_unavailable());
+                return Err(RotationError::server_unavailable());
             }
             _ => return Ok(()),
         };
-        let wanted = &round.pod.wanted;
-        let setback = |fault: Fault| Setback::from_fault("the ACL file", &fault);
-        let link = round.pod.local().await.map_err(setback)?;
+        let settings = &pass.pod.settings;
+        let error = |fault: Fault| RotationError::from_fault("the ACL file", &fault);
+        let link = pass.pod.local().await.map_err(error)?;
         if target != staged.users {
-            round.unless_paused()?;
-            if let Some(what) = objection(&link, &target, &staged.users).await.map_err(setback)? {
+            pass.unless_paused()?;
+            if let Some(what) = objection(&link, &target, &staged.users).await.map_err(error)? {
                 let detail = format!("{}: the server refuses {what}", path.display());
                 let cure = "use only the commands, categories and syntax that this version has";
                 self.mounted = Some(Err(Problem::new("acl_invalid", detail, cure)));
@@ -108,21 +112,21 @@ impl Users {
             }
         }
 
-        let listed = act::list_users(&link).await.map_err(setback)?;
+        let listed = act::list_users(&link).await.map_err(error)?;
         self.settled.take_if(|settled| settled.run_id != info.run_id());
         let unknown = Settled::default();
         let settled = self.settled.as_ref().unwrap_or(&unknown);
-        let all = credentials::file_users(wanted, &round.staged().access(), &target);
-        let changes = users::changes(wanted, &all, &settled.users, &settled.listing, &listed);
+        let all = credentials::file_users(settings, &pass.staged().access(), &target);
+        let changes = users::changes(settings, &all, &settled.users, &settled.listing, &listed);
         let next = StagedAcl { users: target, proven: true };
         if changes == Changes::default() && next == staged {
             return Ok(());
         }
         // With nothing to compare with, a paused agent cannot tell whether anything would change.
-        if !round.may_change && self.settled.is_none() {
+        if !pass.may_change && self.settled.is_none() {
             return Ok(());
         }
-        round.unless_paused()?;
+        pass.unless_paused()?;
         let carry_out = async {
             for user in &changes.set {
                 act::set_user(&link, user).await?;
@@ -132,12 +136,12 @@ impl Users {
             }
             act::list_users(&link).await
         };
-        let after = carry_out.await.map_err(setback)?;
+        let after = carry_out.await.map_err(error)?;
         if next != staged {
-            round.lock_and_commit(|staged| staged.acl = Some(next))?;
+            pass.lock_and_commit(|staged| staged.acl = Some(next))?;
         }
         if let Some(what) = describe(&listed, &after) {
-            round.applied(KIND, what);
+            pass.applied(KIND, what);
         }
         self.settled =
             Some(Settled { run_id: info.run_id().to_owned(), users: all, listing: after });
@@ -147,18 +151,18 @@ impl Users {
 
 /// Ends the suspension of the default user once the AOF has loaded. That finishes a start, so a
 /// pause does not hold it back. False while it has to wait.
-async fn restore_default(round: &mut Round<'_>) -> Result<bool, Setback> {
-    let pod = round.pod;
+async fn restore_default(pass: &mut RotationPass<'_>) -> Result<bool, RotationError> {
+    let pod = pass.pod;
     if !pod.run_dir.has(Mark::DefaultUserSuspended) {
         return Ok(true);
     }
-    round.again_within(WHILE_SUSPENDED);
-    if !matches!(round.server, Server::Answering(info) if !info.loading()) {
+    pass.again_within(WHILE_SUSPENDED);
+    if !matches!(pass.server, Server::Answering(info) if !info.loading()) {
         return Ok(false);
     }
     // With this held, no later start can set the mark that is about to be cleared.
-    let _lock = round.lock()?;
-    let users = round.staged().acl.as_ref().map_or(&[][..], |acl| &acl.users);
+    let _lock = pass.lock()?;
+    let users = pass.staged().acl.as_ref().map_or(&[][..], |acl| &acl.users);
     let restore = async {
         let link = pod.local().await?;
         // The snapshot may be of an earlier run.
@@ -170,7 +174,7 @@ async fn restore_default(round: &mut Round<'_>) -> Result<bool, Setback> {
         }
         Ok(pod.run_dir.clear(Mark::DefaultUserSuspended).is_ok())
     };
-    restore.await.map_err(|fault| Setback::from_fault("the default user", &fault))
+    restore.await.map_err(|fault| RotationError::from_fault("the default user", &fault))
 }
 
 /// Checks every new rule before any is applied, so that a bad file changes nothing.

@@ -3,5 +3,5 @@
 mod survey;
 mod views;
 
-pub use self::survey::{AgentSays, DataMember, Fellow, Survey};
+pub use self::survey::{DataMember, PeerAgent, SentinelPeer, Survey};
 pub use self::views::{Answer, Consensus, Fields, Instance, Monitor, SentinelView, SentinelViews};

@@ -5,9 +5,9 @@ use crate::model::address::Endpoint;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Survey {
-    pub me: Fellow,
+    pub me: SentinelPeer,
     /// The other listed Sentinels.
-    pub others: Vec<Fellow>,
+    pub others: Vec<SentinelPeer>,
     /// The listed data members, but for those that the primary records as having left.
     pub members: Vec<DataMember>,
     /// Whether the server that the Sentinels name answers this agent. `None` if it refuses the
@@ -16,10 +16,10 @@ pub struct Survey {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fellow {
+pub struct SentinelPeer {
     pub view: SentinelView,
     /// `None` if its agent may exist and did not answer.
-    pub agent: Option<AgentSays>,
+    pub agent: Option<PeerAgent>,
     /// Listed before this Sentinel, so its turn comes first.
     pub goes_first: bool,
 }
@@ -27,7 +27,7 @@ pub struct Fellow {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DataMember {
     pub listed: Endpoint,
-    pub agent: Option<AgentSays>,
+    pub agent: Option<PeerAgent>,
     /// Its server says so, and its agent does not place it in another group.
     pub is_primary: bool,
     /// The replicas that are attached to it, members or not.
@@ -36,7 +36,7 @@ pub struct DataMember {
 
 /// The default describes a pod that has no agent.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct AgentSays {
+pub struct PeerAgent {
     pub announce: Option<Endpoint>,
     /// It drains, runs an action, or wants its turn.
     pub busy: bool,
@@ -50,12 +50,12 @@ impl Survey {
         self.me.view.monitor()
     }
 
-    pub fn everyone(&self) -> impl Iterator<Item = &Fellow> {
+    pub fn everyone(&self) -> impl Iterator<Item = &SentinelPeer> {
         self.others.iter().chain([&self.me])
     }
 
     pub fn views(&self) -> SentinelViews {
-        SentinelViews(self.everyone().map(|fellow| fellow.view.clone()).collect())
+        SentinelViews(self.everyone().map(|peer| peer.view.clone()).collect())
     }
 
     pub fn member_at(&self, endpoint: &Endpoint) -> Option<&DataMember> {
@@ -70,20 +70,20 @@ impl Survey {
 
     /// A Sentinel can be listed at one address and announce another.
     pub fn is_same_sentinel(&self, one: &Endpoint, other: &Endpoint) -> bool {
-        one == other || self.everyone().any(|fellow| fellow.is_at(one) && fellow.is_at(other))
+        one == other || self.everyone().any(|peer| peer.is_at(one) && peer.is_at(other))
     }
 
-    pub fn member_agents(&self) -> impl Iterator<Item = (&Endpoint, &AgentSays)> {
+    pub fn member_agents(&self) -> impl Iterator<Item = (&Endpoint, &PeerAgent)> {
         self.members.iter().filter_map(|member| Some((&member.listed, member.agent.as_ref()?)))
     }
 
     pub fn has_departed(&self, run_id: &str) -> bool {
-        let agents = self.everyone().filter_map(|fellow| fellow.agent.as_ref());
+        let agents = self.everyone().filter_map(|peer| peer.agent.as_ref());
         agents.flat_map(|agent| &agent.departed).any(|departed| departed == run_id)
     }
 }
 
-impl Fellow {
+impl SentinelPeer {
     pub fn is_at(&self, endpoint: &Endpoint) -> bool {
         self.view.sentinel == *endpoint || announced(&self.agent) == Some(endpoint)
     }
@@ -104,6 +104,6 @@ impl DataMember {
     }
 }
 
-fn announced(agent: &Option<AgentSays>) -> Option<&Endpoint> {
+fn announced(agent: &Option<PeerAgent>) -> Option<&Endpoint> {
     agent.as_ref()?.announce.as_ref()
 }

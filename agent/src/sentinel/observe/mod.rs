@@ -10,23 +10,23 @@ use super::model::{Answer, Fields, Monitor, SentinelView, SentinelViews};
 use crate::client::{Fault, FaultKind, Link};
 use crate::model::address::Endpoint;
 use crate::model::sentinel::stable_id;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 
 /// Asks every listed Sentinel at once.
-pub async fn views(pod: &Pod) -> SentinelViews {
-    let asks = pod.wanted.group.sentinels.iter().map(|member| view(pod, &member.endpoint));
+pub async fn views(pod: &PodContext) -> SentinelViews {
+    let asks = pod.settings.group.sentinels.iter().map(|member| view(pod, &member.endpoint));
     SentinelViews(join_all(asks).await)
 }
 
-pub async fn view(pod: &Pod, sentinel: &Endpoint) -> SentinelView {
-    let group = pod.wanted.group.name.as_deref();
+pub async fn view(pod: &PodContext, sentinel: &Endpoint) -> SentinelView {
+    let group = pod.settings.group.name.as_deref();
     let ask = async {
         let link = pod.dialer.sentinel(sentinel).await?;
         let (answer, id) =
             join(ask(&link, group), link.text(redis::cmd("SENTINEL").arg("MYID"))).await;
         // One Sentinel that answers for two would count twice towards a majority.
-        let listed = || pod.wanted.group.sentinels.iter();
-        let has_id = |at| id.as_ref().is_ok_and(|id| *id == stable_id(&pod.wanted, at));
+        let listed = || pod.settings.group.sentinels.iter();
+        let has_id = |at| id.as_ref().is_ok_and(|id| *id == stable_id(&pod.settings, at));
         match listed().map(|it| &it.endpoint).find(|at| *at != sentinel && has_id(at)) {
             Some(other) => {
                 listed()

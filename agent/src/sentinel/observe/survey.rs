@@ -7,21 +7,21 @@ use crate::client::{Fault, FaultKind};
 use crate::model::action::ActionState;
 use crate::model::address::Endpoint;
 use crate::model::info::{Info, Role};
+use crate::model::settings::Member;
 use crate::model::state::State;
 use crate::model::status::Status;
-use crate::model::wanted::Member;
-use crate::pod::Pod;
-use crate::sentinel::model::{AgentSays, DataMember, Fellow, SentinelView, Survey};
+use crate::pod::PodContext;
+use crate::sentinel::model::{DataMember, PeerAgent, SentinelPeer, SentinelView, Survey};
 
-pub async fn survey(pod: &Pod) -> anyhow::Result<Survey> {
-    let group = &pod.wanted.group;
+pub async fn survey(pod: &PodContext) -> anyhow::Result<Survey> {
+    let group = &pod.settings.group;
     let my_place = group.sentinels.iter().position(|member| group.is_me(member));
     let others = group.sentinels.iter().enumerate().filter(|(place, _)| Some(*place) != my_place);
     let others = others.map(async |(place, member)| {
         // An agent gives up its turn after its step, so this order shows the one or the other.
         let agent = says(pod.dialer.agent_status(member).await);
         let goes_first = my_place.is_none_or(|mine| place < mine);
-        Fellow { agent, view: view(pod, &member.endpoint).await, goes_first }
+        SentinelPeer { agent, view: view(pod, &member.endpoint).await, goes_first }
     });
     let members = group.peers.iter().map(|member| data_member(pod, member));
     let (others, members) = join(join_all(others), join_all(members)).await;
@@ -33,13 +33,13 @@ pub async fn survey(pod: &Pod) -> anyhow::Result<Survey> {
         members.retain(|member| member.is_primary || !state.replication.has_left(&member.listed));
     }
 
-    let announce = pod.wanted.network.announce.clone();
+    let announce = pod.settings.network.announce.clone();
     let sentinel = group.me.as_ref().map_or(&announce, |me| &me.endpoint).clone();
     let answer = ask(&pod.local().await?, group.name.as_deref()).await?;
     let departed = pod.state.read()?.sentinel.departed;
-    let me = Fellow {
+    let me = SentinelPeer {
         view: SentinelView { sentinel, answer },
-        agent: Some(AgentSays { announce: Some(announce), departed, ..AgentSays::default() }),
+        agent: Some(PeerAgent { announce: Some(announce), departed, ..PeerAgent::default() }),
         goes_first: false,
     };
     let mut survey = Survey { me, others, members, named_primary_answers: Some(false) };
@@ -55,10 +55,10 @@ pub async fn survey(pod: &Pod) -> anyhow::Result<Survey> {
     Ok(survey)
 }
 
-async fn data_member(pod: &Pod, member: &Member) -> (DataMember, Option<State>) {
+async fn data_member(pod: &PodContext, member: &Member) -> (DataMember, Option<State>) {
     let (status, info) =
         join(pod.dialer.agent_status(member), replication(pod, &member.endpoint)).await;
-    let group = &pod.wanted.group;
+    let group = &pod.settings.group;
     let foreign = status.as_ref().is_ok_and(|status| {
         let is_another = |it: &Member| group.is_another_member(&member.endpoint, &it.endpoint);
         status.group != group.name || status.member.as_ref().is_some_and(is_another)
@@ -77,7 +77,7 @@ async fn data_member(pod: &Pod, member: &Member) -> (DataMember, Option<State>) 
     (seen, state)
 }
 
-async fn replication(pod: &Pod, endpoint: &Endpoint) -> Result<Info, Fault> {
+async fn replication(pod: &PodContext, endpoint: &Endpoint) -> Result<Info, Fault> {
     pod.dialer.peer(endpoint).await?.info("replication").await
 }
 
@@ -85,9 +85,9 @@ fn is_primary(info: &Info) -> bool {
     info.role() == Some(Role::Primary)
 }
 
-fn says(status: Result<Status, Fault>) -> Option<AgentSays> {
+fn says(status: Result<Status, Fault>) -> Option<PeerAgent> {
     match status {
-        Ok(status) => Some(AgentSays {
+        Ok(status) => Some(PeerAgent {
             announce: status.announce,
             busy: status.draining
                 || status.action.is_some_and(|action| action.state == ActionState::Running)
@@ -95,6 +95,6 @@ fn says(status: Result<Status, Fault>) -> Option<AgentSays> {
             hands_over: status.state.as_ref().is_some_and(|it| it.replication.handover.is_some()),
             departed: status.state.map(|state| state.sentinel.departed).unwrap_or_default(),
         }),
-        Err(fault) => (fault.kind == FaultKind::Closed).then(AgentSays::default),
+        Err(fault) => (fault.kind == FaultKind::Closed).then(PeerAgent::default),
     }
 }

@@ -3,14 +3,14 @@
 use super::turns::reset_obstacle;
 use crate::model::address::Endpoint;
 use crate::model::problem::Problem;
-use crate::sentinel::model::{Answer, Fellow, Survey};
+use crate::sentinel::model::{Answer, SentinelPeer, Survey};
 
 /// The one obstacle that no wait removes.
 pub const BELOW_QUORUM: &str = "below_quorum";
 
 /// The Sentinels that may count `leaver`, and must forget it.
-pub fn staying<'a>(survey: &'a Survey, leaver: &Endpoint) -> Vec<&'a Fellow> {
-    let stays = |f: &&Fellow| !f.is_at(leaver) && f.view.answer != Answer::NotMonitoring;
+pub fn staying<'a>(survey: &'a Survey, leaver: &Endpoint) -> Vec<&'a SentinelPeer> {
+    let stays = |f: &&SentinelPeer| !f.is_at(leaver) && f.view.answer != Answer::NotMonitoring;
     survey.everyone().filter(stays).collect()
 }
 
@@ -27,8 +27,8 @@ pub fn leave_obstacle(survey: &Survey, leaver: &Endpoint) -> Option<Problem> {
             "add a Sentinel to `sentinels`, or lower `sentinel_quorum`, first",
         ));
     }
-    let busy = staying.iter().find(|fellow| fellow.is_busy());
-    let busy = busy.map(|fellow| format!("the Sentinel {} is busy", fellow.view.sentinel));
+    let busy = staying.iter().find(|peer| peer.is_busy());
+    let busy = busy.map(|peer| format!("the Sentinel {} is busy", peer.view.sentinel));
     let obstacle = busy.or_else(|| reset_obstacle(survey, &staying))?;
     let detail = format!("the other Sentinels cannot be reset while {obstacle}");
     let cure = "try again when the group is healthy; take any other Sentinel that is gone for good \

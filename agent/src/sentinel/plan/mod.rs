@@ -18,7 +18,7 @@ use super::model::{Monitor, Survey};
 use crate::model::address::Endpoint;
 use crate::model::problem::Problem;
 use crate::model::sentinel::{managed_group, tuning};
-use crate::model::wanted::Wanted;
+use crate::model::settings::Settings;
 
 /// A handover may itself be waiting for this Sentinel, so it is given time and no more.
 const WAIT_FOR_HANDOVER: Duration = Duration::from_secs(10);
@@ -64,7 +64,7 @@ impl Step {
     }
 }
 
-pub fn next(wanted: &Wanted, survey: &Survey, local: &Local) -> Plan {
+pub fn next(settings: &Settings, survey: &Survey, local: &Local) -> Plan {
     let departed = survey.own().is_none() && survey.has_departed(&local.run_id);
     if departed {
         let detail = "this Sentinel was made to leave its group";
@@ -73,7 +73,7 @@ pub fn next(wanted: &Wanted, survey: &Survey, local: &Local) -> Plan {
     let handing_over = survey.member_agents().any(|(_, agent)| agent.hands_over);
     let courtesy = if handing_over { WAIT_FOR_HANDOVER } else { Duration::ZERO };
     let repair = match survey.own() {
-        _ if !wanted.group.auto_join || wanted.group.name.is_none() => Plan::Done,
+        _ if !settings.group.auto_join || settings.group.name.is_none() => Plan::Done,
         None => match primary_to_monitor(survey) {
             Ok(primary) => Plan::Do(Step::Monitor(primary), courtesy),
             Err(problem) => Plan::Wait(problem),
@@ -85,8 +85,8 @@ pub fn next(wanted: &Wanted, survey: &Survey, local: &Local) -> Plan {
         Some(own) if own.held && primary_stays(survey, own) => Plan::Do(Step::Tune, END_HOLD_AFTER),
         Some(own) if own.held => Plan::Done,
         Some(own) if missed_a_hold(survey, own) => Plan::Do(Step::Hold(own.quorum), Duration::ZERO),
-        Some(own) if is_untuned(wanted, own) => Plan::Do(Step::Tune, Duration::ZERO),
-        Some(own) => turns::prune(survey, own, !wanted.group.sentinels.is_empty()),
+        Some(own) if is_untuned(settings, own) => Plan::Do(Step::Tune, Duration::ZERO),
+        Some(own) => turns::prune(survey, own, !settings.group.sentinels.is_empty()),
     };
     // An old certificate can be the reason why no repair is possible, so a wait does not hold it up.
     match repair {
@@ -97,8 +97,8 @@ pub fn next(wanted: &Wanted, survey: &Survey, local: &Local) -> Plan {
 
 /// Whether this Sentinel's own view shows that `next` has nothing to do, which saves asking the
 /// rest of the group.
-pub fn is_at_rest(wanted: &Wanted, own: Option<&Monitor>, local: &Local) -> bool {
-    let group = &wanted.group;
+pub fn is_at_rest(settings: &Settings, own: Option<&Monitor>, local: &Local) -> bool {
+    let group = &settings.group;
     let is_whole = |own: &Monitor| {
         own.watched.is_up()
             && own.watched.says_primary
@@ -107,7 +107,7 @@ pub fn is_at_rest(wanted: &Wanted, own: Option<&Monitor>, local: &Local) -> bool
             && (group.sentinels.is_empty() || own.voters() == group.sentinels.len())
             && own.addressless_sentinels == 0
             && !own.held
-            && !is_untuned(wanted, own)
+            && !is_untuned(settings, own)
     };
     !local.restart_needed && (!group.auto_join || group.name.is_none() || own.is_some_and(is_whole))
 }
@@ -127,7 +127,7 @@ fn missed_a_hold(survey: &Survey, own: &Monitor) -> bool {
     !own.watched.is_up() && survey.views().monitors().any(is_held)
 }
 
-fn is_untuned(wanted: &Wanted, own: &Monitor) -> bool {
+fn is_untuned(settings: &Settings, own: &Monitor) -> bool {
     let found = [own.quorum.into(), own.down_after.as_millis(), own.failover_timeout.as_millis()];
-    managed_group(wanted).is_some() && found != tuning(wanted).map(|(_, value)| value)
+    managed_group(settings).is_some() && found != tuning(settings).map(|(_, value)| value)
 }

@@ -1,9 +1,9 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::wanted::{Member, Topology};
+use crate::model::settings::{Member, Topology};
 use crate::sentinel::model::{
-    AgentSays, Answer, Consensus, DataMember, Fellow, Instance, SentinelView,
+    Answer, Consensus, DataMember, Instance, PeerAgent, SentinelPeer, SentinelView,
 };
 
 const MEMBERS: [&str; 2] = ["a", "b"];
@@ -28,18 +28,18 @@ fn instance(name: &str, follows: Option<&str>) -> Instance {
     }
 }
 
-fn wanted() -> Wanted {
-    let mut wanted = Wanted::defaults(Topology::Sentinel);
+fn settings() -> Settings {
+    let mut settings = Settings::defaults(Topology::Sentinel);
     let member = |name| Member { shard: None, endpoint: at(name), http_port: 2 };
-    wanted.group.name = Some("g".into());
-    wanted.group.peers = MEMBERS.map(member).into();
-    wanted.group.sentinels = SENTINELS.map(member).into();
-    wanted
+    settings.group.name = Some("g".into());
+    settings.group.peers = MEMBERS.map(member).into();
+    settings.group.sentinels = SENTINELS.map(member).into();
+    settings
 }
 
 /// A healthy group with primary `a`, as `s1` sees it.
 fn healthy() -> Survey {
-    let fellow = |name: &str| {
+    let peer = |name: &str| {
         let others = SENTINELS.iter().filter(|other| **other != name);
         let monitor = Monitor {
             primary: at("a"),
@@ -48,31 +48,31 @@ fn healthy() -> Survey {
             failover_in_progress: false,
             quorum: 2,
             held: false,
-            down_after: wanted().sentinel.down_after,
-            failover_timeout: wanted().sentinel.failover_timeout,
+            down_after: settings().sentinel.down_after,
+            failover_timeout: settings().sentinel.failover_timeout,
             replicas: vec![instance("b", Some("a"))],
             sentinels: others.map(|other| instance(other, None)).collect(),
             addressless_sentinels: 0,
         };
         let view = SentinelView { sentinel: at(name), answer: Answer::Monitoring(monitor.into()) };
-        Fellow { view, agent: Some(AgentSays::default()), goes_first: name == "s0" }
+        SentinelPeer { view, agent: Some(PeerAgent::default()), goes_first: name == "s0" }
     };
     let member = |name| DataMember {
         listed: at(name),
-        agent: Some(AgentSays::default()),
+        agent: Some(PeerAgent::default()),
         is_primary: name == "a",
         replicas: Vec::new(),
     };
     Survey {
-        me: fellow("s1"),
-        others: vec![fellow("s0"), fellow("s2")],
+        me: peer("s1"),
+        others: vec![peer("s0"), peer("s2")],
         members: MEMBERS.map(member).into(),
         named_primary_answers: Some(true),
     }
 }
 
-fn seen(fellow: &mut Fellow) -> &mut Monitor {
-    let Answer::Monitoring(monitor) = &mut fellow.view.answer else { panic!("not monitoring") };
+fn seen(peer: &mut SentinelPeer) -> &mut Monitor {
+    let Answer::Monitoring(monitor) = &mut peer.view.answer else { panic!("not monitoring") };
     monitor
 }
 
@@ -127,10 +127,10 @@ fn check(restart_needed: bool, cases: &[(&[Change], &str)]) {
     for (number, (changes, expected)) in cases.iter().enumerate() {
         let mut survey = healthy();
         changes.iter().for_each(|change| change(&mut survey));
-        let plan = next(&wanted(), &survey, &local);
+        let plan = next(&settings(), &survey, &local);
         assert!(
             plan == Plan::Done
-                || !is_at_rest(&wanted(), survey.own(), &local)
+                || !is_at_rest(&settings(), survey.own(), &local)
                 || *expected == "Remove"
         );
         let said = match plan {
@@ -253,7 +253,7 @@ fn an_expiring_certificate_does_not_wait_for_a_dead_sentinel() {
         supervised: true,
         ..Local::default()
     };
-    assert!(matches!(next(&wanted(), &survey, &local), Plan::Do(Step::Restart, _)));
+    assert!(matches!(next(&settings(), &survey, &local), Plan::Do(Step::Restart, _)));
 }
 
 #[test]
@@ -283,13 +283,13 @@ proptest! {
     #[test]
     fn no_two_sentinels_have_their_turn_at_once(schedule in prop::collection::vec(0..3_usize, 400)) {
         let (mut claims, mut going, mut turns) = ([false; 3], [false; 3], 0);
-        let mut read: [Vec<Fellow>; 3] = Default::default();
+        let mut read: [Vec<SentinelPeer>; 3] = Default::default();
         for me in schedule {
             if going[me] {
                 (going[me], claims[me]) = (false, false);
             } else if let Some(other) = (0..3).filter(|other| *other != me).nth(read[me].len()) {
-                let agent = Some(AgentSays { busy: claims[other], ..AgentSays::default() });
-                read[me].push(Fellow { agent, goes_first: other < me, ..healthy().me });
+                let agent = Some(PeerAgent { busy: claims[other], ..PeerAgent::default() });
+                read[me].push(SentinelPeer { agent, goes_first: other < me, ..healthy().me });
             } else {
                 let survey = Survey { others: std::mem::take(&mut read[me]), ..healthy() };
                 let turn = turn(&survey, claims[me]);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Local, Plan, Step};
 use crate::model::problem::Problem;
-use crate::sentinel::model::{Answer, Fellow, Instance, Monitor, Survey};
+use crate::sentinel::model::{Answer, Instance, Monitor, SentinelPeer, Survey};
 
 /// How long an entry stays after Sentinel marks it down, in case the lists are about to change.
 const PRUNE_AFTER: Duration = Duration::from_secs(3);
@@ -22,7 +22,7 @@ pub enum Turn {
 
 /// One-bit mutual exclusion. `claimed` says that the claim was published before the survey began.
 pub fn turn(survey: &Survey, claimed: bool) -> Turn {
-    let rivals = || survey.others.iter().filter(|fellow| fellow.is_busy());
+    let rivals = || survey.others.iter().filter(|peer| peer.is_busy());
     if rivals().any(|rival| rival.goes_first) {
         Turn::GiveWay
     } else if claimed && rivals().next().is_none() {
@@ -34,7 +34,7 @@ pub fn turn(survey: &Survey, claimed: bool) -> Turn {
 
 pub(super) fn prune(survey: &Survey, own: &Monitor, sentinels_listed: bool) -> Plan {
     let is_unlisted = |known: &Instance| {
-        survey.others.iter().all(|fellow| fellow.agent.is_some() && !fellow.is_at(&known.endpoint))
+        survey.others.iter().all(|peer| peer.agent.is_some() && !peer.is_at(&known.endpoint))
     };
     // A reset does not rid a Sentinel of what it would learn of again at once: a Sentinel that still
     // announces itself, or an outside replica that is attached and that it cannot log in to.
@@ -63,16 +63,16 @@ pub(super) fn prune(survey: &Survey, own: &Monitor, sentinels_listed: bool) -> P
 }
 
 /// Why no Sentinel should be reset now. Each of `voters` must be able to lead a failover.
-pub(super) fn reset_obstacle(survey: &Survey, voters: &[&Fellow]) -> Option<String> {
+pub(super) fn reset_obstacle(survey: &Survey, voters: &[&SentinelPeer]) -> Option<String> {
     let views = survey.views();
     let Some(latest) = views.latest() else { return Some("no Sentinel monitors the group".into()) };
     if let Some(obstacle) = change_under_way(survey) {
         return Some(obstacle);
     }
     let replicas = views.monitors().map(attached_replicas).max().unwrap_or(0);
-    voters.iter().find_map(|fellow| {
-        let name = &fellow.view.sentinel;
-        match fellow.view.monitor() {
+    voters.iter().find_map(|peer| {
+        let name = &peer.view.sentinel;
+        match peer.view.monitor() {
             None => Some(format!("the Sentinel {name} does not answer")),
             Some(seen) if seen.primary != latest.primary => {
                 Some(format!("{name} names another primary"))
@@ -115,9 +115,9 @@ pub(super) fn restart(survey: &Survey, local: &Local) -> Plan {
         return wait("the primary is down".into(), soon);
     }
     // Mid-rotation, either the agent or the Sentinel may be the one that the other does not trust.
-    let can_vote = |fellow: &&Fellow| match fellow.view.monitor() {
+    let can_vote = |peer: &&SentinelPeer| match peer.view.monitor() {
         Some(theirs) => theirs.watched.is_up() || !own.watched.is_up() || !local.quorum_ok,
-        None => own.sentinels.iter().any(|known| known.is_up() && fellow.is_at(&known.endpoint)),
+        None => own.sentinels.iter().any(|known| known.is_up() && peer.is_at(&known.endpoint)),
     };
     let (voters, absent): (Vec<_>, Vec<_>) = survey.others.iter().partition(can_vote);
     let needed = usize::from(own.quorum).max(own.voters() / 2 + 1);

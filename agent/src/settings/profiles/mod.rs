@@ -5,9 +5,9 @@ mod opstree;
 
 use std::path::PathBuf;
 
-use super::given::{Given, Value, truth};
 use super::machine::Machine;
 use super::mistake::Source;
+use super::raw::{RawSettings, Value, truth};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Profile {
@@ -28,38 +28,38 @@ pub struct Known {
 /// A profile's settings, while they are being derived.
 struct Derived<'a> {
     machine: &'a Machine,
-    given: Given,
+    raw: RawSettings,
 }
 
 impl Known {
-    pub fn read(given: &mut Given) -> Self {
+    pub fn read(raw: &mut RawSettings) -> Self {
         let profiles = [
             ("kubeblocks", Some(Profile::KubeBlocks)),
             ("opstree", Some(Profile::OpsTree)),
             ("none", None),
         ];
         Self {
-            profile: given.choice("profile", &profiles).flatten(),
-            data_dir: given.path("data_dir"),
-            run_dir: given.path("run_dir"),
-            has_bind: given.has("bind"),
-            has_ca_file: given.has("tls_ca_file"),
-            has_password: given.has("password_file") || given.has("password_variable"),
+            profile: raw.choice("profile", &profiles).flatten(),
+            data_dir: raw.path("data_dir"),
+            run_dir: raw.path("run_dir"),
+            has_bind: raw.has("bind"),
+            has_ca_file: raw.has("tls_ca_file"),
+            has_password: raw.has("password_file") || raw.has("password_variable"),
         }
     }
 }
 
-pub fn read(known: &Known, machine: &Machine) -> Given {
+pub fn read(known: &Known, machine: &Machine) -> RawSettings {
     match known.profile {
         Some(Profile::KubeBlocks) => kubeblocks::read(known, machine),
         Some(Profile::OpsTree) => opstree::read(known, machine),
-        None => Given::default(),
+        None => RawSettings::default(),
     }
 }
 
 impl<'a> Derived<'a> {
     fn new(machine: &'a Machine) -> Self {
-        Self { machine, given: Given::default() }
+        Self { machine, raw: RawSettings::default() }
     }
 
     fn get(&self, variable: &str) -> Option<&'a str> {
@@ -84,7 +84,7 @@ impl<'a> Derived<'a> {
     }
 
     fn set(&mut self, key: &'static str, value: impl Into<Value>, variable: &str) {
-        self.given.set(key, value, Source::Profile(variable.to_owned()));
+        self.raw.set(key, value, Source::Profile(variable.to_owned()));
     }
 
     /// A value that the operator's layout fixes.
@@ -93,6 +93,6 @@ impl<'a> Derived<'a> {
     }
 
     fn fault(&mut self, key: &str, variable: &str, message: impl std::fmt::Display) {
-        self.given.fault_at(key, Source::Profile(variable.to_owned()), message);
+        self.raw.fault_at(key, Source::Profile(variable.to_owned()), message);
     }
 }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::{Derived, Known};
 use crate::model::secrets::acl;
-use crate::settings::given::Given;
 use crate::settings::machine::Machine;
+use crate::settings::raw::RawSettings;
 use crate::store::files;
 
 const EXTERNAL_CONFIG: &str = "/etc/redis/external.conf.d";
@@ -13,7 +13,7 @@ const MAX_ACL_BYTES: u64 = 16 << 20;
 /// The image's script and the operator's init container spell it differently.
 const AOF_NAMES: [&str; 2] = ["Appendonly.aof", "appendonly.aof"];
 
-pub fn read(known: &Known, machine: &Machine) -> Given {
+pub fn read(known: &Known, machine: &Machine) -> RawSettings {
     let mut derived = Derived::new(machine);
     let mode = if derived.get("SETUP_MODE").is_some() { "SETUP_MODE" } else { "SERVER_MODE" };
     if !derived.copy("topology", mode) {
@@ -42,7 +42,7 @@ pub fn read(known: &Known, machine: &Machine) -> Given {
     if let Some(ip) = machine.own_address().filter(|_| by_address) {
         derived.fix("announce", ip.to_string().as_str());
     }
-    derived.given
+    derived.raw
 }
 
 fn tls(derived: &mut Derived) {

@@ -1,12 +1,12 @@
 use super::{Case, announced};
-use crate::settings::{remember, with_peers};
+use crate::settings::{persist, with_peers};
 
 fn replication(peers: &str) -> Case {
     Case::new().flag("topology", "replication").flag("peers", peers)
 }
 
 fn me(case: &Case) -> String {
-    case.wanted().group.me.unwrap().entry()
+    case.settings().group.me.unwrap().entry()
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn a_list_must_fit_the_topology() {
     without_peers().assert_refused("peers (not set)");
     replication("redis-1").flag("sentinels", "s").assert_refused("group (not set)");
     replication("redis-1").flag("topology", "cluster").assert_refused("names no shard");
-    assert!(without_peers().flag("auto_join", "no").wanted().group.me.is_none());
+    assert!(without_peers().flag("auto_join", "no").settings().group.me.is_none());
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn members_and_mistakes_are_limited() {
     let list = |count: usize, host: &str| {
         replication(&(1..=count).map(|n| format!("{host}-{n},")).collect::<String>())
     };
-    assert_eq!(list(4096, "redis").wanted().group.peers.len(), 4096);
+    assert_eq!(list(4096, "redis").settings().group.peers.len(), 4096);
     list(4097, "redis").assert_refused("the limit of 4096 members");
     list(4096, "no host").assert_refused("100 mistakes");
 }
@@ -57,7 +57,7 @@ fn each_kind_of_member_has_its_own_usual_port() {
         .flag("topology", "sentinel")
         .flag("sentinels", "redis-1,b")
         .flag("group", "g");
-    let group = case.wanted().group;
+    let group = case.settings().group;
     assert_eq!((group.peers[0].endpoint.port, group.sentinels[1].endpoint.port), (6379, 26379));
     case.flag("sentinel_quorum", "3").assert_refused("2 Sentinels can never reach it");
 }
@@ -65,21 +65,23 @@ fn each_kind_of_member_has_its_own_usual_port() {
 #[test]
 fn a_pod_that_is_scaled_in_keeps_its_identity_and_what_it_announces() {
     let case = replication("redis-0,redis-1").flag("announce_map", "redis-0=a:1,redis-1=b:2");
-    let before = case.wanted();
-    remember(&before).unwrap();
-    let after = case.flag("peers", "redis-0").flag("announce_map", "redis-0=a:1").wanted();
+    let before = case.settings();
+    persist(&before).unwrap();
+    let after = case.flag("peers", "redis-0").flag("announce_map", "redis-0=a:1").settings();
     assert_eq!((after.group.peers.len(), after.group.me), (1, before.group.me));
     assert_eq!(after.network, before.network);
 }
 
 #[test]
 fn an_actions_own_list_replaces_the_peers() {
-    let wanted = replication("redis-0,redis-1").flag("peer_http_port", "9000").wanted();
-    let changed = with_peers(&wanted, "redis-0, redis-2:7000").unwrap();
+    let settings = replication("redis-0,redis-1").flag("peer_http_port", "9000").settings();
+    let changed = with_peers(&settings, "redis-0, redis-2:7000").unwrap();
     assert_eq!(changed.group.peers[1].entry(), "redis-2:7000/9000");
-    assert_eq!(changed.group.me, wanted.group.me);
+    assert_eq!(changed.group.me, settings.group.me);
     for bad in ["", "a=b", "a:0"] {
-        assert!(with_peers(&wanted, bad).unwrap_err().to_string().contains("given to the action"));
+        assert!(
+            with_peers(&settings, bad).unwrap_err().to_string().contains("given to the action")
+        );
     }
 }
 
@@ -102,9 +104,9 @@ fn what_a_pod_announces() {
             .flag("topology", "cluster")
             .flag("peers", "a=redis-0.redis,a=redis-1.redis");
         let case = flags.iter().fold(case, |case, (key, value)| case.flag(key, value));
-        assert_eq!(announced(&case.wanted()), expected, "{flags:?}");
+        assert_eq!(announced(&case.settings()), expected, "{flags:?}");
     }
-    let alone = Case::new().wanted();
+    let alone = Case::new().settings();
     assert_eq!(announced(&alone), "redis-1.redis.prod.svc.cluster.local:6379 10.0.0.11 16379");
 }
 

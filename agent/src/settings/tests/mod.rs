@@ -10,7 +10,7 @@ use std::fs;
 
 use super::machine::Machine;
 use super::{Flags, read};
-use crate::model::wanted::Wanted;
+use crate::model::settings::Settings;
 
 struct Case {
     dir: tempfile::TempDir,
@@ -61,10 +61,10 @@ impl Case {
     }
 
     #[track_caller]
-    fn wanted(&self) -> Wanted {
+    fn settings(&self) -> Settings {
         let loaded = self.load();
         assert_eq!(loaded.mistakes, None);
-        loaded.wanted
+        loaded.settings
     }
 
     #[track_caller]
@@ -81,7 +81,7 @@ impl Case {
 }
 
 /// `endpoint ip bus_port`.
-fn announced(wanted: &Wanted) -> String {
-    let network = &wanted.network;
+fn announced(settings: &Settings) -> String {
+    let network = &settings.network;
     format!("{} {} {}", network.announce, network.announce_ip.unwrap(), network.announce_bus_port)
 }

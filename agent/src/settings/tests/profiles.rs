@@ -4,7 +4,7 @@ use rcgen::{CertificateParams, DnType, KeyPair};
 
 use super::{Case, announced};
 use crate::model::action::Request;
-use crate::model::wanted::{EndpointType, Member, SecretSource, Topology};
+use crate::model::settings::{EndpointType, Member, SecretSource, Topology};
 use crate::settings::profiles::kubeblocks::{actions, lists};
 use crate::store::run_dir::RunDir;
 
@@ -36,15 +36,15 @@ fn entries(members: &[Member]) -> String {
 
 #[test]
 fn kubeblocks_members_are_in_the_order_of_their_ordinals() {
-    let wanted = replica().wanted();
-    assert_eq!(entries(&wanted.group.peers), "demo-redis-0.h demo-redis-2.h demo-redis-10.h");
+    let settings = replica().settings();
+    assert_eq!(entries(&settings.group.peers), "demo-redis-0.h demo-redis-2.h demo-redis-10.h");
     assert_eq!(
-        (wanted.topology, wanted.group.name.unwrap().as_str()),
+        (settings.topology, settings.group.name.unwrap().as_str()),
         (Topology::Replication, "demo-redis")
     );
     let sentinel = replica()
         .variables("CURRENT_POD_NAME=demo-redis-sentinel-1 CUSTOM_SENTINEL_MASTER_NAME=m")
-        .wanted();
+        .settings();
     assert_eq!((sentinel.topology, sentinel.network.port), (Topology::Sentinel, 26379));
     assert_eq!(sentinel.own_password(), Some(&SecretSource::Variable("SENTINEL_PASSWORD".into())));
     assert_eq!(sentinel.group.name.unwrap(), "m");
@@ -53,7 +53,7 @@ fn kubeblocks_members_are_in_the_order_of_their_ordinals() {
 #[test]
 fn kubeblocks_shards_are_those_named_even_before_their_lists_resolve() {
     let own = "shard-m2p=demo-shard-m2p-0.h shard-m2p=demo-shard-m2p-1.h";
-    let peers = |case: Case| entries(&case.wanted().group.peers);
+    let peers = |case: Case| entries(&case.settings().group.peers);
     assert_eq!(peers(shard()), format!("shard-a7k=demo-shard-a7k-0.h {own}"));
     assert_eq!(
         peers(shard().variables("ALL_SHARDS_POD_FQDN_LIST_SHARD_A7K=")),
@@ -105,11 +105,11 @@ fn kubeblocks_has_five_ways_to_announce() {
         (replica().variables("FIXED_POD_IP_ENABLED=true"), "10.0.0.11:6379 10.0.0.11 16379"),
         (replica(), "demo-redis-2.h:6379 10.0.0.11 16379"),
     ] {
-        assert_eq!(announced(&case.wanted()), expected);
+        assert_eq!(announced(&case.settings()), expected);
     }
     let by_name =
         shard().variables(balanced).variables("CURRENT_SHARD_LB_ADVERTISED_HOST=l-1:a.test");
-    assert_eq!(by_name.wanted().network.endpoint_type, EndpointType::Hostname);
+    assert_eq!(by_name.settings().network.endpoint_type, EndpointType::Hostname);
     replica()
         .variables("REDIS_ADVERTISED_PORT=s-0:31000")
         .assert_refused("has no port for demo-redis-2");
@@ -122,21 +122,21 @@ fn kubeblocks_valkey_addon_has_its_own_names_and_one_user() {
          VALKEY_DEFAULT_PASSWORD=p VALKEY_HOST_NETWORK_PORT=1057 SERVICE_PORT=1057 \
          VALKEY_METRICS_HTTP_PORT=1058",
     );
-    let wanted = case.wanted();
-    assert_eq!(entries(&wanted.group.peers), "v-0.h:1057/1058 v-1.h:1057/1058");
-    assert_eq!(announced(&wanted), "192.0.2.1:1057 192.0.2.1 11057");
+    let settings = case.settings();
+    assert_eq!(entries(&settings.group.peers), "v-0.h:1057/1058 v-1.h:1057/1058");
+    assert_eq!(announced(&settings), "192.0.2.1:1057 192.0.2.1 11057");
     assert_eq!(
-        wanted.auth.password,
+        settings.auth.password,
         Some(SecretSource::Variable("VALKEY_DEFAULT_PASSWORD".into()))
     );
-    assert_eq!(wanted.auth.replication_user.unwrap(), "default");
+    assert_eq!(settings.auth.replication_user.unwrap(), "default");
 }
 
 #[test]
 fn kubeblocks_without_its_account_secret_is_refused_unless_that_is_meant() {
     let case = shard().variables("REDIS_DEFAULT_PASSWORD=");
     case.assert_refused("the Secret of the `default` account is missing");
-    assert_eq!(case.variables("REDIS_AGENT_PASSWORD_VARIABLE=none").wanted().auth.password, None);
+    assert_eq!(case.variables("REDIS_AGENT_PASSWORD_VARIABLE=none").settings().auth.password, None);
     Case::new().flag("profile", "kubeblocks").assert_refused("no pod of the addon");
 }
 
@@ -154,8 +154,8 @@ fn kubeblocks_own_issuer_is_refused_only_where_components_must_trust_each_other(
     };
     let built_in = "*.demo-redis-headless.prod.svc.cluster.local";
     with_leaf_for(replica(), built_in).assert_refused("issuer: UserProvided");
-    assert!(with_leaf_for(replica(), "*.svc.cluster.local").wanted().tls.is_some());
-    assert!(with_leaf_for(shard(), built_in).wanted().tls.is_some());
+    assert!(with_leaf_for(replica(), "*.svc.cluster.local").settings().tls.is_some());
+    assert!(with_leaf_for(shard(), built_in).settings().tls.is_some());
 }
 
 #[test]
@@ -167,15 +167,16 @@ fn kubeblocks_lists_of_an_action_outlast_a_stale_process() {
         replica().variables("KB_AGENT_ACTION=[] REDIS_POD_FQDN_LIST=demo-redis-2.h,demo-redis-3.h");
     lists::share(&action.machine, &run_dir).unwrap();
     lists::share_at_start(&stale.machine, &run_dir).unwrap();
-    assert_eq!(entries(&stale.wanted().group.peers), "demo-redis-2.h demo-redis-3.h");
+    assert_eq!(entries(&stale.settings().group.peers), "demo-redis-2.h demo-redis-3.h");
     let restarted = stale.variables("REDIS_POD_FQDN_LIST=demo-redis-2.h");
     lists::share_at_start(&restarted.machine, &run_dir).unwrap();
-    assert_eq!(entries(&restarted.wanted().group.peers), "demo-redis-2.h");
+    assert_eq!(entries(&restarted.settings().group.peers), "demo-redis-2.h");
 }
 
 #[test]
 fn kubeblocks_parameters_complete_a_request() {
-    let complete = |case: Case, request| actions::complete(&case.machine, &case.wanted(), request);
+    let complete =
+        |case: Case, request| actions::complete(&case.machine, &case.settings(), request);
     let leave = || Request::Leave { member: None, shard: None, peers: None };
     let removal = complete(shard().variables("KB_REMOVE_SHARD_NAME=demo-shard-m2p"), leave());
     assert!(matches!(removal, Ok(Request::Leave { shard: Some(name), .. }) if name == "shard-m2p"));
@@ -199,24 +200,24 @@ fn opstree_settings_follow_its_variables() {
         ("REDIS_TLS_CA_CERT=/t/new", "/t/new"),
         ("REDIS_TLS_CA_KEY=/t/old", "/t/old"),
     ] {
-        assert_eq!(pod().variables(variable).wanted().tls.unwrap().ca_file.to_str(), Some(ca));
+        assert_eq!(pod().variables(variable).settings().tls.unwrap().ca_file.to_str(), Some(ca));
     }
-    let wanted = pod().variables("NODEPORT=true HOST_IP=192.0.2.1 announce_port_redis_1=31001 announce_bus_port_redis_1=31002").wanted();
-    assert_eq!(announced(&wanted), "192.0.2.1:31001 192.0.2.1 31002");
-    assert_eq!(wanted.server.cluster_config_file.to_str(), Some("/node-conf/nodes.conf"));
-    assert!(!wanted.group.auto_join);
+    let settings = pod().variables("NODEPORT=true HOST_IP=192.0.2.1 announce_port_redis_1=31001 announce_bus_port_redis_1=31002").settings();
+    assert_eq!(announced(&settings), "192.0.2.1:31001 192.0.2.1 31002");
+    assert_eq!(settings.server.cluster_config_file.to_str(), Some("/node-conf/nodes.conf"));
+    assert!(!settings.group.auto_join);
     pod().variables("NODEPORT=true").assert_refused("announce_port_redis_1");
     pod().variables("TLS_MODE=ture").assert_refused("neither true nor false");
-    assert!(pod().variables("ACL_MODE=true").wanted().auth.acl_file.is_some());
+    assert!(pod().variables("ACL_MODE=true").settings().auth.acl_file.is_some());
     assert!(
         pod()
             .variables("ACL_MODE=true ACL_FILE_PATH=/data/redis/user.acl")
-            .wanted()
+            .settings()
             .auth
             .acl_store
             .is_some()
     );
-    let sentinel = pod().variables("SETUP_MODE=sentinel MASTER_PASSWORD=p").wanted();
+    let sentinel = pod().variables("SETUP_MODE=sentinel MASTER_PASSWORD=p").settings();
     assert_eq!((sentinel.own_password(), sentinel.auth.password.is_some()), (None, true));
 }
 
@@ -233,17 +234,17 @@ fn opstree_never_opens_a_default_user_that_its_acl_volume_guards() {
         ["user default on >p ~* +@all", "\u{feff}USER  default off\r\n", "?\nuser default >p"]
     {
         pod(acl).assert_refused("set `redisSecret`");
-        assert!(pod(acl).variables("REDIS_PASSWORD=p").wanted().auth.password.is_some());
+        assert!(pod(acl).variables("REDIS_PASSWORD=p").settings().auth.password.is_some());
         assert!(
             pod(acl)
                 .variables("REDIS_AGENT_PASSWORD_VARIABLE=none")
-                .wanted()
+                .settings()
                 .auth
                 .password
                 .is_none()
         );
     }
     for acl in ["", "user app on >p", "user default on nopass ~* &* +@all"] {
-        assert!(pod(acl).wanted().auth.acl_store.is_some());
+        assert!(pod(acl).settings().auth.acl_store.is_some());
     }
 }

@@ -1,7 +1,7 @@
 //! The manual and the sample file are held against the table of keys.
 
 use super::Case;
-use crate::model::wanted::Wanted;
+use crate::model::settings::Settings;
 use crate::settings::keys;
 
 const MANUAL: &str = include_str!("../../../../docs/settings.md");
@@ -25,7 +25,8 @@ fn the_manual_holds_every_table() {
 
 #[test]
 fn a_default_that_the_table_gives_as_a_value_is_the_real_one() {
-    let read = |case: Case| Wanted { run_dir: "/".into(), ..case.flag("tls_dir", "/tls").wanted() };
+    let read =
+        |case: Case| Settings { run_dir: "/".into(), ..case.flag("tls_dir", "/tls").settings() };
     let literal = |key: &keys::Key| {
         key.default.strip_prefix('`')?.strip_suffix('`').filter(|value| !value.contains('`'))
     };
@@ -47,11 +48,11 @@ fn every_key_is_read() {
                 .flag("run_dir", "/none")
         };
         let loaded = base().flag(key, "/odd\"value").load();
-        assert!(loaded.mistakes.is_some() || loaded.wanted != base().wanted(), "{key}");
+        assert!(loaded.mistakes.is_some() || loaded.settings != base().settings(), "{key}");
     }
 }
 
 #[test]
 fn the_sample_file_is_valid() {
-    assert!(Case::new().file(SAMPLE).wanted().group.me.is_some());
+    assert!(Case::new().file(SAMPLE).settings().group.me.is_some());
 }

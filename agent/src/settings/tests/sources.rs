@@ -4,24 +4,24 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::Case;
-use crate::model::wanted::{AuthClients, SecretSource, Topology, Wanted};
-use crate::settings::{keys, machine, or_last_good, remember};
+use crate::model::settings::{AuthClients, SecretSource, Settings, Topology};
+use crate::settings::{keys, machine, or_last_good, persist};
 
 #[test]
 fn a_flag_beats_a_variable_beats_a_profile_beats_the_file() {
     let case = Case::new().file("port = 1\nprofile = 'opstree'").variables("SETUP_MODE=standalone");
-    assert_eq!(case.wanted().network.port, 1);
+    assert_eq!(case.settings().network.port, 1);
     let case = case.variables("REDIS_PORT=2");
-    assert_eq!(case.wanted().network.port, 2);
+    assert_eq!(case.settings().network.port, 2);
     let case = case.variables("REDIS_AGENT_PORT=3");
-    assert_eq!(case.wanted().network.port, 3);
-    assert_eq!(case.flag("port", "4").wanted().network.port, 4);
+    assert_eq!(case.settings().network.port, 3);
+    assert_eq!(case.flag("port", "4").settings().network.port, 4);
 }
 
 #[test]
 fn an_empty_variable_does_not_turn_off_what_the_file_asks() {
     let case = Case::new().file("tls_dir = '/tls'").variables("REDIS_AGENT_TLS_DIR=");
-    assert!(case.wanted().tls.is_some());
+    assert!(case.settings().tls.is_some());
 }
 
 #[test]
@@ -49,7 +49,8 @@ fn files_as_people_save_them_mean_the_same() {
     let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let sloppy = "  Topology = Replication \nAUTO-JOIN = False # by hand\npeers = ' Redis-0 , redis-1, '\n\
                   tls_dir = /tls/\ntls_auth_clients = true\nca_overlap = 10M";
-    let read = |bytes: &[u8]| Wanted { run_dir: "/".into(), ..Case::new().file(bytes).wanted() };
+    let read =
+        |bytes: &[u8]| Settings { run_dir: "/".into(), ..Case::new().file(bytes).settings() };
     let expected = read(clean.as_bytes());
     assert_eq!(expected.tls.as_ref().unwrap().auth_clients, AuthClients::Yes);
     assert_eq!(expected.tls.as_ref().unwrap().ca_overlap, Duration::from_secs(600));
@@ -89,7 +90,7 @@ fn the_variables_of_a_service_named_like_the_agent_do_no_harm() {
          REDIS_AGENT_SERVICE_PORT=6379 REDIS_AGENT_SERVICE_PORT_REDIS=6379 \
          REDIS_AGENT_HTTP_PORT=tcp://10.96.0.8:80 REDIS_AGENT_HTTP_SERVICE_HOST=10.96.0.8",
     );
-    let network = case.wanted().network;
+    let network = case.settings().network;
     assert_eq!((network.port, network.http_port, case.load().warnings.len()), (6379, 9121, 0));
 }
 
@@ -114,11 +115,11 @@ fn relative_paths_start_where_a_reader_would_look() {
     let case = Case::new().file(
         "tls_dir = 'tls'\ntls_key_file = 'key.pem'\npassword_file = 'pw'\nacl_store = 'u.acl'",
     );
-    let (wanted, dir) = (case.wanted(), case.dir.path());
-    assert_eq!(wanted.tls.unwrap().identity.key_file, dir.join("tls/key.pem"));
-    assert_eq!(wanted.auth.password, Some(SecretSource::File(dir.join("pw"))));
-    assert_eq!(wanted.auth.sentinel_password, wanted.auth.password);
-    assert_eq!(wanted.auth.acl_store.unwrap(), wanted.data_dir.join("u.acl"));
+    let (settings, dir) = (case.settings(), case.dir.path());
+    assert_eq!(settings.tls.unwrap().identity.key_file, dir.join("tls/key.pem"));
+    assert_eq!(settings.auth.password, Some(SecretSource::File(dir.join("pw"))));
+    assert_eq!(settings.auth.sentinel_password, settings.auth.password);
+    assert_eq!(settings.auth.acl_store.unwrap(), settings.data_dir.join("u.acl"));
 }
 
 #[test]
@@ -126,10 +127,10 @@ fn bad_settings_give_way_to_the_last_good_ones() {
     let case = Case::new().file("prot = 7000");
     assert!(or_last_good(case.load()).is_err());
     let case = case.file("port = 7000");
-    remember(&case.wanted()).unwrap();
+    persist(&case.settings()).unwrap();
     let loaded = or_last_good(case.file("port = = 7001").load()).unwrap();
-    assert_eq!((loaded.wanted.network.port, loaded.mistakes.is_some()), (7000, true));
-    assert_eq!(loaded.wanted.topology, Topology::Standalone);
+    assert_eq!((loaded.settings.network.port, loaded.mistakes.is_some()), (7000, true));
+    assert_eq!(loaded.settings.topology, Topology::Standalone);
 }
 
 #[test]

@@ -32,10 +32,10 @@ fn a_value_with_one_meaning_is_taken() {
          password_file = ''\npassword_variable = 'none'\nsentinel_down_after = 30\n\
          password_grace = 3600\ndrain_timeout = '2M'",
     );
-    let wanted = case.wanted();
-    assert_eq!((wanted.group.peers.len(), wanted.agent.role_label), (2, None));
+    let settings = case.settings();
+    assert_eq!((settings.group.peers.len(), settings.agent.role_label), (2, None));
     assert_eq!(
-        [wanted.sentinel.down_after, wanted.auth.password_grace, wanted.agent.drain_timeout],
+        [settings.sentinel.down_after, settings.auth.password_grace, settings.agent.drain_timeout],
         [30, 3600, 120].map(Duration::from_secs)
     );
     let warnings = case.load().warnings.join("\n");
@@ -43,5 +43,5 @@ fn a_value_with_one_meaning_is_taken() {
         warnings.contains("M is read as minutes") && warnings.contains("`role_label` is empty")
     );
     let under_a_profile = "REDIS_AGENT_PROFILE=opstree SETUP_MODE=standalone REDIS_AGENT_TLS_DIR=";
-    assert_eq!(Case::new().variables(under_a_profile).wanted().tls, None);
+    assert_eq!(Case::new().variables(under_a_profile).settings().tls, None);
 }

@@ -63,13 +63,13 @@ impl Actions {
         }
     }
 
-    /// The action once it has ended, or as it stands after `patience`.
-    pub async fn await_end(&self, id: &str, patience: Duration) -> Option<ActionRecord> {
+    /// The action once it has ended, or as it stands after `max_wait`.
+    pub async fn await_end(&self, id: &str, max_wait: Duration) -> Option<ActionRecord> {
         let ended = |ledger: &Ledger| {
             ledger.get(id).is_none_or(|record| record.state != ActionState::Running)
         };
         let _ =
-            tokio::time::timeout(patience, async { self.changes().wait_for(ended).await.is_ok() })
+            tokio::time::timeout(max_wait, async { self.changes().wait_for(ended).await.is_ok() })
                 .await;
         self.ledger.borrow().get(id)
     }
@@ -111,7 +111,7 @@ impl Actions {
                         tracing::error!(cause = &*why.cause, "{name} failed: {why}")
                     }
                 }
-                performer.eye.outdate();
+                performer.monitor.invalidate();
                 actions
                     .ledger
                     .send_modify(|ledger| drop(ledger.close(&action, outcome, clock::now())));

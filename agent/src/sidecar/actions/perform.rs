@@ -9,13 +9,13 @@ use tokio::sync::watch;
 use super::Actions;
 use super::ledger::{Running, busy};
 use crate::cluster::slots;
-use crate::health::monitor::Eye;
+use crate::health::monitor::HealthMonitor;
 use crate::model::action::{ActionState, Outcome, Permit, Request};
 use crate::model::launch::{LaunchRecord, Phase};
 use crate::model::problem::Problem;
+use crate::model::settings::Topology;
 use crate::model::state::Pause;
-use crate::model::wanted::Topology;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 use crate::settings;
 use crate::sidecar::drain::{self, Stop};
@@ -25,16 +25,16 @@ use crate::store::clock;
 use crate::store::run_dir::Mark;
 
 /// Long enough for a step of the reconciler.
-const LOCK_PATIENCE: Duration = Duration::from_secs(15);
-const STOP_PATIENCE: Duration = Duration::from_secs(60);
-const GATE_PATIENCE: Duration = Duration::from_secs(30);
-const UNREADY_PATIENCE: Duration = Duration::from_secs(3);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(15);
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
+const GATE_TIMEOUT: Duration = Duration::from_secs(30);
+const UNREADY_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub struct Performer {
-    pub pod: watch::Receiver<Pod>,
-    pub eye: Arc<Eye>,
+    pub pod: watch::Receiver<PodContext>,
+    pub monitor: Arc<HealthMonitor>,
     pub reloads: Arc<Reloads>,
     pub bad_settings: Option<Problem>,
 }
@@ -47,8 +47,8 @@ impl Performer {
         }
         let mut pod = self.pod.borrow().clone();
         if let Some(peers) = request.peers() {
-            match settings::with_peers(&pod.wanted, peers) {
-                Ok(wanted) => pod.wanted = Arc::new(wanted),
+            match settings::with_peers(&pod.settings, peers) {
+                Ok(settings) => pod.settings = Arc::new(settings),
                 Err(mistakes) => {
                     return Ok(Outcome::Refused(Problem::new(
                         "bad_request",
@@ -58,8 +58,8 @@ impl Performer {
                 }
             }
         }
-        let group = &pod.wanted.group;
-        let is_sentinel = pod.wanted.topology == Topology::Sentinel;
+        let group = &pod.settings.group;
+        let is_sentinel = pod.settings.topology == Topology::Sentinel;
         if let Err(problem) =
             request.check_names(if is_sentinel { &group.sentinels } else { &group.peers })
         {
@@ -90,26 +90,30 @@ impl Performer {
     }
 
     /// Whoever asked for a `leave` may probe at once, before the reconciler's next pass.
-    async fn await_unready(&self, pod: &Pod) {
-        let deadline = Instant::now() + UNREADY_PATIENCE;
-        while pod.wanted.topology != Topology::Sentinel
+    async fn await_unready(&self, pod: &PodContext) {
+        let deadline = Instant::now() + UNREADY_TIMEOUT;
+        while pod.settings.topology != Topology::Sentinel
             && Instant::now() < deadline
-            && self.eye.glance().await.health.not_ready.is_none()
+            && self.monitor.for_probe().await.health.not_ready.is_none()
         {
             tokio::time::sleep(POLL).await;
         }
     }
 }
 
-async fn change_topology(pod: &Pod, request: &Request, progress: &Progress) -> Result<Outcome> {
-    let deadline = Instant::now() + LOCK_PATIENCE;
+async fn change_topology(
+    pod: &PodContext,
+    request: &Request,
+    progress: &Progress,
+) -> Result<Outcome> {
+    let deadline = Instant::now() + LOCK_TIMEOUT;
     match drain::await_lock(|| pod.run_dir.try_lock_action(), deadline).await? {
         Some(_lock) => topology::perform(pod, request, progress).await,
         None => Ok(Outcome::Refused(busy("a drain or a repair"))),
     }
 }
 
-async fn cancel(pod: &Pod, actions: &Actions) -> Result<Outcome> {
+async fn cancel(pod: &PodContext, actions: &Actions) -> Result<Outcome> {
     // First, or the agents would take an interrupted move up again.
     let called_off = Box::pin(slots::call_off(pod)).await?;
     Ok(match stop_running(actions, |_| true).await {
@@ -126,17 +130,17 @@ async fn stop_running(actions: &Actions, chosen: impl Fn(&Running) -> bool) -> O
     };
     let name = running.request.name();
     running.progress.cancel();
-    match actions.await_end(&running.id, STOP_PATIENCE).await {
+    match actions.await_end(&running.id, STOP_TIMEOUT).await {
         Some(record) if record.state == ActionState::Running => Outcome::Failed(Problem::new(
             "still_running",
-            format!("`{name}` has reached no safe point to stop at within {STOP_PATIENCE:?}"),
+            format!("`{name}` has reached no safe point to stop at within {STOP_TIMEOUT:?}"),
             "it stops at the next one; watch it in `redis-agent status`",
         )),
         _ => Outcome::Done(format!("`{name}` has ended")),
     }
 }
 
-async fn pause(pod: &Pod, actions: &Actions, seconds: Option<u64>) -> Result<Outcome> {
+async fn pause(pod: &PodContext, actions: &Actions, seconds: Option<u64>) -> Result<Outcome> {
     let since = clock::now();
     let until = seconds.map(|seconds| since + Duration::from_secs(seconds));
     pod.state.update(|state| state.pause = Some(Pause { since, until, ..Pause::default() }))?;
@@ -151,7 +155,7 @@ async fn pause(pod: &Pod, actions: &Actions, seconds: Option<u64>) -> Result<Out
     })
 }
 
-fn resume(pod: &Pod) -> Result<Outcome> {
+fn resume(pod: &PodContext) -> Result<Outcome> {
     if pod.run_dir.drain_running() {
         return Ok(Outcome::Refused(busy("a drain")));
     }
@@ -165,24 +169,24 @@ fn resume(pod: &Pod) -> Result<Outcome> {
     Ok(Outcome::Done(said.into()))
 }
 
-fn at_gate(pod: &Pod) -> bool {
+fn at_gate(pod: &PodContext) -> bool {
     pod.run_dir.launch_running()
         && pod.run_dir.launch_record().is_some_and(|record| record.phase == Phase::Gated)
 }
 
 /// A permit that the gate does not use is taken back: it must not open some later gate.
-async fn open_gate(pod: &Pod, permit: Permit, progress: &Progress) -> Result<Outcome> {
+async fn open_gate(pod: &PodContext, permit: Permit, progress: &Progress) -> Result<Outcome> {
     // Only replication's gate can prove a start harmless, and none can on damaged files.
     if let Some(LaunchRecord { problem: Some(problem), data, .. }) = pod.run_dir.launch_record()
         && !permit.accept_data_loss
-        && (pod.wanted.topology != Topology::Replication
+        && (pod.settings.topology != Topology::Replication
             || data.is_some_and(|data| data.damage.is_some()))
     {
         return Ok(Outcome::Refused(problem));
     }
     pod.run_dir.leave_permit(permit)?;
     progress.note("left a permit for the waiting gate");
-    let deadline = Instant::now() + GATE_PATIENCE;
+    let deadline = Instant::now() + GATE_TIMEOUT;
     while at_gate(pod)
         && pod.run_dir.permit().is_some()
         && Instant::now() < deadline

@@ -9,20 +9,20 @@ use tokio::sync::watch;
 
 pub use self::settings_file::SettingsFile;
 use super::reconcile::is_paused;
-use crate::health::monitor::Eye;
+use crate::health::monitor::HealthMonitor;
 use crate::live_config;
 use crate::model::action::Outcome;
 use crate::model::problem::Problem;
 use crate::model::reload::{Reload, ReloadKind, ReloadOutcome};
 use crate::model::status::config::ConfigReport;
 use crate::model::status::secrets::SecretsReport;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::secrets::rotation;
 use crate::store::watch::FileHints;
 
 /// Finds what the watcher misses, such as a change behind a symlink.
 const PERIOD: Duration = Duration::from_secs(5);
-const FORCE_PATIENCE: Duration = Duration::from_secs(120);
+const FORCE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How the watched files stand after the latest pass.
 #[derive(Clone, Default)]
@@ -77,8 +77,8 @@ impl Reloads {
         let served = async {
             inputs.wait_for(|inputs| inputs.forced.0 >= request).await.map(|inputs| inputs.clone())
         };
-        let Ok(Ok(inputs)) = tokio::time::timeout(FORCE_PATIENCE, served).await else {
-            let detail = format!("the pass over the files did not end within {FORCE_PATIENCE:?}");
+        let Ok(Ok(inputs)) = tokio::time::timeout(FORCE_TIMEOUT, served).await else {
+            let detail = format!("the pass over the files did not end within {FORCE_TIMEOUT:?}");
             return Outcome::Failed(Problem::new(
                 "reload_stalled",
                 detail,
@@ -100,12 +100,17 @@ impl Reloads {
     }
 
     /// Returns when the sidecar has to start anew, for settings that it cannot adopt live.
-    pub async fn run(&self, mut settings: SettingsFile, pods: watch::Sender<Pod>, eye: &Eye) {
+    pub async fn run(
+        &self,
+        mut settings_file: SettingsFile,
+        pods: watch::Sender<PodContext>,
+        monitor: &HealthMonitor,
+    ) {
         let mut hints = FileHints::start();
         let mut rotator = rotation::Rotator::default();
         let mut applier = live_config::Applier::default();
         let mut requests = self.requests.subscribe();
-        let mut shapes = eye.shapes();
+        let mut shapes = monitor.shapes();
         loop {
             let began = Instant::now();
             let request = *requests.borrow_and_update();
@@ -113,39 +118,42 @@ impl Reloads {
             let mut inputs = self.inputs();
             let forced = request > inputs.forced.0;
             let mut pod = pods.borrow().clone();
-            let wanted = &pod.wanted;
-            let mut files = rotation::watched(wanted);
-            files.extend(live_config::watched(wanted).into_iter().chain(settings.path()));
-            hints.watch(&files, &[&wanted.data_dir, &wanted.run_dir]);
+            let settings = &pod.settings;
+            let mut files = rotation::watched(settings);
+            files.extend(live_config::watched(settings).into_iter().chain(settings_file.path()));
+            hints.watch(&files, &[&settings.data_dir, &settings.run_dir]);
 
-            let change = settings.check(&pod, forced);
+            let change = settings_file.check(&pod, forced);
             if change.start_anew {
                 return;
             }
             let mut reloads: Vec<Reload> = change.reload.into_iter().collect();
-            if let Some(wanted) = change.wanted {
-                pod = Pod { wanted: wanted.into(), ..pod };
+            if let Some(settings) = change.settings {
+                pod = PodContext { settings: settings.into(), ..pod };
                 pods.send_replace(pod.clone());
-                eye.outdate();
+                monitor.invalidate();
             }
-            (inputs.bad_settings, inputs.settings_pending) = (settings.bad(), settings.pending());
+            (inputs.bad_settings, inputs.settings_pending) =
+                (settings_file.bad(), settings_file.pending());
 
             let mut again_in = PERIOD;
-            if settings.usable() {
-                let sight = eye.look(PERIOD).await;
+            if settings_file.usable() {
+                let observation = monitor.for_task(PERIOD).await;
                 let may_change = forced || !is_paused(&pod);
                 if forced {
                     rotator.hurry();
                 }
-                let rotation = Box::pin(rotator.pass(&pod, &sight.snapshot, may_change)).await;
+                let rotation =
+                    Box::pin(rotator.reconcile(&pod, &observation.snapshot, may_change)).await;
                 if let Some(access) = rotation.access {
                     pod = pod.renewed(access);
                     pods.send_replace(pod.clone());
-                    eye.handshake_again();
+                    monitor.handshake_again();
                 } else if !rotation.reloads.is_empty() {
-                    eye.handshake_again();
+                    monitor.handshake_again();
                 }
-                let applied = Box::pin(applier.pass(&pod, &sight.snapshot, may_change)).await;
+                let applied =
+                    Box::pin(applier.reconcile(&pod, &observation.snapshot, may_change)).await;
                 reloads.extend(rotation.reloads.into_iter().chain(applied.reloads));
                 (inputs.secrets, inputs.config) = (rotation.report, applied.report);
                 again_in = rotation.again_in.map_or(PERIOD, |soon| soon.min(PERIOD));

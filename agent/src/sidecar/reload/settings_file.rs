@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use crate::model::problem::Problem;
 use crate::model::reload::{Reload, ReloadKind, ReloadOutcome};
+use crate::model::settings::Settings;
 use crate::model::time::Timestamp;
-use crate::model::wanted::Wanted;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::settings::live::adopt;
 use crate::settings::{self, Flags};
 
@@ -24,7 +24,7 @@ pub struct SettingsFile {
 
 #[derive(Default)]
 pub struct Change {
-    pub wanted: Option<Wanted>,
+    pub settings: Option<Settings>,
     pub reload: Option<Reload>,
     pub start_anew: bool,
 }
@@ -53,7 +53,7 @@ impl SettingsFile {
         })
     }
 
-    pub fn check(&mut self, pod: &Pod, forced: bool) -> Change {
+    pub fn check(&mut self, pod: &PodContext, forced: bool) -> Change {
         let content = Some(settings::content(&self.flags, &pod.run_dir));
         // Bad settings can turn good with the file unchanged, as when an address appears.
         let mut change = if forced || content != self.content || self.bad.is_some() {
@@ -64,18 +64,19 @@ impl SettingsFile {
         self.content = content;
         let start = settings::latest_start(&pod.run_dir);
         if std::mem::replace(&mut self.start, start) != start && self.usable {
-            let has_another_shape = |wanted: Wanted| adopt(&pod.wanted, &wanted) != wanted;
+            let has_another_shape =
+                |settings: Settings| adopt(&pod.settings, &settings) != settings;
             change.start_anew |= settings::load_in_force(&self.flags)
-                .is_ok_and(|in_force| has_another_shape(in_force.wanted));
+                .is_ok_and(|in_force| has_another_shape(in_force.settings));
         }
         change
     }
 
-    fn load(&mut self, pod: &Pod) -> Change {
+    fn load(&mut self, pod: &PodContext) -> Change {
         let reload = |outcome| Some(Reload { kind: ReloadKind::Settings, outcome });
         let asked = match settings::load(&self.flags) {
             Ok(_) if !self.usable => return Change { start_anew: true, ..Change::default() },
-            Ok(loaded) => loaded.wanted,
+            Ok(loaded) => loaded.settings,
             Err(mistakes) => {
                 let problem = mistakes.problem();
                 let is_news = self.bad.replace(problem.clone()).as_ref() != Some(&problem);
@@ -86,19 +87,19 @@ impl SettingsFile {
             }
         };
         self.bad = None;
-        if let Err(error) = settings::remember(&asked) {
+        if let Err(error) = settings::persist(&asked) {
             tracing::warn!("cannot keep the last good settings: {error}");
         }
-        let adopted = adopt(&pod.wanted, &asked);
+        let adopted = adopt(&pod.settings, &asked);
         self.pending = adopted != asked;
-        if adopted == *pod.wanted {
+        if adopted == *pod.settings {
             return Change::default();
         }
         let group = &adopted.group;
         let what =
             format!("now {} peers and {} Sentinels", group.peers.len(), group.sentinels.len());
         Change {
-            wanted: Some(adopted),
+            settings: Some(adopted),
             reload: reload(ReloadOutcome::Applied(what)),
             start_anew: false,
         }

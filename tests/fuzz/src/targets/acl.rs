@@ -1,7 +1,7 @@
 //! `acl_file`, and the users in `acl_store`.
 
 use redis_agent::model::secrets::acl;
-use redis_agent::model::wanted::{Topology, Wanted};
+use redis_agent::model::settings::{Settings, Topology};
 use redis_agent::secrets::plan::users;
 
 use super::texts;
@@ -14,15 +14,15 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn check(bytes: &[u8]) {
-    let wanted = Wanted::defaults(Topology::Standalone);
+    let settings = Settings::defaults(Topology::Standalone);
     let Ok(parsed) = acl::parse(bytes) else { return };
     let text: String = parsed.iter().map(|user| user.line() + "\n").collect();
     assert_eq!(acl::parse(text.as_bytes()).as_ref(), Ok(&parsed), "{text}");
     assert_eq!(text.matches(char::is_control).count(), parsed.len(), "{text}");
     assert!(parsed.iter().flat_map(|user| &user.rules).all(|rule| !rule.starts_with(['>', '<'])));
 
-    let stored = users::merge_store(&wanted, text.as_bytes(), &[]);
-    if let Ok((theirs, _)) = users::admit(&wanted, parsed, str::to_owned) {
+    let stored = users::merge_store(&settings, text.as_bytes(), &[]);
+    if let Ok((theirs, _)) = users::admit(&settings, parsed, str::to_owned) {
         assert_eq!(acl::parse(&stored), Ok(theirs));
     }
 }

@@ -34,12 +34,15 @@ pub fn check(bytes: &[u8]) {
     assert!(!report.to_string().is_empty());
 
     // Only addresses may change: never who a node is, whom it follows, or what it owns.
-    let standing = |nodes: &Nodes| -> Vec<_> {
+    let assessment = |nodes: &Nodes| -> Vec<_> {
         nodes.iter().map(|node| (node.id, node.primary, node.epoch, node.slots.clone())).collect()
     };
     let [kept, blanked, moved] = corrected.map(|text| text.parse::<Nodes>().unwrap());
     assert_eq!(kept, nodes);
-    assert_eq!([standing(&blanked), standing(&moved)], [standing(&nodes), standing(&nodes)]);
+    assert_eq!(
+        [assessment(&blanked), assessment(&moved)],
+        [assessment(&nodes), assessment(&nodes)]
+    );
     assert!(moved.iter().all(|node| node.address.is_at(place)));
 
     let rebuilt: Nodes = nodes_file::rebuilt(&nodes, nodes.me(), 1).parse().unwrap();

@@ -1,7 +1,7 @@
 //! The `KB_*` parameters of KubeBlocks' lifecycle actions, among a pod's other variables.
 
 use redis_agent::model::action::Request;
-use redis_agent::model::wanted::Wanted;
+use redis_agent::model::settings::Settings;
 use redis_agent::settings::kubeblocks_actions::{account_statement, complete};
 use redis_agent::settings::{self, Machine};
 
@@ -32,14 +32,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn check(bytes: &[u8]) {
-    let Some((machine, wanted)) = variables::read(b"# empty", variables::parse(bytes)) else {
+    let Some((machine, settings)) = variables::read(b"# empty", variables::parse(bytes)) else {
         return;
     };
-    check_requests(&machine, &wanted);
+    check_requests(&machine, &settings);
     check_statement(machine);
 }
 
-fn check_requests(machine: &Machine, wanted: &Wanted) {
+fn check_requests(machine: &Machine, settings: &Settings) {
     let requests = |given: Option<&str>| {
         let it = || given.map(str::to_owned);
         [
@@ -49,7 +49,7 @@ fn check_requests(machine: &Machine, wanted: &Wanted) {
         ]
     };
     for request in requests(Some("typed")) {
-        assert_eq!(complete(machine, wanted, request.clone()), Ok(request));
+        assert_eq!(complete(machine, settings, request.clone()), Ok(request));
     }
 
     let is_set = |name: &str| machine.variable(name).is_some();
@@ -58,7 +58,7 @@ fn check_requests(machine: &Machine, wanted: &Wanted) {
     let has_candidate =
         is_set("KB_SWITCHOVER_CANDIDATE_FQDN") || is_set("KB_SWITCHOVER_CANDIDATE_NAME");
     for request in requests(None) {
-        let Ok(request) = complete(machine, wanted, request.clone()) else {
+        let Ok(request) = complete(machine, settings, request.clone()) else {
             assert!(matches!(request, Request::Switchover { .. }) && !has_candidate);
             continue;
         };
@@ -74,9 +74,9 @@ fn check_requests(machine: &Machine, wanted: &Wanted) {
             other => panic!("it became {other:?}"),
         }
         // The agent accepts the list. It has every member, and at most the leaver besides.
-        let listed = request.peers().map(|list| settings::with_peers(wanted, list).unwrap());
+        let listed = request.peers().map(|list| settings::with_peers(settings, list).unwrap());
         let listed = listed.map(|it| it.group.peers).unwrap_or_default();
-        let added = listed.strip_prefix(wanted.group.peers.as_slice()).unwrap();
+        let added = listed.strip_prefix(settings.group.peers.as_slice()).unwrap();
         assert!(added.len() <= usize::from(is_set("KB_LEAVE_MEMBER_POD_FQDN")), "{added:?}");
     }
 }

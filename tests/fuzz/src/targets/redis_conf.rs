@@ -4,8 +4,8 @@ use redis_agent::conf::line::Line;
 use redis_agent::conf::merge::{self, Target};
 use redis_agent::conf::{arguments, complaint, render, syntax, table, values};
 use redis_agent::model::directive::Directive;
-use redis_agent::model::secrets::Start;
-use redis_agent::model::wanted::{SecretSource, Topology, Wanted};
+use redis_agent::model::secrets::StartupSecrets;
+use redis_agent::model::settings::{SecretSource, Settings, Topology};
 
 use super::{assert_reads_as, directives, texts};
 
@@ -37,20 +37,20 @@ pub fn check(bytes: &[u8]) {
 }
 
 fn merges(user: &[Line]) {
-    let mut wanted = Wanted::defaults(Topology::Cluster);
-    wanted.auth.password = Some(SecretSource::File("password".into()));
+    let mut settings = Settings::defaults(Topology::Cluster);
+    settings.auth.password = Some(SecretSource::File("password".into()));
     let version = "redis-7.2.4".parse().unwrap();
-    let target = Target { wanted: &wanted, version, memory_limit: Some(1 << 30) };
+    let target = Target { settings: &settings, version, memory_limit: Some(1 << 30) };
     let merged = match merge::merge(target, user, |name| table::support(name, version)) {
         Ok(merged) => merged,
         Err(faults) => return assert!(!faults.0.is_empty()),
     };
-    assert!(merged.lines.iter().all(|line| merge::owner(&wanted, &line.directive).is_none()));
+    assert!(merged.lines.iter().all(|line| merge::owner(&settings, &line.directive).is_none()));
     for (key, value) in values::of(&merged.lines) {
         assert!(values::same(&key, &value.bytes, &value.bytes));
         assert!(values::part_for(&key, &value.bytes).len() <= value.bytes.len());
     }
-    let lines = render::lines(target, &merged, &[], &Start::default());
+    let lines = render::lines(target, &merged, &[], &StartupSecrets::default());
     let expected: Vec<_> = lines.iter().map(|line| line.directive.clone()).collect();
     assert_reads_as(&render::text(version, &lines), &expected);
 }

@@ -5,7 +5,7 @@ use redis_agent::conf::sentinel::{self, Learned};
 use redis_agent::conf::syntax;
 use redis_agent::model::directive::Directive;
 use redis_agent::model::password::Password;
-use redis_agent::model::wanted::{Topology, Wanted};
+use redis_agent::model::settings::{Settings, Topology};
 
 use super::{assert_reads_as, directives, texts};
 
@@ -21,10 +21,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn check(bytes: &[u8]) {
-    let mut wanted = Wanted::defaults(Topology::Sentinel);
-    wanted.group.name = Some("g".into());
+    let mut settings = Settings::defaults(Topology::Sentinel);
+    settings.group.name = Some("g".into());
     let start = |given: &[Directive], file: &[u8], login: Option<&Login>| {
-        let lines = sentinel::merge(&wanted, given, &Learned::parse(file), login).lines;
+        let lines = sentinel::merge(&settings, given, &Learned::parse(file), login).lines;
         assert_reads_as(&syntax::text(&lines), &lines);
         lines
     };

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use redis_agent::conf::{credentials, defaults, owned, syntax};
-use redis_agent::model::secrets::Start;
-use redis_agent::model::wanted::{Member, Wanted};
+use redis_agent::model::secrets::StartupSecrets;
+use redis_agent::model::settings::{Member, Settings};
 use redis_agent::settings::{self, Flags, Machine};
 
 use super::assert_reads_as;
@@ -60,7 +60,7 @@ pub(super) fn parse(bytes: &[u8]) -> BTreeMap<String, String> {
 pub(super) fn read(
     file: &[u8],
     mut variables: BTreeMap<String, String>,
-) -> Option<(Machine, Wanted)> {
+) -> Option<(Machine, Settings)> {
     // Every path that reading the settings opens is in this directory.
     let dir = tempfile::tempdir().unwrap();
     let path = |name: &str| dir.path().join(name).display().to_string();
@@ -81,25 +81,25 @@ pub(super) fn read(
         assert!(mistakes.0.iter().all(|mistake| !mistake.message.is_empty()));
         return None;
     }
-    Some((machine, loaded.wanted))
+    Some((machine, loaded.settings))
 }
 
 /// Accepted settings give a config and a last good copy that read back.
 pub(super) fn check_settings(file: &[u8], variables: BTreeMap<String, String>) {
-    let Some((_, wanted)) = read(file, variables) else { return };
-    let json = serde_json::to_string(&wanted).unwrap();
-    assert_eq!(serde_json::from_str::<Wanted>(&json).unwrap(), wanted);
+    let Some((_, settings)) = read(file, variables) else { return };
+    let json = serde_json::to_string(&settings).unwrap();
+    assert_eq!(serde_json::from_str::<Settings>(&json).unwrap(), settings);
 
     // An action's caller lists the peers in this form.
-    let entries: Vec<_> = wanted.group.peers.iter().map(Member::entry).collect();
+    let entries: Vec<_> = settings.group.peers.iter().map(Member::entry).collect();
     if !entries.is_empty() {
-        assert_eq!(settings::with_peers(&wanted, &entries.join(",")).unwrap(), wanted);
+        assert_eq!(settings::with_peers(&settings, &entries.join(",")).unwrap(), settings);
     }
 
     let version = "redis-7.2.4".parse().unwrap();
-    let mut lines = owned::common(&wanted);
-    lines.extend(owned::announcing(&wanted, version, true));
-    lines.extend(credentials::directives(&wanted, version, &Start::default()));
-    lines.extend(defaults::from_settings(&wanted).into_iter().map(|line| line.directive));
+    let mut lines = owned::common(&settings);
+    lines.extend(owned::announcing(&settings, version, true));
+    lines.extend(credentials::directives(&settings, version, &StartupSecrets::default()));
+    lines.extend(defaults::from_settings(&settings).into_iter().map(|line| line.directive));
     assert_reads_as(&syntax::text(&lines), &lines);
 }

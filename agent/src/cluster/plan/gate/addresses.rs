@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Arrival, Entry, Identity};
+use super::{GateDecision, Identity, StartContext};
 use crate::cluster::model::nodes_file::Correction;
 use crate::cluster::model::{Absence, Peer, Server, Survey};
 use crate::cluster::plan::elect::Voters;
@@ -21,7 +21,7 @@ pub fn correction(survey: &Survey, nodes: &Nodes, node: &Node, cloned: bool) -> 
     let starting = || {
         let peer =
             survey.peers.iter().find(|peer| peer.id() == Some(node.id) && peer.launching())?;
-        peer.memory()?.starting_at
+        peer.persisted()?.starting_at
     };
     match survey.node(node.id).and_then(|(_, server)| server.place).or_else(starting) {
         Some(place) => Correction::MoveTo(place),
@@ -30,36 +30,36 @@ pub fn correction(survey: &Survey, nodes: &Nodes, node: &Node, cloned: bool) -> 
     }
 }
 
-pub(super) fn start(survey: &Survey, arrival: &Arrival, identity: Identity) -> Entry {
+pub(super) fn start(survey: &Survey, context: &StartContext, identity: Identity) -> GateDecision {
     // A primary that has been replaced is as much a stranger to its old replicas as any other.
-    let stays_primary = super::returning::former_primary(survey, arrival).is_some();
+    let stays_primary = super::returning::former_primary(survey, context).is_some();
     let id = match identity {
         Identity::Restored(id) => Some(id),
-        Identity::AsFound => arrival.nodes.map(|nodes| nodes.me().id).filter(|_| stays_primary),
+        Identity::AsFound => context.nodes.map(|nodes| nodes.me().id).filter(|_| stays_primary),
         Identity::ReplicaOf(_) => None,
     };
-    let Some((peer, replica)) = misled(survey, arrival.place, id) else {
-        let mut views = survey.present().map(|(_, server)| &server.nodes).chain(arrival.nodes);
+    let Some((peer, replica)) = misled(survey, context.place, id) else {
+        let mut views = survey.present().map(|(_, server)| &server.nodes).chain(context.nodes);
         let was_here = |owner: &Node| {
-            Some(owner.id) != id && arrival.place.is_some_and(|place| owner.address.is_at(place))
+            Some(owner.id) != id && context.place.is_some_and(|place| owner.address.is_at(place))
         };
-        let hold_syncs = (arrival.nodes.is_none() && unsure(survey))
+        let hold_syncs = (context.nodes.is_none() && unsure(survey))
             || views.any(|view| has_silent_orphan(survey, view, was_here));
-        return Entry::Start { identity, hold_syncs };
+        return GateDecision::Start { identity, hold_syncs };
     };
     // Once this node answers there, Redis would never find that primary failed.
     let will_be_elected = replica.has_synced
         && !survey.is_left_behind(replica.id())
         && Voters::of(survey, &replica.nodes).have_majority();
-    let patient = arrival.waited < replica.node_timeout * 2 + ELECTION_MARGIN;
-    if will_be_elected && patient && !arrival.accept_data_loss {
-        return Entry::Wait(Problem::new(
+    let patient = context.waited < replica.node_timeout * 2 + ELECTION_MARGIN;
+    if will_be_elected && patient && !context.accept_data_loss {
+        return GateDecision::Wait(Problem::new(
             "address_in_use",
             format!("{} still takes this address for its primary's", peer.name()),
             "this node starts once that shard has elected a primary or found its old one",
         ));
     }
-    Entry::Start { identity, hold_syncs: true }
+    GateDecision::Start { identity, hold_syncs: true }
 }
 
 /// Whether a node that started with its full syncs held can serve them now.

@@ -13,18 +13,18 @@ use crate::cluster::model::{Absence, Peer, Survey};
 use crate::model::cluster::{NodeId, Nodes, Place, SlotSet};
 use crate::model::data_files::DataFiles;
 use crate::model::problem::Problem;
-use crate::model::state::cluster::ClusterMemory;
+use crate::model::state::cluster::ClusterState;
 pub use addresses::{correction, may_release_syncs};
 pub use new_file::new_file;
 pub use replaced::{Following, following};
 pub use returning::replicas_behind;
 
 /// The node that wants to start.
-pub struct Arrival<'a> {
+pub struct StartContext<'a> {
     /// Its nodes.conf, if it has one.
     pub nodes: Option<&'a Nodes>,
     pub files: &'a DataFiles,
-    pub memory: &'a ClusterMemory,
+    pub persisted: &'a ClusterState,
     pub place: Option<Place>,
     /// False when it is paused, or an operator owns the topology.
     pub may_elect: bool,
@@ -33,7 +33,7 @@ pub struct Arrival<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Entry {
+pub enum GateDecision {
     Start {
         identity: Identity,
         /// Some replica may still take this address for its primary's.
@@ -55,31 +55,31 @@ pub enum Identity {
     ReplicaOf(NodeId),
 }
 
-pub fn entry(survey: &Survey, arrival: &Arrival) -> Entry {
-    let identity = match returning::former_primary(survey, arrival) {
-        Some(former) => returning::judge(survey, arrival, &former),
-        None if has_stray_keys(survey, arrival) => Ok(Identity::AsFound),
-        None if arrival.nodes.is_none() && arrival.files.has_usable_keys() => {
-            adopt(survey, arrival)
+pub fn entry(survey: &Survey, context: &StartContext) -> GateDecision {
+    let identity = match returning::former_primary(survey, context) {
+        Some(former) => returning::judge(survey, context, &former),
+        None if has_stray_keys(survey, context) => Ok(Identity::AsFound),
+        None if context.nodes.is_none() && context.files.has_usable_keys() => {
+            adopt(survey, context)
         }
         None => Ok(Identity::AsFound),
     };
     match identity {
-        Ok(identity) => addresses::start(survey, arrival, identity),
+        Ok(identity) => addresses::start(survey, context, identity),
         Err(entry) => entry,
     }
 }
 
 /// Whether it has keys and no nodes.conf, while other shards serve every slot.
-fn has_stray_keys(survey: &Survey, arrival: &Arrival) -> bool {
+fn has_stray_keys(survey: &Survey, context: &StartContext) -> bool {
     let shard = survey.me().and_then(Peer::shard);
     let others = survey.present().filter(|(peer, _)| peer.shard() != shard);
     let served = SlotSet::from_ranges(others.flat_map(|(_, server)| server.me().slots.ranges()));
-    arrival.nodes.is_none() && arrival.files.has_usable_keys() && served == SlotSet::all()
+    context.nodes.is_none() && context.files.has_usable_keys() && served == SlotSet::all()
 }
 
 /// It has keys and no nodes.conf, and nobody takes it for a primary.
-fn adopt(survey: &Survey, arrival: &Arrival) -> Result<Identity, Entry> {
+fn adopt(survey: &Survey, context: &StartContext) -> Result<Identity, GateDecision> {
     let shard = survey.me().and_then(Peer::shard);
     let in_cluster = |owner: &&_| {
         survey.present().any(|(_, s)| !s.nodes.alone() && s.nodes.owners().any(|o| o == *owner))
@@ -91,10 +91,10 @@ fn adopt(survey: &Survey, arrival: &Arrival) -> Result<Identity, Entry> {
     let is_new = |peer: &Peer| match &peer.server {
         Ok(server) => server.nodes.alone(),
         Err(Absence::Loading) => false,
-        Err(_) => peer.launching() && peer.memory().is_some_and(|m| m.starting_at.is_none()),
+        Err(_) => peer.launching() && peer.persisted().is_some_and(|m| m.starting_at.is_none()),
     };
     match survey.peers.iter().find(|peer| !peer.is_me && !is_new(peer)) {
-        Some(peer) if !arrival.accept_data_loss => Err(Entry::Wait(Problem::new(
+        Some(peer) if !context.accept_data_loss => Err(GateDecision::Wait(Problem::new(
             "keys_without_identity",
             format!(
                 "the volume has keys and no nodes.conf, and {} {}",

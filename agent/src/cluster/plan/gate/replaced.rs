@@ -1,7 +1,7 @@
 //! A member that is about to follow another primary, whose full sync will overwrite its files.
 
 use super::returning::{former_primary, reach_in};
-use super::{Arrival, has_stray_keys};
+use super::{StartContext, has_stray_keys};
 use crate::cluster::model::{Peer, Server, Survey};
 use crate::cluster::plan::elect::{SAME_AGE_SECONDS, Voters};
 use crate::cluster::plan::follow::missing_owner;
@@ -22,11 +22,11 @@ pub enum Following {
     Wait(Problem),
 }
 
-pub fn following(survey: &Survey, arrival: &Arrival) -> Following {
+pub fn following(survey: &Survey, context: &StartContext) -> Following {
     let shard = survey.me().and_then(Peer::shard);
-    let at_stake = arrival.files.has_usable_keys() && former_primary(survey, arrival).is_none();
+    let at_stake = context.files.has_usable_keys() && former_primary(survey, context).is_none();
     let Some(shard) = shard.filter(|_| at_stake) else { return Following::Safe };
-    if has_stray_keys(survey, arrival) {
+    if has_stray_keys(survey, context) {
         return Following::SetAside(Problem::new(
             "stray_keys",
             "the volume held keys and no nodes.conf, and other shards serve every slot",
@@ -35,16 +35,16 @@ pub fn following(survey: &Survey, arrival: &Arrival) -> Following {
     }
     let Some((peer, primary)) = survey.owner_of(shard) else {
         return missing_owner(survey, shard)
-            .map_or(Following::Safe, |owner| unheard_primary(survey, arrival, owner));
+            .map_or(Following::Safe, |owner| unheard_primary(survey, context, owner));
     };
-    let (held, lacks) = compare(arrival, peer, primary);
+    let (held, lacks) = compare(context, peer, primary);
     let report = || lost_writes::report(lacks, peer.name());
     let epoch = survey.present().map(|(_, server)| server.current_epoch).max().unwrap_or(0);
     // A primary that asked for no votes was promoted by a person.
-    let may_take_back = arrival.may_elect
+    let may_take_back = context.may_elect
         && !peer.paused()
         && primary.has_stood
-        && arrival.nodes.is_some_and(|nodes| nodes.me().slots == primary.me().slots)
+        && context.nodes.is_some_and(|nodes| nodes.me().slots == primary.me().slots)
         && Voters::of(survey, &primary.nodes).have_majority();
     match lost_writes::remedy(&held, lacks, may_take_back) {
         lost_writes::Remedy::Follow => Following::Safe,
@@ -55,21 +55,21 @@ pub fn following(survey: &Survey, arrival: &Arrival) -> Following {
     }
 }
 
-fn compare(arrival: &Arrival, peer: &Peer, primary: &Server) -> (Held, Lacks) {
-    let memory = arrival.memory;
-    let was_primary = arrival.nodes.map_or(memory.term.is_some(), |it| it.me().serves_slots());
-    let reach = primary.fork.as_ref().and_then(|fork| reach_in(arrival, &fork.replication_id));
+fn compare(context: &StartContext, peer: &Peer, primary: &Server) -> (Held, Lacks) {
+    let persisted = context.persisted;
+    let was_primary = context.nodes.map_or(persisted.term.is_some(), |it| it.me().serves_slots());
+    let reach = primary.fork.as_ref().and_then(|fork| reach_in(context, &fork.replication_id));
     let held = Held {
         offset: reach.as_ref().map_or(0, |it| it.offset),
         exact: reach.as_ref().is_some_and(|it| it.exact),
         was_primary,
-        stopped_ahead: was_primary && memory.left_behind.has_left(primary.id()),
+        stopped_ahead: was_primary && persisted.left_behind.has_left(primary.id()),
     };
     let fork = primary.fork.as_ref().filter(|it| !it.exact || reach.is_some());
-    let was_emptied = was_primary && memory.held_keys && primary.keys == 0;
+    let was_emptied = was_primary && persisted.held_keys && primary.keys == 0;
     let lacks = match fork {
         Some(_) => lost_writes::lacks(&held, fork),
-        None if primary.fork.is_none() && began_with_less(arrival, peer, primary) => Lacks::Perhaps,
+        None if primary.fork.is_none() && began_with_less(context, peer, primary) => Lacks::Perhaps,
         None if held.stopped_ahead || was_emptied => Lacks::Perhaps,
         // A later election or a restart hides where the two copies parted, and that is ordinary.
         None => Lacks::Nothing,
@@ -79,22 +79,24 @@ fn compare(arrival: &Arrival, peer: &Peer, primary: &Server) -> (Held, Lacks) {
 
 /// Whether the primary started after these files were written, and with less: with no keys, or as
 /// a replica with older files that was then elected before it had synced.
-fn began_with_less(arrival: &Arrival, peer: &Peer, primary: &Server) -> bool {
+fn began_with_less(context: &StartContext, peer: &Peer, primary: &Server) -> bool {
     let launch = peer.agent.as_ref().and_then(|agent| agent.launch.as_ref());
-    let written_at = arrival.files.written_at;
+    let written_at = context.files.written_at;
     let is_less = |files: &DataFiles| {
         !files.has_keys
             || (primary.has_stood && written_at.saturating_sub(files.written_at) > SAME_AGE_SECONDS)
     };
-    !arrival.memory.keeps_nothing
+    !context.persisted.keeps_nothing
         && peer.files().is_some_and(is_less)
         && launch.is_some_and(|launch| Timestamp::from_seconds(written_at) < launch.since)
 }
 
 /// Once it runs, the server follows that primary as soon as it returns.
-fn unheard_primary(survey: &Survey, arrival: &Arrival, owner: &Node) -> Following {
-    let was_primary = arrival.nodes.is_some_and(|nodes| nodes.me().serves_slots());
-    if !(was_primary && arrival.memory.left_behind.has_left(owner.id)) || arrival.accept_data_loss {
+fn unheard_primary(survey: &Survey, context: &StartContext, owner: &Node) -> Following {
+    let was_primary = context.nodes.is_some_and(|nodes| nodes.me().serves_slots());
+    if !(was_primary && context.persisted.left_behind.has_left(owner.id))
+        || context.accept_data_loss
+    {
         return Following::Safe;
     }
     let name = survey.name_of(owner.id);

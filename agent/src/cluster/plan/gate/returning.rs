@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{Arrival, Entry, Identity};
+use super::{GateDecision, Identity, StartContext};
 use crate::cluster::model::{Absence, Peer, Server, Survey};
 use crate::cluster::plan::Election;
 use crate::cluster::plan::elect::{Voters, best_replica, is_starting_with_keys};
@@ -12,9 +12,9 @@ use crate::model::data_files::{Position, Source};
 use crate::model::problem::Problem;
 
 /// How long a replica that is down gets to show itself, when this node's own copy may well do.
-const COLD_START_PATIENCE: Duration = Duration::from_secs(10);
+const COLD_START_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an election is tried for that is only a precaution.
-const ELECTION_PATIENCE: Duration = Duration::from_secs(20);
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// This node as the primary that it was.
 pub(super) struct Former {
@@ -31,10 +31,10 @@ enum Behind {
 }
 
 /// `None` if it had no slots, or a later election has given them all away.
-pub(super) fn former_primary(survey: &Survey, arrival: &Arrival) -> Option<Former> {
-    let views = || survey.present().map(|(_, server)| &server.nodes).chain(arrival.nodes);
+pub(super) fn former_primary(survey: &Survey, context: &StartContext) -> Option<Former> {
+    let views = || survey.present().map(|(_, server)| &server.nodes).chain(context.nodes);
     let owners = || views().flat_map(|view| view.owners());
-    let former = owners().filter(|owner| was_me(survey, arrival, owner)).max_by_key(|o| o.epoch)?;
+    let former = owners().filter(|owner| was_me(survey, context, owner)).max_by_key(|o| o.epoch)?;
     let later = owners().filter(|owner| owner.id != former.id && owner.epoch > former.epoch);
     let taken = SlotSet::from_ranges(later.flat_map(|owner| owner.slots.ranges()));
     let replicas = views().flat_map(|view| view.replicas_of(former.id)).map(|node| node.id);
@@ -42,8 +42,8 @@ pub(super) fn former_primary(survey: &Survey, arrival: &Arrival) -> Option<Forme
         .then(|| Former { id: former.id, replicas: replicas.collect() })
 }
 
-fn was_me(survey: &Survey, arrival: &Arrival, owner: &Node) -> bool {
-    if let Some(nodes) = arrival.nodes {
+fn was_me(survey: &Survey, context: &StartContext, owner: &Node) -> bool {
+    if let Some(nodes) = context.nodes {
         return nodes.me().id == owner.id;
     }
     let Some(me) = survey.me() else { return false };
@@ -53,76 +53,77 @@ fn was_me(survey: &Survey, arrival: &Arrival, owner: &Node) -> bool {
     match (survey.roster.get(&owner.id), &owner.address.hostname) {
         (Some(member), _) => member.endpoint == *me.name() && member.shard == me.member.shard,
         (None, Some(hostname)) => *hostname == me.name().host,
-        (None, None) => arrival.place.is_some_and(|place| owner.address.is_at(place)),
+        (None, None) => context.place.is_some_and(|place| owner.address.is_at(place)),
     }
 }
 
 pub(super) fn judge(
     survey: &Survey,
-    arrival: &Arrival,
+    context: &StartContext,
     former: &Former,
-) -> Result<Identity, Entry> {
-    let usable = arrival.files.has_usable_keys();
-    let memory = arrival.memory;
-    let expects_keys = memory.held_keys && (!memory.keeps_nothing || memory.shard_keeps_data);
-    let own = match arrival.nodes {
-        None if usable || (memory.node == Some(former.id) && !expects_keys) => {
+) -> Result<Identity, GateDecision> {
+    let usable = context.files.has_usable_keys();
+    let persisted = context.persisted;
+    let expects_keys =
+        persisted.held_keys && (!persisted.keeps_nothing || persisted.shard_keeps_data);
+    let own = match context.nodes {
+        None if usable || (persisted.node == Some(former.id) && !expects_keys) => {
             Identity::Restored(former.id)
         }
         _ => Identity::AsFound,
     };
     let best = best_replica(survey, former.id);
-    let has_aof = usable && arrival.files.source == Source::Aof;
-    if let Some(peer) = may_be_better(survey, arrival, former, best).filter(|_| !has_aof) {
-        return Err(Entry::Wait(replica_unheard(peer)));
+    let has_aof = usable && context.files.source == Source::Aof;
+    if let Some(peer) = may_be_better(survey, context, former, best).filter(|_| !has_aof) {
+        return Err(GateDecision::Wait(replica_unheard(peer)));
     }
     if let Some((peer, replica)) = best {
-        let behind = behind(survey, arrival, peer, replica);
+        let behind = behind(survey, context, peer, replica);
         let voters = Voters::of(survey, &replica.nodes);
-        let may_elect = arrival.may_elect && !peer.paused();
+        let may_elect = context.may_elect && !peer.paused();
         let can_elect = may_elect && voters.have_majority();
         match behind {
             Behind::No => {}
-            Behind::Maybe if !can_elect || arrival.waited > ELECTION_PATIENCE => {}
-            _ if arrival.accept_data_loss => {
-                return Err(Entry::Elect(replica.id(), Election::Takeover));
+            Behind::Maybe if !can_elect || context.waited > ELECTION_TIMEOUT => {}
+            _ if context.accept_data_loss => {
+                return Err(GateDecision::Elect(replica.id(), Election::Takeover));
             }
             _ if can_elect && voters.would_elect(replica) => {
-                return Err(Entry::Elect(replica.id(), Election::Force));
+                return Err(GateDecision::Elect(replica.id(), Election::Force));
             }
-            _ if may_elect && !can_elect && needs_no_vote(survey, arrival, replica) => {
-                return Err(Entry::Elect(replica.id(), Election::Takeover));
+            _ if may_elect && !can_elect && needs_no_vote(survey, context, replica) => {
+                return Err(GateDecision::Elect(replica.id(), Election::Takeover));
             }
-            _ => return Err(Entry::Wait(outranked(peer, &voters))),
+            _ => return Err(GateDecision::Wait(outranked(peer, &voters))),
         }
     }
-    if let Some(damage) = &arrival.files.damage {
-        return Err(Entry::Wait(damage.clone()));
+    if let Some(damage) = &context.files.damage {
+        return Err(GateDecision::Wait(damage.clone()));
     }
     // Under a new ID it is nobody's primary, and the replicas can be heard later.
-    let is_new = arrival.nodes.is_none() && own == Identity::AsFound;
-    if is_new || arrival.accept_data_loss || has_aof {
+    let is_new = context.nodes.is_none() && own == Identity::AsFound;
+    if is_new || context.accept_data_loss || has_aof {
         return Ok(own);
     }
     let emptied_on_purpose = best.is_some_and(|(_, replica)| replica.has_synced);
     let lost_keys = !usable && expects_keys && !emptied_on_purpose;
-    let remembers = arrival.memory.formed || arrival.memory.roster.contains_key(&former.id);
+    let remembers = context.persisted.formed || context.persisted.roster.contains_key(&former.id);
     // After a drain, or with no replica keeping up, none has more than the snapshot is meant to.
-    let may_be_stale = memory.term.as_ref().is_none_or(|term| !term.in_step.is_empty());
+    let may_be_stale = persisted.term.as_ref().is_none_or(|term| !term.in_step.is_empty());
     let may_have_more = |peer: &Peer| match peer.server {
         // Its own gate keeps its files.
         Err(Absence::Down) => !usable && (lost_keys || !remembers),
-        Err(Absence::Nameless) => !usable && (memory.held_keys || !remembers),
+        Err(Absence::Nameless) => !usable && (persisted.held_keys || !remembers),
         _ => !usable || may_be_stale,
     };
     let must_hear = |peer: &&Peer| {
-        is_starting_with_keys(peer) || arrival.waited < COLD_START_PATIENCE || may_have_more(peer)
+        is_starting_with_keys(peer) || context.waited < COLD_START_TIMEOUT || may_have_more(peer)
     };
     if let Some(peer) = unheard(survey, former).find(must_hear) {
-        return Err(Entry::Wait(replica_unheard(peer)));
+        return Err(GateDecision::Wait(replica_unheard(peer)));
     }
-    if lost_keys && !memory.keeps_nothing {
-        return Err(Entry::Wait(Problem::new(
+    if lost_keys && !persisted.keeps_nothing {
+        return Err(GateDecision::Wait(Problem::new(
             "shard_lost",
             "every copy of this shard is gone: this primary had keys, its volume has none, and no replica has any",
             "restore its data files, or run `promote --accept-data-loss` here to serve its slots empty",
@@ -132,12 +133,12 @@ pub(super) fn judge(
 }
 
 /// How far the files are known to reach in this replication history, if they are part of it.
-pub(super) fn reach_in(arrival: &Arrival, history: &str) -> Option<Position> {
-    let saved = arrival.files.position.clone().filter(|it| it.replication_id == history);
-    let term = arrival.memory.term.as_ref().filter(|term| term.replication_id == history);
+pub(super) fn reach_in(context: &StartContext, history: &str) -> Option<Position> {
+    let saved = context.files.position.clone().filter(|it| it.replication_id == history);
+    let term = context.persisted.term.as_ref().filter(|term| term.replication_id == history);
     let logged = term.map(|term| Position {
         replication_id: history.to_owned(),
-        offset: if arrival.files.source == Source::Aof { term.written } else { 0 },
+        offset: if context.files.source == Source::Aof { term.written } else { 0 },
         exact: false,
     });
     logged.into_iter().chain(saved).max_by_key(|it| (it.exact, it.offset))
@@ -145,14 +146,14 @@ pub(super) fn reach_in(arrival: &Arrival, history: &str) -> Option<Position> {
 
 /// The replicas that must not be elected while this primary loads its data. It cannot answer the
 /// other nodes until then, so a long load is taken for a failure.
-pub fn replicas_behind(survey: &Survey, arrival: &Arrival) -> BTreeSet<NodeId> {
-    let former = former_primary(survey, arrival).filter(|_| arrival.files.has_usable_keys());
+pub fn replicas_behind(survey: &Survey, context: &StartContext) -> BTreeSet<NodeId> {
+    let former = former_primary(survey, context).filter(|_| context.files.has_usable_keys());
     let is_behind = |id: &NodeId| match survey.node(*id) {
         Some((_, replica)) => {
-            let reach = reach_in(arrival, &replica.replication_id);
+            let reach = reach_in(context, &replica.replication_id);
             replica.has_synced && reach.is_some_and(|own| own.offset > replica.offset)
         }
-        None => arrival.files.source == Source::Aof && survey.is_silent(*id),
+        None => context.files.source == Source::Aof && survey.is_silent(*id),
     };
     former.into_iter().flat_map(|former| former.replicas).filter(is_behind).collect()
 }
@@ -160,16 +161,16 @@ pub fn replicas_behind(survey: &Survey, arrival: &Arrival) -> BTreeSet<NodeId> {
 /// A replica that will soon show a copy which may beat `best`, if that one has not synced.
 fn may_be_better<'a>(
     survey: &'a Survey,
-    arrival: &Arrival,
+    context: &StartContext,
     former: &'a Former,
     best: Option<(&Peer, &Server)>,
 ) -> Option<&'a Peer> {
-    if arrival.accept_data_loss || best.is_some_and(|(_, best)| best.has_synced) {
+    if context.accept_data_loss || best.is_some_and(|(_, best)| best.has_synced) {
         return None;
     }
     let replicas = survey.present().filter(|(_, server)| server.me().primary == Some(former.id));
     let syncing = replicas.map(|(peer, _)| peer).find(|peer| is_starting_with_keys(peer));
-    let is_due = |peer: &&Peer| is_starting_with_keys(peer) || arrival.waited < COLD_START_PATIENCE;
+    let is_due = |peer: &&Peer| is_starting_with_keys(peer) || context.waited < COLD_START_TIMEOUT;
     syncing.or_else(|| unheard(survey, former).find(is_due).filter(|_| best.is_some()))
 }
 
@@ -184,15 +185,15 @@ fn replica_unheard(peer: &Peer) -> Problem {
 
 /// Primaries that keep nothing all come back empty, and would wait for each other's votes for good.
 /// No vote is needed when the whole shard is accounted for, as nobody else can have its slots.
-fn needs_no_vote(survey: &Survey, arrival: &Arrival, replica: &Server) -> bool {
+fn needs_no_vote(survey: &Survey, context: &StartContext, replica: &Server) -> bool {
     let shard = survey.me().and_then(Peer::shard).unwrap_or_default();
     let follows = |server: &Server| server.me().primary == replica.me().primary;
-    let knows_slots = match (arrival.nodes, replica.primary()) {
+    let knows_slots = match (context.nodes, replica.primary()) {
         (Some(own), Some(seen)) => own.me().slots == seen.slots,
         _ => replica.has_synced,
     };
-    arrival.memory.keeps_nothing
-        && arrival.waited > COLD_START_PATIENCE
+    context.persisted.keeps_nothing
+        && context.waited > COLD_START_TIMEOUT
         && knows_slots
         && survey.members_of(shard).all(|it| it.is_me || it.server.as_ref().is_ok_and(follows))
 }
@@ -213,9 +214,9 @@ fn unheard<'a>(survey: &'a Survey, former: &'a Former) -> impl Iterator<Item = &
     })
 }
 
-fn behind(survey: &Survey, arrival: &Arrival, peer: &Peer, replica: &Server) -> Behind {
-    if !arrival.files.has_usable_keys() {
-        let starts_as_before = arrival.nodes.is_some() && arrival.files.damage.is_none();
+fn behind(survey: &Survey, context: &StartContext, peer: &Peer, replica: &Server) -> Behind {
+    if !context.files.has_usable_keys() {
+        let starts_as_before = context.nodes.is_some() && context.files.damage.is_none();
         return if replica.keys == 0 && starts_as_before { Behind::No } else { Behind::Yes };
     }
     // A server that loads an AOF forgets its place in the history, but its files may tell.
@@ -224,17 +225,17 @@ fn behind(survey: &Survey, arrival: &Arrival, peer: &Peer, replica: &Server) -> 
         Some(position) => (&position.replication_id, position.offset),
         None => (&replica.replication_id, replica.offset),
     };
-    match arrival.files.position.as_ref().filter(|own| own.replication_id == *history) {
+    match context.files.position.as_ref().filter(|own| own.replication_id == *history) {
         Some(own) if own.offset >= offset => return Behind::No,
         Some(own) if own.exact => return Behind::Yes,
         _ => {}
     }
-    let term = arrival.memory.term.as_ref().filter(|term| term.replication_id == *history);
+    let term = context.persisted.term.as_ref().filter(|term| term.replication_id == *history);
     let endpoint = replica.place.map(|place| place.endpoint());
-    let of_last_term = arrival.files.position.as_ref().zip(arrival.memory.term.as_ref());
-    let is_latest = arrival.files.source == Source::Aof
+    let of_last_term = context.files.position.as_ref().zip(context.persisted.term.as_ref());
+    let is_latest = context.files.source == Source::Aof
         || of_last_term.is_some_and(|(own, last)| own.replication_id == last.replication_id);
-    match (arrival.files.source, term) {
+    match (context.files.source, term) {
         _ if is_latest && survey.is_left_behind(replica.id()) => Behind::No,
         // Its snapshot is from before the history that the replica shares with it.
         (Source::Rdb, Some(_)) => Behind::Yes,

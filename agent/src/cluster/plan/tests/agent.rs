@@ -5,7 +5,7 @@ use super::world::{Phase, Pod, Run, World};
 use crate::cluster::model::nodes_file::Correction;
 use crate::cluster::model::{Absence, Peer, Survey};
 use crate::cluster::plan;
-use crate::cluster::plan::gate::{self, Arrival, Entry};
+use crate::cluster::plan::gate::{self, GateDecision, StartContext};
 use crate::cluster::plan::{Next, Step, fitness};
 use crate::model::data_files::{DataFiles, Source};
 use crate::model::launch::{self, LaunchRecord};
@@ -24,7 +24,7 @@ pub fn survey(world: &World, me: usize) -> Survey {
         is_me: index == me,
         server: pod.server().ok_or(Absence::Down),
         agent: (pod.phase != Phase::Gone).then(|| Status {
-            state: Some(State { cluster: pod.memory.clone(), ..State::default() }),
+            state: Some(State { cluster: pod.persisted.clone(), ..State::default() }),
             launch: Some(LaunchRecord {
                 phase: launch::Phase::Gated,
                 data: Some(files(pod)),
@@ -54,28 +54,28 @@ fn launch(world: &mut World, me: usize) -> Problem {
     let since = if let Phase::Gated { since } = pod.phase { since } else { world.now };
     let nodes = pod.table.as_ref().map(Table::view);
     pod.phase = Phase::Gated { since };
-    nodes.iter().for_each(|nodes| pod.memory.run_as(nodes.me().id));
-    pod.memory.starting_at = nodes.as_ref().map(|_| pod.place);
+    nodes.iter().for_each(|nodes| pod.persisted.run_as(nodes.me().id));
+    pod.persisted.starting_at = nodes.as_ref().map(|_| pod.place);
     let (pod, survey) = (pod.clone(), survey(world, me));
-    let arrival = Arrival {
+    let context = StartContext {
         nodes: nodes.as_ref(),
         files: &files(&pod),
-        memory: &pod.memory,
+        persisted: &pod.persisted,
         place: Some(pod.place),
         may_elect: true,
         accept_data_loss: false,
         waited: world.now.since(since),
     };
-    let (identity, hold_syncs) = match gate::entry(&survey, &arrival) {
-        Entry::Start { identity, hold_syncs } => (identity, hold_syncs),
-        Entry::Wait(problem) => return problem,
-        Entry::Elect(replica, how) => {
+    let (identity, hold_syncs) = match gate::entry(&survey, &context) {
+        GateDecision::Start { identity, hold_syncs } => (identity, hold_syncs),
+        GateDecision::Wait(problem) => return problem,
+        GateDecision::Elect(replica, how) => {
             world.obey(world.running(replica).unwrap(), &Step::Elect(how));
             return busy(how);
         }
     };
     // Each write of the model reaches every running member, so no fault is worth a copy.
-    assert_eq!(gate::following(&survey, &arrival), gate::Following::Safe);
+    assert_eq!(gate::following(&survey, &context), gate::Following::Safe);
     let id = world.new_id();
     let rebuilt = gate::new_file(&survey, identity, Some(pod.place), false, id);
     let mut table = pod
@@ -98,7 +98,8 @@ fn launch(world: &mut World, me: usize) -> Problem {
     let run = Run { history: world.serial(), ..Run::default() };
     let pod = &mut world.pods[me];
     (pod.table, pod.phase) = (Some(table), Phase::Running(run));
-    (pod.memory.borrowed.election_barred, pod.memory.borrowed.syncs_held) = (true, hold_syncs);
+    (pod.persisted.borrowed.election_barred, pod.persisted.borrowed.syncs_held) =
+        (true, hold_syncs);
     busy("starting")
 }
 
@@ -108,7 +109,7 @@ pub fn take_note(world: &mut World, me: usize) {
     let is_attached =
         |pod: &&Pod| pod.run().is_some_and(|(run, _)| run.link_up && run.follows == server.place);
     let in_step = world.pods.iter().filter(is_attached).map(|pod| pod.place.endpoint()).collect();
-    world.pods[me].memory.note(
+    world.pods[me].persisted.note(
         server.me(),
         &server.replication_id,
         server.keys,
@@ -123,12 +124,12 @@ fn reconcile(world: &mut World, me: usize) -> Option<Problem> {
     let (peer, server) = survey.answering().find(|(peer, _)| peer.is_me).unwrap();
     let next = plan::next(&survey, peer, Some(""));
     let unfit = fitness::admission(&survey, server, &next).err();
-    let memory = &mut world.pods[me].memory;
-    survey.teach(memory);
-    memory.formed |= unfit.is_none();
-    memory.borrowed.election_barred =
+    let persisted = &mut world.pods[me].persisted;
+    survey.merge_into(persisted);
+    persisted.formed |= unfit.is_none();
+    persisted.borrowed.election_barred =
         plan::electable::must_be_barred(&survey, peer, server, unfit.is_none());
-    memory.borrowed.syncs_held &= !gate::may_release_syncs(&survey, server);
+    persisted.borrowed.syncs_held &= !gate::may_release_syncs(&survey, server);
     match next {
         Next::Take(step) => {
             world.obey(me, &step);

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::{agent, formed};
 use crate::cluster::model::{Absence, Server, Survey};
-use crate::cluster::plan::gate::{self, Arrival, Entry, Following};
+use crate::cluster::plan::gate::{self, Following, GateDecision, StartContext};
 use crate::cluster::plan::{Election, Step, electable};
 use crate::model::cluster::Place;
 use crate::model::data_files::{DataFiles, Position, Source};
-use crate::model::state::cluster::ClusterMemory;
+use crate::model::state::cluster::ClusterState;
 use crate::model::time::Timestamp;
 
 const PRIMARY: usize = 0;
@@ -20,7 +20,7 @@ type Change<T> = fn(&mut T);
 struct Case {
     survey: Survey,
     files: DataFiles,
-    memory: ClusterMemory,
+    persisted: ClusterState,
     has_nodes_file: bool,
     place: Place,
 }
@@ -36,12 +36,12 @@ impl Case {
     }
 
     fn wipe(&mut self) {
-        (self.files, self.memory) = Default::default();
+        (self.files, self.persisted) = Default::default();
         self.has_nodes_file = false;
     }
 
     fn got_ahead(&mut self) {
-        let term = self.memory.term.as_mut().unwrap();
+        let term = self.persisted.term.as_mut().unwrap();
         (term.written, term.in_step) = (1000, Vec::new());
     }
 
@@ -53,7 +53,7 @@ impl Case {
 
     fn left_it_behind(&mut self) {
         let id = self.replica().id();
-        self.memory.left_behind.record_leave(id, Timestamp(1));
+        self.persisted.left_behind.record_leave(id, Timestamp(1));
     }
 }
 
@@ -72,7 +72,7 @@ fn verdict(replaced: bool, change: Change<Case>) -> String {
     let mut case = Case {
         survey: agent::survey(&world, PRIMARY),
         files: agent::files(pod),
-        memory: pod.memory.clone(),
+        persisted: pod.persisted.clone(),
         has_nodes_file: true,
         place: pod.place,
     };
@@ -81,22 +81,22 @@ fn verdict(replaced: bool, change: Change<Case>) -> String {
         (case.replica().fork, case.replica().has_stood) = (Some(fork), true);
     }
     change(&mut case);
-    let arrival = Arrival {
+    let context = StartContext {
         nodes: Some(&old.nodes).filter(|_| case.has_nodes_file),
         files: &case.files,
-        memory: &case.memory,
+        persisted: &case.persisted,
         place: Some(case.place),
         may_elect: true,
         accept_data_loss: false,
         waited: Duration::from_secs(60),
     };
-    let bars = !gate::replicas_behind(&case.survey, &arrival).is_empty();
-    match (gate::entry(&case.survey, &arrival), gate::following(&case.survey, &arrival)) {
-        (Entry::Wait(why), _) | (_, Following::Wait(why)) => why.cause.into(),
-        (Entry::Elect(..), _) => "elect".into(),
+    let bars = !gate::replicas_behind(&case.survey, &context).is_empty();
+    match (gate::entry(&case.survey, &context), gate::following(&case.survey, &context)) {
+        (GateDecision::Wait(why), _) | (_, Following::Wait(why)) => why.cause.into(),
+        (GateDecision::Elect(..), _) => "elect".into(),
         (_, Following::TakeBack(..)) => "take back".into(),
         (_, Following::SetAside(_)) => "set aside".into(),
-        (Entry::Start { hold_syncs: true, .. }, _) => "hold syncs".into(),
+        (GateDecision::Start { hold_syncs: true, .. }, _) => "hold syncs".into(),
         _ if bars => "bar".into(),
         _ => "start".into(),
     }
@@ -115,8 +115,8 @@ fn only_a_closed_port_proves_that_a_replica_has_nothing_to_lose() {
         case.absent(absence);
     }
     fn cache(case: &mut Case, absence: Absence) {
-        (case.files, case.memory.keeps_nothing) = (DataFiles::default(), true);
-        case.memory.shard_keeps_data = false;
+        (case.files, case.persisted.keeps_nothing) = (DataFiles::default(), true);
+        case.persisted.shard_keeps_data = false;
         case.absent(absence);
     }
     fn wiped(case: &mut Case, absence: Absence) {

@@ -15,7 +15,7 @@ use proptest::prelude::*;
 use self::world::{Data, Phase, World};
 use super::promote;
 use crate::model::cluster::{SlotSet, seeded};
-use crate::model::state::cluster::ClusterMemory;
+use crate::model::state::cluster::ClusterState;
 
 /// Each names a pod. An agent keeps nothing in memory between passes, so stopping one anywhere is
 /// the same as not running it.
@@ -116,8 +116,8 @@ fn apply(world: &mut World, event: Event) {
                     Event::LoseNodesFile(_) => pod.table = None,
                     Event::LoseData(_) => pod.data = Data::default(),
                     _ => {
-                        (pod.table, pod.data, pod.memory) =
-                            (None, Data::default(), ClusterMemory::default())
+                        (pod.table, pod.data, pod.persisted) =
+                            (None, Data::default(), ClusterState::default())
                     }
                 }
             }
@@ -169,7 +169,7 @@ fn assert_one_whole_cluster(world: &mut World) {
         assert!(servers.iter().all(|other| server.nodes.knows(other.id())));
         let head = server.primary().unwrap_or(server.me());
         assert_eq!(head.slots, SlotSet::even_share(pod.shard, world.acknowledged.len()));
-        assert!(!pod.memory.borrowed.syncs_held && !pod.memory.borrowed.election_barred);
+        assert!(!pod.persisted.borrowed.syncs_held && !pod.persisted.borrowed.election_barred);
     }
 }
 

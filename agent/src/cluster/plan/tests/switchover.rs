@@ -6,19 +6,19 @@ use super::{agent, formed};
 use crate::cluster::model::{Absence, Server, Survey};
 use crate::cluster::plan::switchover::{Obstacle, candidate, date_elections_no_later};
 use crate::model::cluster::{Direction, Nodes, OpenSlot};
-use crate::model::state::cluster::ClusterMemory;
+use crate::model::state::cluster::ClusterState;
 
 fn server(survey: &mut Survey, pod: usize) -> &mut Server {
     survey.peers[pod].server.as_mut().unwrap()
 }
 
 /// What keeps pod 0 from handing over to pod 1, an hour after the cluster formed.
-fn obstacle(change: impl FnOnce(&mut Survey, &mut ClusterMemory)) -> String {
+fn obstacle(change: impl FnOnce(&mut Survey, &mut ClusterState)) -> String {
     let world = formed(3, 2);
-    let (mut survey, mut memory) = (agent::survey(&world, 0), world.pods[0].memory.clone());
+    let (mut survey, mut persisted) = (agent::survey(&world, 0), world.pods[0].persisted.clone());
     survey.at = survey.at + Duration::from_secs(3600);
-    change(&mut survey, &mut memory);
-    match candidate(&survey, survey.peers[0].server.as_ref().unwrap(), &memory, None) {
+    change(&mut survey, &mut persisted);
+    match candidate(&survey, survey.peers[0].server.as_ref().unwrap(), &persisted, None) {
         Ok((peer, _)) => peer.name().to_string(),
         Err(Obstacle::Lasting(problem)) => format!("lasting {}", problem.cause),
         Err(Obstacle::Slow(problem)) => format!("slow {}", problem.cause),
@@ -63,8 +63,8 @@ fn elections_rest_for_two_node_timeouts_and_a_former_candidate_for_four() {
         (0, true, "valkey-8.1", false),
         (0, true, "valkey-9.1", false),
     ] {
-        let found = obstacle(|survey, memory| {
-            memory.note_election(survey.at);
+        let found = obstacle(|survey, persisted| {
+            persisted.note_election(survey.at);
             survey.at = survey.at + Duration::from_secs(seconds_ago);
             server(survey, 1).has_stood = has_stood;
             (0..6).for_each(|pod| server(survey, pod).version = version.parse().ok());
@@ -76,8 +76,8 @@ fn elections_rest_for_two_node_timeouts_and_a_former_candidate_for_four() {
 #[test]
 fn a_replica_that_may_have_planned_to_stand_rests_until_that_turn_has_lapsed() {
     for (seconds_ago, is_refused) in [(11, true), (21, true), (23, false)] {
-        let found = obstacle(|survey, memory| {
-            memory.note_election(survey.at);
+        let found = obstacle(|survey, persisted| {
+            persisted.note_election(survey.at);
             survey.at = survey.at + Duration::from_secs(seconds_ago);
             server(survey, 1).has_seen_a_failure = true;
         });
@@ -88,9 +88,9 @@ fn a_replica_that_may_have_planned_to_stand_rests_until_that_turn_has_lapsed() {
 #[test]
 fn a_clock_that_was_set_back_does_not_stretch_the_rest() {
     for (seconds_later, is_refused) in [(19, true), (21, false)] {
-        let found = obstacle(|survey, memory| {
-            memory.note_election(survey.at + Duration::from_secs(3600));
-            date_elections_no_later(memory, survey.at);
+        let found = obstacle(|survey, persisted| {
+            persisted.note_election(survey.at + Duration::from_secs(3600));
+            date_elections_no_later(persisted, survey.at);
             survey.at = survey.at + Duration::from_secs(seconds_later);
             server(survey, 1).has_stood = true;
         });

@@ -10,9 +10,9 @@ use crate::cluster::model::Server;
 use crate::cluster::plan::{Election, Step};
 use crate::model::address::{Endpoint, Host};
 use crate::model::cluster::{NodeId, Place, SlotSet};
-use crate::model::state::cluster::ClusterMemory;
+use crate::model::settings::Member;
+use crate::model::state::cluster::ClusterState;
 use crate::model::time::Timestamp;
-use crate::model::wanted::Member;
 
 /// The first `writes` writes to one shard. None is an empty server.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub struct Pod {
     pub table: Option<Table>,
     /// In memory and in the AOF alike.
     pub data: Data,
-    pub memory: ClusterMemory,
+    pub persisted: ClusterState,
     pub phase: Phase,
 }
 
@@ -103,7 +103,7 @@ impl World {
             let shard = index / pods_per_shard;
             let endpoint = Endpoint::new(Host::Name(format!("pod-{index}")), 6379);
             let member = Member { shard: Some(format!("s{shard}")), endpoint, http_port: 9121 };
-            let (place, memory) = (world.new_place(), ClusterMemory::default());
+            let (place, persisted) = (world.new_place(), ClusterState::default());
             let data = Data::default();
             world.pods.push(Pod {
                 member,
@@ -111,7 +111,7 @@ impl World {
                 place,
                 table: None,
                 data,
-                memory,
+                persisted,
                 phase: Phase::Gone,
             });
         }
@@ -209,7 +209,7 @@ impl World {
             return;
         };
         let Some((theirs, table)) = source.run() else { return };
-        let held = source.memory.borrowed.syncs_held && theirs.history != own.history;
+        let held = source.persisted.borrowed.syncs_held && theirs.history != own.history;
         if !held && (table.me().flags.primary || theirs.link_up) {
             let run =
                 Run { history: theirs.history, link_up: true, has_synced: true, ..own.clone() };
@@ -223,7 +223,7 @@ impl World {
             return;
         };
         let is_failed = self.running(primary.id).is_none() && !primary.flags.no_address;
-        if is_failed && !self.pods[pod].memory.borrowed.election_barred {
+        if is_failed && !self.pods[pod].persisted.borrowed.election_barred {
             self.elect(pod, Election::Force);
         }
     }

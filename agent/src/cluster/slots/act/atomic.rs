@@ -13,13 +13,13 @@ use crate::conf::credentials;
 use crate::model::cluster::SlotSet;
 use crate::model::secrets::User;
 use crate::model::version::{Capability, ServerVersion};
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 use crate::secrets::rotation::act::set_user;
 
 const DEADLINE: Duration = Duration::from_secs(1800);
 /// Redis runs one migration at a time on a node; after this long the plan is made again.
-const QUEUE_PATIENCE: Duration = Duration::from_secs(10);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const LONGEST_POLL: Duration = Duration::from_millis(200);
 /// Redis would retry a failing import for ever.
@@ -52,7 +52,7 @@ impl Method {
 /// Returns when the slots have moved, or it is time to look again. The servers finish a migration
 /// by themselves if the agent dies.
 pub async fn migrate(
-    pod: &Pod,
+    pod: &PodContext,
     method: Method,
     source: &End<'_>,
     destination: &End<'_>,
@@ -62,17 +62,22 @@ pub async fn migrate(
     let (driver, other) =
         if method == Method::Import { (destination, source) } else { (source, destination) };
     let user = driver.server.version.and_then(|version| {
-        credentials::migration_user(&pod.wanted, pod.dialer.access(), version, driver.peer.shard())
+        credentials::migration_user(
+            &pod.settings,
+            pod.dialer.access(),
+            version,
+            driver.peer.shard(),
+        )
     });
     if let Some(user) = &user {
         set_user(&other.link, user).await?;
         // Its agent then watches the user, in case this one dies.
-        pod.dialer.nudge(&other.peer.member).await;
+        pod.dialer.notify_peer(&other.peer.member).await;
     }
     let moved = run(method, &driver.link, source, destination, slots, progress).await;
     if let Some(User { name, .. }) = user {
         // The migration of another shard may need a user that all shards share.
-        let is_needed = pod.wanted.auth.replication_user.is_some()
+        let is_needed = pod.settings.auth.replication_user.is_some()
             && migration_running(&other.link, other.server.version).await.unwrap_or(false);
         if !is_needed && let Err(fault) = migration_user::take_back(pod, &other.link, &name).await {
             tracing::warn!("cannot take back the user {name} of a slot migration: {fault}");
@@ -110,7 +115,7 @@ async fn run(
             {
                 return Ok(());
             }
-            Err(fault) if fault.says("overlapping") && began.elapsed() <= QUEUE_PATIENCE => {
+            Err(fault) if fault.says("overlapping") && began.elapsed() <= QUEUE_TIMEOUT => {
                 cancel_imports_from(driver, source).await?;
                 pause().await;
             }
@@ -119,7 +124,7 @@ async fn run(
             {
                 return Err(fault.into());
             }
-            Err(_) if began.elapsed() > QUEUE_PATIENCE || progress.should_stop() => {
+            Err(_) if began.elapsed() > QUEUE_TIMEOUT || progress.should_stop() => {
                 return Ok(());
             }
             Err(_) => pause().await,

@@ -4,18 +4,18 @@
 use crate::client::{Fault, Link};
 use crate::conf::credentials::{managed_users, replicates};
 use crate::model::secrets::User;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::secrets::rotation::act::{delete_user, list_users, set_user};
 
 /// The right that only a migration needs, as `ACL LIST` shows it.
 const EXPORT_RIGHT: &str = "+cluster|syncslots";
 
 /// The users of this pod's server that a migration has added, or given more rights.
-pub async fn lent(pod: &Pod, link: &Link) -> Result<Vec<String>, Fault> {
+pub async fn existing(pod: &PodContext, link: &Link) -> Result<Vec<String>, Fault> {
     // The server's word counts, as the settings may name another shard or group by now.
     let own = link.config_get("masteruser").await?.unwrap_or_default();
     let is_lent = |(name, line): &(String, Vec<u8>)| match *name == own {
-        _ if !replicates(&pod.wanted, name) => false,
+        _ if !replicates(&pod.settings, name) => false,
         true => {
             permanent(pod, name).is_some() && String::from_utf8_lossy(line).contains(EXPORT_RIGHT)
         }
@@ -25,14 +25,14 @@ pub async fn lent(pod: &Pod, link: &Link) -> Result<Vec<String>, Fault> {
 }
 
 /// Deletes the user, or gives a user of all shards its usual rights again.
-pub async fn take_back(pod: &Pod, link: &Link, name: &str) -> Result<(), Fault> {
-    let is_shared = pod.wanted.auth.replication_user.as_deref() == Some(name);
+pub async fn take_back(pod: &PodContext, link: &Link, name: &str) -> Result<(), Fault> {
+    let is_shared = pod.settings.auth.replication_user.as_deref() == Some(name);
     match permanent(pod, name).filter(|_| is_shared) {
         Some(user) => set_user(link, &user).await,
         None => delete_user(link, name).await,
     }
 }
 
-fn permanent(pod: &Pod, name: &str) -> Option<User> {
-    managed_users(&pod.wanted, pod.dialer.access()).into_iter().find(|user| user.name == name)
+fn permanent(pod: &PodContext, name: &str) -> Option<User> {
+    managed_users(&pod.settings, pod.dialer.access()).into_iter().find(|user| user.name == name)
 }

@@ -17,12 +17,12 @@ use redis::Value;
 use self::wire::Wire;
 use super::plan::lacks_room;
 use crate::client::stream::{self, within};
-use crate::client::{Fault, Link, knock};
+use crate::client::{Fault, Link, raw_command};
 use crate::cluster::model::{Peer, Server};
 use crate::cluster::observe;
 use crate::model::cluster::{NodeId, Nodes, SlotSet};
 use crate::model::version::Capability;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 
 const DIAL_DEADLINE: Duration = Duration::from_secs(4);
 /// Valkey replicates each SETSLOT, and waits for its replicas.
@@ -34,13 +34,17 @@ pub struct End<'a> {
     pub peer: &'a Peer,
     pub server: &'a Server,
     pub link: Link,
-    pod: Pod,
+    pod: PodContext,
 }
 
 impl<'a> End<'a> {
-    pub async fn connect(pod: &Pod, peer: &'a Peer, server: &'a Server) -> Result<Self, Fault> {
+    pub async fn connect(
+        pod: &PodContext,
+        peer: &'a Peer,
+        server: &'a Server,
+    ) -> Result<Self, Fault> {
         // MIGRATE blocks a connection and SELECT changes it, so it comes from no shared pool.
-        let pod = Pod { dialer: pod.dialer.fresh(), ..pod.clone() };
+        let pod = PodContext { dialer: pod.dialer.fresh(), ..pod.clone() };
         Ok(Self { peer, server, link: observe::link(&pod, peer).await?, pod })
     }
 
@@ -56,14 +60,15 @@ impl<'a> End<'a> {
     }
 
     async fn wire(&self) -> Result<Wire, Fault> {
-        let Pod { dialer, run_dir, wanted, .. } = &self.pod;
+        let PodContext { dialer, run_dir, settings, .. } = &self.pod;
         let dial = async {
             let mut stream = match self.peer.is_me {
                 true if run_dir.managed() => stream::unix(&run_dir.server_socket()).await?,
-                true => dialer.own_stream(&wanted.network.local_endpoint()).await?.0,
+                true => dialer.own_stream(&settings.network.local_endpoint()).await?.0,
                 false => dialer.peer_stream(&self.server.via).await?,
             };
-            knock::log_in(&mut stream, self.link.user(), dialer.passwords_for(&self.link)).await?;
+            raw_command::log_in(&mut stream, self.link.user(), dialer.passwords_for(&self.link))
+                .await?;
             Ok(Wire::new(stream, self.peer.name().to_string()))
         };
         let wire = within(DIAL_DEADLINE, Box::pin(dial)).await;

@@ -11,7 +11,7 @@ use super::wire::Wire;
 use crate::client::{Fault, FaultKind};
 
 /// Longer than a few rollbacks in a row.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]
@@ -52,7 +52,7 @@ impl Notice {
                 return Ok(given);
             }
             drop(given);
-            ensure!(began.elapsed() < PATIENCE, "other agents keep {} busy", at.peer.name());
+            ensure!(began.elapsed() < TIMEOUT, "other agents keep {} busy", at.peer.name());
             // Two that came together must not come together again.
             tokio::time::sleep(POLL * (began.elapsed().subsec_micros() % 8)).await;
         }
@@ -61,7 +61,7 @@ impl Notice {
     pub async fn await_none(self, at: &End<'_>) -> Result<()> {
         let began = Instant::now();
         while self.count(at).await? > 0 {
-            ensure!(began.elapsed() < PATIENCE, "other agents keep {} busy", at.peer.name());
+            ensure!(began.elapsed() < TIMEOUT, "other agents keep {} busy", at.peer.name());
             tokio::time::sleep(POLL).await;
         }
         Ok(())

@@ -12,7 +12,7 @@ pub use self::layout::{Holder, Layout};
 pub use self::shares::{Transfer, lacks_memory, transfers};
 use crate::model::cluster::{Direction, NodeId, SlotSet};
 use crate::model::problem::Problem;
-use crate::model::state::slot_moves::SlotMemory;
+use crate::model::state::slot_moves::SlotState;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -34,12 +34,12 @@ pub enum Step {
 }
 
 /// `me` is this pod's server if it is a primary.
-pub fn next(layout: &Layout, memory: &SlotMemory, me: Option<NodeId>) -> Step {
+pub fn next(layout: &Layout, persisted: &SlotState, me: Option<NodeId>) -> Step {
     let mine = me.and_then(|me| layout.holder(me));
     if let Some(step) = mine.and_then(|mine| finish_open(layout, mine)) {
         return step;
     }
-    let transfers = if memory.order_open() { transfers(layout, memory) } else { Vec::new() };
+    let transfers = if persisted.order_open() { transfers(layout, persisted) } else { Vec::new() };
     if let Some((mine, transfer)) =
         mine.zip(transfers.iter().find(|transfer| Some(transfer.from) == me))
     {

@@ -4,7 +4,7 @@ use super::fit::too_full;
 use super::{Holder, Layout};
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
-use crate::model::state::slot_moves::SlotMemory;
+use crate::model::state::slot_moves::SlotState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transfer {
@@ -17,11 +17,11 @@ pub struct Transfer {
 ///
 /// Givers and takers are paired in the order of their names. Carrying out any part of the result
 /// leaves exactly the rest, so agents that look at different moments do not get in each other's way.
-pub fn transfers(layout: &Layout, memory: &SlotMemory) -> Vec<Transfer> {
+pub fn transfers(layout: &Layout, persisted: &SlotState) -> Vec<Transfer> {
     let leaving =
-        |holder: &Holder| holder.shard.as_deref().is_some_and(|shard| memory.is_leaving(shard));
+        |holder: &Holder| holder.shard.as_deref().is_some_and(|shard| persisted.is_leaving(shard));
     let stands_by = |holder: &Holder| {
-        holder.shard.as_ref().is_none_or(|shard| memory.order.bystanders.contains(shard))
+        holder.shard.as_ref().is_none_or(|shard| persisted.order.bystanders.contains(shard))
     };
     let mut involved: Vec<&Holder> =
         layout.holders.iter().filter(|holder| leaving(holder) || !stands_by(holder)).collect();

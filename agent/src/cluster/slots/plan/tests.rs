@@ -39,11 +39,13 @@ fn layout_of(owner_by_slot: &[usize], shards: usize) -> Layout {
     }
 }
 
-fn ordered(leaving: &BTreeSet<usize>) -> SlotMemory {
-    let mut memory = SlotMemory::default();
-    leaving.iter().for_each(|shard| memory.set_leaving(&format!("s{shard}"), true, Timestamp(1)));
-    memory.open_order(BTreeSet::new(), BTreeSet::new(), Timestamp(1));
-    memory
+fn ordered(leaving: &BTreeSet<usize>) -> SlotState {
+    let mut persisted = SlotState::default();
+    leaving
+        .iter()
+        .for_each(|shard| persisted.set_leaving(&format!("s{shard}"), true, Timestamp(1)));
+    persisted.open_order(BTreeSet::new(), BTreeSet::new(), Timestamp(1));
+    persisted
 }
 
 struct Model {
@@ -72,8 +74,8 @@ impl Model {
     }
 
     /// Carries out the first `budget` commands of the agent's next step.
-    fn act(&mut self, shard: usize, memory: &SlotMemory, budget: usize) {
-        match next(&self.layout, memory, Some(self.layout.holders[shard].id)) {
+    fn act(&mut self, shard: usize, persisted: &SlotState, budget: usize) {
+        match next(&self.layout, persisted, Some(self.layout.holders[shard].id)) {
             Step::Move { slots, to, .. } => {
                 let to = self.index(to);
                 let commands = (0..6).flat_map(|phase| slots.iter().map(move |slot| (phase, slot)));
@@ -134,10 +136,10 @@ impl Model {
         }
     }
 
-    fn converge(&mut self, memory: &SlotMemory) {
+    fn converge(&mut self, persisted: &SlotState) {
         let shards = self.layout.holders.len();
-        (0..shards * 20).for_each(|turn| self.act(turn % shards, memory, usize::MAX));
-        assert_eq!(next(&self.layout, memory, None), Step::Done);
+        (0..shards * 20).for_each(|turn| self.act(turn % shards, persisted, usize::MAX));
+        assert_eq!(next(&self.layout, persisted, None), Step::Done);
         assert_eq!(
             self.keys.len(),
             usize::from(SLOTS) * usize::from(KEYS_PER_SLOT),
@@ -150,14 +152,14 @@ impl Model {
             );
         }
         let (gone, staying): (Vec<_>, Vec<_>) =
-            self.layout.holders.iter().partition(|holder| memory.is_leaving(&holder.name));
+            self.layout.holders.iter().partition(|holder| persisted.is_leaving(&holder.name));
         assert!(gone.iter().all(|holder| holder.slots.is_empty()));
         let sizes: BTreeSet<usize> = staying.iter().map(|holder| holder.slots.len()).collect();
         assert!(sizes.last().unwrap() - sizes.first().unwrap() <= 1, "{sizes:?}");
     }
 }
 
-fn clusters() -> impl Strategy<Value = (Layout, SlotMemory)> {
+fn clusters() -> impl Strategy<Value = (Layout, SlotState)> {
     (2..8usize, 1..8usize).prop_flat_map(|(shards, owning)| {
         let owners = prop::collection::vec(0..owning, usize::from(SLOTS));
         (owners, prop::collection::btree_set(1..shards, 0..shards))
@@ -170,63 +172,63 @@ proptest! {
 
     #[test]
     fn interrupted_moves_and_failovers_converge_and_keep_every_key(
-        (layout, memory) in clusters(),
+        (layout, persisted) in clusters(),
         events in prop::collection::vec((0..8usize, 0..40usize, prop::bool::weighted(0.2)), 0..60),
     ) {
         let mut model = Model::new(layout);
         for (shard, budget, fails) in events {
             let shard = shard % model.layout.holders.len();
-            if fails { model.fail_over(shard) } else { model.act(shard, &memory, budget) }
+            if fails { model.fail_over(shard) } else { model.act(shard, &persisted, budget) }
         }
-        model.converge(&memory);
+        model.converge(&persisted);
     }
 
     #[test]
     fn agents_in_any_order_move_the_fewest_slots(
-        (layout, memory) in clusters(),
+        (layout, persisted) in clusters(),
         turns in prop::collection::vec((0..8usize, 0..200usize), 0..30),
     ) {
-        let (gone, staying): (Vec<_>, Vec<_>) = layout.holders.iter().partition(|holder| memory.is_leaving(&holder.name));
+        let (gone, staying): (Vec<_>, Vec<_>) = layout.holders.iter().partition(|holder| persisted.is_leaving(&holder.name));
         let (share, odd) = (usize::from(SLOTS) / staying.len(), usize::from(SLOTS) % staying.len());
         let excess = staying.iter().map(|holder| holder.slots.len().saturating_sub(share)).filter(|&excess| excess > 0);
         let fewest = gone.iter().map(|holder| holder.slots.len()).sum::<usize>() + excess.clone().sum::<usize>() - excess.count().min(odd);
         let mut model = Model::new(layout.clone());
-        turns.into_iter().for_each(|(shard, budget)| model.act(shard % layout.holders.len(), &memory, budget));
-        model.converge(&memory);
+        turns.into_iter().for_each(|(shard, budget)| model.act(shard % layout.holders.len(), &persisted, budget));
+        model.converge(&persisted);
         prop_assert_eq!(model.moved, fewest);
     }
 
     #[test]
     fn memories_merge_to_the_same_in_any_order(words in prop::collection::vec((0..3usize, any::<bool>(), 0..4u64), 1..8)) {
-        let memories: Vec<SlotMemory> = words.iter().map(|&(shard, leaving, at)| {
-            let mut memory = ordered(&BTreeSet::from([shard]));
-            memory.set_leaving(&format!("s{shard}"), leaving, Timestamp(at));
-            memory.open_order(BTreeSet::new(), BTreeSet::from([format!("s{shard}")]), Timestamp(at));
-            memory
+        let persisted_states: Vec<SlotState> = words.iter().map(|&(shard, leaving, at)| {
+            let mut persisted = ordered(&BTreeSet::from([shard]));
+            persisted.set_leaving(&format!("s{shard}"), leaving, Timestamp(at));
+            persisted.open_order(BTreeSet::new(), BTreeSet::from([format!("s{shard}")]), Timestamp(at));
+            persisted
         }).collect();
-        let merged = |mut all: SlotMemory, one: &SlotMemory| { all.merge(one); all };
-        prop_assert_eq!(memories.iter().fold(SlotMemory::default(), merged), memories.iter().rev().fold(SlotMemory::default(), merged));
+        let merged = |mut all: SlotState, one: &SlotState| { all.merge(one); all };
+        prop_assert_eq!(persisted_states.iter().fold(SlotState::default(), merged), persisted_states.iter().rev().fold(SlotState::default(), merged));
     }
 }
 
 #[test]
 fn nothing_moves_without_an_open_order() {
     let layout = layout_of(&[0; 10], 2);
-    let mut memory = ordered(&BTreeSet::new());
+    let mut persisted = ordered(&BTreeSet::new());
     assert!(
-        matches!(next(&layout, &memory, Some(node_id(0, 0))), Step::Move { slots, .. } if slots.len() == 5)
+        matches!(next(&layout, &persisted, Some(node_id(0, 0))), Step::Move { slots, .. } if slots.len() == 5)
     );
-    memory.close_order();
-    assert_eq!(next(&layout, &memory, Some(node_id(0, 0))), Step::Done);
+    persisted.close_order();
+    assert_eq!(next(&layout, &persisted, Some(node_id(0, 0))), Step::Done);
 }
 
 #[test]
 fn a_bystander_neither_gives_nor_receives() {
     let layout = layout_of(&[0, 0, 1, 1, 1, 1, 2, 2], 3);
-    let mut memory = ordered(&BTreeSet::from([2]));
-    memory.order.bystanders.insert("s1".into());
+    let mut persisted = ordered(&BTreeSet::from([2]));
+    persisted.order.bystanders.insert("s1".into());
     assert_eq!(
-        transfers(&layout, &memory),
+        transfers(&layout, &persisted),
         [Transfer { from: node_id(2, 0), to: node_id(0, 0), count: 2 }]
     );
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 pub const LONGEST_STALL: Duration = Duration::from_secs(8);
 /// A reply that takes longer shows that the server was held up.
 const STALL: Duration = Duration::from_millis(100);
-const MOMENT: Duration = Duration::from_millis(500);
+const ABORT_GRACE: Duration = Duration::from_millis(500);
 
 /// All times count from the start of the watch.
 pub struct Abort {
@@ -17,14 +17,14 @@ pub struct Abort {
 }
 
 impl Abort {
-    pub fn after(patience: Duration) -> Self {
-        Self { at: patience.max(MOMENT) }
+    pub fn after(max_wait: Duration) -> Self {
+        Self { at: max_wait.max(ABORT_GRACE) }
     }
 
     /// For each reply that shows the failover still running.
     pub fn is_due(&mut self, asked: Duration, answered: Duration) -> bool {
         if answered.saturating_sub(asked) > STALL && answered < LONGEST_STALL * 2 {
-            self.at = self.at.max(answered + MOMENT);
+            self.at = self.at.max(answered + ABORT_GRACE);
         }
         answered > self.at
     }
@@ -49,8 +49,8 @@ mod tests {
             (4000, &[(15_000, 15_900), (15_900, 16_800)], true),
         ];
         let ms = Duration::from_millis;
-        for (patience, looks, expected) in cases {
-            let mut abort = Abort::after(ms(patience));
+        for (max_wait, looks, expected) in cases {
+            let mut abort = Abort::after(ms(max_wait));
             let verdicts: Vec<_> =
                 looks.iter().map(|(from, to)| abort.is_due(ms(*from), ms(*to))).collect();
             assert_eq!(verdicts.last(), Some(&expected), "{looks:?}");

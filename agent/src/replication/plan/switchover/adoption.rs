@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use super::{Next, failed, steering, waiting};
-use crate::model::state::replication::Handover;
-use crate::replication::model::{Node, Step, Survey, Word};
+use crate::model::state::replication::SwitchoverRecord;
+use crate::replication::model::{Node, SentinelConsensus, Step, Survey};
 use crate::replication::plan::leader::{no_majority, term_under};
 use crate::replication::plan::rejoin::check_follow;
 use crate::sentinel::model::{Answer, Monitor};
 
 /// Three of Sentinel's rounds of `INFO`.
-const SENTINEL_PATIENCE: Duration = Duration::from_secs(30);
+const SENTINEL_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a silent target may be merely slow.
-const TARGET_PATIENCE: Duration = Duration::from_secs(15);
+const TARGET_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub fn next(survey: &Survey, handover: &Handover, from: Option<&Node>, to: &Node) -> Next {
+pub fn next(survey: &Survey, handover: &SwitchoverRecord, from: Option<&Node>, to: &Node) -> Next {
     let is_latest = |monitor: &&Monitor| Some(monitor.epoch) == survey.sentinel_epoch();
     let named = survey.sentinels.monitors().filter(is_latest).find(|it| !to.is(&it.primary));
     if let Some(latest) = named
@@ -51,32 +51,32 @@ pub fn next(survey: &Survey, handover: &Handover, from: Option<&Node>, to: &Node
     if !strays.is_empty() {
         return Next::Do(strays);
     }
-    if survey.word() == Word::Unknown {
+    if survey.consensus() == SentinelConsensus::Unknown {
         return Next::Wait(no_majority(survey));
     }
     // One that stays behind cannot win an election, and must not keep every priority at zero.
     let lagging = survey.sentinels.monitors().any(|monitor| !to.is(&monitor.primary));
-    if lagging && handover.age(survey.at) < SENTINEL_PATIENCE {
+    if lagging && handover.age(survey.at) < SENTINEL_TIMEOUT {
         return Next::Wait(waiting(format!("not every Sentinel names {} yet", to.endpoint)));
     }
     Next::Finish(steering::release(survey, handover))
 }
 
 /// The old primary follows a target that no longer answers.
-pub fn without_target(survey: &Survey, handover: &Handover, to: &Node) -> Next {
+pub fn without_target(survey: &Survey, handover: &SwitchoverRecord, to: &Node) -> Next {
     if let Some(record) = unrecorded(survey, to).filter(|_| !sentinel_moved(survey, handover)) {
         return Next::Do(vec![record]);
     }
     let waited = handover.age(survey.at);
     let seen_up = |monitor: &Monitor| steering::electable(monitor).any(|r| to.is(&r.endpoint));
-    if !to.is_gated() && (waited < TARGET_PATIENCE || survey.sentinels.monitors().any(seen_up)) {
+    if !to.is_gated() && (waited < TARGET_TIMEOUT || survey.sentinels.monitors().any(seen_up)) {
         return Next::Wait(waiting(format!("{} took over, and does not answer", to.endpoint)));
     }
     let why = format!("{} stopped just after it took over", to.endpoint);
     Next::Unwind(steering::release(survey, handover), failed(&why))
 }
 
-fn sentinel_moved(survey: &Survey, handover: &Handover) -> bool {
+fn sentinel_moved(survey: &Survey, handover: &SwitchoverRecord) -> bool {
     survey.sentinel_epoch().is_some_and(|epoch| epoch > handover.sentinel_epoch)
 }
 
@@ -87,7 +87,7 @@ fn unrecorded(survey: &Survey, to: &Node) -> Option<Step> {
 
 /// Sentinel does not check the role of the replica that it picks, so it can be made to "promote"
 /// the new primary. That raises its epoch, and no Sentinel that was away can flip it back.
-fn persuade_sentinels(survey: &Survey, handover: &Handover, to: &Node) -> Next {
+fn persuade_sentinels(survey: &Survey, handover: &SwitchoverRecord, to: &Node) -> Next {
     let views = &survey.sentinels;
     match steering::steer(survey, handover, to) {
         Ok(steps) if steps.is_empty() => {}
@@ -97,14 +97,14 @@ fn persuade_sentinels(survey: &Survey, handover: &Handover, to: &Node) -> Next {
     if views.failover_in_progress() {
         return Next::Wait(waiting(format!("Sentinel is adopting {}", to.endpoint)));
     }
-    if survey.word() == Word::Unknown && views.silent().next().is_some() {
+    if survey.consensus() == SentinelConsensus::Unknown && views.silent().next().is_some() {
         return Next::Wait(no_majority(survey));
     }
     // Sentinel learns of replicas only from a primary, and of priorities only from replicas.
     let knows = |monitor: &Monitor| {
         monitor.replicas.iter().any(|r| to.is(&r.endpoint) && (r.priority > 0 || !r.says_primary))
     };
-    let overdue = handover.age(survey.at) > SENTINEL_PATIENCE;
+    let overdue = handover.age(survey.at) > SENTINEL_TIMEOUT;
     // A Sentinel that missed being cleared would bring the old primary back.
     if (overdue || !views.monitors().any(knows)) && views.silent().next().is_none() {
         let monitoring = views.0.iter().filter(|view| view.monitor().is_some());
@@ -113,7 +113,9 @@ fn persuade_sentinels(survey: &Survey, handover: &Handover, to: &Node) -> Next {
         record.cleared.retain(|cleared| !sentinels.contains(cleared));
         record.cleared.extend(sentinels.iter().cloned());
         let forget = sentinels.into_iter().map(|sentinel| Step::Forget { sentinel });
-        return Next::Do([Step::RecordHandover(Some(record))].into_iter().chain(forget).collect());
+        return Next::Do(
+            [Step::RecordSwitchover(Some(record))].into_iter().chain(forget).collect(),
+        );
     }
     let epoch = survey.sentinel_epoch().unwrap_or(0);
     let is_ready = |monitor: &Monitor| monitor.epoch == epoch && steering::is_steered(monitor, to);

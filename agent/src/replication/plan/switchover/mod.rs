@@ -14,11 +14,11 @@ use std::time::Duration;
 use self::candidate::Unfit;
 use super::leader::{latest_term, leader};
 use crate::model::problem::Problem;
-use crate::model::state::replication::Handover;
-use crate::replication::model::{Failover, Node, Step, Survey, Word};
+use crate::model::state::replication::SwitchoverRecord;
+use crate::replication::model::{Failover, Node, SentinelConsensus, Step, Survey};
 
 /// How long a primary may wait for its target's answer before the agent that finds it aborts.
-const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Next {
@@ -30,19 +30,19 @@ pub enum Next {
     Unwind(Vec<Step>, Problem),
 }
 
-pub fn begin(survey: &Survey, from: Option<&Node>, to: &Node) -> Handover {
-    Handover {
+pub fn begin(survey: &Survey, from: Option<&Node>, to: &Node) -> SwitchoverRecord {
+    SwitchoverRecord {
         from: from.map(|node| node.endpoint.clone()),
         to: Some(to.endpoint.clone()),
         since: survey.at,
         epoch: latest_term(survey, to).map_or(0, |term| term.epoch),
         sentinel_epoch: survey.sentinel_epoch().unwrap_or(0),
-        ..Handover::default()
+        ..SwitchoverRecord::default()
     }
 }
 
 /// The record for a switchover, unless Sentinel could not be steered to its target.
-pub fn prepare(survey: &Survey, from: &Node, to: &Node) -> Result<Handover, Problem> {
+pub fn prepare(survey: &Survey, from: &Node, to: &Node) -> Result<SwitchoverRecord, Problem> {
     let handover = begin(survey, Some(from), to);
     if survey.sentinels.latest().is_some() {
         steering::steer(survey, &handover, to)?;
@@ -51,7 +51,7 @@ pub fn prepare(survey: &Survey, from: &Node, to: &Node) -> Result<Handover, Prob
 }
 
 /// `give_up` is why not to move the primary any more. Once it has moved, the only way is forward.
-pub fn next(survey: &Survey, handover: &Handover, give_up: Option<&Problem>) -> Next {
+pub fn next(survey: &Survey, handover: &SwitchoverRecord, give_up: Option<&Problem>) -> Next {
     let unwind = |problem| Next::Unwind(steering::release(survey, handover), problem);
     let from = handover.from.as_ref().and_then(|from| survey.find(from));
     let Some(to) = handover.to.as_ref().and_then(|to| survey.find(to)) else {
@@ -60,7 +60,7 @@ pub fn next(survey: &Survey, handover: &Handover, give_up: Option<&Problem>) -> 
     if let Some(from) = from
         && let Some(server) = from.server().filter(|server| server.failover != Failover::None)
     {
-        if server.failover == Failover::Switching && handover.age(survey.at) > ANSWER_PATIENCE {
+        if server.failover == Failover::Switching && handover.age(survey.at) > ANSWER_TIMEOUT {
             return Next::Do(vec![Step::AbortFailover { server: from.endpoint.clone() }]);
         }
         return Next::Wait(waiting(format!(
@@ -87,7 +87,7 @@ pub fn next(survey: &Survey, handover: &Handover, give_up: Option<&Problem>) -> 
 
 fn before_the_switch(
     survey: &Survey,
-    handover: &Handover,
+    handover: &SwitchoverRecord,
     from: &Node,
     to: &Node,
     give_up: Option<&Problem>,
@@ -97,7 +97,7 @@ fn before_the_switch(
     }
     // Of two agents that began at once, the first listed goes on.
     let place = |node: &Node| survey.nodes().position(|other| other == node);
-    if let Some((other, theirs)) = survey.foreign_handovers().next() {
+    if let Some((other, theirs)) = survey.foreign_switchovers().next() {
         if theirs.sent.is_some() || place(other) < place(&survey.me) {
             return Err(busy(other));
         }
@@ -130,8 +130,8 @@ fn before_the_switch(
     // The target marks its drain and then looks for this record, and this agent does the reverse,
     // so one of them sees the other.
     if handover.sent.is_none() {
-        let sent = Handover { sent: Some(survey.at), ..handover.clone() };
-        return Ok(Next::Do(vec![Step::RecordHandover(Some(sent))]));
+        let sent = SwitchoverRecord { sent: Some(survey.at), ..handover.clone() };
+        return Ok(Next::Do(vec![Step::RecordSwitchover(Some(sent))]));
     }
     let listed_as = candidate::listed_as(from, to).unwrap_or(&to.endpoint).clone();
     let (from, to) = (from.endpoint.clone(), to.endpoint.clone());
@@ -145,7 +145,7 @@ fn sentinels_not_ready(survey: &Survey, from: &Node, to: &Node) -> Option<Proble
     if views.failover_in_progress() || views.monitors().any(|monitor| !from.is(&monitor.primary)) {
         return Some(waiting("Sentinel is finishing an earlier failover".into()));
     }
-    if survey.word() == Word::Unmonitored {
+    if survey.consensus() == SentinelConsensus::Unmonitored {
         return Some(waiting("the Sentinels are still being given the group".into()));
     }
     let behind = |monitor| !steering::is_steered(monitor, to);

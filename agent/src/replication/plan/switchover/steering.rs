@@ -1,7 +1,7 @@
 //! Leaves Sentinel only one replica to choose. It takes no orders about which to promote.
 
 use crate::model::problem::Problem;
-use crate::model::state::replication::{Handover, Steered};
+use crate::model::state::replication::{Steered, SwitchoverRecord};
 use crate::replication::model::{Node, Step, Survey};
 use crate::sentinel::model::{Instance, Monitor};
 
@@ -17,7 +17,11 @@ pub fn is_steered(monitor: &Monitor, target: &Node) -> bool {
 }
 
 /// Sets the priority of every other running replica to zero, having first recorded it.
-pub fn steer(survey: &Survey, handover: &Handover, target: &Node) -> Result<Vec<Step>, Problem> {
+pub fn steer(
+    survey: &Survey,
+    handover: &SwitchoverRecord,
+    target: &Node,
+) -> Result<Vec<Step>, Problem> {
     let watched = |node: &Node| survey.sentinels.monitors().all(|m| node.is(&m.watched.endpoint));
     let mut record = handover.clone();
     let mut steps = Vec::new();
@@ -38,20 +42,20 @@ pub fn steer(survey: &Survey, handover: &Handover, target: &Node) -> Result<Vec<
         steps.extend(set_priority(node, 0));
     }
     if !steps.is_empty() {
-        steps.insert(0, Step::RecordHandover(Some(record)));
+        steps.insert(0, Step::RecordSwitchover(Some(record)));
     }
     Ok(steps)
 }
 
 /// Ends a handover. A replica that has restarted or begun a full sync keeps its zero until it has synced, and
 /// one that is silent now is left to its own agent.
-pub fn release(survey: &Survey, handover: &Handover) -> Vec<Step> {
+pub fn release(survey: &Survey, handover: &SwitchoverRecord) -> Vec<Step> {
     let restore = handover.steered.iter().filter_map(|steered| {
         let is_it = |node: &&Node| node.server().is_some_and(|s| s.run_id == steered.run_id);
         let node = survey.nodes().find(is_it).filter(|node| !survey.has_left(node))?;
         set_priority(node, steered.priority).filter(|_| node.server().is_some_and(|s| !s.partial))
     });
-    restore.chain([Step::RecordHandover(None)]).collect()
+    restore.chain([Step::RecordSwitchover(None)]).collect()
 }
 
 pub fn set_priority(node: &Node, priority: u32) -> Option<Step> {

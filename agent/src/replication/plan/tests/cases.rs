@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::world::{World, endpoint};
 use crate::model::problem::Problem;
-use crate::model::state::replication::Handover;
+use crate::model::state::replication::SwitchoverRecord;
 use crate::model::time::Timestamp;
-use crate::replication::model::{Agent, Node, Presence, Step, Survey, Word};
-use crate::replication::plan::gate::Circumstances;
+use crate::replication::model::{Agent, Node, Presence, SentinelConsensus, Step, Survey};
+use crate::replication::plan::gate::GateInputs;
 use crate::replication::plan::switchover::candidate;
-use crate::replication::plan::{drain, election, failover, standing};
+use crate::replication::plan::{assessment, drain, election, failover};
 use crate::sentinel::model::{Answer, SentinelView};
 
 type Change = fn(&mut Survey);
@@ -54,11 +54,11 @@ fn a_primary_needs_a_majority_and_no_later_word() {
         ("0@0 0@0 ? ?", "unknown", false),
     ] {
         let survey = with_sentinels(answers);
-        let found = match survey.word() {
-            Word::Names { primary, .. } => primary.to_string(),
+        let found = match survey.consensus() {
+            SentinelConsensus::Names { primary, .. } => primary.to_string(),
             other => format!("{other:?}").to_lowercase(),
         };
-        let role = standing::judge(&survey, true).confirmed_role;
+        let role = assessment::judge(&survey, true).confirmed_role;
         assert_eq!((found.as_str(), role.is_some()), (word, confirmed), "{answers}");
     }
 }
@@ -111,7 +111,7 @@ fn a_drain_waits_only_for_what_can_come() {
         let found = match drain::next(&survey, &[]) {
             drain::Next::HandOver(_) => "hand over".into(),
             drain::Next::Alone(_) => "alone".into(),
-            drain::Next::Wait(_, patience) => format!("{patience:?}"),
+            drain::Next::Wait(_, max_wait) => format!("{max_wait:?}"),
             drain::Next::NothingToHandOver => "nothing".into(),
         };
         assert_eq!(found, expected, "row {row}");
@@ -123,7 +123,8 @@ fn a_draining_replica_stays_for_a_switchover_that_may_make_it_primary() {
     let mut world = World::new(2, false, true);
     for (sent, waits) in [(None, false), (Some(Timestamp(1)), true)] {
         let (from, to) = (Some(endpoint(0)), Some(endpoint(1)));
-        world.members[0].memory.handover = Some(Handover { from, to, sent, ..Handover::default() });
+        world.members[0].persisted.handover =
+            Some(SwitchoverRecord { from, to, sent, ..SwitchoverRecord::default() });
         assert_eq!(matches!(drain::next(&world.survey(1), &[]), drain::Next::Wait(..)), waits);
     }
 }
@@ -145,14 +146,14 @@ fn a_leftover_zero_outlasts_sentinels_own_adoption() {
 fn a_full_stop_waits_where_the_newest_copy_is_in_doubt() {
     fn in_mid_switchover(survey: &mut Survey) {
         let (from, to, sent) = (Some(endpoint(0)), Some(endpoint(1)), Some(Timestamp(1)));
-        agent(&mut survey.me).memory.handover =
-            Some(Handover { from, to, sent, epoch: 1, ..Handover::default() });
+        agent(&mut survey.me).persisted.handover =
+            Some(SwitchoverRecord { from, to, sent, epoch: 1, ..SwitchoverRecord::default() });
     }
     let table: [(Change, &str); 5] = [
         (|_| {}, "m0:1"),
         (|it| agent(&mut it.me).files.damage = Some(Problem::new("damaged", "", "")), "damaged"),
         (
-            |it| agent(&mut it.others[0]).memory.term.history = vec!["other".into()],
+            |it| agent(&mut it.others[0]).persisted.term.history = vec!["other".into()],
             "unrelated_data",
         ),
         // The files that were written last win. An agent that does not date them gets no say.
@@ -170,7 +171,7 @@ fn a_full_stop_waits_where_the_newest_copy_is_in_doubt() {
         world.write(0);
         world.replicate(1);
         (0..2).for_each(|index| world.crash(index));
-        world.gate_pass(1, Circumstances::default());
+        world.gate_pass(1, GateInputs::default());
         let mut survey = world.survey(0);
         change(&mut survey);
         let found = election::elect(&survey)
@@ -187,7 +188,7 @@ fn the_report_names_what_is_out_of_the_ordinary() {
     world.members[1].run.as_mut().unwrap().priority = 0;
     let survey = Survey { at: Timestamp(0), ..world.survey(0) };
     assert_eq!(
-        standing::judge(&survey, true).replication.unwrap().to_string(),
+        assessment::judge(&survey, true).replication.unwrap().to_string(),
         "primary m0:1, epoch 1, named by 1 of 1 Sentinels, as of 1970-01-01T00:00:00Z
   m0:1  primary   1 keys, offset 1
   m1:1  replica   0 keys, offset 0, priority 0

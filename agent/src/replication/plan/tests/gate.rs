@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use super::seeded;
 use super::world::{Member, World};
 use crate::model::action::Permit;
-use crate::replication::plan::gate::Circumstances;
+use crate::replication::plan::gate::GateInputs;
 
 #[derive(Clone, Copy, Debug)]
 enum Event {
@@ -124,7 +124,7 @@ impl Story {
                 world.members[index] = Member::default();
             }
             Event::Gate(index) => {
-                drop(self.checking_promotions(|it| it.gate_pass(index, Circumstances::default())))
+                drop(self.checking_promotions(|it| it.gate_pass(index, GateInputs::default())))
             }
             Event::Sync(index) => {
                 world.replicate(index);
@@ -175,13 +175,13 @@ proptest! {
 
 #[test]
 fn a_permit_without_the_flag_opens_only_a_first_install() {
-    let permit = Circumstances { permit: Some(Permit::default()), sentinel_overdue: false };
+    let permit = GateInputs { permit: Some(Permit::default()), sentinel_overdue: false };
     let mut world = World::new(3, false, true);
     world.write(0);
     (0..3).for_each(|index| world.crash(index));
     assert_eq!(world.gate_pass(0, permit).unwrap().cause, "promotion_may_lose_data");
     world.members.fill(Member::default());
-    assert_eq!(world.gate_pass(1, Circumstances::default()).unwrap().cause, "member_silent");
+    assert_eq!(world.gate_pass(1, GateInputs::default()).unwrap().cause, "member_silent");
     assert_eq!(world.gate_pass(1, permit), None);
     assert_eq!(world.settle(), Ok(1));
 }

@@ -56,7 +56,7 @@ fn events(members: usize) -> impl Strategy<Value = Vec<Event>> {
 
 fn next_steps(world: &World, by: usize) -> Vec<Step> {
     let survey = world.survey(by);
-    match survey.my_handover().map(|record| switchover::next(&survey, record, None)) {
+    match survey.my_switchover().map(|record| switchover::next(&survey, record, None)) {
         Some(Next::Do(steps) | Next::Finish(steps) | Next::Unwind(steps, _)) => steps,
         Some(Next::Wait(_)) | None => Vec::new(),
     }
@@ -73,17 +73,17 @@ fn play(world: &mut World, acting: &mut [bool], event: Event) {
         Event::Replicate(index) => world.replicate(index),
         Event::Begin { by, to } => {
             let member = &world.members[by];
-            let free = !member.sidecar_dead && member.memory.handover.is_none();
+            let free = !member.sidecar_dead && member.persisted.handover.is_none();
             let planned =
                 requests::switchover(&world.survey(by), Some(&endpoint(to).to_string()), None);
             if let (true, Ok(Switchover::Begin(record))) = (free, planned) {
-                world.apply(by, &[Step::RecordHandover(Some(record))]);
+                world.apply(by, &[Step::RecordSwitchover(Some(record))]);
                 acting[by] = true;
             }
         }
         Event::Advance(by) if acting[by] => {
             world.apply(by, &next_steps(world, by));
-            acting[by] = world.members[by].memory.handover.is_some();
+            acting[by] = world.members[by].persisted.handover.is_some();
         }
         Event::Kill { by, after } if acting[by] => {
             let steps = next_steps(world, by);

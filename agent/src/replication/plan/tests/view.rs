@@ -46,7 +46,7 @@ impl World {
             None => Presence::Silent("down".into()),
         };
         let agent = agent_answers.then(|| Agent {
-            memory: member.memory.clone(),
+            persisted: member.persisted.clone(),
             files: member
                 .volume
                 .as_ref()

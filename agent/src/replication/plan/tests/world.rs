@@ -7,11 +7,11 @@ use crate::model::address::Endpoint;
 use crate::model::data_files::Position;
 use crate::model::info::Role;
 use crate::model::problem::Problem;
-use crate::model::state::replication::ReplicationMemory;
+use crate::model::state::replication::ReplicationState;
 use crate::replication::model::{Step, nowhere};
-use crate::replication::plan::gate::{self, Circumstances, Decision};
+use crate::replication::plan::gate::{self, Decision, GateInputs};
 use crate::replication::plan::switchover::{self, Next};
-use crate::replication::plan::{failover, repair, standing};
+use crate::replication::plan::{assessment, failover, repair};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Log {
@@ -36,7 +36,7 @@ pub struct Run {
 
 #[derive(Clone, Debug, Default)]
 pub struct Member {
-    pub memory: ReplicationMemory,
+    pub persisted: ReplicationState,
     pub volume: Option<Log>,
     pub written_at: u64,
     pub set_aside: Vec<Log>,
@@ -100,7 +100,7 @@ impl World {
     }
 
     pub fn confirmed(&self) -> Vec<usize> {
-        let says = |index: usize| standing::judge(&self.survey(index), true).confirmed_role;
+        let says = |index: usize| assessment::judge(&self.survey(index), true).confirmed_role;
         let primaries = (0..self.members.len()).filter(|&index| self.is_primary(index));
         primaries.filter(|&index| says(index) == Some(Role::Primary)).collect()
     }
@@ -112,7 +112,7 @@ impl World {
         let log = &mut member.run.as_mut().unwrap().log;
         log.writes.push(self.counter);
         let (replication_id, offset) = (log.id.clone(), log.writes.len() as u64);
-        member.memory.written = Some(Position { replication_id, offset, exact: false });
+        member.persisted.written = Some(Position { replication_id, offset, exact: false });
         self.persist(index);
     }
 
@@ -178,25 +178,25 @@ impl World {
     }
 
     /// Gives the reason if the member stays at its gate.
-    pub fn gate_pass(&mut self, index: usize, circumstances: Circumstances) -> Option<Problem> {
+    pub fn gate_pass(&mut self, index: usize, inputs: GateInputs) -> Option<Problem> {
         if self.run(index).is_some() {
             return None;
         }
         self.members[index].at_gate = true;
-        let upstream = match gate::decide(&self.survey(index), circumstances) {
+        let upstream = match gate::decide(&self.survey(index), inputs) {
             Decision::Lead(term) => {
-                self.apply(index, &[Step::Record(term), Step::RecordHandover(None)]);
+                self.apply(index, &[Step::Record(term), Step::RecordSwitchover(None)]);
                 None
             }
             Decision::TakeRoleBack(steps) => {
-                self.members[index].memory.handover = None;
+                self.members[index].persisted.handover = None;
                 self.apply(index, &steps);
                 None
             }
             Decision::Follow(primary, set_aside) => {
                 let member = &mut self.members[index];
                 member.set_aside.extend(member.volume.take_if(|_| set_aside.is_some()));
-                member.memory.handover = None;
+                member.persisted.handover = None;
                 Some(index_of(&primary))
             }
             Decision::Act(steps, problem) => {
@@ -221,11 +221,11 @@ impl World {
             return Vec::new();
         }
         let survey = self.survey(index);
-        let (server, memory) = (survey.me.server().unwrap(), &self.members[index].memory);
-        let mut steps = failover::bar(&endpoint(index), server, memory);
+        let (server, persisted) = (survey.me.server().unwrap(), &self.members[index].persisted);
+        let mut steps = failover::bar(&endpoint(index), server, persisted);
         steps.extend(repair::records(&survey));
         let stop = Problem::new("cancelled", "", "");
-        match survey.my_handover().map(|record| switchover::next(&survey, record, Some(&stop))) {
+        match survey.my_switchover().map(|record| switchover::next(&survey, record, Some(&stop))) {
             Some(Next::Do(more) | Next::Finish(more) | Next::Unwind(more, _)) => steps.extend(more),
             Some(Next::Wait(_)) => {}
             None => {
@@ -241,7 +241,7 @@ impl World {
     /// Sentinel's round of `INFO`, and its own agent's registering of a confirmed primary.
     pub fn sentinel_looks(&mut self) {
         let Some(mut sentinel) = self.sentinel.clone() else { return };
-        let owed = self.members.iter().any(|member| member.memory.handover.is_some());
+        let owed = self.members.iter().any(|member| member.persisted.handover.is_some());
         sentinel.named = sentinel.named.or_else(|| self.confirmed().pop().filter(|_| !owed));
         for (index, seen) in sentinel.seen.iter_mut().enumerate() {
             let Some(run) = self.run(index).filter(|run| run.upstream.is_some()) else { continue };
@@ -276,9 +276,8 @@ impl World {
         let mut reasons = Vec::new();
         for round in 0..30 {
             self.clock += 5000;
-            let circumstances = Circumstances { permit: None, sentinel_overdue: round > 8 };
-            reasons =
-                all.clone().filter_map(|index| self.gate_pass(index, circumstances)).collect();
+            let inputs = GateInputs { permit: None, sentinel_overdue: round > 8 };
+            reasons = all.clone().filter_map(|index| self.gate_pass(index, inputs)).collect();
             all.clone().for_each(|index| self.replicate(index));
             self.sentinel_looks();
             let zero_for = Duration::from_secs(round * 5);
@@ -303,23 +302,23 @@ impl World {
             && self.members.iter().enumerate().all(|(index, member)| {
                 let in_step =
                     |run: &Run| run.priority == 100 && run.link_up && run.upstream == Some(primary);
-                member.memory.handover.is_none()
+                member.persisted.handover.is_none()
                     && (index == primary || member.run.as_ref().is_some_and(in_step))
             })
     }
 
     pub fn apply(&mut self, by: usize, steps: &[Step]) {
         for step in steps {
-            let memory = &mut self.members[by].memory;
+            let persisted = &mut self.members[by].persisted;
             match step {
-                Step::Record(term) => memory.record(term),
-                Step::RecordHandover(handover) => memory.handover.clone_from(handover),
-                Step::RecordMembership(entry) => memory.learn(entry),
-                Step::RecordElectable { run_id } => memory.record_electable(run_id),
-                Step::RecordBarred { run_id } => memory.record_barred(run_id),
-                Step::RecordStoppedAhead(ahead) => memory.stopped_ahead = *ahead,
+                Step::Record(term) => persisted.record(term),
+                Step::RecordSwitchover(handover) => persisted.handover.clone_from(handover),
+                Step::RecordMembership(entry) => persisted.learn(entry),
+                Step::RecordElectable { run_id } => persisted.record_electable(run_id),
+                Step::RecordBarred { run_id } => persisted.record_barred(run_id),
+                Step::RecordStoppedAhead(ahead) => persisted.stopped_ahead = *ahead,
                 Step::KeepFiles { replication_id, .. } => {
-                    memory.files_kept.clone_from(replication_id);
+                    persisted.files_kept.clone_from(replication_id);
                     let log = self.run(by).unwrap().log.clone();
                     self.members[by].set_aside.push(log);
                 }

@@ -2,15 +2,15 @@
 
 use super::DEADLINE;
 use crate::client::stream::{Stream, tcp, within};
-use crate::client::{FaultKind, http, knock};
+use crate::client::{FaultKind, http, raw_command};
 use crate::model::problem::Problem;
+use crate::model::settings::Member;
 use crate::model::status::Status;
-use crate::model::wanted::Member;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 
 /// `thorough` also dials the member's server, which may log the attempt.
-pub async fn with(pod: &Pod, member: &Member, thorough: bool) -> Option<Problem> {
-    let (endpoint, we_use_tls) = (&member.endpoint, pod.wanted.tls.is_some());
+pub async fn with(pod: &PodContext, member: &Member, thorough: bool) -> Option<Problem> {
+    let (endpoint, we_use_tls) = (&member.endpoint, pod.settings.tls.is_some());
     let uses_tls = match within(DEADLINE, as_its_agent_says(member)).await {
         Ok(Some(uses_tls)) => Some(uses_tls),
         _ if thorough => as_its_port_shows(member).await,
@@ -30,7 +30,7 @@ pub async fn with(pod: &Pod, member: &Member, thorough: bool) -> Option<Problem>
         return None;
     }
     let dialer = pod.dialer.fresh();
-    let dialled = if pod.wanted.group.sentinels.contains(member) {
+    let dialled = if pod.settings.group.sentinels.contains(member) {
         dialer.sentinel(endpoint).await
     } else {
         dialer.peer(endpoint).await
@@ -57,7 +57,7 @@ async fn as_its_agent_says(member: &Member) -> Result<Option<bool>, FaultKind> {
 /// A TLS port hangs up on a plaintext command.
 async fn as_its_port_shows(member: &Member) -> Option<bool> {
     let mut stream: Stream = Box::new(within(DEADLINE, tcp(&member.endpoint)).await.ok()?);
-    match within(DEADLINE, knock::any_reply(&mut stream)).await {
+    match within(DEADLINE, raw_command::any_reply(&mut stream)).await {
         Ok(()) => Some(false),
         Err(FaultKind::Dropped(_) | FaultKind::Malformed(_)) => Some(true),
         Err(_) => None,

@@ -12,10 +12,10 @@ use crate::conf::credentials::Login;
 use crate::model::address::Endpoint;
 use crate::model::info::{Info, part};
 use crate::model::secrets::{Passwordless, Secret, StagedPassword};
+use crate::model::settings::{Member, Settings, Topology};
 use crate::model::status::Status;
 use crate::model::status::secrets::{Phase, SecretsReport};
-use crate::model::wanted::{Member, Topology, Wanted};
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::secrets::plan::authority::{self, View};
 use crate::secrets::plan::password::{self, Others};
 
@@ -23,10 +23,10 @@ const AT_ONCE: usize = 8;
 const DEADLINE: Duration = Duration::from_secs(4);
 
 /// The other data members and Sentinels.
-pub fn others(wanted: &Wanted) -> Vec<&Member> {
-    let group = &wanted.group;
+pub fn others(settings: &Settings) -> Vec<&Member> {
+    let group = &settings.group;
     let all = group.peers.iter().chain(&group.sentinels);
-    all.filter(|member| wanted.topology != Topology::Standalone && !group.is_me(member)).collect()
+    all.filter(|member| settings.topology != Topology::Standalone && !group.is_me(member)).collect()
 }
 
 enum Heard {
@@ -37,9 +37,9 @@ enum Heard {
     Unknown,
 }
 
-async fn ask(pod: &Pod, member: &Member) -> Heard {
+async fn ask(pod: &PodContext, member: &Member) -> Heard {
     let is_its_own = |status: &Status| {
-        let group = &pod.wanted.group;
+        let group = &pod.settings.group;
         let is_member = match &status.member {
             Some(it) => !group.is_another_member(&member.endpoint, &it.endpoint),
             // An operator may tell a Sentinel nothing about the group.
@@ -64,7 +64,7 @@ async fn ask(pod: &Pod, member: &Member) -> Heard {
     }
 }
 
-pub async fn trust(pod: &Pod) -> Vec<authority::Peer> {
+pub async fn trust(pod: &PodContext) -> Vec<authority::Peer> {
     let look = async |member: &Member| {
         let view = match ask(pod, member).await {
             Heard::Report(report) => report.trust.map_or(View::Unknown, View::Reports),
@@ -73,11 +73,14 @@ pub async fn trust(pod: &Pod) -> Vec<authority::Peer> {
         };
         authority::Peer { name: member.endpoint.to_string(), view }
     };
-    stream::iter(others(&pod.wanted)).map(look).buffered(AT_ONCE).collect().await
+    stream::iter(others(&pod.settings)).map(look).buffered(AT_ONCE).collect().await
 }
 
 /// Which passwords each of `members` lacks. Those that do not say are left out.
-pub async fn passwordless(pod: &Pod, members: &[Member]) -> Vec<(Member, Option<Passwordless>)> {
+pub async fn passwordless(
+    pod: &PodContext,
+    members: &[Member],
+) -> Vec<(Member, Option<Passwordless>)> {
     let look = async |member: &Member| match ask(pod, member).await {
         // A new sidecar's report is empty until it has read its secrets.
         Heard::Report(report) if report.tls.is_some() => {
@@ -91,12 +94,17 @@ pub async fn passwordless(pod: &Pod, members: &[Member]) -> Vec<(Member, Option<
 
 /// Tries the passwords on the servers that have them. Status cannot tell: any digest of a
 /// password would let its readers guess.
-pub async fn logins(pod: &Pod, info: &Info, staged: &StagedPassword, of_sentinels: bool) -> Others {
-    let (wanted, group) = (&*pod.wanted, &pod.wanted.group);
-    let primary = if of_sentinels { None } else { primary(wanted, info) };
+pub async fn logins(
+    pod: &PodContext,
+    info: &Info,
+    staged: &StagedPassword,
+    of_sentinels: bool,
+) -> Others {
+    let (settings, group) = (&*pod.settings, &pod.settings.group);
+    let primary = if of_sentinels { None } else { primary(settings, info) };
     // A Sentinel that shares the data servers' source shows by its own password what it has seen.
-    let shared = wanted.auth.password == wanted.auth.sentinel_password;
-    let mut servers: Vec<(&Endpoint, bool)> = (others(wanted).into_iter())
+    let shared = settings.auth.password == settings.auth.sentinel_password;
+    let mut servers: Vec<(&Endpoint, bool)> = (others(settings).into_iter())
         .map(|member| (&member.endpoint, group.sentinels.contains(member) == of_sentinels))
         .filter(|(_, is_target)| *is_target || shared)
         .collect();
@@ -125,18 +133,17 @@ pub async fn logins(pod: &Pod, info: &Info, staged: &StagedPassword, of_sentinel
         }
     }
     let uses_old = |member: &Member, report: SecretsReport| {
-        let (rotation, arrival) = if of_sentinels {
+        let (rotation, start) = if of_sentinels {
             (report.sentinel_password_rotation, report.sentinel_password_arrival)
         } else {
             (report.password_rotation, report.password_arrival)
         };
         let was_tried = servers.iter().any(|(endpoint, _)| **endpoint == member.endpoint);
-        let lags =
-            !was_tried && arrival.is_some_and(|it| !password::has_arrived(it, staged.arrival));
+        let lags = !was_tried && start.is_some_and(|it| !password::has_arrived(it, staged.start));
         lags || rotation.is_some_and(|it| it.phase == Phase::UsingOld)
     };
-    let is_own_password = of_sentinels == (wanted.topology == Topology::Sentinel);
-    let dependants = others(wanted).into_iter().filter(|_| is_own_password);
+    let is_own_password = of_sentinels == (settings.topology == Topology::Sentinel);
+    let dependants = others(settings).into_iter().filter(|_| is_own_password);
     let look = async |member| (member, ask(pod, member).await);
     let seen: Vec<_> = stream::iter(dependants).map(look).buffered(AT_ONCE).collect().await;
     let mut using_old = None;
@@ -156,11 +163,11 @@ pub async fn logins(pod: &Pod, info: &Info, staged: &StagedPassword, of_sentinel
 /// Asks on the agent's open connection, which a full server does not refuse, and about the user
 /// of that connection, as the default user may have passwords of its own.
 async fn accepted(
-    pod: &Pod,
+    pod: &PodContext,
     endpoint: &Endpoint,
     passwords: &[&Secret],
 ) -> Result<Vec<Secret>, Fault> {
-    let is_sentinel = pod.wanted.group.sentinels.iter().any(|it| it.endpoint == *endpoint);
+    let is_sentinel = pod.settings.group.sentinels.iter().any(|it| it.endpoint == *endpoint);
     let dialer = &pod.dialer;
     let link =
         if is_sentinel { dialer.sentinel(endpoint).await } else { dialer.peer(endpoint).await };
@@ -178,11 +185,11 @@ async fn accepted(
 }
 
 /// The data server that this one replicates from or monitors.
-fn primary(wanted: &Wanted, info: &Info) -> Option<Endpoint> {
-    if wanted.topology != Topology::Sentinel {
+fn primary(settings: &Settings, info: &Info) -> Option<Endpoint> {
+    if settings.topology != Topology::Sentinel {
         return info.primary();
     }
-    let group = wanted.group.name.as_deref()?;
+    let group = settings.group.name.as_deref()?;
     let (_, monitor) = info.fields().find(|(_, value)| part(value, "name") == Some(group))?;
     // IPv6 comes without brackets.
     let (host, port) = part(monitor, "address")?.rsplit_once(':')?;

@@ -2,7 +2,7 @@
 
 use crate::model::action::Request;
 use crate::model::address::Endpoint;
-use crate::model::wanted::{Member, Topology, Wanted};
+use crate::model::settings::{Member, Settings, Topology};
 use crate::settings::machine::Machine;
 
 /// Whether this process is a child of kbagent, the container that runs the operator's actions.
@@ -11,12 +11,16 @@ pub fn is_called_by_operator(machine: &Machine) -> bool {
 }
 
 /// Fills in what the command line left out. An error says why there is nothing to do.
-pub fn complete(machine: &Machine, wanted: &Wanted, request: Request) -> Result<Request, String> {
+pub fn complete(
+    machine: &Machine,
+    settings: &Settings,
+    request: Request,
+) -> Result<Request, String> {
     let get = |name: &str| machine.variable(name).map(str::to_owned);
-    let group = &wanted.group;
+    let group = &settings.group;
     let mut members = group.peers.clone();
     // By the time a pod is told to leave, the lists may have dropped it already.
-    if wanted.topology != Topology::Sentinel
+    if settings.topology != Topology::Sentinel
         && let Some(me) = &group.me
     {
         let leaver = get("KB_LEAVE_MEMBER_POD_FQDN").and_then(|name| name.parse().ok());

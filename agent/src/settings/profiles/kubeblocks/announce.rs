@@ -2,7 +2,7 @@
 
 use super::lists::{ordinal, pairs};
 use super::{engine, pod_name};
-use crate::model::wanted::Topology;
+use crate::model::settings::Topology;
 use crate::settings::profiles::Derived;
 
 const HOST_IP: &str = "CURRENT_POD_HOST_IP";

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use super::actions::is_called_by_operator;
 use super::engine;
-use crate::model::wanted::{Topology, Wanted};
+use crate::model::settings::{Settings, Topology};
 use crate::settings::machine::Machine;
 use crate::settings::profiles::{Derived, Known};
 use crate::store::files;
@@ -45,7 +45,7 @@ pub fn share_at_start(machine: &Machine, run_dir: &RunDir) -> io::Result<()> {
 }
 
 pub(super) fn freshest(known: &Known, machine: &Machine) -> Machine {
-    let run_dir = known.run_dir.clone().unwrap_or(Wanted::defaults(Topology::Standalone).run_dir);
+    let run_dir = known.run_dir.clone().unwrap_or(Settings::defaults(Topology::Standalone).run_dir);
     let mut machine = machine.clone();
     if !is_called_by_operator(&machine) {
         let newest = newest([MOUNTED.into(), RunDir::new(&run_dir).join(SHARED)]);

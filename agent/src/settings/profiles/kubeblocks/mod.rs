@@ -10,9 +10,9 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::{Derived, Known};
-use crate::model::wanted::Topology;
-use crate::settings::given::Given;
+use crate::model::settings::Topology;
 use crate::settings::machine::Machine;
+use crate::settings::raw::RawSettings;
 use crate::store::files;
 
 /// The modules that the addon loads from a Redis Stack image, whose directory holds other files too.
@@ -26,14 +26,14 @@ const MODULE_ARGS: [(&str, &str); 5] = [
     ("redisgraph", "REDISGRAPH_ARGS"),
 ];
 
-pub fn read(known: &Known, machine: &Machine) -> Given {
+pub fn read(known: &Known, machine: &Machine) -> RawSettings {
     let machine = lists::freshest(known, machine);
     let mut derived = Derived::new(&machine);
     let Some(topology) = topology(&derived) else {
         let message =
             "is not set, nor are a shard's or a Sentinel's, so this is no pod of the addon";
         derived.fault("profile", "REDIS_POD_FQDN_LIST", message);
-        return derived.given;
+        return derived.raw;
     };
     derived.fix("topology", topology.as_str());
     derived.fix("pod_name", pod_name(&machine));
@@ -46,7 +46,7 @@ pub fn read(known: &Known, machine: &Machine) -> Given {
     if topology != Topology::Sentinel {
         data_server(&mut derived);
     }
-    derived.given
+    derived.raw
 }
 
 /// A component of one pod is a group of one, so that it can be scaled out with no restart.
@@ -110,7 +110,7 @@ fn tls(derived: &mut Derived, known: &Known) {
     }
     let dir = derived.get("TLS_MOUNT_PATH").unwrap_or("/etc/pki/tls");
     derived.set("tls_dir", dir, "TLS_MOUNT_PATH");
-    let spans_components = derived.given.has("sentinels") && derived.given.has("peers");
+    let spans_components = derived.raw.has("sentinels") && derived.raw.has("peers");
     if spans_components && !known.has_ca_file && is_by_built_in_issuer(Path::new(dir)) {
         let message = "the KubeBlocks issuer gives Redis and Sentinel a CA each, so they can never \
              trust each other; give both `issuer: UserProvided` with the same Secret";

@@ -21,7 +21,7 @@ pub enum Value {
 }
 
 #[derive(Clone, Default)]
-pub struct Given {
+pub struct RawSettings {
     values: BTreeMap<&'static str, (Value, Source)>,
     /// The keys that a source gave as empty text.
     blanks: BTreeMap<&'static str, Source>,
@@ -41,7 +41,7 @@ impl From<Vec<String>> for Value {
     }
 }
 
-impl Given {
+impl RawSettings {
     /// Replaces an earlier value. Empty text is no value, as templates write it for "not set".
     pub fn set(&mut self, key: &'static str, value: impl Into<Value>, source: Source) {
         let value = value.into();

@@ -6,15 +6,15 @@ use super::files::{self, Depth};
 use super::{layout, unusable};
 use crate::model::info::Info;
 use crate::model::problem::Problem;
+use crate::model::settings::Topology;
 use crate::model::snapshot::Snapshot;
-use crate::model::wanted::Topology;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 
 /// A save forks the server, so one that fails is not tried again at once.
 const RETRY_SAVE_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub struct Keeper {
+pub struct AofRetirement {
     /// There is nothing to do while the server stays like this.
     settled: Option<Persistence>,
     last_save: Option<Instant>,
@@ -29,10 +29,10 @@ struct Persistence {
     rewriting: bool,
 }
 
-impl Keeper {
-    pub async fn pass(
+impl AofRetirement {
+    pub async fn reconcile(
         &mut self,
-        pod: &Pod,
+        pod: &PodContext,
         snapshot: &Snapshot,
         may_act: bool,
     ) -> anyhow::Result<()> {
@@ -44,7 +44,8 @@ impl Keeper {
             rewriting: info.is("aof_rewrite_in_progress", "1")
                 || info.is("aof_rewrite_scheduled", "1"),
         };
-        let idle = self.settled.as_ref() == Some(&now) || pod.wanted.topology == Topology::Sentinel;
+        let idle =
+            self.settled.as_ref() == Some(&now) || pod.settings.topology == Topology::Sentinel;
         if idle || !pod.run_dir.managed() {
             return Ok(());
         }
@@ -70,8 +71,13 @@ impl Keeper {
     }
 
     /// The AOF goes once a later snapshot exists; until then it is the best copy.
-    async fn retire_aof(&mut self, pod: &Pod, info: &Info, now: u64) -> anyhow::Result<bool> {
-        let (dir, layout) = (&pod.wanted.data_dir, layout(pod));
+    async fn retire_aof(
+        &mut self,
+        pod: &PodContext,
+        info: &Info,
+        now: u64,
+    ) -> anyhow::Result<bool> {
+        let (dir, layout) = (&pod.settings.data_dir, layout(pod));
         let volume = files::read(dir, &layout, Depth::Head).map_err(unusable)?;
         let Some(aof) = volume.aof else { return Ok(true) };
         let link = pod.local().await?;

@@ -12,7 +12,7 @@ const MAX_REPLY_BYTES: usize = 2048;
 
 /// Sends the commands in one write, and succeeds if every reply is a `+` line. The caller
 /// supplies the deadline.
-pub async fn knock(stream: &mut Stream, commands: &[&Cmd]) -> Result<(), FaultKind> {
+pub async fn raw_command(stream: &mut Stream, commands: &[&Cmd]) -> Result<(), FaultKind> {
     let request: Vec<u8> =
         commands.iter().flat_map(|command| command.get_packed_command()).collect();
     // A full server writes its error and closes, so even a failed write may have a reply.
@@ -45,7 +45,7 @@ pub async fn log_in(
     passwords: &[Password],
 ) -> Result<(), FaultKind> {
     for password in passwords {
-        match knock(stream, &[redis::cmd("AUTH").arg(user).arg(password.expose())]).await {
+        match raw_command(stream, &[redis::cmd("AUTH").arg(user).arg(password.expose())]).await {
             Err(FaultKind::Reply { code, .. }) if code == "WRONGPASS" => {}
             result => return result,
         }
@@ -56,7 +56,7 @@ pub async fn log_in(
 /// Succeeds if the server's event loop runs. It needs no login, and a server under
 /// `CLIENT PAUSE ALL` answers it too, because arguments are counted before the pause applies.
 pub async fn any_reply(stream: &mut Stream) -> Result<(), FaultKind> {
-    match knock(stream, &[&redis::cmd("ECHO")]).await {
+    match raw_command(stream, &[&redis::cmd("ECHO")]).await {
         Err(FaultKind::Reply { .. }) => Ok(()),
         result => result,
     }

@@ -12,11 +12,11 @@ use crate::model::reload::{Reload, ReloadKind, ReloadOutcome};
 use crate::model::secrets::Staged;
 use crate::model::snapshot::{ServerState, Snapshot};
 use crate::model::status::secrets::SecretsReport;
-use crate::pod::Pod;
-use crate::secrets::stage::{self, Carried, Loaded};
+use crate::pod::PodContext;
+use crate::secrets::stage::{self, Loaded, PersistedRotation};
 use crate::store::lock::Lock;
 
-const LOCK_PATIENCE: Duration = Duration::from_millis(50);
+const LOCK_TIMEOUT: Duration = Duration::from_millis(50);
 const RETRY_AFTER_WAIT: Duration = Duration::from_millis(500);
 
 /// A copy of what is in `run_dir`, read again only when some process has written there.
@@ -39,15 +39,15 @@ pub enum Server<'a> {
 }
 
 /// Why a change is not in force.
-pub enum Setback {
+pub enum RotationError {
     /// Nothing is wrong with it; it is tried again soon.
     Wait(Problem),
     Refused(Problem),
     Failed(Problem),
 }
 
-pub struct Round<'a> {
-    pub pod: &'a Pod,
+pub struct RotationPass<'a> {
+    pub pod: &'a PodContext,
     pub snapshot: &'a Snapshot,
     pub server: Server<'a>,
     /// A server is there that `launch` did not start.
@@ -60,9 +60,9 @@ pub struct Round<'a> {
     again_in: Option<Duration>,
 }
 
-impl<'a> Round<'a> {
+impl<'a> RotationPass<'a> {
     pub fn begin(
-        pod: &'a Pod,
+        pod: &'a PodContext,
         snapshot: &'a Snapshot,
         may_change: bool,
         store: &'a mut Store,
@@ -72,7 +72,7 @@ impl<'a> Round<'a> {
         if store.version != version {
             store.version = version;
             (store.staged, store.loaded) =
-                (stage::read(&pod.wanted, run_dir), Loaded::read(run_dir));
+                (stage::read(&pod.settings, run_dir), Loaded::read(run_dir));
         }
         let foreign = snapshot.server != ServerState::Down && !run_dir.managed();
         let starting = || {
@@ -87,7 +87,7 @@ impl<'a> Round<'a> {
             _ => Server::Unavailable,
         };
         let report =
-            SecretsReport { tls: Some(pod.wanted.tls.is_some()), ..SecretsReport::default() };
+            SecretsReport { tls: Some(pod.settings.tls.is_some()), ..SecretsReport::default() };
         let (reloads, faults) = (Vec::new(), Vec::new());
         Self {
             pod,
@@ -112,44 +112,47 @@ impl<'a> Round<'a> {
     }
 
     /// Keeps `launch` from staging, and makes sure that it has not staged since this pass began.
-    pub fn lock(&self) -> Result<Lock, Setback> {
-        let lock = stage::lock(&self.pod.run_dir, LOCK_PATIENCE).map_err(Setback::Failed)?;
+    pub fn lock(&self) -> Result<Lock, RotationError> {
+        let lock = stage::lock(&self.pod.run_dir, LOCK_TIMEOUT).map_err(RotationError::Failed)?;
         lock.filter(|_| self.store.version == Some(stage::version(&self.pod.run_dir)))
-            .ok_or_else(|| Setback::waiting_for("the server is being started"))
+            .ok_or_else(|| RotationError::waiting_for("the server is being started"))
     }
 
     pub fn commit(
         &mut self,
         _lock: &Lock,
         change: impl FnOnce(&mut Staged),
-    ) -> Result<(), Setback> {
+    ) -> Result<(), RotationError> {
         let mut staged = self.store.staged.clone();
         change(&mut staged);
-        stage::write(&self.pod.run_dir, &staged).map_err(Setback::Failed)?;
+        stage::write(&self.pod.run_dir, &staged).map_err(RotationError::Failed)?;
         if self.pod.run_dir.managed() {
-            self.store.not_carried = Carried::keep(&self.pod.wanted, &staged).err();
+            self.store.not_carried = PersistedRotation::keep(&self.pod.settings, &staged).err();
         }
         self.store.staged = staged;
         self.store.version = Some(stage::version(&self.pod.run_dir));
         Ok(())
     }
 
-    pub fn lock_and_commit(&mut self, change: impl FnOnce(&mut Staged)) -> Result<(), Setback> {
+    pub fn lock_and_commit(
+        &mut self,
+        change: impl FnOnce(&mut Staged),
+    ) -> Result<(), RotationError> {
         self.commit(&self.lock()?, change)
     }
 
-    pub fn record_loaded(&mut self, _lock: &Lock, loaded: Loaded) -> Result<(), Setback> {
-        loaded.write(&self.pod.run_dir).map_err(Setback::Failed)?;
+    pub fn record_loaded(&mut self, _lock: &Lock, loaded: Loaded) -> Result<(), RotationError> {
+        loaded.write(&self.pod.run_dir).map_err(RotationError::Failed)?;
         self.store.loaded = Some(loaded);
         self.store.version = Some(stage::version(&self.pod.run_dir));
         Ok(())
     }
 
-    pub fn unless_paused(&self) -> Result<(), Setback> {
+    pub fn unless_paused(&self) -> Result<(), RotationError> {
         let cure = "run `redis-agent reload` or `redis-agent resume`";
         let paused =
             || Problem::new("reload_paused", "a change waits, as the agent is paused", cure);
-        if self.may_change { Ok(()) } else { Err(Setback::Wait(paused())) }
+        if self.may_change { Ok(()) } else { Err(RotationError::Wait(paused())) }
     }
 
     pub fn applied(&mut self, kind: ReloadKind, what: String) {
@@ -157,16 +160,20 @@ impl<'a> Round<'a> {
     }
 
     /// The first setback of a kind is the one in the report.
-    pub fn set_back(&mut self, kind: ReloadKind, setback: Setback) {
-        let (problem, outcome) = match setback {
-            Setback::Wait(problem) => {
+    pub fn set_back(&mut self, kind: ReloadKind, error: RotationError) {
+        let (problem, outcome) = match error {
+            RotationError::Wait(problem) => {
                 if self.may_change {
                     self.again_within(RETRY_AFTER_WAIT);
                 }
                 (problem, None)
             }
-            Setback::Refused(problem) => (problem.clone(), Some(ReloadOutcome::Refused(problem))),
-            Setback::Failed(problem) => (problem.clone(), Some(ReloadOutcome::Failed(problem))),
+            RotationError::Refused(problem) => {
+                (problem.clone(), Some(ReloadOutcome::Refused(problem)))
+            }
+            RotationError::Failed(problem) => {
+                (problem.clone(), Some(ReloadOutcome::Failed(problem)))
+            }
         };
         self.faults.extend(outcome.map(|outcome| (kind, problem.clone(), outcome)));
         self.report.failing.entry(kind).or_insert(problem);
@@ -192,7 +199,7 @@ impl<'a> Round<'a> {
     }
 }
 
-impl Setback {
+impl RotationError {
     pub fn waiting_for(reason: &str) -> Self {
         let cure = "it is applied as soon as the server can take it";
         Self::Wait(Problem::new("reload_waiting", format!("a change waits, as {reason}"), cure))

@@ -18,7 +18,7 @@ const MODULES_DIRS: [&str; 4] = [
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wanted {
+pub struct Settings {
     pub topology: Topology,
     pub data_dir: PathBuf,
     pub run_dir: PathBuf,
@@ -259,7 +259,7 @@ impl Topology {
     }
 }
 
-impl Wanted {
+impl Settings {
     /// The default user's password on this server.
     pub fn own_password(&self) -> Option<&SecretSource> {
         match self.topology {

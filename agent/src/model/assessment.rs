@@ -7,7 +7,7 @@ use super::status::replication::ReplicationReport;
 use super::status::sentinel::SentinelReport;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Standing {
+pub struct RoleAssessment {
     /// The run of the server that was judged. A verdict on another run counts for nothing.
     pub run_id: String,
     /// The role that the group agrees on. Without it the agent does not say `primary`.

@@ -2,41 +2,45 @@
 
 use super::leader::{leader, primaries, term_under, two_primaries};
 use super::rejoin::check_follow;
+use crate::model::assessment::RoleAssessment;
 use crate::model::info::Role;
 use crate::model::problem::Problem;
-use crate::model::standing::Standing;
 use crate::model::status::replication::{MemberReport, MemberState, ReplicationReport};
-use crate::replication::model::{Failover, Node, Presence, Survey, Word};
+use crate::replication::model::{Failover, Node, Presence, SentinelConsensus, Survey};
 
 /// `owned` is false where an operator owns the topology: without Sentinel, its word is the role.
-pub fn judge(survey: &Survey, owned: bool) -> Standing {
+pub fn judge(survey: &Survey, owned: bool) -> RoleAssessment {
     let me = &survey.me;
     let agreed = leader(survey);
-    let operators_word = !owned && matches!(survey.word(), Word::NoSentinels | Word::Unmonitored);
+    let operators_word = !owned
+        && matches!(
+            survey.consensus(),
+            SentinelConsensus::NoSentinels | SentinelConsensus::Unmonitored
+        );
     // A survey is not one instant, so in a change of primary it may catch both in that role.
     let in_change =
-        survey.sentinels.failover_in_progress() || survey.foreign_handovers().next().is_some();
-    let mut standing = Standing {
+        survey.sentinels.failover_in_progress() || survey.foreign_switchovers().next().is_some();
+    let mut assessment = RoleAssessment {
         run_id: me.server().map(|server| server.run_id.clone()).unwrap_or_default(),
         replication: Some(report(survey, agreed.as_ref().ok().copied())),
-        ..Standing::default()
+        ..RoleAssessment::default()
     };
     if !me.is_primary() {
-        standing.confirmed_role = Some(Role::Replica);
+        assessment.confirmed_role = Some(Role::Replica);
     } else if operators_word || agreed.as_ref().is_ok_and(|primary| survey.is_me(primary)) {
-        standing.confirmed_role = Some(Role::Primary);
+        assessment.confirmed_role = Some(Role::Primary);
     } else if let (true, Ok(primary)) = (owned && !in_change, &agreed) {
         let detail =
             format!("this server acts as a primary, but the group's is {}", primary.endpoint);
-        standing.unfit = Some(Problem { detail, ..two_primaries([me, primary]) });
+        assessment.unfit = Some(Problem { detail, ..two_primaries([me, primary]) });
     }
     if survey.has_left(me) {
         let cure = "delete the pod, or run `join`";
-        standing.unfit = Some(Problem::new("left", "this member has left its group", cure));
+        assessment.unfit = Some(Problem::new("left", "this member has left its group", cure));
     } else if !operators_word {
-        standing.troubles = troubles(survey, agreed);
+        assessment.troubles = troubles(survey, agreed);
     }
-    standing
+    assessment
 }
 
 fn troubles(survey: &Survey, agreed: Result<&Node, Problem>) -> Vec<Problem> {
@@ -68,7 +72,7 @@ fn troubles(survey: &Survey, agreed: Result<&Node, Problem>) -> Vec<Problem> {
 
 fn report(survey: &Survey, primary: Option<&Node>) -> ReplicationReport {
     let views = &survey.sentinels;
-    let handover = survey.my_handover().or(survey.foreign_handovers().next().map(|(_, it)| it));
+    let handover = survey.my_switchover().or(survey.foreign_switchovers().next().map(|(_, it)| it));
     ReplicationReport {
         surveyed_at: survey.at,
         primary: primary.map(|node| node.endpoint.clone()),

@@ -13,29 +13,33 @@ use crate::model::directive::Directive;
 use crate::model::info::{Info, Role};
 use crate::model::launch::Verdict;
 use crate::model::problem::Problem;
+use crate::model::settings::Topology;
 use crate::model::state::State;
 use crate::model::version::{Capability, ServerVersion};
-use crate::model::wanted::Topology;
-use crate::pod::Pod;
+use crate::pod::PodContext;
 use crate::store::clock;
 
 #[derive(Default)]
-pub struct Inspector {
+pub struct DataFileCheck {
     /// The files' heads when they were last checked, and what that check found.
     checked: Option<(Volume, Volume)>,
 }
 
-impl Inspector {
+impl DataFileCheck {
     /// Cheap to repeat, so that a gate that waits notices a repair.
-    pub fn inspect(&mut self, pod: &Pod, server: ServerVersion) -> Result<DataFiles, Problem> {
+    pub fn inspect(
+        &mut self,
+        pod: &PodContext,
+        server: ServerVersion,
+    ) -> Result<DataFiles, Problem> {
         let state = pod.state.read()?;
-        let owner = Owner::of(&pod.wanted.group);
+        let owner = Owner::of(&pod.settings.group);
         let cloned = state.data.owner.as_ref().is_some_and(|last| last.differs_from(&owner));
         if cloned && !state.data.history_dropped {
             tracing::warn!("this volume comes from another installation; dropping its history");
             pod.state.update(drop_history)?;
         }
-        if pod.wanted.topology == Topology::Sentinel {
+        if pod.settings.topology == Topology::Sentinel {
             return Ok(DataFiles { cloned, ..DataFiles::default() });
         }
         let layout = layout(pod);
@@ -52,14 +56,14 @@ impl Inspector {
     /// Has the last word once the topology's gate agrees to start with `lines`.
     pub async fn prepare(
         &mut self,
-        pod: &Pod,
+        pod: &PodContext,
         server: ServerVersion,
         mut lines: Vec<Directive>,
     ) -> anyhow::Result<Verdict> {
-        if pod.wanted.topology == Topology::Sentinel {
+        if pod.settings.topology == Topology::Sentinel {
             return Ok(Verdict::Start(lines));
         }
-        let (dir, layout) = (&pod.wanted.data_dir, layout(pod));
+        let (dir, layout) = (&pod.settings.data_dir, layout(pod));
         let mut data = self.inspect(pod, server)?;
         let primary = live_primary(pod, &lines, data.damage.is_some()).await;
         let obstacle = primary.as_ref().and_then(|info| plan::sync_obstacle(server, info));
@@ -74,7 +78,7 @@ impl Inspector {
                 && primary.is_some_and(|info| is_chosen || info.keys() > 0 || !data.has_keys);
             if !permitted && !can_resync {
                 let hopeless =
-                    damage.cause == plan::TOO_NEW && pod.wanted.topology == Topology::Standalone;
+                    damage.cause == plan::TOO_NEW && pod.settings.topology == Topology::Standalone;
                 return Ok(if hopeless { Verdict::Refuse(damage) } else { Verdict::Wait(damage) });
             }
             let aside = files::set_aside(dir, &layout, true).map_err(unusable)?;
@@ -113,13 +117,18 @@ impl Inspector {
             state.data.aof_on_for_loading = preparation == Preparation::LoadAofOnce;
             state.data.aof_current = layout.append_only || state.data.aof_on_for_loading;
             state.data.loading_since = Some(clock::now());
-            state.data.claim(&pod.wanted.group);
+            state.data.claim(&pod.settings.group);
         })?;
         Ok(Verdict::Start(lines))
     }
 
-    fn volume(&mut self, pod: &Pod, layout: &Layout, state: &State) -> Result<Volume, Problem> {
-        let read = |depth| files::read(&pod.wanted.data_dir, layout, depth).map_err(unusable);
+    fn volume(
+        &mut self,
+        pod: &PodContext,
+        layout: &Layout,
+        state: &State,
+    ) -> Result<Volume, Problem> {
+        let read = |depth| files::read(&pod.settings.data_dir, layout, depth).map_err(unusable);
         let heads = read(Depth::Head)?;
         if let Some((_, volume)) = self.checked.as_ref().filter(|(seen, _)| *seen == heads) {
             return Ok(volume.clone());
@@ -140,10 +149,10 @@ fn drop_history(state: &mut State) {
 
 /// The primary that this server will copy. A cluster node has no `replicaof` line, and its shard
 /// is searched only when it is about to give up its files.
-async fn live_primary(pod: &Pod, lines: &[Directive], search_shard: bool) -> Option<Info> {
-    let group = &pod.wanted.group;
+async fn live_primary(pod: &PodContext, lines: &[Directive], search_shard: bool) -> Option<Info> {
+    let group = &pod.settings.group;
     let mut candidates: Vec<_> = lines.iter().rev().find_map(followed).into_iter().collect();
-    if search_shard && pod.wanted.topology == Topology::Cluster {
+    if search_shard && pod.settings.topology == Topology::Cluster {
         let shard = &group.me.as_ref()?.shard;
         let mates = group.other_peers().filter(|member| member.shard == *shard);
         candidates.extend(mates.map(|member| member.endpoint.clone()));

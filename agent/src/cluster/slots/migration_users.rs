@@ -6,31 +6,32 @@ use anyhow::Result;
 
 use super::act::migration_user;
 use crate::cluster::observe::migration_running;
-use crate::pod::Pod;
-use crate::pod::streak::Streak;
+use crate::pod::PodContext;
+use crate::pod::streak::StableFor;
 
 /// Longer than from the making of the user to the start of its migration.
 const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-pub struct LentUsers {
-    unused: Streak<Vec<String>>,
+pub struct MigrationUsers {
+    unused: StableFor<Vec<String>>,
 }
 
-impl LentUsers {
+impl MigrationUsers {
     /// True if this server has such a user still.
-    pub async fn sweep(&mut self, pod: &Pod) -> Result<bool> {
+    pub async fn sweep(&mut self, pod: &PodContext) -> Result<bool> {
         let link = pod.local().await?;
-        let lent = migration_user::lent(pod, &link).await?;
-        if lent.is_empty() || migration_running(&link, link.info("server").await?.version()).await?
+        let existing = migration_user::existing(pod, &link).await?;
+        if existing.is_empty()
+            || migration_running(&link, link.info("server").await?.version()).await?
         {
             self.unused.end();
-        } else if self.unused.see(lent.clone()) >= GRACE {
-            for name in &lent {
+        } else if self.unused.see(existing.clone()) >= GRACE {
+            for name in &existing {
                 migration_user::take_back(pod, &link, name).await?;
                 tracing::info!("took back the user {name} of a slot migration that has ended");
             }
         }
-        Ok(!lent.is_empty())
+        Ok(!existing.is_empty())
     }
 }
