@@ -14,6 +14,7 @@ use serde_json::json;
 
 use super::{Channel, body};
 use crate::model::action::{ActionRecord, ActionState, Request};
+use crate::model::cause::Cause;
 use crate::model::password::Password;
 use crate::model::problem::Problem;
 use crate::sidecar::Sidecar;
@@ -46,7 +47,7 @@ pub async fn start(
     let record = sidecar.actions.submit(parse(&name, &body)?).ok_or_else(|| {
         Rejection(
             StatusCode::SERVICE_UNAVAILABLE,
-            Problem::new("restarting", "the agent is restarting", "try again"),
+            Problem::new(Cause::Restarting, "the agent is restarting", "try again"),
         )
     })?;
     let ended = sidecar.actions.await_end(&record.id, max_wait).await;
@@ -65,7 +66,7 @@ pub async fn look_up(
             format!("no action has the ID {id:?}: it is old, or the agent has restarted since");
         Rejection(
             StatusCode::NOT_FOUND,
-            Problem::new("unknown_action", detail, "start it again, which is safe"),
+            Problem::new(Cause::UnknownAction, detail, "start it again, which is safe"),
         )
     })
 }
@@ -81,7 +82,7 @@ fn parse(name: &str, body: &[u8]) -> Result<Request, Rejection> {
         let cure = format!("use one of {}", Request::NAMES.join(", "));
         return Err(Rejection(
             StatusCode::NOT_FOUND,
-            Problem::new("unknown_action", format!("{name:?} is no action"), cure),
+            Problem::new(Cause::UnknownAction, format!("{name:?} is no action"), cure),
         ));
     }
     body::parse(name, body)
@@ -89,7 +90,7 @@ fn parse(name: &str, body: &[u8]) -> Result<Request, Rejection> {
 }
 
 fn unreadable(status: StatusCode, detail: String) -> Rejection {
-    Rejection(status, Problem::new("bad_request", detail, "see /openapi.json"))
+    Rejection(status, Problem::new(Cause::BadRequest, detail, "see /openapi.json"))
 }
 
 fn respond(record: ActionRecord) -> Response {
@@ -135,12 +136,12 @@ impl FromRequestParts<Sidecar> for Authorized {
         match &pod.dialer.access().token {
             _ if channel == Channel::Socket => Ok(Self),
             None => forbid(
-                "no_token",
+                Cause::NoToken,
                 "this agent has no token, so it takes no action over TCP",
                 "set `token_file`, or run the command in the pod",
             ),
             Some(_) if channel == Channel::Plaintext && pod.settings.tls.is_some() => forbid(
-                "plaintext",
+                Cause::Plaintext,
                 "TLS is on, and this request came in plaintext",
                 "use https, and replace the token if it was sent",
             ),
@@ -148,7 +149,7 @@ impl FromRequestParts<Sidecar> for Authorized {
             Some(_) => Err(Rejection(
                 StatusCode::UNAUTHORIZED,
                 Problem::new(
-                    "wrong_token",
+                    Cause::WrongToken,
                     "the token is missing or wrong",
                     "send `Authorization: Bearer` with the content of `token_file`",
                 ),

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use crate::health::monitor::Observation;
 use crate::health::plan::Health;
 use crate::health::plan::lag::MaxLag;
+use crate::model::cause::Cause;
 use crate::model::info::Role;
 use crate::model::problem::Problem;
 use crate::sidecar::Sidecar;
@@ -101,7 +102,7 @@ fn not_serving_as(settings: Role, health: &Health) -> Option<Problem> {
     match health.role {
         Some(role) if role == settings => health.not_ready.clone(),
         Some(role) => Some(Problem::new(
-            "other_role",
+            Cause::OtherRole,
             format!("this server is a {}", role.as_str()),
             "ask another member",
         )),
@@ -112,7 +113,7 @@ fn not_serving_as(settings: Role, health: &Health) -> Option<Problem> {
 fn unknown_role(health: &Health) -> Problem {
     health.not_ready.clone().unwrap_or_else(|| {
         Problem::new(
-            "role_unconfirmed",
+            Cause::RoleUnconfirmed,
             "the group does not confirm this server as its primary",
             "see `redis-agent status`",
         )

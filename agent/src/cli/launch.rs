@@ -10,6 +10,7 @@ use super::exit;
 use crate::conf::arguments;
 use crate::health::process;
 use crate::launch::Launch;
+use crate::model::cause::Cause;
 use crate::model::launch::{LaunchRecord, Phase};
 use crate::model::problem::Problem;
 use crate::settings::{self, Flags, Mistakes};
@@ -66,13 +67,13 @@ pub async fn run(flags: &Flags, args: Args) -> ExitCode {
     };
     // A start that succeeds does not come back.
     let Err(error) = started else { return ExitCode::SUCCESS };
-    let problem = Problem::from_error(&error, "launch_failed", "correct that, and start again");
+    let problem = Problem::from_error(&error, Cause::LaunchFailed, "correct that, and start again");
     record_failure(&run_dir, record, &problem);
     fail(code_for(&problem), problem)
 }
 
 pub(super) fn code_for(problem: &Problem) -> u8 {
-    let is_input = ["bad_config", "bad_settings"].contains(&&*problem.cause);
+    let is_input = [Cause::BadConfig, Cause::BadSettings].contains(&problem.cause);
     if is_input { exit::BAD_USAGE } else { exit::FAILED }
 }
 

@@ -15,6 +15,7 @@ use super::plan::gate::{
 };
 use super::plan::{Election, Step};
 use super::{borrowed, left_behind, persist, take_back};
+use crate::model::cause::Cause;
 use crate::model::cluster::{NodeId, Nodes, Place};
 use crate::model::launch::{LaunchRecord, Verdict};
 use crate::model::password::sha256_hex;
@@ -141,7 +142,7 @@ impl Gate {
             take(pod, survey, peer, &Step::Elect(how)).await?;
         }
         Ok(Verdict::Wait(Problem::new(
-            "electing_replica",
+            Cause::ElectingReplica,
             format!("{} may have a better copy than this primary's volume", peer.name()),
             "this node starts as its replica once it has been elected",
         )))
@@ -164,7 +165,7 @@ fn read(path: &Path) -> Result<Option<(String, Nodes)>> {
     let aside = path.with_added_extension("damaged");
     std::fs::rename(path, &aside).map_err(|error| {
         Problem::new(
-            "nodes_file",
+            Cause::NodesFile,
             format!("{} is damaged ({damage}), and cannot be moved: {error}", path.display()),
             "move it away; the node then finds its place again, and its keys are kept",
         )

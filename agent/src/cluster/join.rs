@@ -6,9 +6,10 @@ use anyhow::Result;
 
 use super::model::{Peer, Survey};
 use super::observe::survey;
-use super::plan::{Next, fitness, member_named};
-use super::{POLL, persist, plan, stopped, take};
+use super::plan::{self, Next, fitness, member_named};
+use super::{POLL, persist, stopped, take};
 use crate::model::action::Outcome;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::status::peers_digest;
 use crate::pod::PodContext;
@@ -55,15 +56,18 @@ pub async fn run(
                 Next::Take(step) => {
                     changed = true;
                     let taken = take(pod, &survey, peer, &step, progress).await;
-                    let failure =
-                        taken.err().map(|e| Problem::from_error(&e, "cluster_step", "try again"));
+                    let failure = taken
+                        .err()
+                        .map(|e| Problem::from_error(&e, Cause::ClusterStep, "try again"));
                     failure.or(Some(Problem::new(
-                        "joining",
+                        Cause::Joining,
                         "the nodes are still finding each other",
                         "try again",
                     )))
                 }
-                Next::Wait(problem) => Some(problem).filter(|p| is_target || p.cause == "joining"),
+                Next::Wait(problem) => {
+                    Some(problem).filter(|p| is_target || p.cause == Cause::Joining)
+                }
                 Next::Settled => not_serving(&survey, peer).filter(|_| is_target || changed),
             };
             waiting = waiting.or(problem);
@@ -71,7 +75,7 @@ pub async fn run(
         let Some(problem) = waiting else {
             return Ok(Outcome::Done(joined(&survey, target, changed)));
         };
-        if problem.cause == "banned" {
+        if problem.cause == Cause::Banned {
             advanced = Instant::now();
         }
         if progress.should_stop() {
@@ -80,7 +84,7 @@ pub async fn run(
         if advanced.elapsed() > TIMEOUT || started.elapsed() > DEADLINE {
             return Ok(if changed { Outcome::Failed(problem) } else { Outcome::Refused(problem) });
         }
-        if problem.cause != "joining" {
+        if problem.cause != Cause::Joining {
             progress.note(format!("waiting: {}", problem.detail));
         }
         tokio::time::sleep((started.elapsed() / 20).clamp(POLL, POLL * 10)).await;

@@ -8,11 +8,12 @@ use tokio::time::sleep;
 
 use super::model::{Peer, Survey};
 use super::observe::{link, read_view, survey};
-use super::plan::{Next, leave, member_named};
+use super::plan::{self, Next, leave, member_named};
 use super::slots::act::End;
 use super::slots::act::notice::Notice;
-use super::{POLL, borrowed, own, persist, plan, stopped, switchover, take};
+use super::{POLL, borrowed, own, persist, stopped, switchover, take};
 use crate::model::action::Outcome;
+use crate::model::cause::Cause;
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
 use crate::model::state::cluster::ClusterState;
@@ -71,7 +72,7 @@ fn leavers(survey: &Survey, member: Option<&str>) -> Result<Vec<NodeId>, Problem
         && survey.peers.iter().any(|p| p.server.is_err())
     {
         let cure = "run it in a pod that is ready";
-        return Err(Problem::new("not_joined", "no node of the cluster answers here", cure));
+        return Err(Problem::new(Cause::NotJoined, "no node of the cluster answers here", cure));
     }
     Ok(leave::ids_named(survey, name))
 }
@@ -116,9 +117,9 @@ pub async fn dismiss(pod: &PodContext, ids: &[NodeId], progress: &Progress) -> R
         let problem = match next(&survey, ids) {
             (Next::Take(step), Some(me)) => {
                 let taken = take(pod, &survey, me, &step, progress).await;
-                taken
-                    .err()
-                    .map(|error| Problem::from_error(&error, "cluster_step", "run `leave` again"))
+                taken.err().map(|error| {
+                    Problem::from_error(&error, Cause::ClusterStep, "run `leave` again")
+                })
             }
             (Next::Wait(problem), _) => Some(problem),
             // The record outlives this pod only if the leaver or another agent has a copy.
@@ -131,7 +132,7 @@ pub async fn dismiss(pod: &PodContext, ids: &[NodeId], progress: &Progress) -> R
         if started.elapsed() > DEADLINE {
             let slow = || {
                 Problem::new(
-                    "not_forgotten",
+                    Cause::NotForgotten,
                     "the nodes keep learning of it again",
                     "run `leave` again",
                 )
@@ -150,7 +151,7 @@ async fn trimming(pod: &PodContext, survey: &Survey, ids: &[NodeId]) -> Option<P
         let state = read_view(&link(pod, peer).await.ok()?).await.ok()?.state;
         if state.number::<u64>("cluster_slot_migration_active_trim_running") > Some(0) {
             return Some(Problem::new(
-                "still_trimming",
+                Cause::StillTrimming,
                 format!("{} has yet to delete {} keys that have moved", peer.name(), server.keys),
                 "it deletes none while its clients are paused; run `leave` again",
             ));

@@ -23,6 +23,7 @@ use self::model::{Peer, Server, Survey};
 use self::plan::Step;
 use crate::model::action::{Outcome, Request};
 use crate::model::address::Endpoint;
+use crate::model::cause::Cause;
 use crate::model::info::Info;
 use crate::model::problem::Problem;
 use crate::model::state::cluster::ClusterState;
@@ -82,7 +83,7 @@ fn own(survey: &Survey) -> Result<(&Peer, &Server), Problem> {
     survey.answering().find(|(peer, _)| peer.is_me).ok_or_else(|| {
         let why = survey.me().and_then(|me| me.server.as_ref().err());
         let detail = format!("the server {}", why.map_or("is absent".into(), ToString::to_string));
-        Problem::new("server_absent", detail, "see `status`, and try again once it answers")
+        Problem::new(Cause::ServerAbsent, detail, "see `status`, and try again once it answers")
     })
 }
 
@@ -99,7 +100,7 @@ async fn take(
 
 fn stopped() -> Problem {
     Problem::new(
-        "cancelled",
+        Cause::Cancelled,
         "the action was cancelled, or gave way to a drain",
         "run it again to finish",
     )

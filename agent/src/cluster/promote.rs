@@ -8,6 +8,7 @@ use super::observe::survey;
 use super::plan::promote;
 use super::{POLL, own, take};
 use crate::model::action::Outcome;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::pod::PodContext;
 use crate::pod::progress::Progress;
@@ -37,7 +38,7 @@ pub async fn run(pod: &PodContext, accept_data_loss: bool, progress: &Progress) 
             Ok(_) => {
                 let cure = "see the server's log, and check that the bus ports are reachable";
                 return Ok(Outcome::Failed(Problem::new(
-                    "election_lost",
+                    Cause::ElectionLost,
                     "this node was not elected",
                     cure,
                 )));

@@ -9,10 +9,11 @@ use super::act::{describe, take};
 use super::left_behind::{self, Watcher};
 use super::model::Survey;
 use super::observe::{ClusterView, read_view, survey};
-use super::plan::{Next, Step, electable, fitness};
-use super::{borrowed, in_step, own, persist, plan, take_back};
+use super::plan::{self, Next, Step, electable, fitness};
+use super::{borrowed, in_step, own, persist, take_back};
 use crate::client::Link;
 use crate::model::assessment::RoleAssessment;
+use crate::model::cause::Cause;
 use crate::model::cluster::{Node, Nodes};
 use crate::model::info::{Info, Role};
 use crate::model::pass::ReconcileResult;
@@ -74,7 +75,11 @@ impl Reconciler {
         let mut view = read_view(&link).await?;
         let mut troubles = Vec::new();
         if let Err(error) = self.mind_the_bar(pod, &link, info, view.nodes.me()).await {
-            troubles.push(Problem::from_error(&error, "cluster_step", "the agent keeps trying"));
+            troubles.push(Problem::from_error(
+                &error,
+                Cause::ClusterStep,
+                "the agent keeps trying",
+            ));
         }
         // A full disk must not hide what the node is.
         let mut persisted = match persist(pod, |persisted| note(pod, info, &view.nodes, persisted))
@@ -107,7 +112,7 @@ impl Reconciler {
                 Err(error) => {
                     self.retry_later(LONGEST_RETRY_UNREADY);
                     let problem =
-                        Problem::from_error(&error, "cluster_step", "the agent keeps trying");
+                        Problem::from_error(&error, Cause::ClusterStep, "the agent keeps trying");
                     self.unfit = Some(problem.clone());
                     self.waiting = Some(problem);
                 }
@@ -257,14 +262,14 @@ impl Reconciler {
             (false, _) => is_operators && (view.nodes.alone() || has_had_news),
         };
         let is_news = |problem: &Problem| {
-            problem.cause != "joining"
+            problem.cause != Cause::Joining
                 && unfit.as_ref() != Some(problem)
-                && !(is_operators && problem.cause == "forming")
+                && !(is_operators && problem.cause == Cause::Forming)
         };
         troubles.extend(self.waiting.clone().filter(is_news));
         if persisted.borrowed.syncs_held {
             troubles.push(Problem::new(
-                "syncs_held",
+                Cause::SyncsHeld,
                 "this node serves no full sync: a replica may take its address for another primary's",
                 "it does again once that replica has a primary; see `status` in the other pods",
             ));

@@ -16,6 +16,7 @@ use super::plan::switchover::{Obstacle, candidate, date_elections_no_later, slot
 use super::{POLL, own, persist, slots, stopped};
 use crate::client::{FaultKind, Link};
 use crate::model::action::Outcome;
+use crate::model::cause::Cause;
 use crate::model::cluster::NodeId;
 use crate::model::info::Role;
 use crate::model::problem::Problem;
@@ -114,7 +115,7 @@ pub(super) async fn patiently(
         let (problem, pause) = match attempt {
             Ok(Attempt::Over(outcome)) => return Ok(outcome),
             Ok(Attempt::Blocked(Obstacle::Lasting(problem))) => {
-                if hopeful_at.elapsed() >= SECOND_LOOK || problem.cause == "no_candidate" {
+                if hopeful_at.elapsed() >= SECOND_LOOK || problem.cause == Cause::NoCandidate {
                     return Ok(Outcome::Refused(problem));
                 }
                 sleep(POLL).await;
@@ -123,7 +124,7 @@ pub(super) async fn patiently(
             Ok(Attempt::Blocked(Obstacle::Brief(problem))) => (problem, POLL),
             Ok(Attempt::Blocked(Obstacle::Slow(problem))) if may_close(&survey, pod, &problem) => {
                 match Box::pin(slots::close_own(pod, progress)).await.map_err(|it| it.downcast()) {
-                    Err(Ok(stays_open @ Problem { .. })) if stays_open.cause == "open_slot" => {
+                    Err(Ok(stays_open @ Problem { .. })) if stays_open.cause == Cause::OpenSlot => {
                         return Ok(Outcome::Failed(stays_open));
                     }
                     _ => (problem, SLOW_POLL),
@@ -132,7 +133,9 @@ pub(super) async fn patiently(
             Ok(Attempt::Blocked(Obstacle::Slow(problem)) | Attempt::Lost(problem)) => {
                 (problem, SLOW_POLL)
             }
-            Err(error) => (Problem::from_error(&error, "switchover_error", "try again"), SLOW_POLL),
+            Err(error) => {
+                (Problem::from_error(&error, Cause::SwitchoverError, "try again"), SLOW_POLL)
+            }
         };
         if progress.should_stop() {
             return Ok(Outcome::Failed(stopped()));
@@ -149,12 +152,12 @@ pub(super) async fn patiently(
 /// This action holds the lock, so nothing else would close the slots that this server left open.
 fn may_close(survey: &Survey, pod: &PodContext, problem: &Problem) -> bool {
     let is_free = survey.me().is_some_and(|me| !me.paused()) && pod.settings.group.auto_join;
-    problem.cause == "open_slot" && is_free
+    problem.cause == Cause::OpenSlot && is_free
 }
 
 fn unheard(survey: &Survey, primary: Option<NodeId>) -> Obstacle {
     let problem =
-        Problem::new("server_absent", "the primary does not answer", "see `status` in its pod");
+        Problem::new(Cause::ServerAbsent, "the primary does not answer", "see `status` in its pod");
     match survey.me().map(|me| &me.server) {
         Some(Err(Absence::Unknown(_))) if primary.is_none() => Obstacle::Brief(problem),
         _ => Obstacle::Lasting(problem),
@@ -173,7 +176,7 @@ fn asked_of_a_replica(survey: &Survey, primary: NodeId, to: &str) -> Outcome {
             Outcome::Done(format!("nothing to do: {name} is already the primary"))
         }
         Ok(_) => Outcome::Refused(Problem::new(
-            "not_primary",
+            Cause::NotPrimary,
             format!("this node is a replica of {name}"),
             "run the command in that primary's pod",
         )),
@@ -187,7 +190,7 @@ fn check_expectation(survey: &Survey, server: &Server, expected: &str) -> Result
         return Ok(());
     }
     Err(Problem::new(
-        "stale_primary",
+        Cause::StalePrimary,
         format!("this shard's primary is {}, not {expected}", survey.name_of(primary)),
         "look again, and repeat the request if it is still wanted",
     ))
@@ -235,14 +238,14 @@ async fn attempt(
     {
         note(&|now| (now.term, now.voted_on_at) = (persisted.term.clone(), persisted.voted_on_at));
         let problem =
-            Problem::new("candidate_refused", fault.to_string(), "try again in a few seconds");
+            Problem::new(Cause::CandidateRefused, fault.to_string(), "try again in a few seconds");
         return Ok(Attempt::Blocked(Obstacle::Brief(problem)));
     }
     let demoted = await_demotion(&old, primary, max_wait).await?;
     drop_stalled_clients(&old, primary).await;
     if !demoted {
         return Ok(Attempt::Lost(Problem::new(
-            "election_lost",
+            Cause::ElectionLost,
             format!(
                 "{} was not elected, and {} is still the primary",
                 heir_peer.name(),
@@ -304,7 +307,11 @@ async fn confirm(pod: &PodContext, old: NodeId, new: NodeId) -> Outcome {
         if out_of_time {
             let detail =
                 format!("the old primary stepped down, but {name} does not confirm its role");
-            return Outcome::Failed(Problem::new("unconfirmed", detail, "see `status` in its pod"));
+            return Outcome::Failed(Problem::new(
+                Cause::Unconfirmed,
+                detail,
+                "see `status` in its pod",
+            ));
         }
         sleep(POLL).await;
     }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{sentinel_rules, syntax, table};
+use crate::model::cause::Cause;
 use crate::model::directive::Directive;
 use crate::model::problem::Problem;
 
@@ -56,7 +57,7 @@ impl Faults {
         if self.0.len() > SHOWN {
             detail += &format!(" | and {} more", self.0.len() - SHOWN);
         }
-        Problem::new("bad_config", detail, "correct the config")
+        Problem::new(Cause::BadConfig, detail, "correct the config")
     }
 }
 

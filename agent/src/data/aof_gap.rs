@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::files::{self, Depth};
 use super::layout;
 use super::plan::aof_gap::{Count, Need, Watch};
+use crate::model::cause::Cause;
 use crate::model::data_files::Layout;
 use crate::model::info::Info;
 use crate::model::problem::Problem;
@@ -80,7 +81,7 @@ impl AofRepair {
         };
         let detail =
             "a failed write may have left a gap in the AOF, which could then not be loaded";
-        Some(Problem::new("aof_gap", detail, format!("before the server stops, {cure}")))
+        Some(Problem::new(Cause::AofGap, detail, format!("before the server stops, {cure}")))
     }
 
     /// Whether the files show a gap. Writes can hide one from a single look.

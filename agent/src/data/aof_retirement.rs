@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::files::{self, Depth};
 use super::{layout, unusable};
+use crate::model::cause::Cause;
 use crate::model::info::Info;
 use crate::model::problem::Problem;
 use crate::model::settings::Topology;
@@ -101,7 +102,7 @@ impl AofRetirement {
             link.run(redis::cmd("BGSAVE").arg("SCHEDULE")).await?;
         } else if info.is("rdb_last_bgsave_status", "err") {
             return Err(Problem::new(
-                "save_failed",
+                Cause::SaveFailed,
                 "the AOF was turned off and no snapshot could be saved in its place",
                 "free space or memory; the server's log has the reason",
             )

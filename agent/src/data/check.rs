@@ -3,11 +3,11 @@
 use futures_util::future::join_all;
 
 use super::files::{self, Depth};
-use super::plan::config_change::NEEDS_CONFIG;
 use super::plan::files as plan;
 use super::plan::files::Preparation;
 use super::{config_change, layout, unusable};
 use crate::model::address::Endpoint;
+use crate::model::cause::Cause;
 use crate::model::data_files::{DataFiles, Layout, Owner, Volume};
 use crate::model::directive::Directive;
 use crate::model::info::{Info, Role};
@@ -74,11 +74,11 @@ impl DataFileCheck {
             let permitted = pod.run_dir.permit().is_some_and(|permit| permit.accept_data_loss);
             // An empty primary in a shard may be a new node. The gate has chosen the one to follow.
             let is_chosen = lines.iter().any(|line| followed(line).is_some());
-            let can_resync = damage.cause != NEEDS_CONFIG
+            let can_resync = damage.cause != Cause::DataNeedsConfig
                 && primary.is_some_and(|info| is_chosen || info.keys() > 0 || !data.has_keys);
             if !permitted && !can_resync {
-                let hopeless =
-                    damage.cause == plan::TOO_NEW && pod.settings.topology == Topology::Standalone;
+                let hopeless = damage.cause == Cause::DataTooNew
+                    && pod.settings.topology == Topology::Standalone;
                 return Ok(if hopeless { Verdict::Refuse(damage) } else { Verdict::Wait(damage) });
             }
             let aside = files::set_aside(dir, &layout, true).map_err(unusable)?;

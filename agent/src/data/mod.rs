@@ -16,11 +16,12 @@ pub use self::aof_retirement::AofRetirement;
 pub use self::check::DataFileCheck;
 pub use self::config_change::{carry_over, note_start};
 pub(super) use self::set_aside::layout;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 
 pub(super) fn unusable(error: io::Error) -> Problem {
     Problem::new(
-        "data_files",
+        Cause::DataFiles,
         format!("cannot use the data files: {error}"),
         "let this user read and write everything in `data_dir`, and check its free space",
     )

@@ -44,7 +44,7 @@ pub fn layout(pod: &PodContext) -> Layout {
 fn report(pod: &PodContext, why: &Problem, aside: &Path) {
     let detail = format!("{}; its data files are kept in {}", why.detail, aside.display());
     let report = Problem { detail, ..why.clone() };
-    tracing::warn!(cause = &*report.cause, "{report}");
+    tracing::warn!(cause = report.cause.as_str(), "{report}");
     if let Err(problem) = pod.state.update(|state| state.data.set_aside = Some(report)) {
         tracing::warn!("{problem}");
     }

@@ -9,6 +9,7 @@ use self::plan::{Examination, Place, Syncs, Visit};
 use self::visit::visit;
 use crate::health::volume;
 use crate::model::address::Host;
+use crate::model::cause::Cause;
 use crate::model::info::{Info, Role};
 use crate::model::settings::Topology;
 use crate::model::status::Status;
@@ -29,7 +30,7 @@ pub async fn examine(pod: &PodContext, status: Status) -> Examination {
     let (visits, sentinels) = join(join_all(visits), sentinel::observe::views(pod)).await;
     let mut inputs = Vec::new();
     // A preview also reads the volume.
-    if status.troubles.iter().all(|trouble| trouble.cause != volume::STALLED) {
+    if status.troubles.iter().all(|trouble| trouble.cause != Cause::VolumeStalled) {
         let (mounted, problems) = secrets::preview(&pod.settings);
         inputs.extend(problems.into_iter().chain(mounted.warnings));
     }

@@ -10,6 +10,7 @@ use super::local::Observer;
 use super::plan::{Health, troubles};
 use super::report::{self, History};
 use crate::model::assessment::RoleAssessment;
+use crate::model::cause::Cause;
 use crate::model::info::{Info, Role};
 use crate::model::problem::Problem;
 use crate::model::snapshot::{PortState, ServerState, Snapshot};
@@ -27,8 +28,8 @@ const IDLE_PERIOD: Duration = Duration::from_millis(1100);
 const UNSETTLED_PERIOD: Duration = Duration::from_millis(100);
 const UNSETTLED_FOR: Duration = Duration::from_secs(10);
 /// These causes are logged, but not as warnings.
-const PART_OF_EVERY_START: [&str; 5] =
-    ["starting", "secrets_pending", "loading", "unassessed", "joining"];
+const PART_OF_EVERY_START: [Cause; 5] =
+    [Cause::Starting, Cause::SecretsPending, Cause::Loading, Cause::Unassessed, Cause::Joining];
 
 pub struct Observation {
     pub snapshot: Snapshot,
@@ -239,21 +240,20 @@ impl HealthMonitor {
             earlier.as_ref().map(|earlier| cause(&earlier.health)) != Some(cause(health));
         // A native sidecar starts before the container that runs `launch`.
         let never_ran = || {
-            let is_early =
-                |it: &Arc<Observation>| cause(&it.health).as_deref() == Some("secrets_pending");
+            let is_early = |it: &Arc<Observation>| cause(&it.health) == Some(Cause::SecretsPending);
             earlier.as_ref().is_none_or(is_early)
                 && (!pod.run_dir.managed() || pod.run_dir.launch_running())
         };
         let is_expected = |problem: &Problem| {
-            PART_OF_EVERY_START.contains(&&*problem.cause)
-                || (problem.cause == "server_down" && never_ran())
+            PART_OF_EVERY_START.contains(&problem.cause)
+                || (problem.cause == Cause::ServerDown && never_ran())
         };
         match &health.not_ready {
             Some(problem) if readiness_changed && is_expected(problem) => {
-                tracing::info!(cause = &*problem.cause, "not ready: {problem}");
+                tracing::info!(cause = problem.cause.as_str(), "not ready: {problem}");
             }
             Some(problem) if readiness_changed => {
-                tracing::warn!(cause = &*problem.cause, "not ready: {problem}")
+                tracing::warn!(cause = problem.cause.as_str(), "not ready: {problem}")
             }
             None if readiness_changed => tracing::info!("ready"),
             _ => {}

@@ -6,6 +6,7 @@ use super::plan::{self, Facts, Health, troubles};
 use super::volume::{self, Volume};
 use crate::data::files::SET_ASIDE_DIR;
 use crate::model::assessment::RoleAssessment;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::secrets::Certificate;
 use crate::model::settings::Topology;
@@ -60,7 +61,7 @@ fn missing_secret(pod: &PodContext) -> Option<Problem> {
         let (_, problems) = secrets::current(settings, &pod.run_dir);
         problems.into_iter().next().unwrap_or_else(|| {
             Problem::new(
-                "secrets_pending",
+                Cause::SecretsPending,
                 "the agent has not loaded its password or certificate yet",
                 "wait",
             )

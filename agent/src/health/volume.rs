@@ -9,11 +9,11 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 use crate::data::files::SET_ASIDE_DIR;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::state::State;
 use crate::pod::PodContext;
 
-pub const STALLED: &str = "volume_stalled";
 /// Less than a peer waits for a status.
 const TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_ENTRIES: usize = 1000;
@@ -54,7 +54,7 @@ impl Reader {
             let dir = pod.settings.data_dir.display();
             let detail = format!("a read of the volume at {dir} has had no answer for {TIMEOUT:?}");
             let cure = "check the volume, and the node's connection to its storage";
-            Volume { state: Err(Problem::new(STALLED, detail, cure)), set_aside: None }
+            Volume { state: Err(Problem::new(Cause::VolumeStalled, detail, cure)), set_aside: None }
         })
     }
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::data::{self, set_aside};
+use crate::model::cause::Cause;
 use crate::model::directive::Directive;
 use crate::model::launch::{LaunchRecord, Phase, Verdict};
 use crate::model::problem::Problem;
@@ -80,10 +81,10 @@ async fn until_open(
             }
             Ok(Verdict::Refuse(problem)) => return Err(problem.into()),
             Ok(Verdict::Wait(problem)) => problem,
-            Err(error) => Problem::from_error(&error, "gate_error", "the gate keeps trying"),
+            Err(error) => Problem::from_error(&error, Cause::GateError, "the gate keeps trying"),
         };
         if record.problem.as_ref().map(|known| &known.cause) != Some(&problem.cause) {
-            tracing::warn!(cause = &*problem.cause, "the server waits: {problem}");
+            tracing::warn!(cause = problem.cause.as_str(), "the server waits: {problem}");
             period = FIRST_PERIOD;
         }
         if record.phase != Phase::Gated {

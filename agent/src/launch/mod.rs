@@ -17,6 +17,7 @@ use crate::conf::line::{Faults, Line};
 use crate::conf::merge::Target;
 use crate::conf::render;
 use crate::live_config::users;
+use crate::model::cause::Cause;
 use crate::model::directive::Directive;
 use crate::model::launch::{LaunchRecord, Phase};
 use crate::model::problem::Problem;
@@ -182,7 +183,7 @@ impl Launch {
         self.read = user_config::read(&self.settings, &self.arguments);
         let read = self.read.clone().map_err(|faults| faults.problem());
         let (read, Vetted { merged, lines }) = match read.and_then(|read| self.vet(read, &start)) {
-            Err(problem) if problem.cause == "bad_config" => {
+            Err(problem) if problem.cause == Cause::BadConfig => {
                 let mut older = self.last_good.clone().into_iter();
                 let vetted =
                     older.find_map(|read| self.vet(read, &start).ok()).ok_or(problem.clone())?;
@@ -266,7 +267,7 @@ fn own_directories(settings: &Settings, user: Option<User>) -> Result<(), Proble
             |error| {
                 let cure =
                     "mount a volume there that this user can write to, with `fsGroup` if need be";
-                Problem::new("unwritable_directory", format!("cannot write to {error}"), cure)
+                Problem::new(Cause::UnwritableDirectory, format!("cannot write to {error}"), cure)
             },
         )?;
     }
@@ -290,6 +291,6 @@ fn together(problems: Vec<Problem>) -> Problem {
         ..first
     };
     let unnamed =
-        || Problem::new("launch_failed", "the secrets cannot be staged", "check their mounts");
+        || Problem::new(Cause::LaunchFailed, "the secrets cannot be staged", "check their mounts");
     problems.into_iter().reduce(join).unwrap_or_else(unnamed)
 }

@@ -15,6 +15,7 @@ use crate::conf::line::{Faults, Line};
 use crate::conf::merge::{self, Target};
 use crate::conf::table::{self, Support};
 use crate::conf::{changes as planner, defaults, values};
+use crate::model::cause::Cause;
 use crate::model::info::Info;
 use crate::model::problem::Problem;
 use crate::model::reload::{Reload, ReloadKind, ReloadOutcome};
@@ -80,7 +81,7 @@ impl Applier {
     async fn keep_users(&mut self, pod: &PodContext) {
         let failing = self.users.reconcile(pod).await.err().map(|error| {
             let detail = format!("cannot keep the users in `acl_store`: {error:#}");
-            Problem::new("users_not_kept", detail, "check the volume; the agent tries again")
+            Problem::new(Cause::UsersNotKept, detail, "check the volume; the agent tries again")
         });
         if let Some(problem) = failing.as_ref().filter(|_| failing != self.users_failing) {
             tracing::warn!("{problem}");
@@ -129,7 +130,7 @@ impl Applier {
             Err(Unsent::Refused(faults)) => (faults.problem(), true),
             Err(Unsent::Failed(fault)) => {
                 let detail = format!("cannot apply the config: {fault}");
-                (Problem::new("config_not_applied", detail, "the agent tries again"), false)
+                (Problem::new(Cause::ConfigNotApplied, detail, "the agent tries again"), false)
             }
         };
         self.judged = is_final.then_some(input);

@@ -31,9 +31,10 @@ pub fn write(out: &mut Families, scrape: &Scrape) {
 
 fn health(out: &mut Families, status: &Status) {
     out.flag("redis_agent_ready", "1 if the pod is fit to serve.", status.ready);
-    let cause = status.not_ready.iter().map(|problem| ([("cause", &*problem.cause)], 1.0));
+    let cause = status.not_ready.iter().map(|problem| ([("cause", problem.cause.as_str())], 1.0));
     out.add("redis_agent_not_ready", "1 for the reason that the pod is not ready.", cause);
-    let troubles: BTreeSet<_> = status.troubles.iter().map(|problem| &*problem.cause).collect();
+    let troubles: BTreeSet<_> =
+        status.troubles.iter().map(|problem| problem.cause.as_str()).collect();
     let troubles = troubles.into_iter().map(|cause| ([("cause", cause)], 1.0));
     out.add("redis_agent_trouble", "1 for each other thing that is wrong.", troubles);
     let roles = [Role::Primary, Role::Replica, Role::Sentinel]

@@ -69,7 +69,7 @@ proptest! {
         ),
     ) {
         let mode = if is_sentinel { "sentinel" } else { "standalone" };
-        let twice = vec![Problem::new("link_down", "a", "b"); 2];
+        let twice = vec![Problem::new("link_down".into(), "a", "b"); 2];
         let status = Status { troubles: twice, ..Status::default() };
         let mut seen = BTreeSet::new();
         for sample in samples(&format!("redis_mode:{mode}\n{}", lines.join("\r\n")), &status) {

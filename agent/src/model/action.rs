@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::problem::Problem;
 use super::settings::Member;
 use super::time::Timestamp;
+use crate::model::cause::Cause;
 
 /// The name is the last segment of `POST /v1/actions/{name}`, and the fields are its JSON body.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -169,7 +170,7 @@ impl Request {
             let mut fitting = listed.iter().filter(|member| member.answers_to(name));
             if let (Some(one), Some(other)) = (fitting.next(), fitting.next()) {
                 return Err(Problem::new(
-                    "ambiguous_member",
+                    Cause::AmbiguousMember,
                     format!("{name:?} could be {} or {}", one.endpoint, other.endpoint),
                     "write it as host:port",
                 ));
@@ -205,7 +206,7 @@ impl Outcome {
     pub fn of(result: anyhow::Result<Self>) -> Self {
         let cure = "every action is safe to repeat; `redis-agent status` shows where things stand";
         result.unwrap_or_else(|error| {
-            Self::Failed(Problem::from_error(&error, "action_failed", cure))
+            Self::Failed(Problem::from_error(&error, Cause::ActionFailed, cure))
         })
     }
 
@@ -220,7 +221,7 @@ impl Outcome {
     /// The answer of a topology to an action that has no meaning for it.
     pub fn not_for(request: &Request, topology: &str) -> Self {
         Self::Refused(Problem::new(
-            "wrong_topology",
+            Cause::WrongTopology,
             format!("`{}` has no meaning for the {topology} topology", request.name()),
             "check the `topology` setting, and that this is the right pod",
         ))
@@ -228,9 +229,6 @@ impl Outcome {
 }
 
 impl ActionRecord {
-    /// The cause of a refusal that only another action is to blame for.
-    pub const BUSY: &str = "action_running";
-
     pub fn started(id: &str, request: &Request, at: Timestamp) -> Self {
         Self {
             id: id.to_owned(),
@@ -247,7 +245,7 @@ impl ActionRecord {
     pub fn finished(self, outcome: Outcome, at: Timestamp) -> Self {
         let (state, message, problem) = match outcome {
             Outcome::Done(message) => (ActionState::Done, message, None),
-            Outcome::Refused(why) if why.cause == Self::BUSY => {
+            Outcome::Refused(why) if why.cause == Cause::ActionRunning => {
                 (ActionState::Busy, why.to_string(), Some(why))
             }
             Outcome::Refused(why) => (ActionState::Refused, why.to_string(), Some(why)),

@@ -3,6 +3,7 @@
 pub mod action;
 pub mod address;
 pub mod assessment;
+pub mod cause;
 pub mod cluster;
 pub mod data_files;
 pub mod directive;

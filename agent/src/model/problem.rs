@@ -1,8 +1,8 @@
 //! A "no" with its reason, shown alike in probes, logs, status and metrics.
 
-use std::borrow::Cow;
-
 use serde::{Deserialize, Serialize};
+
+use crate::model::cause::Cause;
 
 /// A detail may quote outside text, and peers must still be able to read the status that holds it.
 const MAX_DETAIL_BYTES: usize = 16 << 10;
@@ -10,8 +10,7 @@ const MAX_DETAIL_BYTES: usize = 16 << 10;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{detail}{} {cure}", if self.detail.ends_with('?') { "" } else { ";" })]
 pub struct Problem {
-    /// A stable word in snake case. It is a metric label, so it holds no outside text.
-    pub cause: Cow<'static, str>,
+    pub cause: Cause,
     /// What is wrong, and with what.
     pub detail: String,
     /// What to do, or what the agent is waiting for.
@@ -19,16 +18,16 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub fn new(cause: &'static str, detail: impl Into<String>, cure: impl Into<String>) -> Self {
+    pub fn new(cause: Cause, detail: impl Into<String>, cure: impl Into<String>) -> Self {
         let mut detail: String = detail.into();
         if detail.len() > MAX_DETAIL_BYTES {
             detail = format!("{}...", &detail[..detail.floor_char_boundary(MAX_DETAIL_BYTES)]);
         }
-        Self { cause: cause.into(), detail, cure: cure.into() }
+        Self { cause, detail, cure: cure.into() }
     }
 
     /// Keeps a `Problem` that the error carries, and words any other error as one.
-    pub fn from_error(error: &anyhow::Error, cause: &'static str, cure: &str) -> Self {
+    pub fn from_error(error: &anyhow::Error, cause: Cause, cure: &str) -> Self {
         error
             .downcast_ref()
             .cloned()
@@ -42,7 +41,7 @@ mod tests {
 
     #[test]
     fn a_long_detail_is_cut_between_characters() {
-        let detail = Problem::new("cause", "€".repeat(100_000), "cure").detail;
+        let detail = Problem::new("cause".into(), "€".repeat(100_000), "cure").detail;
         assert_eq!(detail, "€".repeat(MAX_DETAIL_BYTES / 3) + "...");
     }
 }

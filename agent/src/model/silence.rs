@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::info::Info;
 use super::problem::Problem;
+use crate::model::cause::Cause;
 
 /// An endless loop looks like work too. This is enough to flush over a billion keys.
 const LONGEST_WORK: Duration = Duration::from_secs(30 * 60);
@@ -74,7 +75,7 @@ impl ActivitySigns {
 
 pub fn silent(length: Duration) -> Problem {
     Problem::new(
-        "silent",
+        Cause::Silent,
         format!("the server has not answered for {:.1} s", length.as_secs_f64()),
         "look for a slow command, a stalled disk or a frozen process",
     )

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::PodContext;
 use super::progress::Progress;
 use crate::client::{Fault, FaultKind, Link};
+use crate::model::cause::Cause;
 use crate::model::launch::Phase;
 use crate::model::problem::Problem;
 use crate::model::version::Capability;
@@ -32,7 +33,7 @@ pub async fn stop(pod: &PodContext, deadline: Instant, progress: &Progress) -> R
         if hopeless || Instant::now() >= deadline {
             let why = fault.map_or_else(|| "it is still running".into(), |fault| fault.to_string());
             return Err(Problem::new(
-                "stop_refused",
+                Cause::StopRefused,
                 format!("the server did not stop: {why}"),
                 "read its log for the reason",
             ));

@@ -11,6 +11,7 @@ use super::plan::leader::leader;
 use super::plan::requests::{self, Switchover};
 use super::switchover;
 use crate::model::action::{Outcome, Request};
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::pod::PodContext;
 use crate::pod::progress::Progress;
@@ -24,7 +25,7 @@ pub async fn perform(pod: &PodContext, request: &Request, progress: &Progress) -
     let deadline = Instant::now() + SWITCHOVER_TIMEOUT;
     if let Err(fault) = pod.local().await {
         let cure = "`status` shows what its start waits for";
-        return Ok(Outcome::Refused(Problem::new("server_down", fault.to_string(), cure)));
+        return Ok(Outcome::Refused(Problem::new(Cause::ServerDown, fault.to_string(), cure)));
     }
     if pod.state.read()?.replication.handover.is_some() {
         switchover::drive(pod, Instant::now(), progress).await?;
@@ -32,7 +33,11 @@ pub async fn perform(pod: &PodContext, request: &Request, progress: &Progress) -
     let survey = survey(pod).await?;
     if survey.my_switchover().is_some() {
         let detail = "an earlier switchover has not ended";
-        return Ok(Outcome::Refused(Problem::new("switchover_running", detail, "see `status`")));
+        return Ok(Outcome::Refused(Problem::new(
+            Cause::SwitchoverRunning,
+            detail,
+            "see `status`",
+        )));
     }
     let planned = match request {
         Request::Switchover { to, expect_primary, .. } => {
@@ -106,11 +111,15 @@ async fn join(
                 return Ok(Outcome::Done(done));
             }
             (Some(_), Some(why)) => Problem::new(
-                "sentinel_silent",
+                Cause::SentinelSilent,
                 format!("the Sentinel at {why}"),
                 "run `join` again once it is up",
             ),
-            _ => Problem::new("not_joined", format!("{name} has not yet joined {upstream}"), cure),
+            _ => Problem::new(
+                Cause::NotJoined,
+                format!("{name} has not yet joined {upstream}"),
+                cure,
+            ),
         };
         if Instant::now() >= deadline || progress.should_stop() {
             return Ok(Outcome::Failed(problem));

@@ -112,7 +112,7 @@ pub async fn hold_failover(pod: &PodContext) -> Result<()> {
 /// The pod goes either way, so this is no failure.
 fn kept(what: &str, why: &Problem) -> Outcome {
     let message = format!("{what}, as {}", why.detail);
-    tracing::warn!(cause = &*why.cause, "{message}");
+    tracing::warn!(cause = why.cause.as_str(), "{message}");
     Outcome::Done(message)
 }
 

@@ -7,8 +7,9 @@ use anyhow::Result;
 use super::act::{apply, persist};
 use super::model::Step;
 use super::observe::survey_at_gate;
-use super::plan::gate::{self, AWAITING_FAILOVER, Decision, GateInputs, MAY_LOSE_DATA};
+use super::plan::gate::{self, Decision, GateInputs};
 use crate::model::address::Endpoint;
+use crate::model::cause::Cause;
 use crate::model::directive::Directive;
 use crate::model::launch::{LaunchRecord, Verdict};
 use crate::model::problem::Problem;
@@ -74,11 +75,11 @@ impl Gate {
             }
             Decision::Wait(problem) => problem,
         };
-        if problem.cause == AWAITING_FAILOVER {
+        if problem.cause == Cause::AwaitingFailover {
             self.awaiting_failover.see(survey.sentinel_epoch());
         }
         // The refusal is in the record now, so `promote` can stop waiting and print it.
-        let is_refusal = |problem: &Problem| problem.cause == MAY_LOSE_DATA;
+        let is_refusal = |problem: &Problem| problem.cause == Cause::PromotionMayLoseData;
         if is_refusal(&problem) && record.problem.as_ref().is_some_and(is_refusal) {
             pod.run_dir.clear_permit()?;
         }

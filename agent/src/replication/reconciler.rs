@@ -12,6 +12,7 @@ use super::readonly_clients::ReadonlyClients;
 use super::{records, switchover};
 use crate::model::address::Endpoint;
 use crate::model::assessment::RoleAssessment;
+use crate::model::cause::Cause;
 use crate::model::info::{Info, Role};
 use crate::model::pass::ReconcileResult;
 use crate::model::problem::Problem;
@@ -113,7 +114,7 @@ impl Reconciler {
         let cure = "the agent keeps trying";
         assessment
             .troubles
-            .extend(failures.map(|it| Problem::from_error(&it, "repair_failed", cure)));
+            .extend(failures.map(|it| Problem::from_error(&it, Cause::RepairFailed, cure)));
         self.ride_out_silence(pod, &survey, &mut assessment, began);
 
         let witnesses = witnesses(&survey);

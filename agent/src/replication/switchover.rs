@@ -10,6 +10,7 @@ use super::observe::Surveyor;
 use super::plan::switchover as handover;
 use super::plan::switchover::Next;
 use crate::model::action::Outcome;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::state::replication::SwitchoverRecord;
 use crate::pod::PodContext;
@@ -41,7 +42,7 @@ pub async fn start(
 /// Needs the action lock. If it stops early, the record stays and the reconciler carries on.
 pub async fn drive(pod: &PodContext, deadline: Instant, progress: &Progress) -> Result<Outcome> {
     let mut obstacle =
-        Problem::new("switchover_failed", "the switchover ran out of time", "try again");
+        Problem::new(Cause::SwitchoverFailed, "the switchover ran out of time", "try again");
     let (mut attempts, mut surveyor) = (0, Surveyor::default());
     let mut attempted_at: Option<Instant> = None;
     while Instant::now() < deadline + DEADLINE_GRACE {
@@ -62,7 +63,8 @@ pub async fn drive(pod: &PodContext, deadline: Instant, progress: &Progress) -> 
         let Some(record) = survey.my_switchover() else {
             return Ok(Outcome::Done("no switchover is under way".into()));
         };
-        let cancelled = Problem::new("cancelled", "the switchover was stopped", "ask for it again");
+        let cancelled =
+            Problem::new(Cause::Cancelled, "the switchover was stopped", "ask for it again");
         let give_up = (progress.should_stop().then_some(&cancelled))
             .or((attempts >= MAX_ATTEMPTS || Instant::now() >= deadline).then_some(&obstacle));
         match handover::next(&survey, record, give_up) {
@@ -98,7 +100,7 @@ pub async fn drive(pod: &PodContext, deadline: Instant, progress: &Progress) -> 
         }
     }
     let cure = "the sidecar carries it on; watch `status`";
-    Ok(Outcome::Failed(Problem::new("switchover_unfinished", obstacle.detail, cure)))
+    Ok(Outcome::Failed(Problem::new(Cause::SwitchoverUnfinished, obstacle.detail, cure)))
 }
 
 /// One step of a handover whose action was cut short. Nobody waits for its outcome any more, so
@@ -108,11 +110,11 @@ pub async fn resume(pod: &PodContext, surveyor: &mut Surveyor) -> Result<bool> {
     let survey = surveyor.survey(pod).await?;
     let Some(record) = survey.my_switchover() else { return Ok(false) };
     let interrupted =
-        Problem::new("cancelled", "the switchover was interrupted", "ask for it again");
+        Problem::new(Cause::Cancelled, "the switchover was interrupted", "ask for it again");
     match handover::next(&survey, record, Some(&interrupted)) {
         Next::Do(steps) | Next::Finish(steps) => apply(pod, &steps).await?,
         Next::Unwind(steps, problem) => {
-            tracing::warn!(cause = &*problem.cause, "{problem}");
+            tracing::warn!(cause = problem.cause.as_str(), "{problem}");
             apply(pod, &steps).await?;
         }
         Next::Wait(problem) if record.age(survey.at) > STUCK_AFTER => {
@@ -155,5 +157,5 @@ async fn finish(
 }
 
 fn failure(error: &anyhow::Error) -> Problem {
-    Problem::from_error(error, "switchover_failed", "see `status`, and try again")
+    Problem::from_error(error, Cause::SwitchoverFailed, "see `status`, and try again")
 }

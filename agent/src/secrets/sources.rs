@@ -8,6 +8,7 @@ use zeroize::Zeroizing;
 
 use super::plan::users;
 pub use super::tls_files::TlsFiles;
+use crate::model::cause::Cause;
 use crate::model::password::Password;
 use crate::model::problem::Problem;
 use crate::model::secrets::{User, acl};
@@ -24,13 +25,13 @@ pub(super) fn read_file(what: &str, path: &Path) -> Result<Zeroizing<Vec<u8>>, P
     files::read(path, MAX_FILE_BYTES).map(Zeroizing::new).map_err(|error| {
         let (cause, cure) = match error.kind() {
             ErrorKind::NotFound => {
-                ("file_missing", "mount it in both containers, or correct the path")
+                (Cause::FileMissing, "mount it in both containers, or correct the path")
             }
             ErrorKind::PermissionDenied => (
-                "file_unreadable",
+                Cause::FileUnreadable,
                 "let this user read it, with the volume's defaultMode or fsGroup",
             ),
-            _ => ("file_unreadable", "point the setting at the right file"),
+            _ => (Cause::FileUnreadable, "point the setting at the right file"),
         };
         Problem::new(cause, format!("cannot read {what} {error}"), cure)
     })
@@ -52,13 +53,13 @@ pub fn password(what: &str, source: &SecretSource) -> Result<Password, Problem> 
     let bytes = bytes.strip_suffix(b"\r\n").or(bytes.strip_suffix(b"\n")).unwrap_or(bytes);
     if bytes.trim_ascii().is_empty() {
         let cure = "put the value there; to do without one, remove the setting";
-        Err(Problem::new("secret_empty", format!("{what} in {place} is empty"), cure))
+        Err(Problem::new(Cause::SecretEmpty, format!("{what} in {place} is empty"), cure))
     } else if bytes.len() > MAX_PASSWORD_BYTES {
         let detail = format!("{what} in {place} is longer than {MAX_PASSWORD_BYTES} bytes");
-        Err(Problem::new("secret_too_long", detail, "point the setting at the right file"))
+        Err(Problem::new(Cause::SecretTooLong, detail, "point the setting at the right file"))
     } else if is_utf16(bytes) {
         let detail = format!("{what} in {place} is UTF-16 text");
-        Err(Problem::new("file_unreadable", detail, "save it as UTF-8"))
+        Err(Problem::new(Cause::FileUnreadable, detail, "save it as UTF-8"))
     } else {
         Ok(Password::new(bytes))
     }
@@ -68,7 +69,7 @@ pub fn password(what: &str, source: &SecretSource) -> Result<Password, Problem> 
 pub(super) fn stray_space(password: &Password) -> Option<Problem> {
     (password.expose().trim_ascii() != password.expose()).then(|| {
         let detail = "a password starts or ends with white space, which clients must send too";
-        Problem::new("password_space", detail, "remove it, unless it is meant")
+        Problem::new(Cause::PasswordSpace, detail, "remove it, unless it is meant")
     })
 }
 
@@ -77,7 +78,11 @@ pub fn token(source: &SecretSource) -> Result<Password, Problem> {
     let token = Password::new(password("the token", source)?.expose().trim_ascii());
     if token.expose().iter().any(|byte| byte.is_ascii_control() && *byte != b'\t') {
         let detail = "the token holds a line break or another control character";
-        return Err(Problem::new("file_unreadable", detail, "put it on one line in `token_file`"));
+        return Err(Problem::new(
+            Cause::FileUnreadable,
+            detail,
+            "put it on one line in `token_file`",
+        ));
     }
     Ok(token)
 }
@@ -100,11 +105,11 @@ pub fn acl_users(
 ) -> Result<(Vec<User>, Vec<Problem>), Problem> {
     if without_bom(text).trim_ascii().is_empty() && !before.is_empty() {
         let cure = "restore it; to remove every user, leave a # comment in it";
-        return Err(Problem::new("acl_empty", format!("{} is empty", path.display()), cure));
+        return Err(Problem::new(Cause::AclEmpty, format!("{} is empty", path.display()), cure));
     }
     let parsed = acl::parse(text).map_err(|error| {
         let cure = "write one `user NAME RULES` a line, with no spaces or quotes in a password";
-        Problem::new("acl_invalid", format!("{}: {error}", path.display()), cure)
+        Problem::new(Cause::AclInvalid, format!("{}: {error}", path.display()), cure)
     })?;
     users::admit(settings, parsed, |name| users::place_of(name, path, text))
 }
@@ -137,7 +142,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, content).unwrap();
         let read = password("the password", &SecretSource::File(file.path().into()));
-        read.map(|it| it.expose().to_vec()).map_err(|problem| problem.cause.into_owned())
+        read.map(|it| it.expose().to_vec()).map_err(|problem| problem.cause.to_string())
     }
 
     #[test]

@@ -9,6 +9,7 @@ use zeroize::Zeroizing;
 
 use super::plan::password;
 use crate::conf::credentials;
+use crate::model::cause::Cause;
 use crate::model::password::Password;
 use crate::model::problem::Problem;
 use crate::model::secrets::{
@@ -209,7 +210,7 @@ impl PersistedRotation {
         write().map_err(|error: io::Error| {
             let detail = format!("cannot record the rotation on the volume: {error}");
             let cure = "make data_dir writable; until then a replaced pod waits for its peers";
-            Problem::new("rotation_not_recorded", detail, cure)
+            Problem::new(Cause::RotationNotRecorded, detail, cure)
         })
     }
 
@@ -242,7 +243,7 @@ impl PersistedRotation {
 
 pub(super) fn unwritable(error: io::Error) -> Problem {
     let cure = "mount a writable, memory-backed volume at run_dir in both containers";
-    Problem::new("run_dir_unwritable", format!("cannot stage secrets: {error}"), cure)
+    Problem::new(Cause::RunDirUnwritable, format!("cannot stage secrets: {error}"), cure)
 }
 
 #[cfg(test)]

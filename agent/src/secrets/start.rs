@@ -9,6 +9,7 @@ use super::plan::{authority, guests, password, users};
 use super::sources::{self, TlsFiles};
 use super::stage::{self, Loaded, PersistedRotation};
 use crate::conf::credentials::{self, DEFAULT_USER};
+use crate::model::cause::Cause;
 use crate::model::data_files::Source;
 use crate::model::password::{Password, sha256_hex};
 use crate::model::problem::Problem;
@@ -249,7 +250,7 @@ fn write_store(
             ErrorKind::FileTooLarge => "remove users from it",
             _ => "put acl_store on a writable volume; a mounted Secret goes in acl_file",
         };
-        Problem::new("acl_store_unwritable", format!("cannot update acl_store {error}"), cure)
+        Problem::new(Cause::AclStoreUnwritable, format!("cannot update acl_store {error}"), cure)
     })
 }
 

@@ -6,6 +6,7 @@ use zeroize::Zeroizing;
 
 use super::decrypt::decrypt;
 use super::{sources, validate};
+use crate::model::cause::Cause;
 use crate::model::password::Password;
 use crate::model::problem::Problem;
 use crate::model::secrets::pem::{self, BadPem, Block};
@@ -71,7 +72,7 @@ impl TlsFiles {
         let material = self.parse(tls)?;
         if let Err(problem) = self.authorities(tls) {
             let needed = validate::needs_authority(tls, topology, before);
-            if needed || !matches!(&*problem.cause, "file_missing" | "file_empty") {
+            if needed || !matches!(problem.cause, Cause::FileMissing | Cause::FileEmpty) {
                 return Err(problem);
             }
         }
@@ -97,26 +98,26 @@ impl TlsFiles {
         let chain = certificates(&bytes.certificate, &files.cert_file)?;
         let block = blocks(&bytes.key, &files.key_file, "PRIVATE KEY")?.swap_remove(0);
         let key = decrypt(block, self.passphrase.as_ref()).map_err(|error| {
-            Problem::new("key_encrypted", format!("{key_file} {error}"), error.cure())
+            Problem::new(Cause::KeyEncrypted, format!("{key_file} {error}"), error.cure())
         })?;
         let pair = KeyPair { chain, key: Secret(key) };
         let signer = pair.signing_key().ok_or_else(|| {
             let detail =
                 format!("{key_file} holds a kind or size of key that the agent cannot use");
             let cure = "use RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519";
-            Problem::new("key_unsupported", detail, cure)
+            Problem::new(Cause::KeyUnsupported, detail, cure)
         })?;
         let public = signer.public_key();
         let matches = |it: &Certificate| public.as_deref() == Some(it.public_key.as_slice());
         match pair.chain.iter().position(matches) {
             Some(0) => Ok(pair),
             Some(_) => Err(Problem::new(
-                "chain_out_of_order",
+                Cause::ChainOutOfOrder,
                 format!("the certificate of {key_file} is not the first in {cert_file}"),
                 "put the leaf first, then its issuers",
             )),
             None => Err(Problem::new(
-                "key_mismatch",
+                Cause::KeyMismatch,
                 format!("{key_file} is not the key of the certificate in {cert_file}"),
                 "mount the key that the certificate was issued for",
             )),
@@ -128,7 +129,7 @@ fn certificates(bytes: &[u8], path: &Path) -> Result<Vec<Certificate>, Problem> 
     let parse = |(place, block): (usize, Block)| {
         Certificate::parse(&block.der).map_err(|error| {
             let detail = format!("certificate {place} in {} is {error}", path.display());
-            Problem::new("certificate_invalid", detail, "issue or copy it again")
+            Problem::new(Cause::CertificateInvalid, detail, "issue or copy it again")
         })
     };
     (1..).zip(blocks(bytes, path, "CERTIFICATE")?).map(parse).collect()
@@ -147,13 +148,17 @@ fn blocks(bytes: &[u8], path: &Path, kind: &str) -> Result<Vec<Block>, Problem> 
             BadPem::Utf16 => "save it as UTF-8",
             _ => "mount the whole PEM file",
         };
-        let cause = if error == BadPem::Empty { "file_empty" } else { "pem_invalid" };
+        let cause = if error == BadPem::Empty { Cause::FileEmpty } else { Cause::PemInvalid };
         Problem::new(cause, format!("{} {error}", path.display()), cure)
     })?;
     blocks.retain(|block| block.label.ends_with(kind));
     if blocks.is_empty() {
         let detail = format!("{} has no {kind} block", path.display());
-        return Err(Problem::new("pem_invalid", detail, "check that the files are not mixed up"));
+        return Err(Problem::new(
+            Cause::PemInvalid,
+            detail,
+            "check that the files are not mixed up",
+        ));
     }
     Ok(blocks)
 }

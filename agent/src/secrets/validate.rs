@@ -1,6 +1,7 @@
 //! Whether certificates will work. The server takes expired and untrusted ones without a word,
 //! and its links then fail at their next reconnect.
 
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::secrets::chain::{self, Distrust};
 use crate::model::secrets::{KeyPair, TlsMaterial, Usage};
@@ -66,23 +67,25 @@ fn problem(fault: &Distrust, files: &KeyPairFiles, tls: &TlsSettings) -> Problem
         tls.ca_file.display()
     );
     let (cause, cure) = match fault {
-        Distrust::Expired { .. } => ("certificate_expired", "renew it"),
+        Distrust::Expired { .. } => (Cause::CertificateExpired, "renew it"),
         Distrust::NotYetValid { .. } => {
-            ("certificate_not_yet_valid", "wait until then, or check this node's clock")
+            (Cause::CertificateNotYetValid, "wait until then, or check this node's clock")
         }
-        Distrust::NotForServers(_) => ("certificate_usage", "issue it with the usage server auth"),
+        Distrust::NotForServers(_) => {
+            (Cause::CertificateUsage, "issue it with the usage server auth")
+        }
         Distrust::NotForClients(_) => (
-            "certificate_usage",
+            Cause::CertificateUsage,
             "members present it to each other, so issue it with the usage client auth too, or \
              set tls_client_cert_file and tls_client_key_file",
         ),
         Distrust::Algorithm(_) => (
-            "certificate_algorithm",
+            Cause::CertificateAlgorithm,
             "have it signed with RSA and SHA-2, ECDSA and SHA-256 or SHA-384, or Ed25519",
         ),
-        Distrust::UnknownIssuer { .. } => ("certificate_untrusted", trust.as_str()),
+        Distrust::UnknownIssuer { .. } => (Cause::CertificateUntrusted, trust.as_str()),
         Distrust::Empty | Distrust::NotAnAuthority(_) | Distrust::Refused { .. } => {
-            ("certificate_untrusted", "issue it again, from a CA that may sign it")
+            (Cause::CertificateUntrusted, "issue it again, from a CA that may sign it")
         }
     };
     Problem::new(cause, format!("{}: {fault}", files.cert_file.display()), cure)

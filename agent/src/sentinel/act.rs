@@ -9,6 +9,7 @@ use super::observe;
 use crate::client::{Fault, Link};
 use crate::conf::credentials::{self, Login};
 use crate::model::address::Endpoint;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::sentinel::{QUORUM_HOLD, tuning, wanted_quorum};
 use crate::model::version::Capability;
@@ -108,7 +109,7 @@ pub async fn reset_and_wait(
         }
     }
     Err(Problem::new(
-        "sentinel_rediscovery",
+        Cause::SentinelRediscovery,
         format!("a Sentinel that was reset has not found its group again in {REDISCOVERY:?}"),
         "check that it reaches the primary, then repeat the action",
     )
@@ -126,7 +127,7 @@ fn tune_command(pod: &PodContext) -> Result<redis::Cmd, Problem> {
 
 fn group(pod: &PodContext) -> Result<&str, Problem> {
     let unnamed =
-        || Problem::new("no_group", "this pod does not know the group's name", "set `group`");
+        || Problem::new(Cause::NoGroup, "this pod does not know the group's name", "set `group`");
     pod.settings.group.name.as_deref().ok_or_else(unnamed)
 }
 

@@ -2,14 +2,15 @@
 
 use std::time::{Duration, Instant};
 
+use super::act;
 use super::model::{Monitor, SentinelPeer, Survey};
 use super::observe::{ask, survey};
-use super::plan::Step;
+use super::plan::{self, Step};
 use super::steps::take;
-use super::{act, plan};
 use crate::client::Link;
 use crate::model::action::{Outcome, Request};
 use crate::model::address::Endpoint;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::pod::PodContext;
 use crate::pod::progress::Progress;
@@ -50,7 +51,7 @@ async fn join(pod: &PodContext, member: Option<&str>) -> anyhow::Result<Outcome>
         take(pod, &pod.local().await?, &Step::Monitor(primary.clone())).await?;
         if !comes_to_monitor(pod).await {
             let detail = format!("this Sentinel does not monitor {primary} after {TIMEOUT:?}");
-            return Ok(Outcome::Failed(Problem::new("not_monitoring", detail, "see its log")));
+            return Ok(Outcome::Failed(Problem::new(Cause::NotMonitoring, detail, "see its log")));
         }
     } else {
         act::register(pod, &target, &primary).await?;
@@ -90,7 +91,7 @@ async fn leave(
         match plan::leave_obstacle(&survey, &leaver) {
             None => break (survey, leaver),
             Some(obstacle)
-                if obstacle.cause == plan::BELOW_QUORUM
+                if obstacle.cause == Cause::BelowQuorum
                     || Instant::now() > deadline
                     || progress.should_stop() =>
             {
@@ -121,7 +122,11 @@ async fn leave(
         let name = &peer.view.sentinel;
         if progress.should_stop() {
             let detail = format!("stopped before {name} forgot {leaver}");
-            return Ok(Outcome::Failed(Problem::new("cancelled", detail, "run `leave` again")));
+            return Ok(Outcome::Failed(Problem::new(
+                Cause::Cancelled,
+                detail,
+                "run `leave` again",
+            )));
         }
         progress.note(format!("resetting {name}, and waiting until it has found the group again"));
         let replicas = peer.view.monitor().map_or(0, plan::attached_replicas);
@@ -148,6 +153,6 @@ fn address_of(pod: &PodContext, survey: &Survey, text: Option<&str>) -> Result<E
     let typed = typed.filter(|_| text.contains(['.', ':']));
     listed.chain(known).find(is_meant).cloned().or(typed).ok_or_else(|| {
         let detail = format!("{text:?} is not a Sentinel of this group");
-        Problem::new("unknown_member", detail, "give its pod name, or its address as host:port")
+        Problem::new(Cause::UnknownMember, detail, "give its pod name, or its address as host:port")
     })
 }

@@ -4,11 +4,12 @@ use std::time::{Duration, Instant};
 
 use super::model::{Monitor, Survey};
 use super::moved::Moved;
-use super::plan::{Local, Plan, Turn};
+use super::plan::{self, Local, Plan, Turn};
 use super::steps::take;
-use super::{observe, options, plan};
+use super::{observe, options};
 use crate::client::Link;
 use crate::model::assessment::RoleAssessment;
+use crate::model::cause::Cause;
 use crate::model::info::{Info, Role};
 use crate::model::pass::ReconcileResult;
 use crate::model::problem::Problem;
@@ -120,11 +121,11 @@ fn is_expiring(snapshot: &Snapshot) -> bool {
 fn unfit(pod: &PodContext, own: Option<&Monitor>, survey: &Survey, next: &Plan) -> Option<Problem> {
     let behind = own.is_none() && survey.views().latest().is_some();
     match next {
-        Plan::Wait(problem) if problem.cause == "left" => Some(problem.clone()),
+        Plan::Wait(problem) if problem.cause == Cause::Left => Some(problem.clone()),
         _ if !behind || managed_group(&pod.settings).is_none() => None,
         Plan::Wait(problem) => Some(problem.clone()),
         _ => Some(Problem::new(
-            "not_monitoring",
+            Cause::NotMonitoring,
             "this Sentinel does not monitor the group yet",
             "its agent adds the monitor unless it is paused",
         )),

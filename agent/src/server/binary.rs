@@ -9,6 +9,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use super::user::User;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::settings::ServerSettings;
 use crate::model::version::ServerVersion;
@@ -33,12 +34,12 @@ impl Binary {
         let path = find(settings.binary.as_deref())?;
         let cure = "point the `server` setting at a redis-server or valkey-server binary";
         let banner = output(command(&path, user).arg("--version"), "").map_err(|error| {
-            Problem::new("no_server", format!("cannot run {}: {error}", path.display()), cure)
+            Problem::new(Cause::NoServer, format!("cannot run {}: {error}", path.display()), cure)
         })?;
         let version = ServerVersion::from_banner(&banner).ok_or_else(|| {
             let said: String = banner.trim().chars().take(200).collect();
             let detail = format!("`{} --version` printed {said:?}", path.display());
-            Problem::new("no_server", detail, cure)
+            Problem::new(Cause::NoServer, detail, cure)
         })?;
         require_supported(version)?;
         Ok(Self { path, version, user })
@@ -55,7 +56,7 @@ pub fn require_supported(version: ServerVersion) -> Result<(), Problem> {
         return Ok(());
     }
     let detail = format!("{version} is too old for this agent");
-    Err(Problem::new("unsupported_version", detail, format!("use {oldest} or newer")))
+    Err(Problem::new(Cause::UnsupportedVersion, detail, format!("use {oldest} or newer")))
 }
 
 fn command(path: &Path, user: Option<User>) -> Command {
@@ -82,7 +83,7 @@ fn find(setting: Option<&Path>) -> Result<PathBuf, Problem> {
     found.ok_or_else(|| {
         let names: Vec<_> = names.iter().map(|name| name.to_string_lossy()).collect();
         Problem::new(
-            "no_server",
+            Cause::NoServer,
             format!("found no {} on PATH", names.join(" or ")),
             "run this in the Redis container, or give the binary in the `server` setting",
         )

@@ -4,6 +4,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::Path;
 
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::settings::RunAs;
 use crate::store::files;
@@ -71,7 +72,7 @@ pub(super) fn choose(run_as: &RunAs, passwd: &str) -> Result<Option<User>, Probl
         RunAs::Ids { user, group } => Some(User { id: *user, group: *group }),
         RunAs::Name(name) => Some(named(name).ok_or_else(|| {
             let detail = format!("`run_as` names {name}, who is not in /etc/passwd");
-            Problem::new("bad_settings", detail, "name a user of this image, or give uid:gid")
+            Problem::new(Cause::BadSettings, detail, "name a user of this image, or give uid:gid")
         })?),
     };
     Ok(user.filter(|user| user.id != 0))

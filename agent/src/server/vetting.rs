@@ -12,6 +12,7 @@ use crate::conf::line::{Faults, Line};
 use crate::conf::merge::{self, Merged, Target};
 use crate::conf::table::{self, Support};
 use crate::conf::{owned, render, sentinel_rules};
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::settings::Topology;
 use crate::store::run_dir::RunDir;
@@ -109,7 +110,11 @@ impl Vetter {
         let faults = match complaint {
             Complaint::NoTls => {
                 let detail = format!("{} was built without TLS", self.binary.path.display());
-                return Err(Problem::new("no_tls_support", detail, "use an image built with TLS"));
+                return Err(Problem::new(
+                    Cause::NoTlsSupport,
+                    detail,
+                    "use an image built with TLS",
+                ));
             }
             Complaint::Other(reason) => vec![refused(usize::MAX, &reason)],
             Complaint::Value(index, reason) => vec![refused(index, &reason)],
@@ -161,7 +166,7 @@ impl Vetter {
     fn cannot_check(&self, error: &std::io::Error) -> Problem {
         let detail =
             format!("cannot have {} check the config: {error}", self.binary.path.display());
-        Problem::new("launch_failed", detail, "check that `run_dir` is writable and has room")
+        Problem::new(Cause::LaunchFailed, detail, "check that `run_dir` is writable and has room")
     }
 }
 

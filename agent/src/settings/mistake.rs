@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use super::keys;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,7 +34,7 @@ pub struct Mistakes(pub Vec<Mistake>);
 impl Mistakes {
     pub fn problem(&self) -> Problem {
         let each: Vec<String> = self.0.iter().map(Mistake::to_string).collect();
-        Problem::new("bad_settings", each.join(" | "), "correct the settings")
+        Problem::new(Cause::BadSettings, each.join(" | "), "correct the settings")
     }
 }
 

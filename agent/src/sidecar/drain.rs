@@ -9,6 +9,7 @@ use super::topology;
 use crate::client::FaultKind;
 use crate::data::aof_gap;
 use crate::model::action::Outcome;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::settings::Topology;
 use crate::pod::progress::Progress;
@@ -62,7 +63,7 @@ pub async fn drain(pod: &PodContext, stop: Stop, progress: &Progress) -> Result<
     save_users(pod).await;
     let handed_over = Outcome::of(hand_over(pod, deadline - reserve, progress).await);
     if let Outcome::Refused(why) | Outcome::Failed(why) = &handed_over {
-        tracing::warn!(cause = &*why.cause, "nothing was handed over: {why}");
+        tracing::warn!(cause = why.cause.as_str(), "nothing was handed over: {why}");
     }
     hold_failover(pod, deadline).await;
     let gap = match pod.run_dir.managed() {
@@ -125,7 +126,7 @@ async fn hand_over(pod: &PodContext, deadline: Instant, progress: &Progress) -> 
     }
     let late = |what: &str| {
         Problem::new(
-            "drain_timeout",
+            Cause::DrainTimeout,
             format!("{what} within `drain_timeout`"),
             "raise it, and the pod's grace period with it",
         )

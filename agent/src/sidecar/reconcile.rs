@@ -13,6 +13,7 @@ use crate::cluster;
 use crate::data::{self, aof_gap};
 use crate::health::monitor::{HealthMonitor, set_if_changed};
 use crate::model::assessment::RoleAssessment;
+use crate::model::cause::Cause;
 use crate::model::pass::ReconcileResult;
 use crate::model::problem::Problem;
 use crate::model::settings::Topology;
@@ -60,7 +61,7 @@ pub async fn run(
             };
             for trouble in &assessment.troubles {
                 if !earlier.troubles.iter().any(|known| known.cause == trouble.cause) {
-                    tracing::warn!(cause = &*trouble.cause, "{trouble}");
+                    tracing::warn!(cause = trouble.cause.as_str(), "{trouble}");
                 }
             }
             let verdict =
@@ -109,9 +110,9 @@ impl Reconciler {
         let both = async {
             let files = self.files.reconcile(pod, snapshot, may_act).await;
             let mut pass = self.group.reconcile(pod, snapshot, may_act).await?;
-            let trouble = files
-                .err()
-                .map(|error| Problem::from_error(&error, "data_files", "the agent keeps trying"));
+            let trouble = files.err().map(|error| {
+                Problem::from_error(&error, Cause::DataFiles, "the agent keeps trying")
+            });
             pass.assessment.troubles.extend(trouble);
             if let Some(info) = snapshot.info() {
                 pass.assessment.troubles.extend(self.aof.reconcile(pod, info, may_act).await);
@@ -146,7 +147,7 @@ fn after_failure(
 ) -> RoleAssessment {
     let problem = Problem::from_error(
         error,
-        "reconcile_failed",
+        Cause::ReconcileFailed,
         "the agent keeps trying; if it lasts, correct what the message names",
     );
     if earlier.run_id != run_id {

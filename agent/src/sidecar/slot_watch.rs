@@ -17,6 +17,7 @@ use crate::cluster::slots::plan::{Layout, Step};
 use crate::cluster::slots::view::View;
 use crate::model::action::Request;
 use crate::model::assessment::RoleAssessment;
+use crate::model::cause::Cause;
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
 use crate::model::settings::Topology;
@@ -178,7 +179,7 @@ impl Watcher {
         let mut ordered = view.persisted.clone();
         ordered.open_order(layout.newcomers(), BTreeSet::new(), clock::now());
         let objection = checks::objection(pod, view, &ordered).await.unwrap_or_else(|error| {
-            Some(Problem::from_error(&error, "move_failed", "the agent keeps trying"))
+            Some(Problem::from_error(&error, Cause::MoveFailed, "the agent keeps trying"))
         });
         if objection.is_none() {
             view.record(pod, |persisted| *persisted = ordered).await?;

@@ -9,6 +9,7 @@ use serde::de::IgnoredAny;
 
 use super::files;
 use super::lock::Lock;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::state::replication::ReplicationState;
 use crate::model::state::{FORMAT, State};
@@ -68,14 +69,14 @@ impl StateFile {
     fn parse(&self, bytes: &[u8]) -> Result<State, Problem> {
         let state: State = serde_json::from_slice(without_bom(bytes)).map_err(|error| {
             Problem::new(
-                "state_file",
+                Cause::StateFile,
                 format!("{} is damaged: {error}", self.path.display()),
                 "restart the server; if `launch` then waits, restore the file or move it away",
             )
         })?;
         if state.format > FORMAT {
             return Err(Problem::new(
-                "state_file",
+                Cause::StateFile,
                 format!(
                     "{} has format {}, and this agent reads up to {FORMAT}",
                     self.path.display(),
@@ -117,7 +118,7 @@ impl StateFile {
         let _lock =
             Lock::take_within(&lock_path, LOCK_TIMEOUT).map_err(unusable)?.ok_or_else(|| {
                 Problem::new(
-                    "state_file",
+                    Cause::StateFile,
                     format!("{} has been locked for {LOCK_TIMEOUT:?}", lock_path.display()),
                     "look for a stopped redis-agent process, or a stalled volume",
                 )
@@ -134,7 +135,7 @@ impl StateFile {
 
 fn unusable(error: io::Error) -> Problem {
     Problem::new(
-        "state_file",
+        Cause::StateFile,
         format!("cannot use the state file: {error}"),
         "make `data_dir` an existing directory that this user can write, with free space",
     )

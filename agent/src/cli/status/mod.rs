@@ -16,6 +16,7 @@ use crate::health::local::Observer;
 use crate::health::report::History;
 use crate::health::{self, volume};
 use crate::model::assessment::RoleAssessment;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::status::{MemberSummary, Status};
 use crate::pod::PodContext;
@@ -91,7 +92,7 @@ pub async fn of(pod: &PodContext) -> Status {
     let mut assessment = RoleAssessment::default();
     let volume = volume::Reader::default().read(pod).await;
     if let Some(info) = snapshot.info().filter(|info| !info.loading())
-        && !volume.state.as_ref().is_err_and(|problem| problem.cause == volume::STALLED)
+        && !volume.state.as_ref().is_err_and(|problem| problem.cause == Cause::VolumeStalled)
         && let Ok(Ok(pass)) = tokio::time::timeout(
             GROUP_DEADLINE,
             Reconciler::default().reconcile(pod, &snapshot, false),
@@ -103,7 +104,7 @@ pub async fn of(pod: &PodContext) -> Status {
     let health = health::report::judge(pod, &snapshot, &assessment, History::default());
     let mut status = health::report::status(pod, &snapshot, &assessment, &health, volume);
     let no_sidecar = Problem::new(
-        "sidecar_down",
+        Cause::SidecarDown,
         fault.to_string(),
         "start `redis-agent serve`, or read its log; the server does not need it",
     );

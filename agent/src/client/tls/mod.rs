@@ -20,6 +20,7 @@ use tokio_rustls::{LazyConfigAcceptor, TlsConnector, server};
 pub use self::explain::{HUNG_UP, explain};
 use self::verify::{Expect, Verifier};
 use crate::model::address::Host;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::secrets::{KeyPair, TlsMaterial, Usage, chain};
 use crate::store::clock;
@@ -133,5 +134,5 @@ fn resolver(pair: &KeyPair) -> Result<Arc<SingleCertAndKey>, Problem> {
 
 fn unusable(error: impl std::fmt::Display) -> Problem {
     let cure = "use an RSA key of 2048 to 4096 bits, P-256, P-384 or Ed25519";
-    Problem::new("tls_unusable", format!("the agent cannot set up TLS: {error}"), cure)
+    Problem::new(Cause::TlsUnusable, format!("the agent cannot set up TLS: {error}"), cure)
 }

@@ -4,6 +4,7 @@
 
 use super::{Election, Next, PlannedNode, Step, ghosts};
 use crate::cluster::model::{Absence, Peer, Server, Survey};
+use crate::model::cause::Cause;
 use crate::model::cluster::{Node, NodeId, Nodes};
 use crate::model::problem::Problem;
 
@@ -57,7 +58,7 @@ impl<'a> Voters<'a> {
         let (some, all) = (self.answering.len(), self.all);
         let detail =
             format!("only {some} of {all} primaries answer, and an election needs a majority");
-        Problem::new("no_majority", detail, cure)
+        Problem::new(Cause::NoMajority, detail, cure)
     }
 }
 

@@ -3,6 +3,7 @@
 use super::elect::Voters;
 use super::{Next, joining};
 use crate::cluster::model::{Server, Survey};
+use crate::model::cause::Cause;
 use crate::model::cluster::Nodes;
 use crate::model::problem::Problem;
 use crate::model::state::cluster::Roster;
@@ -15,7 +16,7 @@ pub fn admission(survey: &Survey, server: &Server, next: &Next) -> Result<(), Pr
     let in_its_place = me.serves_slots() || (me.flags.replica && server.link_up);
     match next {
         Next::Wait(problem)
-            if !in_its_place || (problem.cause == "forming" && !server.cluster_ok) =>
+            if !in_its_place || (problem.cause == Cause::Forming && !server.cluster_ok) =>
         {
             return Err(problem.clone());
         }
@@ -25,7 +26,7 @@ pub fn admission(survey: &Survey, server: &Server, next: &Next) -> Result<(), Pr
     if me.flags.replica && !server.link_up {
         let cure = "it is ready once it has a complete copy";
         return Err(Problem::new(
-            "not_synced",
+            Cause::NotSynced,
             "the replica has not synced with its primary yet",
             cure,
         ));
@@ -64,7 +65,7 @@ pub fn in_majority(nodes: &Nodes) -> bool {
 
 pub fn left() -> Problem {
     Problem::new(
-        "left",
+        Cause::Left,
         "this node has left the cluster",
         "remove the pod, or run `join` to bring it back",
     )
@@ -83,7 +84,7 @@ pub fn troubles(nodes: &Nodes, cluster_ok: bool, roster: &Roster) -> Vec<Problem
             count => format!(", and {count} more are out of touch"),
         };
         troubles.push(Problem::new(
-            "node_out_of_touch",
+            Cause::NodeOutOfTouch,
             format!("{name} is {}{more}", NodeHealth::of(node).as_str()),
             "bring it back; if it is gone for good, run `leave --member` for it",
         ));
@@ -111,5 +112,5 @@ fn down(nodes: &Nodes) -> Problem {
     } else {
         ("it has only just started or found the others".into(), "it serves within 5 s")
     };
-    Problem::new("cluster_down", format!("the node answers CLUSTERDOWN: {why}"), cure)
+    Problem::new(Cause::ClusterDown, format!("the node answers CLUSTERDOWN: {why}"), cure)
 }

@@ -2,6 +2,7 @@
 
 use super::{Next, PlannedNode, Step, absent, elect, ghosts, joining};
 use crate::cluster::model::{Peer, Server, Survey};
+use crate::model::cause::Cause;
 use crate::model::cluster::{Node, SlotSet};
 use crate::model::problem::Problem;
 
@@ -75,7 +76,7 @@ fn without_slots(PlannedNode { survey, server, .. }: PlannedNode) -> Next {
         .find(|o| survey.node(o.id).is_none())
     {
         Some(owner) => Next::Wait(Problem::new(
-            "primary_away",
+            Cause::PrimaryAway,
             format!(
                 "node {} has slots and does not answer, and its shard is unknown",
                 owner.id.short()
@@ -136,7 +137,7 @@ fn without_owner(subject: PlannedNode, shard: &str, owner: &Node) -> Next {
             false => "does not answer",
         };
         return Next::Wait(Problem::new(
-            "primary_away",
+            Cause::PrimaryAway,
             format!("{name}, the primary of shard {shard}, {why}"),
             "a synced replica is elected by itself; with none, bring the primary back, or run \
              `promote --accept-data-loss` in the pod with the best copy",
@@ -160,7 +161,7 @@ fn without_owner(subject: PlannedNode, shard: &str, owner: &Node) -> Next {
         };
     }
     Next::Wait(Problem::new(
-        "shard_lost",
+        Cause::ShardLost,
         format!(
             "every copy of shard {shard} is gone: {name} came back empty, and no replica has its keys"
         ),
@@ -192,7 +193,7 @@ pub(super) fn slots_of(survey: &Survey, owner: &Node) -> SlotSet {
 
 fn stray_keys(server: &Server) -> Problem {
     Problem::new(
-        "stray_keys",
+        Cause::StrayKeys,
         format!(
             "the node holds {} keys that are not its shard's, and the agent drops no keys",
             server.keys

@@ -2,6 +2,7 @@
 
 use super::{Next, PlannedNode, Step, absent};
 use crate::cluster::model::{Peer, Server, Survey};
+use crate::model::cause::Cause;
 use crate::model::cluster::SlotSet;
 use crate::model::problem::Problem;
 
@@ -41,7 +42,7 @@ pub(super) fn next(subject: PlannedNode, digest: Option<&str>) -> Next {
     let own = &server.me().slots;
     if target == *own {
         return Next::Wait(Problem::new(
-            "forming",
+            Cause::Forming,
             "the first member of each shard has yet to take its slots",
             "each does so by itself, or on `join` where `auto_join` is off",
         ));
@@ -59,14 +60,14 @@ fn founders<'a>(survey: &'a Survey, digest: Option<&str>) -> Result<Vec<&'a Serv
     for peer in survey.peers.iter().filter(|peer| peer.listed) {
         if peer.server.is_err() {
             let waiting = absent(peer, "the cluster forms once every member of `peers` answers");
-            return Err(Problem { cause: "forming".into(), ..waiting });
+            return Err(Problem { cause: Cause::Forming, ..waiting });
         }
         let theirs = peer.agent.as_ref().map(|agent| agent.peers_digest.as_str());
         if !peer.is_me && digest.is_some_and(|digest| theirs != Some(digest)) {
             let how =
                 if theirs.is_some() { "has another list of `peers`" } else { "does not answer" };
             return Err(Problem::new(
-                "forming",
+                Cause::Forming,
                 format!("the agent of {} {how}", peer.name()),
                 "the cluster forms once all agents have the same list, in the same order",
             ));
@@ -75,7 +76,11 @@ fn founders<'a>(survey: &'a Survey, digest: Option<&str>) -> Result<Vec<&'a Serv
     let shards = survey.shards();
     if shards.is_empty() {
         let cure = "set `peers` to every member, each as shard=host";
-        return Err(Problem::new("forming", "there are no `peers` to form a cluster from", cure));
+        return Err(Problem::new(
+            Cause::Forming,
+            "there are no `peers` to form a cluster from",
+            cure,
+        ));
     }
     shards.into_iter().map(|shard| founder(survey, shard)).collect()
 }
@@ -89,7 +94,7 @@ fn founder<'a>(survey: &'a Survey, shard: &str) -> Result<&'a Server, Problem> {
         ([only], _) => Ok(only),
         ([], Some(first)) => Ok(first),
         ([], None) => Err(Problem::new(
-            "forming",
+            Cause::Forming,
             format!("no member of shard {shard} can be its primary"),
             "run `join` on one of them",
         )),
@@ -99,7 +104,7 @@ fn founder<'a>(survey: &'a Survey, shard: &str) -> Result<&'a Server, Problem> {
 
 fn clashing_keys(detail: &str) -> Problem {
     Problem::new(
-        "clashing_keys",
+        Cause::ClashingKeys,
         format!("{detail}, and they belong to no cluster"),
         "restore each shard's backup to one of its members, and start the others with empty volumes",
     )

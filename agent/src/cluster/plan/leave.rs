@@ -2,6 +2,7 @@
 
 use super::{Next, Step, ghosts};
 use crate::cluster::model::{Server, Survey};
+use crate::model::cause::Cause;
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
 use crate::model::state::slot_moves::SlotState;
@@ -29,14 +30,14 @@ pub fn check_holds_nothing(survey: &Survey, id: NodeId) -> Result<(), Problem> {
     let mut entries = survey.present().filter_map(|(_, server)| server.nodes.get(id));
     if entries.any(|node| node.serves_slots() || !node.open_slots.is_empty()) {
         return Err(Problem::new(
-            "has_slots",
+            Cause::HasSlots,
             format!("{name} still has slots"),
             "have a replica take its place, or move them away with `leave --shard`",
         ));
     }
     match survey.node(id) {
         Some((_, server)) if server.me().flags.primary && server.keys > 0 => Err(Problem::new(
-            "stray_keys",
+            Cause::StrayKeys,
             format!(
                 "{name} has no slots, yet holds {} keys that may exist nowhere else",
                 server.keys
@@ -48,7 +49,7 @@ pub fn check_holds_nothing(survey: &Survey, id: NodeId) -> Result<(), Problem> {
             if server.me().flags.primary && expects_slots(survey, peer.shard()) =>
         {
             Err(Problem::new(
-                "receiving_slots",
+                Cause::ReceivingSlots,
                 format!("slots are on their way to {name}"),
                 "try again when they have arrived, or take the whole shard out with `leave --shard`",
             ))
@@ -72,7 +73,7 @@ pub fn check_is_spare(survey: &Survey, id: NodeId) -> Result<(), Problem> {
     };
     match server.primary().filter(|primary| primary.serves_slots()) {
         Some(primary) if survey.node(primary.id).is_none() => Err(Problem::new(
-            "primary_away",
+            Cause::PrimaryAway,
             format!(
                 "{} may hold the last copy of its shard, whose primary does not answer",
                 peer.name()
@@ -95,7 +96,7 @@ pub fn next(survey: &Survey, leaving: &[NodeId]) -> Next {
     match remembering {
         None => Next::Settled,
         Some((peer, id)) => Next::Wait(Problem::new(
-            "not_forgotten",
+            Cause::NotForgotten,
             format!("{} still knows {}", peer.name(), survey.name_of(id)),
             "a node is forgotten once no other follows it; run `join` in its shard",
         )),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Next, PlannedNode, Step, joining};
 use crate::cluster::model::{Server, Survey};
+use crate::model::cause::Cause;
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
 
@@ -17,7 +18,7 @@ const NEW_NODES_A_STEP: usize = 8;
 pub(super) fn next(PlannedNode { survey, server, .. }: PlannedNode) -> Next {
     if let Some(left) = ban_left(survey, server.id()) {
         return Next::Wait(Problem::new(
-            "banned",
+            Cause::Banned,
             "the servers refuse a node for a while after they have forgotten it",
             format!("it joins again in under {} s", left.as_secs().next_multiple_of(10).max(10)),
         ));
@@ -32,7 +33,7 @@ pub(super) fn next(PlannedNode { survey, server, .. }: PlannedNode) -> Next {
         others.into_iter().partition(|(_, o)| are_kin(reference, o));
     let split = foreign.first().map(|(peer, _)| {
         Problem::new(
-            "two_clusters",
+            Cause::TwoClusters,
             format!("{} is in another cluster than {}", survey.name_of(reference.id()), peer.name()),
             "the agent never merges clusters; correct `peers`, or empty the volumes of the wrong one",
         )

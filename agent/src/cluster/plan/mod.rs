@@ -15,6 +15,7 @@ pub mod switchover;
 mod tests;
 
 use super::model::{Peer, Server, Survey};
+use crate::model::cause::Cause;
 use crate::model::cluster::{NodeId, Place, SlotSet};
 use crate::model::problem::Problem;
 pub use follow::head_of;
@@ -102,12 +103,12 @@ pub fn next(survey: &Survey, peer: &Peer, digest: Option<&str>) -> Next {
 
 fn absent(peer: &Peer, cure: &str) -> Problem {
     let why = peer.server.as_ref().err().map(ToString::to_string).unwrap_or_default();
-    Problem::new("member_absent", format!("{} {why}", peer.name()), cure)
+    Problem::new(Cause::MemberAbsent, format!("{} {why}", peer.name()), cure)
 }
 
 fn joining(detail: impl Into<String>) -> Problem {
     Problem::new(
-        "joining",
+        Cause::Joining,
         detail,
         "this passes in seconds; if not, check that the bus ports are reachable",
     )
@@ -118,12 +119,12 @@ pub fn member_named<'a>(survey: &'a Survey, text: &str) -> Result<&'a Peer, Prob
     match survey.named(text)[..] {
         [peer] => Ok(peer),
         [] => Err(Problem::new(
-            "unknown_member",
+            Cause::UnknownMember,
             format!("{text:?} is not a member of this cluster"),
             "name one that `status` lists",
         )),
         _ => Err(Problem::new(
-            "ambiguous_member",
+            Cause::AmbiguousMember,
             format!("{text:?} fits several members"),
             "write it as host:port, or give its node ID",
         )),

@@ -4,6 +4,7 @@ use super::elect::{Voters, best_replica, is_starting_with_keys, rank};
 use super::follow::{missing_owner, slots_of};
 use super::{Election, Step, fitness};
 use crate::cluster::model::{Absence, Peer, Server, Survey};
+use crate::model::cause::Cause;
 use crate::model::cluster::Node;
 use crate::model::problem::Problem;
 
@@ -30,7 +31,11 @@ pub fn step(
     });
     if survey.node(owner.id).is_some() || (!is_down && survey.present().any(in_touch)) {
         let cure = "run `switchover` in its pod, which loses nothing";
-        return Err(Problem::new("primary_alive", format!("the primary, {name}, is alive"), cure));
+        return Err(Problem::new(
+            Cause::PrimaryAlive,
+            format!("the primary, {name}, is alive"),
+            cure,
+        ));
     }
     let best = best_replica(survey, owner.id)
         .filter(|(its_peer, best)| rank(survey, its_peer, best) > rank(survey, peer, server));
@@ -39,7 +44,7 @@ pub fn step(
         .find(|mate| !mate.is_me && !server.holds_copy() && is_starting_with_keys(mate));
     if let Some(better) = best.map(|(peer, _)| peer).or(loading) {
         let detail = format!("{} has a better copy of this shard", better.name());
-        return Err(Problem::new("better_copy", detail, "run `promote` in that pod"));
+        return Err(Problem::new(Cause::BetterCopy, detail, "run `promote` in that pod"));
     }
     let voters = Voters::of(survey, &server.nodes);
     let follows_it = server.me().primary == Some(owner.id);
@@ -56,13 +61,13 @@ pub fn step(
     };
     if !accept_data_loss {
         let cure = format!("bring {name} back, or repeat with `--accept-data-loss`");
-        return Err(Problem::new("would_lose_data", loss, cure));
+        return Err(Problem::new(Cause::WouldLoseData, loss, cure));
     }
     match (follows_it, server.me().flags.primary && !server.nodes.alone()) {
         (true, _) => Ok(Some(Step::Elect(Election::Takeover))),
         (false, true) => Ok(Some(Step::Seize(slots_of(survey, owner)))),
         (false, false) => Err(Problem::new(
-            "joining",
+            Cause::Joining,
             "this node has not taken its place in the cluster",
             "run `join` first",
         )),
@@ -84,7 +89,7 @@ fn lost_owner<'a>(
         .or(only_unclaimed.copied())
         .ok_or_else(|| {
             Problem::new(
-                "nothing_to_take",
+                Cause::NothingToTake,
                 "no slots of this node's shard have lost their primary",
                 "a new shard gets its slots from `rebalance`",
             )

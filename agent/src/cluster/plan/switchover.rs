@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::elect::Voters;
 use super::{absent, member_named};
 use crate::cluster::model::{Absence, Peer, Server, Survey};
+use crate::model::cause::Cause;
 use crate::model::cluster::Node;
 use crate::model::problem::Problem;
 use crate::model::state::cluster::ClusterState;
@@ -69,7 +70,7 @@ pub fn candidate<'a>(
     });
     best.ok_or_else(|| {
         nearest.unwrap_or(Obstacle::Lasting(Problem::new(
-            "no_candidate",
+            Cause::NoCandidate,
             "this primary has no replica that answers",
             "add a member to its shard, or bring its replica back",
         )))
@@ -92,14 +93,14 @@ fn check<'a>(
         Err(Obstacle::Lasting(Problem::new(cause, format!("{name} {how}"), cure)))
     };
     if peer.draining() {
-        return lasting("candidate_draining", "is draining", "choose another, or `resume` it");
+        return lasting(Cause::CandidateDraining, "is draining", "choose another, or `resume` it");
     }
     if peer.paused() {
-        return lasting("candidate_paused", "is paused", "choose another, or `resume` it");
+        return lasting(Cause::CandidatePaused, "is paused", "choose another, or `resume` it");
     }
     let unsynced = |how: &str| {
         let cure = "it can take over once it has caught up";
-        Err(Obstacle::Slow(Problem::new("candidate_unsynced", format!("{name} {how}"), cure)))
+        Err(Obstacle::Slow(Problem::new(Cause::CandidateUnsynced, format!("{name} {how}"), cure)))
     };
     let server = match &peer.server {
         Ok(server) => server,
@@ -116,11 +117,15 @@ fn check<'a>(
         }
     };
     if survey.departures.has_left(server.id()) {
-        return lasting("candidate_left", "has left the cluster", "choose another, or `join` it");
+        return lasting(
+            Cause::CandidateLeft,
+            "has left the cluster",
+            "choose another, or `join` it",
+        );
     }
     if server.me().primary != Some(primary.id()) {
         return lasting(
-            "not_a_replica",
+            Cause::NotAReplica,
             "is not a replica of this primary",
             "choose one of its shard",
         );
@@ -149,7 +154,7 @@ fn no_open_slot(survey: &Survey, primary: &Server) -> Result<(), Problem> {
 
 pub fn slots_moving(how: &str) -> Problem {
     Problem::new(
-        "open_slot",
+        Cause::OpenSlot,
         format!("this shard's slots are on the move: {how}"),
         "let the move end, or finish it with `rebalance`",
     )
@@ -181,7 +186,7 @@ fn votes_are_there(survey: &Survey, peer: &Peer, server: &Server) -> Result<(), 
         return Ok(());
     }
     Err(Obstacle::Brief(Problem::new(
-        "candidate_unknown",
+        Cause::CandidateUnknown,
         format!("not every primary knows {} as this one's replica", peer.name()),
         "try again in a few seconds",
     )))
@@ -221,7 +226,7 @@ fn elections_have_rested(
     match ends.into_iter().flatten().max().filter(|end| *end > survey.at) {
         None => Ok(()),
         Some(end) => Err(Problem::new(
-            "election_too_soon",
+            Cause::ElectionTooSoon,
             format!("this shard had an election too recently for {} to stand", peer.name()),
             format!("try again after {}", end + Duration::from_secs(1)),
         )),

@@ -9,6 +9,7 @@ use super::plan::Step;
 use super::view::View;
 use crate::cluster::model::Peer;
 use crate::model::action::{ActionState, Outcome};
+use crate::model::cause::Cause;
 use crate::model::cluster::{NodeId, SlotSet};
 use crate::model::problem::Problem;
 use crate::model::settings::Topology;
@@ -60,11 +61,11 @@ pub async fn await_closed(pod: &PodContext) -> Result<Outcome> {
             Step::Others(nodes) => nodes,
             Step::Wait(problem) if out_of_time => {
                 let detail = format!("slots {open} stay open: {}", problem.detail);
-                return Ok(Outcome::Failed(Problem::new("open_slot", detail, problem.cure)));
+                return Ok(Outcome::Failed(Problem::new(Cause::OpenSlot, detail, problem.cure)));
             }
             _ => Vec::new(),
         };
-        if let Some(problem) = view.given_up_by(&givers).filter(|it| it.cause == "open_slot") {
+        if let Some(problem) = view.given_up_by(&givers).filter(|it| it.cause == Cause::OpenSlot) {
             return Ok(Outcome::Failed(problem));
         }
         if out_of_time {
@@ -72,7 +73,7 @@ pub async fn await_closed(pod: &PodContext) -> Result<Outcome> {
             let detail = format!("slots {open} are still open at {}", names.join(", "));
             let cure =
                 "start the sidecar there if it is down, and run `redis-agent cancel` in that pod";
-            return Ok(Outcome::Failed(Problem::new("open_slot", detail, cure)));
+            return Ok(Outcome::Failed(Problem::new(Cause::OpenSlot, detail, cure)));
         }
         view.notify_peers(pod, &givers).await;
         tokio::time::sleep(POLL).await;
@@ -84,7 +85,9 @@ pub async fn close_own(pod: &PodContext, progress: &Progress) -> Result<()> {
     let view = View::take(pod).await?;
     match Box::pin(Mover::new(pod, progress).run(view, Until::OwnSlotsClosed)).await {
         // Any other problem says why the move was rolled back.
-        Err(error) if error.downcast_ref().is_none_or(|it: &Problem| it.cause == "open_slot") => {
+        Err(error)
+            if error.downcast_ref().is_none_or(|it: &Problem| it.cause == Cause::OpenSlot) =>
+        {
             Err(error)
         }
         _ => Ok(()),

@@ -9,6 +9,7 @@ use super::plan::Step;
 use super::transfer::Transfer;
 use super::view::View;
 use crate::client::{Fault, FaultKind};
+use crate::model::cause::Cause;
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
 use crate::model::state::slot_moves::{SlotState, Stuck};
@@ -145,14 +146,17 @@ impl<'a> Mover<'a> {
     async fn give_up(&mut self, view: &View, error: &anyhow::Error) -> Problem {
         let cure =
             "remove that cause. The agents try again now and then, until `redis-agent cancel`";
-        let mut problem = Problem::from_error(error, "move_failed", cure);
+        let mut problem = Problem::from_error(error, Cause::MoveFailed, cure);
         if let Err(error) = self.roll_back().await {
             let detail = format!(
                 "{}. Slots stay open, as the rollback failed too: {error:#}",
                 problem.detail
             );
-            problem =
-                Problem::new("open_slot", detail, "remove either cause, and the agent closes them");
+            problem = Problem::new(
+                Cause::OpenSlot,
+                detail,
+                "remove either cause, and the agent closes them",
+            );
         }
         let stuck = Stuck::given_up(problem.clone(), &view.persisted);
         if let Err(unwritten) = view.note_stuck(self.pod, Some(stuck)) {
@@ -204,7 +208,7 @@ fn usually_passes(fault: &Fault) -> bool {
 
 fn stopped() -> Problem {
     Problem::new(
-        "stopped",
+        Cause::Stopped,
         "the move was stopped between two batches",
         "run the command again to finish it",
     )
@@ -218,7 +222,7 @@ fn waiting_for_others(view: &View, nodes: &[NodeId]) -> Problem {
             .map(|holder| holder.name.as_str())
             .collect();
         Problem::new(
-            "waiting_for_peers",
+            Cause::WaitingForPeers,
             format!("waiting for the slots of {}", names.join(", ")),
             "read the logs of their agents",
         )

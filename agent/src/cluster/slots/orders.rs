@@ -10,6 +10,7 @@ use super::plan::{Layout, Step, transfers};
 use super::view::View;
 use crate::cluster;
 use crate::model::action::{Outcome, Request};
+use crate::model::cause::Cause;
 use crate::model::cluster::NodeId;
 use crate::model::problem::Problem;
 use crate::model::state::slot_moves::SlotState;
@@ -78,7 +79,7 @@ async fn leave(
     {
         let cure = format!("name one of {}", view.survey.shards().join(", "));
         return Ok(Outcome::Refused(Problem::new(
-            "unknown_shard",
+            Cause::UnknownShard,
             format!("the cluster has no shard {shard:?}"),
             cure,
         )));
@@ -130,7 +131,7 @@ fn propose(view: &View, leaving: Option<&str>) -> Proposal {
     }
     if !shards().any(|shard| !persisted.is_leaving(shard) && !bystanders.contains(shard)) {
         return Err(Problem::new(
-            "last_shard",
+            Cause::LastShard,
             "no shard would be left to take the slots",
             "add a shard, or `join` one that has left",
         ));
@@ -142,8 +143,9 @@ fn propose(view: &View, leaving: Option<&str>) -> Proposal {
         .flat_map(|transfer| [transfer.from, transfer.to])
         .filter_map(|id| layout.holder(id)?.hindrance.clone());
     // The other hindrances pass by themselves.
-    let mut lasting = ends
-        .filter(|problem| problem.cause == "peer_paused" || problem.cause == "agent_unreachable");
+    let mut lasting = ends.filter(|problem| {
+        problem.cause == Cause::PeerPaused || problem.cause == Cause::AgentUnreachable
+    });
     match lasting.next() {
         Some(problem) => Err(problem),
         None => Ok((layout, persisted)),
@@ -152,7 +154,7 @@ fn propose(view: &View, leaving: Option<&str>) -> Proposal {
 
 fn cancelled() -> Problem {
     Problem::new(
-        "stopped",
+        Cause::Stopped,
         "the move was cancelled at another member",
         "run the command again to finish it",
     )

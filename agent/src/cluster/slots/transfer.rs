@@ -13,6 +13,7 @@ use super::plan::{Holder, Layout, room};
 use super::view::View;
 use crate::cluster::observe::migration_running;
 use crate::cluster::plan::switchover::slots_moving;
+use crate::model::cause::Cause;
 use crate::model::cluster::{NodeId, Slot, SlotSet};
 use crate::model::problem::Problem;
 use crate::pod::PodContext;
@@ -162,7 +163,7 @@ impl<'a> Transfer<'a> {
             .for_each(|state| persisted.merge(&state.slots));
         if peer.shard().is_some_and(|shard| persisted.is_leaving(shard)) {
             return Ok(Some(Problem::new(
-                "shard_leaving",
+                Cause::ShardLeaving,
                 format!("{name} has begun to leave"),
                 "wait",
             )));

@@ -8,16 +8,12 @@ use std::path::Path;
 
 use crate::conf::line::Line;
 use crate::conf::table;
+use crate::model::cause::Cause;
 use crate::model::data_files::{Layout, StartedWith, Stored};
 use crate::model::directive::Directive;
 use crate::model::password::sha256_hex;
 use crate::model::problem::Problem;
 use crate::model::settings::Topology;
-
-/// The files cannot be loaded, and a primary's copy would be.
-pub const UNLOADABLE: &str = "data_unloadable";
-/// Neither the files nor a primary's copy can be loaded under this config.
-pub const NEEDS_CONFIG: &str = "data_needs_config";
 
 /// A config under which an AOF loads, so that it can be written anew without what the present
 /// one lacks.
@@ -178,12 +174,16 @@ pub fn failed_load(
     }
     Some(if said.contains(PHRASES[0]) {
         let cure = "allow as many databases as before; no file was changed";
-        Problem::new(NEEDS_CONFIG, detail + &place_of_databases(lines), cure)
+        Problem::new(Cause::DataNeedsConfig, detail + &place_of_databases(lines), cure)
     } else if said.contains(PHRASES[1]) {
         let cure = "load that module, through `modules_dirs` or `loadmodule`; no file was changed";
-        Problem::new(NEEDS_CONFIG, detail, cure)
+        Problem::new(Cause::DataNeedsConfig, detail, cure)
     } else {
-        Problem::new(UNLOADABLE, detail, format!("put back the image and the config, {OR_EMPTY}"))
+        Problem::new(
+            Cause::DataUnloadable,
+            detail,
+            format!("put back the image and the config, {OR_EMPTY}"),
+        )
     })
 }
 
@@ -192,7 +192,7 @@ const OR_EMPTY: &str =
 
 pub fn failed_rewrite(rewrite: &Rewrite, why: &str) -> Problem {
     Problem::new(
-        UNLOADABLE,
+        Cause::DataUnloadable,
         format!("{}; the agent could not rewrite the AOF: {why}", rewrite.because),
         format!("make room on the volume, undo that change to the config, {OR_EMPTY}"),
     )
@@ -240,6 +240,9 @@ mod tests {
         assert_eq!(explain("1:M # Module a.so initialization failed. Module not loaded"), None);
         let log = "1:M # FATAL: created with a server configured to handle more than 4 databases";
         let problem = explain(log).unwrap();
-        assert!(problem.cause == NEEDS_CONFIG && problem.detail.ends_with("(file:2: `databases`)"));
+        assert!(
+            problem.cause == Cause::DataNeedsConfig
+                && problem.detail.ends_with("(file:2: `databases`)")
+        );
     }
 }

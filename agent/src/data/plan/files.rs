@@ -2,15 +2,13 @@
 //!
 //! The server reads only the kind of file that `appendonly` names, whichever is newer.
 
+use crate::model::cause::Cause;
 use crate::model::data_files::{
     DataFiles, DataState, Layout, Position, RdbFormat, Source, Stored, Volume, can_sync_from,
 };
 use crate::model::info::Info;
 use crate::model::problem::Problem;
 use crate::model::version::{Capability, ServerVersion};
-
-pub const CORRUPT: &str = "data_corrupt";
-pub const TOO_NEW: &str = "data_too_new";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Preparation {
@@ -97,7 +95,7 @@ pub fn sync_obstacle(replica: ServerVersion, primary: &Info) -> Option<Problem> 
     (!can_sync_from(replica, primary, field_ttls)).then(|| {
         let format = RdbFormat::sent_by(primary, field_ttls);
         Problem::new(
-            "primary_too_new",
+            Cause::PrimaryTooNew,
             format!("the primary runs {primary} and sends {format}, which {replica} cannot read"),
             format!("run {} in this pod, or switch over to an older member", format.readers()),
         )
@@ -122,7 +120,7 @@ fn too_new(
     };
     let writer = stored.written_by.map(|writer| format!(" from {writer}")).unwrap_or_default();
     Some(Problem::new(
-        TOO_NEW,
+        Cause::DataTooNew,
         format!("{} is {what}{writer}, which {server} cannot read", stored.name),
         format!("run {readers}, or restore a backup that {server} can read; no file was changed"),
     ))
@@ -134,7 +132,7 @@ fn corrupt(stored: &Stored, source: Source) -> Option<Problem> {
         _ => "restore a backup",
     };
     Some(Problem::new(
-        CORRUPT,
+        Cause::DataCorrupt,
         stored.damage.clone()?,
         format!("{repair}, or start empty with `redis-agent promote --accept-data-loss`"),
     ))

@@ -5,6 +5,7 @@
 
 use std::fmt::Display;
 
+use crate::model::cause::Cause;
 use crate::model::data_files::Position;
 use crate::model::problem::Problem;
 
@@ -67,7 +68,7 @@ pub fn remedy(held: &Held, lacks: Lacks, may_take_back: bool) -> Remedy {
 pub fn report(lacks: Lacks, primary: impl Display) -> Problem {
     let holds = if lacks == Lacks::Certainly { "held" } else { "may have held" };
     Problem::new(
-        "writes_set_aside",
+        Cause::WritesSetAside,
         format!("this member {holds} acknowledged writes that the primary {primary} lacks"),
         "load the files into a spare server to recover those writes, and then delete them",
     )

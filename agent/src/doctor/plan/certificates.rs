@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Examination, Findings, Level};
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::secrets::Certificate;
 use crate::model::settings::Settings;
@@ -18,16 +19,16 @@ pub(super) fn check(settings: &Settings, seen: &Examination, found: &mut Finding
     for authority in seen.authorities.iter().filter(|ca| ca.is_valid_at(now) && is_overdue(ca, now))
     {
         let detail = format!("the CA {authority} expires at {}", authority.not_after);
-        found.warning("ca_expiring", detail, "replace it, and the certificates that it signed");
+        found.warning(Cause::CaExpiring, detail, "replace it, and the certificates that it signed");
     }
     let Some(served) = seen.own_port().and_then(|visit| visit.certificate.as_ref()) else { return };
     let renew = format!("renew {}", tls.identity.cert_file.display());
     if now > served.not_after {
         let detail = format!("the served certificate {served} expired at {}", served.not_after);
-        found.error("certificate_expired", detail, renew);
+        found.error(Cause::CertificateExpired, detail, renew);
     } else if is_overdue(served, now) {
         let detail = format!("the served certificate {served} expires at {}", served.not_after);
-        found.warning("certificate_expiring", detail, renew);
+        found.warning(Cause::CertificateExpiring, detail, renew);
     }
     if let Some(host) = seen.clients_are_sent_to.as_ref().filter(|host| !served.covers(host)) {
         // Without name checks the members still reach each other, and only clients fail.
@@ -38,7 +39,7 @@ pub(super) fn check(settings: &Settings, seen: &Examination, found: &mut Finding
         );
         let cure = "add that name to the certificate (a wildcard stands for one label), or set \
                     `announce` to a name that it has";
-        found.add(level, Problem::new("certificate_name", detail, cure));
+        found.add(level, Problem::new(Cause::CertificateName, detail, cure));
     }
 }
 

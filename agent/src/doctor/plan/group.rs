@@ -1,6 +1,7 @@
 //! Findings about failover and slots, from the servers' own word.
 
 use super::{Examination, Findings};
+use crate::model::cause::Cause;
 use crate::model::cluster::SLOT_COUNT;
 use crate::model::settings::Settings;
 use crate::sentinel::model::{Consensus, SentinelViews};
@@ -14,7 +15,7 @@ pub(super) fn check(settings: &Settings, seen: &Examination, found: &mut Finding
     let unassigned = SLOT_COUNT.saturating_sub(count("cluster_slots_assigned"));
     if unassigned > 0 {
         found.error(
-            "slots_unassigned",
+            Cause::SlotsUnassigned,
             format!("{unassigned} of {SLOT_COUNT} slots have no owner"),
             "a new cluster forms once every member of `peers` runs; else `status` lists the slots",
         );
@@ -22,7 +23,7 @@ pub(super) fn check(settings: &Settings, seen: &Examination, found: &mut Finding
     let failing = count("cluster_slots_fail") + count("cluster_slots_pfail");
     if failing > 0 {
         found.error(
-            "slots_failing",
+            Cause::SlotsFailing,
             format!("{failing} of {SLOT_COUNT} slots belong to a primary that does not answer"),
             "bring that primary back, or run `redis-agent promote` on one of its replicas",
         );
@@ -40,7 +41,7 @@ fn check_sentinels(views: &SentinelViews, found: &mut Findings) {
             format!(", with a quorum of {} and {} known", monitor.quorum, monitor.voters())
         });
         found.error(
-            "sentinel_no_quorum",
+            Cause::SentinelNoQuorum,
             format!(
                 "no failover is possible: {monitoring} of {listed} Sentinels answer and monitor \
                  the group{}",
@@ -53,7 +54,7 @@ fn check_sentinels(views: &SentinelViews, found: &mut Findings) {
             Some(format!("{} names {}", view.sentinel, view.monitor()?.primary))
         });
         found.error(
-            "sentinels_disagree",
+            Cause::SentinelsDisagree,
             format!("no majority names one primary: {}", said.collect::<Vec<_>>().join(", ")),
             "a failover ends within `sentinel_failover_timeout`; else read the Sentinels' logs",
         );

@@ -11,6 +11,7 @@ mod tests;
 use serde::Serialize;
 
 pub use self::examination::{Examination, Place, Reach, Syncs, Visit};
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::settings::{Settings, Topology};
 use crate::model::status::Status;
@@ -18,7 +19,7 @@ use crate::model::status::Status;
 /// Above this share of the limit, buffers and the pages that a save copies have too little room.
 const MAX_MEMORY_PERCENT: u64 = 85;
 /// The troubles with which everything works.
-const FILES_TO_LOOK_AT: [&str; 2] = ["set_aside", "writes_set_aside"];
+const FILES_TO_LOOK_AT: [Cause; 2] = [Cause::SetAside, Cause::WritesSetAside];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
@@ -51,7 +52,7 @@ pub fn findings(settings: &Settings, seen: &Examination) -> Vec<Finding> {
     let causes: Vec<_> = found.0.iter().map(|finding| finding.problem.cause.clone()).collect();
     let reported = status.not_ready.iter().chain(&status.troubles);
     for problem in reported.filter(|problem| !causes.contains(&problem.cause)) {
-        let is_about_files = FILES_TO_LOOK_AT.contains(&&*problem.cause);
+        let is_about_files = FILES_TO_LOOK_AT.contains(&problem.cause);
         found.add(if is_about_files { Level::Warning } else { Level::Error }, problem.clone());
     }
     found.0.sort_by_key(|finding| finding.level);
@@ -67,7 +68,7 @@ pub fn dropped_directives(status: &Status) -> &[String] {
 fn check_server(settings: &Settings, status: &Status, found: &mut Findings) {
     if status.paused.is_some() {
         found.warning(
-            "paused",
+            Cause::Paused,
             "the agent is paused and heals nothing",
             "run `redis-agent resume`",
         );
@@ -75,14 +76,14 @@ fn check_server(settings: &Settings, status: &Status, found: &mut Findings) {
     let dropped = dropped_directives(status);
     if !dropped.is_empty() {
         found.warning(
-            "directives_dropped",
+            Cause::DirectivesDropped,
             format!("this server version lacks {}, so it runs without", dropped.join(", ")),
             "remove them from `redis_config`, or run a version that has them",
         );
     }
     if !status.config.pending_restart.is_empty() {
         found.warning(
-            "restart_pending",
+            Cause::RestartPending,
             format!("{} changed and cannot be set live", status.config.pending_restart.join(", ")),
             "restart the pods one at a time",
         );
@@ -97,7 +98,7 @@ fn check_server(settings: &Settings, status: &Status, found: &mut Findings) {
                 bytes => format!("{} MiB", mib(bytes)),
             };
             found.warning(
-                "maxmemory",
+                Cause::Maxmemory,
                 format!(
                     "maxmemory is {value} under a limit of {} MiB, so the kernel may kill the \
                      server before it evicts or refuses anything",
@@ -120,11 +121,11 @@ impl Findings {
         }
     }
 
-    fn error(&mut self, cause: &'static str, detail: impl Into<String>, cure: impl Into<String>) {
+    fn error(&mut self, cause: Cause, detail: impl Into<String>, cure: impl Into<String>) {
         self.add(Level::Error, Problem::new(cause, detail, cure));
     }
 
-    fn warning(&mut self, cause: &'static str, detail: impl Into<String>, cure: impl Into<String>) {
+    fn warning(&mut self, cause: Cause, detail: impl Into<String>, cure: impl Into<String>) {
         self.add(Level::Warning, Problem::new(cause, detail, cure));
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Examination, Findings, Level, Place, Reach, Visit};
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::settings::{Settings, Topology};
 use crate::model::status::Status;
@@ -15,14 +16,18 @@ pub(super) fn check(settings: &Settings, seen: &Examination, visit: &Visit, foun
     let name = visit.name();
     if visit.lookup_time > SLOW_LOOKUP {
         let detail = format!("looking up {name} took {:.1?}", visit.lookup_time);
-        found.warning("slow_dns", detail, "check the cluster's DNS; a slow lookup stalls a server");
+        found.warning(
+            Cause::SlowDns,
+            detail,
+            "check the cluster's DNS; a slow lookup stalls a server",
+        );
     }
     if visit.place == Place::Announced {
         return check_announced(settings, seen, visit, found);
     }
     // A start that waits or was refused has a cause of its own, which says more than a closed port.
     let start_held = seen.status.launch.as_ref().is_some_and(|launch| launch.problem.is_some());
-    let is_explained = |problem: &Problem| start_held && problem.cause == "server_unreachable";
+    let is_explained = |problem: &Problem| start_held && problem.cause == Cause::ServerUnreachable;
     if let Some(problem) = obstacle(settings, visit).filter(|problem| !is_explained(problem)) {
         found.add(Level::Error, problem);
     }
@@ -30,21 +35,21 @@ pub(super) fn check(settings: &Settings, seen: &Examination, visit: &Visit, foun
         let detail = format!("{name} runs commands for a client that gives no password");
         match (password_setting(settings, visit), visit.place) {
             ((true, key), _) => found.error(
-                "anonymous_access",
+                Cause::AnonymousAccess,
                 detail,
                 format!(
                     "start it by `launch` with `{key}`, and never give `default` the rule nopass"
                 ),
             ),
             ((false, key), Place::OwnPort) => {
-                found.warning("no_password", detail, format!("set `{key}`"))
+                found.warning(Cause::NoPassword, detail, format!("set `{key}`"))
             }
             _ => {}
         }
     }
     if let Some(user) = &visit.refused_user {
         found.error(
-            "user_refused",
+            Cause::UserRefused,
             format!("{name} refuses the user {user:?}, with which this pod's server logs in"),
             "give both pods the same `group` and password; while a member runs no agent, set \
              `replication_user` and `sentinel_user` to `default`",
@@ -53,12 +58,12 @@ pub(super) fn check(settings: &Settings, seen: &Examination, visit: &Visit, foun
     if let Some(fault) = &visit.bus_fault {
         let cure =
             "let the pods reach each other's bus port, by default the client port plus 10000";
-        found.error("bus_unreachable", format!("the cluster bus of {name} {fault}"), cure);
+        found.error(Cause::BusUnreachable, format!("the cluster bus of {name} {fault}"), cure);
     }
     match &visit.agent {
         Some(Ok(status)) => check_agent(seen, &name, status, found),
         Some(Err(why)) if matches!(visit.reach, Reach::LoggedIn { .. }) => found.warning(
-            "agent_unreachable",
+            Cause::AgentUnreachable,
             format!("the agent of {name} {why}"),
             "check its sidecar, and let the pods reach each other's `http_port`",
         ),
@@ -73,28 +78,32 @@ fn obstacle(settings: &Settings, visit: &Visit) -> Option<Problem> {
     let (cause, what, cure) = match &visit.reach {
         Reach::LoggedIn { .. } => return None,
         Reach::Unreachable(why) if visit.place == Place::OwnPort => {
-            ("server_unreachable", why.clone(), "see the Redis container's log".to_owned())
+            (Cause::ServerUnreachable, why.clone(), "see the Redis container's log".to_owned())
         }
         Reach::Unreachable(why) => {
             let cure = "start that pod; if it runs, check its name, its port and any NetworkPolicy";
-            ("peer_unreachable", why.clone(), cure.into())
+            (Cause::PeerUnreachable, why.clone(), cure.into())
         }
-        Reach::PlaintextNotTls => {
-            ("wrong_protocol", "speaks plaintext, and TLS is asked for".into(), all_or_none.into())
-        }
-        Reach::TlsNotPlaintext => {
-            ("wrong_protocol", "speaks TLS, and plaintext is asked for".into(), all_or_none.into())
-        }
+        Reach::PlaintextNotTls => (
+            Cause::WrongProtocol,
+            "speaks plaintext, and TLS is asked for".into(),
+            all_or_none.into(),
+        ),
+        Reach::TlsNotPlaintext => (
+            Cause::WrongProtocol,
+            "speaks TLS, and plaintext is asked for".into(),
+            all_or_none.into(),
+        ),
         Reach::NotTrusted(why) if lacks_its_name(settings, visit) => {
             let cure = "add that name to its certificate, or turn `tls_verify_names` off";
-            ("certificate_name", why.clone(), cure.into())
+            (Cause::CertificateName, why.clone(), cure.into())
         }
-        Reach::NotTrusted(why) => ("peer_untrusted", why.clone(), SAME_CA.into()),
-        Reach::DistrustsUs(why) => ("peer_distrusts_us", why.clone(), SAME_CA.into()),
+        Reach::NotTrusted(why) => (Cause::PeerUntrusted, why.clone(), SAME_CA.into()),
+        Reach::DistrustsUs(why) => (Cause::PeerDistrustsUs, why.clone(), SAME_CA.into()),
         Reach::WrongPassword => {
             let (is_set, key) = password_setting(settings, visit);
             let what = if is_set { "refuses this pod's password" } else { "asks for a password" };
-            ("auth_failed", what.into(), format!("mount the same `{key}` in every pod"))
+            (Cause::AuthFailed, what.into(), format!("mount the same `{key}` in every pod"))
         }
     };
     Some(Problem::new(cause, format!("{name} {what}"), cure))
@@ -117,8 +126,8 @@ fn check_announced(settings: &Settings, seen: &Examination, visit: &Visit, found
         {
             return;
         }
-        Reach::Unreachable(why) => ("announce_unreachable", why.as_str()),
-        _ => ("announce_elsewhere", "leads to another server"),
+        Reach::Unreachable(why) => (Cause::AnnounceUnreachable, why.as_str()),
+        _ => (Cause::AnnounceElsewhere, "leads to another server"),
     };
     // A lone server sends nobody to its address.
     let level =
@@ -131,7 +140,7 @@ fn check_agent(seen: &Examination, name: &str, theirs: &Status, found: &mut Find
     let ours = &seen.status;
     if let Some(Problem { cause, detail, cure }) = &theirs.not_ready {
         let detail = format!("{name} is not ready, with the cause {cause}: {detail}");
-        found.warning("peer_not_ready", detail, format!("for that pod: {cure}"));
+        found.warning(Cause::PeerNotReady, detail, format!("for that pod: {cure}"));
     }
     if let Some(stuck) = theirs.state.as_ref().and_then(|state| state.slots.stuck.as_ref()) {
         found.add(Level::Error, stuck.trouble());
@@ -141,15 +150,15 @@ fn check_agent(seen: &Examination, name: &str, theirs: &Status, found: &mut Find
     {
         let detail =
             format!("{name} lacks the CA of this pod's certificate, and cannot connect here");
-        found.error("peer_distrusts_us", detail, SAME_CA);
+        found.error(Cause::PeerDistrustsUs, detail, SAME_CA);
     }
     if ours.group.is_some() && theirs.group.is_some() && ours.group != theirs.group {
         let detail =
             format!("{name} belongs to the group {:?}", theirs.group.as_deref().unwrap_or(""));
-        found.error("foreign_peer", detail, "correct `peers` and `sentinels`, or `group`");
+        found.error(Cause::ForeignPeer, detail, "correct `peers` and `sentinels`, or `group`");
     } else if theirs.topology == ours.topology && theirs.peers_digest != ours.peers_digest {
         let cure = "give every pod the same list; a ConfigMap takes a minute or two to arrive";
-        found.warning("peers_differ", format!("{name} has another list of `peers`"), cure);
+        found.warning(Cause::PeersDiffer, format!("{name} has another list of `peers`"), cure);
     }
 }
 

@@ -1,6 +1,7 @@
 //! The finding for a full sync that starts over and over.
 
 use super::{Findings, Level, Syncs};
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::text::mebibytes;
 
@@ -24,7 +25,7 @@ pub(super) fn check(Syncs { primary, info, buffer_limits }: &Syncs, found: &mut 
     );
     let cure = "raise `client-output-buffer-limit replica` in `redis_config` until it holds all \
                 that is written during one sync, and leave the container memory for that";
-    found.add(level, Problem::new("sync_restarts", detail, cure));
+    found.add(level, Problem::new(Cause::SyncRestarts, detail, cure));
 }
 
 fn replica_limits(all: &str) -> Option<String> {

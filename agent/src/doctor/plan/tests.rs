@@ -32,7 +32,10 @@ fn the_buffer_limit_is_named_only_when_syncs_repeat_and_it_may_be_why() {
 #[test]
 fn an_older_agents_advice_to_run_doctor_is_not_passed_on() {
     let mut seen = Examination::default();
-    seen.status.not_ready =
-        Some(Problem::new("not_synced", "no sync", "wait; if it lasts, run `redis-agent doctor`"));
+    seen.status.not_ready = Some(Problem::new(
+        "not_synced".into(),
+        "no sync",
+        "wait; if it lasts, run `redis-agent doctor`",
+    ));
     assert!(!found(&seen)[0].problem.cure.contains("doctor"));
 }

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use crate::model::cause::Cause;
 use crate::model::info::Info;
 use crate::model::problem::Problem;
 
@@ -28,7 +29,7 @@ impl FromStr for MaxLag {
             (Ok(count), "gb") => bytes(count, 30),
             (Ok(count), "s") => Ok(Self::Seconds(count)),
             _ => Err(Problem::new(
-                "bad_request",
+                Cause::BadRequest,
                 format!("max_lag is {text:?}"),
                 "give bytes (4096, 16mb) or seconds (15s)",
             )),
@@ -48,7 +49,7 @@ impl MaxLag {
             Some(lag) => format!("this replica is {lag} {unit} behind, over the {limit} allowed"),
             None => "the primary does not answer, so the lag is unknown".to_owned(),
         };
-        Some(Problem::new("lagging", detail, "ask another member"))
+        Some(Problem::new(Cause::Lagging, detail, "ask another member"))
     }
 }
 

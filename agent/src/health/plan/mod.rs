@@ -1,6 +1,6 @@
 //! Liveness, readiness and role, from one look at the server.
 
-mod cause;
+mod condition;
 pub mod lag;
 #[cfg(test)]
 mod tests;
@@ -8,7 +8,7 @@ pub mod troubles;
 
 use std::time::Duration;
 
-use self::cause::Cause;
+use self::condition::Condition;
 use crate::model::assessment::RoleAssessment;
 use crate::model::info::{Info, Role};
 use crate::model::launch::{LaunchRecord, Phase};
@@ -67,36 +67,36 @@ pub fn has_synced(info: &Info, had_synced: bool) -> bool {
 /// Why the client port does not answer as configured.
 fn port_fault(facts: Facts) -> Option<Problem> {
     let port = facts.settings.network.port;
-    let cause = match (&facts.snapshot.server, &facts.snapshot.port) {
+    let condition = match (&facts.snapshot.server, &facts.snapshot.port) {
         (ServerState::Down, _) => return Some(why_down(facts)),
-        (ServerState::Silent(length), _) => Cause::Silent(*length),
-        (ServerState::Refusing { code, .. }, _) if code == PAUSED => Cause::ClientsPaused,
-        (ServerState::Answering(info), _) if is_full(info) => Cause::TooManyClients,
+        (ServerState::Silent(length), _) => Condition::Silent(*length),
+        (ServerState::Refusing { code, .. }, _) if code == PAUSED => Condition::ClientsPaused,
+        (ServerState::Answering(info), _) if is_full(info) => Condition::TooManyClients,
         (ServerState::Refusing { message, .. }, _) | (_, PortState::Refusing { message, .. })
             if message.starts_with("max number of clients") =>
         {
-            Cause::TooManyClients
+            Condition::TooManyClients
         }
         (_, PortState::Serving | PortState::Refusing { .. }) => return None,
-        (_, PortState::Closed) => Cause::PortClosed(port),
-        (_, PortState::Silent) => Cause::PortSilent(port),
-        (_, PortState::PlaintextNotTls) => Cause::PlaintextNotTls(port),
-        (_, PortState::TlsNotPlaintext) => Cause::TlsNotPlaintext(port),
-        (_, PortState::TlsFailed(why)) => Cause::TlsFailed(port, why.clone()),
-        (_, PortState::WrongPassword) => Cause::WrongPassword,
-        (_, PortState::OpenToAnyone) => Cause::OpenToAnyone,
+        (_, PortState::Closed) => Condition::PortClosed(port),
+        (_, PortState::Silent) => Condition::PortSilent(port),
+        (_, PortState::PlaintextNotTls) => Condition::PlaintextNotTls(port),
+        (_, PortState::TlsNotPlaintext) => Condition::TlsNotPlaintext(port),
+        (_, PortState::TlsFailed(why)) => Condition::TlsFailed(port, why.clone()),
+        (_, PortState::WrongPassword) => Condition::WrongPassword,
+        (_, PortState::OpenToAnyone) => Condition::OpenToAnyone,
     };
-    Some(cause.into())
+    Some(condition.into())
 }
 
 fn why_down(facts: Facts) -> Problem {
-    let Some(launch) = facts.launch else { return Cause::Down.into() };
+    let Some(launch) = facts.launch else { return Condition::Down.into() };
     let is_starting = match (launch.phase, &launch.problem) {
         (Phase::Gated | Phase::Failed, Some(problem)) => return problem.clone(),
         (Phase::Started, _) => facts.snapshot.at.distance(launch.since) < TIME_TO_LISTEN,
         _ => true,
     };
-    if is_starting && facts.launch_running { Cause::Starting } else { Cause::Down }.into()
+    if is_starting && facts.launch_running { Condition::Starting } else { Condition::Down }.into()
 }
 
 fn is_full(info: &Info) -> bool {
@@ -112,34 +112,34 @@ fn unfit(facts: Facts) -> Option<Problem> {
     let info = match &snapshot.server {
         ServerState::Answering(info) => info,
         ServerState::Refusing { code, message } => {
-            return Some(Cause::from_reply(code, message).into());
+            return Some(Condition::from_reply(code, message).into());
         }
-        ServerState::Unusable(why) => return Some(Cause::Unobservable(why.clone()).into()),
+        ServerState::Unusable(why) => return Some(Condition::Unobservable(why.clone()).into()),
         ServerState::Down | ServerState::Silent(_) => return port_fault(facts),
     };
     let mode = match settings.topology {
         Topology::Standalone | Topology::Replication => "standalone",
         other => other.as_str(),
     };
-    let cause = match &snapshot.port {
-        _ if facts.draining => Cause::Draining,
+    let condition = match &snapshot.port {
+        _ if facts.draining => Condition::Draining,
         _ if info.mode() != Some(mode) => {
-            Cause::WrongMode(info.mode().unwrap_or("unknown").into(), settings.topology)
+            Condition::WrongMode(info.mode().unwrap_or("unknown").into(), settings.topology)
         }
-        _ if info.loading() => Cause::Loading,
+        _ if info.loading() => Condition::Loading,
         _ if info.role() == Some(Role::Replica) && !snapshot.synced => {
             // The group's reason, such as a dead primary, says more than "not synced".
             let reason = assessment(facts, info).and_then(|assessment| assessment.unfit.clone());
-            return Some(reason.unwrap_or_else(|| Cause::NotSynced(primary_of(info)).into()));
+            return Some(reason.unwrap_or_else(|| Condition::NotSynced(primary_of(info)).into()));
         }
-        PortState::Refusing { code, message } => Cause::from_reply(code, message),
+        PortState::Refusing { code, message } => Condition::from_reply(code, message),
         _ if settings.topology == Topology::Standalone => return None,
         _ => match assessment(facts, info) {
             Some(assessment) => return assessment.unfit.clone(),
-            None => Cause::Unassessed,
+            None => Condition::Unassessed,
         },
     };
-    Some(cause.into())
+    Some(condition.into())
 }
 
 fn role(facts: Facts) -> Option<Role> {

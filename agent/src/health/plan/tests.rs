@@ -120,7 +120,7 @@ fn every_state_has_its_verdict() {
     for (server, port, live, started, cause) in table {
         let case = format!("{server:?} {port:?}");
         let health = health(Topology::Standalone, &RoleAssessment::default(), server, port);
-        let not_ready = health.not_ready.as_ref().map(|problem| &*problem.cause);
+        let not_ready = health.not_ready.as_ref().map(|problem| &*problem.cause.as_str());
         assert_eq!(
             (health.dead.is_none(), health.not_started.is_none(), not_ready),
             (live, started, cause),
@@ -172,7 +172,11 @@ fn a_server_that_does_not_listen_yet_is_starting_while_its_process_exists() {
                 &RoleAssessment::default(),
             )
         });
-        assert_eq!(health.not_ready.unwrap().cause, cause, "{phase:?} {seconds} {launch_running}");
+        assert_eq!(
+            health.not_ready.unwrap().cause.as_str(),
+            cause,
+            "{phase:?} {seconds} {launch_running}"
+        );
     }
 }
 
@@ -216,14 +220,15 @@ fn a_limit_is_a_trouble_only_while_it_refuses_writes() {
         let snapshot =
             Snapshot { min_replicas, ..snapshot(answering(PRIMARY, &more), PortState::Serving) };
         let found = troubles::of_server(&snapshot);
-        assert_eq!(found.first().map(|problem| &*problem.cause), cause, "{more}");
+        assert_eq!(found.first().map(|problem| &*problem.cause.as_str()), cause, "{more}");
     }
 }
 
 #[test]
 fn the_reason_for_setting_files_aside_is_reported_while_those_files_exist() {
     let dir = std::path::Path::new("/data/set-aside");
-    let why = Problem::new("writes_set_aside", "moved the data files to /data/set-aside/2", "");
+    let why =
+        Problem::new("writes_set_aside".into(), "moved the data files to /data/set-aside/2", "");
     for (names, causes) in [
         (&["1", "2"][..], &["writes_set_aside", "set_aside"][..]),
         (&["1"], &["set_aside"]),
@@ -231,6 +236,6 @@ fn the_reason_for_setting_files_aside_is_reported_while_those_files_exist() {
     ] {
         let entries: Vec<_> = names.iter().map(|name| (dir.join(name), 1)).collect();
         let found = troubles::of_set_aside(dir, &entries, Some(&why));
-        assert_eq!(found.iter().map(|it| &*it.cause).collect::<Vec<_>>(), causes);
+        assert_eq!(found.iter().map(|it| &*it.cause.as_str()).collect::<Vec<_>>(), causes);
     }
 }

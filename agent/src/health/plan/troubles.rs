@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::cause::Cause;
+use super::condition::Condition;
 use super::{ASSESSMENT_EXPIRES_AFTER, primary_of};
+use crate::model::cause::Cause;
 use crate::model::info::{Info, Role, part};
 use crate::model::problem::Problem;
 use crate::model::snapshot::Snapshot;
@@ -17,12 +18,19 @@ pub fn of_server(snapshot: &Snapshot) -> Vec<Problem> {
     // The server counts them only while `min-replicas-to-write` is in force.
     let good_replicas = info.number::<u64>("min_slaves_good_slaves");
     let too_few = good_replicas.is_some_and(|good| good < snapshot.min_replicas.unwrap_or(1));
-    let causes = [
-        (is_primary && is_over_the_limit(info) && !can_evict(info), Cause::OutOfMemory),
-        (is_primary && too_few, Cause::TooFewReplicas),
-        (info.role() == Some(Role::Replica) && !info.link_up(), Cause::LinkDown(primary_of(info))),
+    let conditions = [
+        (is_primary && is_over_the_limit(info) && !can_evict(info), Condition::OutOfMemory),
+        (is_primary && too_few, Condition::TooFewReplicas),
+        (
+            info.role() == Some(Role::Replica) && !info.link_up(),
+            Condition::LinkDown(primary_of(info)),
+        ),
     ];
-    causes.into_iter().filter(|(holds, _)| *holds).map(|(_, cause)| cause.into()).collect()
+    conditions
+        .into_iter()
+        .filter(|(holds, _)| *holds)
+        .map(|(_, condition)| condition.into())
+        .collect()
 }
 
 fn is_over_the_limit(info: &Info) -> bool {
@@ -44,7 +52,7 @@ fn can_evict(info: &Info) -> bool {
 
 /// `idle` is the time since the loop that checks the group and the data files last came round.
 pub fn of_reconciler(idle: Duration) -> Option<Problem> {
-    (idle >= ASSESSMENT_EXPIRES_AFTER).then(|| Cause::ReconcileStalled(idle).into())
+    (idle >= ASSESSMENT_EXPIRES_AFTER).then(|| Condition::ReconcileStalled(idle).into())
 }
 
 /// `entries` are those of the directory `dir` that hold data, with their bytes. `why` is the
@@ -57,7 +65,7 @@ pub fn of_set_aside(dir: &Path, entries: &[(PathBuf, u64)], why: Option<&Problem
     let why = why.filter(still_there);
     let size = mebibytes(entries.iter().map(|(_, bytes)| *bytes).fold(0, u64::saturating_add));
     let kept = Problem::new(
-        "set_aside",
+        Cause::SetAside,
         format!(
             "{} holds {size} of data files that the server no longer uses, the newest in {}",
             dir.display(),

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::UnknownFields;
+use crate::model::cause::Cause;
 use crate::model::cluster::NodeId;
 use crate::model::info::Info;
 use crate::model::problem::Problem;
@@ -78,7 +79,7 @@ impl Stuck {
     /// As `status` and `doctor` show it.
     pub fn trouble(&self) -> Problem {
         let Problem { detail, cure, .. } = &self.problem;
-        Problem::new("move_stuck", format!("slots cannot move: {detail}"), cure)
+        Problem::new(Cause::MoveStuck, format!("slots cannot move: {detail}"), cure)
     }
 }
 

@@ -3,6 +3,7 @@
 use super::leader::{leader, primaries, term_under, two_primaries};
 use super::rejoin::check_follow;
 use crate::model::assessment::RoleAssessment;
+use crate::model::cause::Cause;
 use crate::model::info::Role;
 use crate::model::problem::Problem;
 use crate::model::status::replication::{MemberReport, MemberState, ReplicationReport};
@@ -36,7 +37,7 @@ pub fn judge(survey: &Survey, owned: bool) -> RoleAssessment {
     }
     if survey.has_left(me) {
         let cure = "delete the pod, or run `join`";
-        assessment.unfit = Some(Problem::new("left", "this member has left its group", cure));
+        assessment.unfit = Some(Problem::new(Cause::Left, "this member has left its group", cure));
     } else if !operators_word {
         assessment.troubles = troubles(survey, agreed);
     }
@@ -59,7 +60,7 @@ fn troubles(survey: &Survey, agreed: Result<&Node, Problem>) -> Vec<Problem> {
         if !away.is_empty() {
             let cure = "see `status` there; run `leave --member` for one that is gone for good";
             troubles.push(Problem::new(
-                "replica_missing",
+                Cause::ReplicaMissing,
                 format!("not replicating: {away}"),
                 cure,
             ));

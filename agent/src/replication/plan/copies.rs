@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use crate::model::cause::Cause;
 use crate::model::data_files::{Position, Source};
 use crate::model::problem::Problem;
 use crate::replication::model::{Node, Survey};
@@ -147,7 +148,7 @@ pub fn is_superseded_by(survey: &Survey, primary: &Node, node: &Node) -> bool {
     outranked || order(survey, latest, &server.id) == Some(Ordering::Greater)
 }
 
-pub fn refusal(cause: &'static str, node: &Node, primary: &Node, what: &str) -> Problem {
+pub fn refusal(cause: Cause, node: &Node, primary: &Node, what: &str) -> Problem {
     let (name, upstream) = (&node.endpoint, &primary.endpoint);
     let cure = format!(
         "to keep this data, stop {upstream} and run `promote` on {name}; \
@@ -161,7 +162,7 @@ pub fn refusal(cause: &'static str, node: &Node, primary: &Node, what: &str) -> 
 pub fn check_same_data_set(survey: &Survey, node: &Node, primary: &Node) -> Result<(), Problem> {
     let Some(server) = primary.server().filter(|server| !server.loading) else {
         let detail = format!("the primary {} is still loading its data", primary.endpoint);
-        return Err(Problem::new("primary_loading", detail, "wait for it"));
+        return Err(Problem::new(Cause::PrimaryLoading, detail, "wait for it"));
     };
     let copy = DataCopy::of(node);
     let has_keys = copy.as_ref().map_or(node.is_gated(), |copy| copy.has_keys);
@@ -176,7 +177,7 @@ pub fn check_same_data_set(survey: &Survey, node: &Node, primary: &Node) -> Resu
     }
     let refusal = |cause, what| Err(refusal(cause, node, primary, what));
     if server.keys == 0 {
-        return refusal("empty_primary", "is empty");
+        return refusal(Cause::EmptyPrimary, "is empty");
     }
     // Without ids to compare, as in a conversion or beside a dead sidecar, keys must do.
     let unnamed = copy.is_none_or(|copy| !copy.position.is_some_and(|position| position.exact));
@@ -187,5 +188,5 @@ pub fn check_same_data_set(survey: &Survey, node: &Node, primary: &Node) -> Resu
         (true, None) => survey.sentinels.latest().is_some_and(|named| primary.is(&named.primary)),
         (true, Some(_)) => false,
     };
-    if plausible { Ok(()) } else { refusal("unrelated_primary", "holds another data set") }
+    if plausible { Ok(()) } else { refusal(Cause::UnrelatedPrimary, "holds another data set") }
 }

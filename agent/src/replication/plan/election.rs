@@ -6,7 +6,7 @@ use super::copies::{DataCopy, related};
 use super::leader::{incumbent, latest_term};
 use super::names;
 use super::switchover::candidate::preference;
-use crate::data::plan::files::CORRUPT;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::replication::model::{Node, Presence, Survey};
 
@@ -20,14 +20,14 @@ pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
         .filter(|node| node.term().is_some_and(|term| !term.history.is_empty()))
         .collect();
     let Some(witness) = with_history.first().copied().or_else(|| best_informed(survey)) else {
-        return Err(Problem::new("no_members", "every member has left", "run `join`"));
+        return Err(Problem::new(Cause::NoMembers, "every member has left", "run `join`"));
     };
     let last = incumbent(survey, witness).and_then(|endpoint| survey.find_recorded(endpoint));
     check_all_answer(survey, last)?;
     if with_history.iter().any(|node| !related(survey, witness, node)) {
         let detail = format!("{} hold different data sets", names(with_history));
         let cure = "empty the volumes that do not belong to this group";
-        return Err(Problem::new("unrelated_data", detail, cure));
+        return Err(Problem::new(Cause::UnrelatedData, detail, cure));
     }
     if let Some([from, to]) = switchover_in_doubt(survey, witness) {
         return last_written(survey, &[&from, &to]).ok_or_else(|| {
@@ -35,7 +35,7 @@ pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
             let detail = format!("the group stopped during a switchover from {from} to {to}");
             let cure =
                 format!("if clients may have written to {to}, choose it, else {from}: {FORCE}");
-            Problem::new("switchover_in_doubt", detail, cure)
+            Problem::new(Cause::SwitchoverInDoubt, detail, cure)
         });
     }
 
@@ -62,7 +62,7 @@ pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
     let damaged = survey.members().find_map(|node| {
         let damage = node.files()?.damage.as_ref().filter(|_| node.is_gated())?;
         let matters = holders.is_empty() || last.is_none_or(|last| last == node);
-        let only_a_crash = damage.cause == CORRUPT
+        let only_a_crash = damage.cause == Cause::DataCorrupt
             && last.is_some()
             && !node.persisted().is_some_and(|persisted| persisted.stopped_ahead)
             && winner.is_some_and(|copy| copy.logged && has_latest_id(copy, node));
@@ -72,7 +72,7 @@ pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
         (Some(copy), _) if copy.live => Ok(copy.node),
         (_, Some((node, damage))) if survey.is_me(node) => Err(damage.clone()),
         (_, Some((node, damage))) => Err(Problem::new(
-            "newest_copy_unreadable",
+            Cause::NewestCopyUnreadable,
             format!("{} may hold the newest data, but {}", node.endpoint, damage.detail),
             format!("on that member, {}; or {FORCE}", damage.cure),
         )),
@@ -82,7 +82,7 @@ pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
             Ok(last.or(first).unwrap_or(witness))
         }
         (None, None) => Err(Problem::new(
-            "copies_incomparable",
+            Cause::CopiesIncomparable,
             format!("{} hold data, and nothing shows whose is the newest", names(holders)),
             FORCE,
         )),
@@ -166,9 +166,9 @@ fn check_all_answer(survey: &Survey, last: Option<&Node>) -> Result<(), Problem>
             "if pods start one at a time, the later ones never will: \
              give the StatefulSet `podManagementPolicy: Parallel`; {way_out}"
         );
-        return Err(Problem::new("ordered_start", detail, cure));
+        return Err(Problem::new(Cause::OrderedStart, detail, cure));
     }
-    Err(Problem::new("member_silent", detail, format!("start them; {way_out}")))
+    Err(Problem::new(Cause::MemberSilent, detail, format!("start them; {way_out}")))
 }
 
 /// Whether nothing that answers has ever seen this group.

@@ -8,6 +8,7 @@ use super::requests::membership;
 use super::switchover::steering::electable;
 use crate::model::action::Permit;
 use crate::model::address::Endpoint;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::state::replication::Term;
 use crate::replication::model::{Node, Presence, SentinelConsensus, Step, Survey};
@@ -123,7 +124,7 @@ fn without_a_leader(survey: &Survey, inputs: GateInputs) -> Decision {
         return Decision::Lead(claim(survey, false));
     }
     let waiting = Problem::new(
-        "awaiting_primary",
+        Cause::AwaitingPrimary,
         format!("{} has the best claim to be the primary", winner.endpoint),
         "wait for it to take over",
     );
@@ -134,7 +135,7 @@ fn without_a_leader(survey: &Survey, inputs: GateInputs) -> Decision {
     }
     if let Some(paused) = [&survey.me, winner].into_iter().find(|node| node.is_paused()) {
         let cure = format!("run `resume` on {}", paused.endpoint);
-        return Decision::Wait(Problem::new("paused", waiting.detail, cure));
+        return Decision::Wait(Problem::new(Cause::Paused, waiting.detail, cure));
     }
     // A gate killed between the two leaves a record that the winner's own agent carries out.
     let promote = Step::Promote { server: winner.endpoint.clone() };
@@ -182,15 +183,11 @@ fn through_sentinel(survey: &Survey) -> Option<Decision> {
     })
 }
 
-pub const AWAITING_FAILOVER: &str = "awaiting_failover";
-
 fn awaiting_failover(detail: &str) -> Problem {
-    Problem::new(AWAITING_FAILOVER, detail, "wait for Sentinel to promote a replica")
+    Problem::new(Cause::AwaitingFailover, detail, "wait for Sentinel to promote a replica")
 }
-
-pub const MAY_LOSE_DATA: &str = "promotion_may_lose_data";
 
 pub(super) fn may_lose_data(doubt: &str) -> Problem {
     let detail = format!("`promote` may lose data here: {doubt}");
-    Problem::new(MAY_LOSE_DATA, detail, "wait, or run `promote --accept-data-loss`")
+    Problem::new(Cause::PromotionMayLoseData, detail, "wait, or run `promote --accept-data-loss`")
 }

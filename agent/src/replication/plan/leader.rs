@@ -4,6 +4,7 @@ use super::copies::{DataCopy, related};
 use super::election::switchover_in_doubt;
 use super::names;
 use crate::model::address::Endpoint;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::state::replication::Term;
 use crate::replication::model::{Failover, Node, SentinelConsensus, Survey};
@@ -17,7 +18,7 @@ pub fn leader(survey: &Survey) -> Result<&Node, Problem> {
         SentinelConsensus::Names { primary, .. } => {
             survey.find(primary).filter(|node| node.is_primary()).ok_or_else(|| {
                 Problem::new(
-                    "no_primary",
+                    Cause::NoPrimary,
                     format!("the Sentinels name {primary}, which is not running as a primary"),
                     "wait for it to start, or for a failover",
                 )
@@ -44,12 +45,12 @@ pub fn recorded_leader(survey: &Survey) -> Result<&Node, Problem> {
     match (vouched.as_slice(), mine, primaries.as_slice()) {
         ([only], ..) | (_, Some(only), _) => Ok(only),
         (.., []) => Err(Problem::new(
-            "no_primary",
+            Cause::NoPrimary,
             "no member is running as a primary",
             "wait for the primary to start; if it is gone for good, run `promote` on a replica",
         )),
         (.., [only]) => Err(Problem::new(
-            "unconfirmed_primary",
+            Cause::UnconfirmedPrimary,
             format!(
                 "{} acts as a primary, but the recorded one has not stepped down",
                 only.endpoint
@@ -66,7 +67,7 @@ pub fn primaries(survey: &Survey) -> impl Iterator<Item = &Node> {
 
 pub fn two_primaries<'a>(primaries: impl IntoIterator<Item = &'a Node>) -> Problem {
     Problem::new(
-        "two_primaries",
+        Cause::TwoPrimaries,
         format!("{} each act as a primary", names(primaries)),
         "save what matters from the one that should not, and send it REPLICAOF",
     )
@@ -77,10 +78,10 @@ pub fn no_majority(survey: &Survey) -> Problem {
     let silent: Vec<_> = views.silent().map(|(_, why)| why).collect();
     if views.0.len() - silent.len() >= views.majority() {
         let detail = "the Sentinels do not agree on a primary";
-        return Problem::new("sentinels_disagree", detail, "wait for them to settle");
+        return Problem::new(Cause::SentinelsDisagree, detail, "wait for them to settle");
     }
     Problem::new(
-        "no_sentinel_majority",
+        Cause::NoSentinelMajority,
         format!("fewer than {} Sentinels answer: {}", views.majority(), silent.join("; ")),
         "bring the Sentinels back, or restore the network to them",
     )

@@ -8,6 +8,7 @@ use super::leader::{FORCED_EPOCHS, claim};
 use super::switchover::begin;
 use crate::data::plan::lost_writes::{self, Held, Lacks, Remedy};
 use crate::model::address::Endpoint;
+use crate::model::cause::Cause;
 use crate::model::data_files::Position;
 use crate::model::problem::Problem;
 use crate::model::state::replication::Term;
@@ -150,7 +151,8 @@ fn was_forced_over(chosen: &Node, other: &Node) -> bool {
 
 fn take_back(survey: &Survey, primary: &Node, since: Option<u64>) -> Result<Vec<Step>, Problem> {
     let me = &survey.me;
-    let wait = |detail: String| Problem::new("awaiting_primary", detail, "wait for that to end");
+    let wait =
+        |detail: String| Problem::new(Cause::AwaitingPrimary, detail, "wait for that to end");
     if survey.sentinels.failover_in_progress() || survey.foreign_switchovers().next().is_some() {
         return Err(wait(format!("{} is still being made the primary", primary.endpoint)));
     }
@@ -179,5 +181,5 @@ fn take_back(survey: &Survey, primary: &Node, since: Option<u64>) -> Result<Vec<
 }
 
 fn stale_primary(node: &Node, primary: &Node) -> Problem {
-    super::copies::refusal("stale_primary", node, primary, "has an older copy of it")
+    super::copies::refusal(Cause::StalePrimary, node, primary, "has an older copy of it")
 }

@@ -9,6 +9,7 @@ use super::switchover::candidate::{self, Unfit};
 use super::switchover::{begin, busy, prepare};
 use super::{names, repair};
 use crate::model::address::Endpoint;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::state::replication::{Membership, SwitchoverRecord};
 use crate::replication::model::{Node, SentinelConsensus, Step, Survey};
@@ -25,12 +26,12 @@ pub fn resolve<'a>(survey: &'a Survey, text: &str) -> Result<&'a Node, Problem> 
     match survey.nodes().filter(matches).collect::<Vec<_>>().as_slice() {
         [node] => Ok(node),
         [] => Err(Problem::new(
-            "unknown_member",
+            Cause::UnknownMember,
             format!("{text:?} is not a member"),
             format!("name one of {}", members()),
         )),
         several => Err(Problem::new(
-            "unknown_member",
+            Cause::UnknownMember,
             format!("{text:?} could be any of {}", names(several.iter().copied())),
             "write host:port",
         )),
@@ -60,7 +61,7 @@ pub fn switchover(
     if let Some(expected) = expected.filter(|expected| *expected != primary) {
         let detail = format!("the primary is {}, not {}", primary.endpoint, expected.endpoint);
         return Err(Problem::new(
-            "stale_primary",
+            Cause::StalePrimary,
             detail,
             "look at `status`, and ask again if need be",
         ));
@@ -99,7 +100,7 @@ pub fn join<'a>(survey: &'a Survey, node: &'a Node) -> Result<(&'a Node, Vec<Ste
     if node != primary && node.server().is_some() && !node.follows(primary) {
         if node.is_paused() && !survey.is_me(node) {
             let detail = format!("{} is paused", node.endpoint);
-            return Err(Problem::new("member_paused", detail, "run `resume` on it"));
+            return Err(Problem::new(Cause::MemberPaused, detail, "run `resume` on it"));
         }
         check_follow(survey, node, primary)?;
         let (server, address) = (node.endpoint.clone(), survey.address_of(primary));
@@ -171,14 +172,14 @@ pub fn promote(survey: &Survey, accept_data_loss: bool) -> Result<Vec<Step>, Pro
     if let Some(primary) = rival {
         let detail = format!("{} is running as a primary", primary.endpoint);
         return Err(Problem::new(
-            "primary_running",
+            Cause::PrimaryRunning,
             detail,
             "run `switchover --to`, or stop it first",
         ));
     }
     if survey.sentinels.failover_in_progress() {
         return Err(Problem::new(
-            "awaiting_failover",
+            Cause::AwaitingFailover,
             "Sentinel is failing over",
             "wait for it to end",
         ));

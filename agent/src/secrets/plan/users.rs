@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::conf::credentials::{self, DEFAULT_USER};
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::secrets::{Credentials, User, acl, without_bom};
 use crate::model::settings::Settings;
@@ -32,7 +33,7 @@ pub fn admit(
         let detail =
             "acl_file restricts the default user, which the agent defines and would leave open";
         return Err(Problem::new(
-            "acl_default_user",
+            Cause::AclDefaultUser,
             format!("{}: {detail}", place(DEFAULT_USER)),
             "set password_file, and also `default_user_from_acl` to put the line in force",
         ));
@@ -43,19 +44,19 @@ pub fn admit(
             DEFAULT_USER => "set `default_user_from_acl` to put it in force, or remove it",
             _ => "remove it: the agent defines this user",
         };
-        Problem::new("acl_line_ignored", detail, cure)
+        Problem::new(Cause::AclLineIgnored, detail, cure)
     };
     let mut warnings: Vec<_> = ours.iter().map(ignored).collect();
     if settings.auth.password.is_none() && !theirs.is_empty() {
         warnings.push(Problem::new(
-            "acl_without_password",
+            Cause::AclWithoutPassword,
             "acl_file defines users, but anyone can connect as the default user",
             "set password_file",
         ));
     }
     if theirs.iter().any(|user| user.name == DEFAULT_USER && user.is_open()) {
         warnings.push(Problem::new(
-            "acl_without_password",
+            Cause::AclWithoutPassword,
             format!("{}: anyone can connect as the default user", place(DEFAULT_USER)),
             "unless you mean that, replace `nopass` with a password, or `on` with `off`",
         ));
@@ -75,7 +76,7 @@ pub fn overruled_in_store(path: &Path, stored: &[u8]) -> Option<Problem> {
     acl::parse(line).ok()?.pop().filter(|user| !user.is_on() || !user.may_do_all())?;
     let place = place_of(DEFAULT_USER, path, stored);
     Some(Problem::new(
-        "acl_line_ignored",
+        Cause::AclLineIgnored,
         format!("{place}: the restrictions of \"default\" in acl_store are dropped"),
         "to restrict that user, use `acl_file` with `default_user_from_acl`",
     ))
@@ -165,9 +166,9 @@ mod tests {
         let causes = |settings: &Settings, text| match admit(settings, users(text), str::to_owned) {
             Ok((kept, warnings)) => {
                 assert!(kept.iter().all(|user| user.name == "app"));
-                warnings.into_iter().map(|it| it.cause).collect::<Vec<_>>().join(" ")
+                warnings.into_iter().map(|it| it.cause.to_string()).collect::<Vec<_>>().join(" ")
             }
-            Err(problem) => format!("error {}", problem.cause),
+            Err(problem) => format!("error {}", problem.cause.to_string()),
         };
         assert_eq!(causes(&settings, "user default on >pw +@all"), "error acl_default_user");
         assert_eq!(causes(&settings, "user default off"), "error acl_default_user");

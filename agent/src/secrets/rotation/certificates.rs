@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::observe;
 use super::pass::{RotationError, RotationPass, Server};
 use super::serve_tls::ServeTls;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::reload::ReloadKind::Certificate as KIND;
 use crate::model::secrets::{Certificate, StagedTls, TlsMaterial};
@@ -67,7 +68,9 @@ impl Certificates {
         let files = TlsFiles::read(tls);
         if let Some((seen, verdict)) = &self.mounted
             && *seen == files
-            && !verdict.as_ref().is_err_and(|problem| problem.cause == "certificate_not_yet_valid")
+            && !verdict
+                .as_ref()
+                .is_err_and(|problem| problem.cause == Cause::CertificateNotYetValid)
         {
             return verdict.clone();
         }

@@ -11,6 +11,7 @@ use super::pass::{RotationError, RotationPass, Server};
 use crate::client::FaultKind;
 use crate::conf::credentials;
 use crate::model::address::Endpoint;
+use crate::model::cause::Cause;
 use crate::model::info::Info;
 use crate::model::problem::Problem;
 use crate::model::reload::ReloadKind::Password as KIND;
@@ -143,7 +144,7 @@ fn names(guests: &[Guest]) -> String {
 fn trouble(guests: &[Guest]) -> Option<Problem> {
     (!guests.is_empty()).then(|| {
         Problem::new(
-            "password_mixed",
+            Cause::PasswordMixed,
             format!("the group is not protected, as it has no password on {}", names(guests)),
             "restart the remaining pods one at a time, until all have the password or none has",
         )

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Rotation;
 use crate::client::{Fault, FaultKind};
+use crate::model::cause::Cause;
 use crate::model::info::Info;
 use crate::model::launch::Phase;
 use crate::model::problem::Problem;
@@ -151,7 +152,7 @@ impl<'a> RotationPass<'a> {
     pub fn unless_paused(&self) -> Result<(), RotationError> {
         let cure = "run `redis-agent reload` or `redis-agent resume`";
         let paused =
-            || Problem::new("reload_paused", "a change waits, as the agent is paused", cure);
+            || Problem::new(Cause::ReloadPaused, "a change waits, as the agent is paused", cure);
         if self.may_change { Ok(()) } else { Err(RotationError::Wait(paused())) }
     }
 
@@ -202,7 +203,7 @@ impl<'a> RotationPass<'a> {
 impl RotationError {
     pub fn waiting_for(reason: &str) -> Self {
         let cure = "it is applied as soon as the server can take it";
-        Self::Wait(Problem::new("reload_waiting", format!("a change waits, as {reason}"), cure))
+        Self::Wait(Problem::new(Cause::ReloadWaiting, format!("a change waits, as {reason}"), cure))
     }
 
     pub fn server_unavailable() -> Self {
@@ -227,7 +228,7 @@ impl RotationError {
             _ => "the server's log has the reason",
         };
         Self::Failed(Problem::new(
-            "reload_rejected",
+            Cause::ReloadRejected,
             format!("{change} is not in force: {fault}"),
             cure,
         ))

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::act::{reload_tls, served_leaf};
 use super::pass::{RotationError, RotationPass, Server};
 use crate::conf::credentials::SELF_RELOAD_SECONDS;
+use crate::model::cause::Cause;
 use crate::model::info::Info;
 use crate::model::problem::Problem;
 use crate::model::secrets::{Certificate, StagedTls, TlsMaterial};
@@ -115,7 +116,7 @@ impl ServeTls {
         let before = rejected().await;
         let not_served = |found: String| {
             let detail = format!("the new certificate is not served: the client port {found}");
-            Err(RotationError::Failed(Problem::new("certificate_not_served", detail, cure)))
+            Err(RotationError::Failed(Problem::new(Cause::CertificateNotServed, detail, cure)))
         };
         match served_leaf(&pass.pod.settings, new).await {
             Ok(served) if new.leaf().is_some_and(|leaf| leaf.der() == served) => {

@@ -11,6 +11,7 @@ use super::act;
 use super::pass::{RotationError, RotationPass, Server};
 use crate::client::{Fault, Link};
 use crate::conf::credentials::{self, DEFAULT_USER};
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::reload::ReloadKind::Acl as KIND;
 use crate::model::secrets::{StagedAcl, User, acl};
@@ -77,7 +78,7 @@ impl Users {
             for new in
                 warnings.iter().filter(|it| self.text.is_some() && !self.warnings.contains(it))
             {
-                tracing::warn!(cause = &*new.cause, "{new}");
+                tracing::warn!(cause = new.cause.as_str(), "{new}");
             }
             self.warnings.clone_from(warnings);
         }
@@ -107,7 +108,7 @@ impl Users {
             if let Some(what) = objection(&link, &target, &staged.users).await.map_err(error)? {
                 let detail = format!("{}: the server refuses {what}", path.display());
                 let cure = "use only the commands, categories and syntax that this version has";
-                self.mounted = Some(Err(Problem::new("acl_invalid", detail, cure)));
+                self.mounted = Some(Err(Problem::new(Cause::AclInvalid, detail, cure)));
                 target.clone_from(&staged.users);
             }
         }

@@ -2,11 +2,9 @@
 
 use super::turns::reset_obstacle;
 use crate::model::address::Endpoint;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::sentinel::model::{Answer, SentinelPeer, Survey};
-
-/// The one obstacle that no wait removes.
-pub const BELOW_QUORUM: &str = "below_quorum";
 
 /// The Sentinels that may count `leaver`, and must forget it.
 pub fn staying<'a>(survey: &'a Survey, leaver: &Endpoint) -> Vec<&'a SentinelPeer> {
@@ -19,7 +17,7 @@ pub fn leave_obstacle(survey: &Survey, leaver: &Endpoint) -> Option<Problem> {
     let quorum = survey.views().monitors().map(|monitor| monitor.quorum).max()?;
     if staying.len() < usize::from(quorum) {
         return Some(Problem::new(
-            BELOW_QUORUM,
+            Cause::BelowQuorum,
             format!(
                 "without {leaver}, {} listed Sentinels remain for a quorum of {quorum}",
                 staying.len()
@@ -33,5 +31,5 @@ pub fn leave_obstacle(survey: &Survey, leaver: &Endpoint) -> Option<Problem> {
     let detail = format!("the other Sentinels cannot be reset while {obstacle}");
     let cure = "try again when the group is healthy; take any other Sentinel that is gone for good \
                 off `sentinels` first";
-    Some(Problem::new("sentinel_unsettled", detail, cure))
+    Some(Problem::new(Cause::SentinelUnsettled, detail, cure))
 }

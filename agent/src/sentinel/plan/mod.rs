@@ -10,12 +10,13 @@ mod turns;
 
 use std::time::Duration;
 
-pub use self::leave::{BELOW_QUORUM, leave_obstacle, staying};
+pub use self::leave::{leave_obstacle, staying};
 pub use self::monitor::primary_to_monitor;
 pub use self::troubles::troubles;
 pub use self::turns::{Turn, attached_replicas, is_whole, turn};
 use super::model::{Monitor, Survey};
 use crate::model::address::Endpoint;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::sentinel::{managed_group, tuning};
 use crate::model::settings::Settings;
@@ -68,7 +69,11 @@ pub fn next(settings: &Settings, survey: &Survey, local: &Local) -> Plan {
     let departed = survey.own().is_none() && survey.has_departed(&local.run_id);
     if departed {
         let detail = "this Sentinel was made to leave its group";
-        return Plan::Wait(Problem::new("left", detail, "stop its pod, or run `redis-agent join`"));
+        return Plan::Wait(Problem::new(
+            Cause::Left,
+            detail,
+            "stop its pod, or run `redis-agent join`",
+        ));
     }
     let handing_over = survey.member_agents().any(|(_, agent)| agent.hands_over);
     let courtesy = if handing_over { WAIT_FOR_HANDOVER } else { Duration::ZERO };

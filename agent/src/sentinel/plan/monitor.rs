@@ -1,13 +1,14 @@
 //! Which server a Sentinel should monitor.
 
 use crate::model::address::Endpoint;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::sentinel::model::{Answer, Consensus, DataMember, Monitor, Survey};
 
 /// For a Sentinel that monitors nothing. It never guesses from the order of `peers`.
 pub fn primary_to_monitor(survey: &Survey) -> Result<Endpoint, Problem> {
     let views = survey.views();
-    let wait = |detail: String, cure: &str| Err(Problem::new("not_monitoring", detail, cure));
+    let wait = |detail: String, cure: &str| Err(Problem::new(Cause::NotMonitoring, detail, cure));
     let Some(named) = views.latest().map(|monitor| &monitor.primary) else {
         if views.consensus() != Consensus::NothingMonitored {
             let silent = views.silent().map(|(sentinel, why)| format!("{sentinel} {why}"));
@@ -22,7 +23,7 @@ pub fn primary_to_monitor(survey: &Survey) -> Result<Endpoint, Problem> {
             ),
             [] => wait("no member runs as primary yet".into(), "see `status` on the members"),
             several => Err(Problem::new(
-                "several_primaries",
+                Cause::SeveralPrimaries,
                 format!(
                     "{} each run as primary",
                     join(several.iter().map(|member| &member.listed))

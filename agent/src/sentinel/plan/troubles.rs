@@ -1,6 +1,7 @@
 //! What is wrong with a Sentinel, as its own report shows.
 
 use super::monitor::join;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::status::sentinel::SentinelReport;
 use crate::sentinel::model::{Monitor, Survey};
@@ -13,7 +14,7 @@ pub fn troubles(
     let mut found = Vec::new();
     if report.tilt {
         found.push(Problem::new(
-            "sentinel_tilt",
+            Cause::SentinelTilt,
             "this Sentinel is in TILT mode, and starts no failover until 30 s after its last stall",
             "look for slow DNS, CPU throttling or a jump of the clock",
         ));
@@ -21,7 +22,7 @@ pub fn troubles(
     let Some(own) = own else { return found };
     if own.held {
         found.push(Problem::new(
-            "failover_held",
+            Cause::FailoverHeld,
             format!(
                 "the primary {} was drained while a replica was behind, so nothing is elected",
                 own.primary
@@ -32,7 +33,7 @@ pub fn troubles(
     } else if !report.quorum_ok {
         let reached = 1 + own.sentinels.iter().filter(|sentinel| !sentinel.down).count();
         found.push(Problem::new(
-            "sentinel_no_quorum",
+            Cause::SentinelNoQuorum,
             format!(
                 "no failover is possible: this Sentinel reaches {reached} of the {} that it knows, \
                  and needs a majority and the quorum of {}",
@@ -44,7 +45,7 @@ pub fn troubles(
     }
     if own.watched.down {
         found.push(Problem::new(
-            "sentinel_primary_down",
+            Cause::SentinelPrimaryDown,
             format!("this Sentinel gets no valid reply from the primary {}", own.watched.endpoint),
             "if that server runs, check the password and the CA that the two have",
         ));
@@ -58,7 +59,7 @@ pub fn troubles(
     }
     if !strangers.is_empty() {
         found.push(Problem::new(
-            "sentinel_stranger",
+            Cause::SentinelStranger,
             format!("{} takes part in this group and is not listed", join(strangers.iter())),
             "list it; or, if it belongs to another installation, give each its own `group`",
         ));

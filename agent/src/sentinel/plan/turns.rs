@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Local, Plan, Step};
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::sentinel::model::{Answer, Instance, Monitor, SentinelPeer, Survey};
 
@@ -55,7 +56,7 @@ pub(super) fn prune(survey: &Survey, own: &Monitor, sentinels_listed: bool) -> P
     match reset_obstacle(survey, &voters) {
         None => Plan::Do(Step::Reset, PRUNE_AFTER),
         Some(obstacle) => Plan::Wait(Problem::new(
-            "sentinel_stale_entries",
+            Cause::SentinelStaleEntries,
             format!("this Sentinel still knows members that are gone, and {obstacle}"),
             "it forgets them once the group is healthy",
         )),
@@ -98,7 +99,7 @@ pub(super) fn restart(survey: &Survey, local: &Local) -> Plan {
         let detail = format!(
             "this Sentinel must restart to load a certificate, a password or an address, and {why}"
         );
-        Plan::Wait(Problem::new("sentinel_restart_pending", detail, cure))
+        Plan::Wait(Problem::new(Cause::SentinelRestartPending, detail, cure))
     };
     if !local.supervised {
         let cure = "restart the Sentinel pods one at a time, or start them with `redis-agent run`";

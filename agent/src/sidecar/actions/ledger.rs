@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::model::action::{ActionRecord, ActionState, Outcome, Request};
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::time::Timestamp;
 use crate::pod::progress::Progress;
@@ -105,7 +106,7 @@ impl Running {
 
 pub fn busy(holder: &str) -> Problem {
     Problem::new(
-        ActionRecord::BUSY,
+        Cause::ActionRunning,
         format!("{holder} is running"),
         "try again when it has ended, or run `redis-agent cancel`",
     )

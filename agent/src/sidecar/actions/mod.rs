@@ -105,10 +105,10 @@ impl Actions {
                 match &outcome {
                     Outcome::Done(message) => tracing::info!("{name}: {message}"),
                     Outcome::Refused(why) => {
-                        tracing::warn!(cause = &*why.cause, "{name} refused: {why}")
+                        tracing::warn!(cause = why.cause.as_str(), "{name} refused: {why}")
                     }
                     Outcome::Failed(why) => {
-                        tracing::error!(cause = &*why.cause, "{name} failed: {why}")
+                        tracing::error!(cause = why.cause.as_str(), "{name} failed: {why}")
                     }
                 }
                 performer.monitor.invalidate();

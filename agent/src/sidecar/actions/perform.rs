@@ -11,6 +11,7 @@ use super::ledger::{Running, busy};
 use crate::cluster::slots;
 use crate::health::monitor::HealthMonitor;
 use crate::model::action::{ActionState, Outcome, Permit, Request};
+use crate::model::cause::Cause;
 use crate::model::launch::{LaunchRecord, Phase};
 use crate::model::problem::Problem;
 use crate::model::settings::Topology;
@@ -51,7 +52,7 @@ impl Performer {
                 Ok(settings) => pod.settings = Arc::new(settings),
                 Err(mistakes) => {
                     return Ok(Outcome::Refused(Problem::new(
-                        "bad_request",
+                        Cause::BadRequest,
                         mistakes.to_string(),
                         "correct the list of peers",
                     )));
@@ -132,7 +133,7 @@ async fn stop_running(actions: &Actions, chosen: impl Fn(&Running) -> bool) -> O
     running.progress.cancel();
     match actions.await_end(&running.id, STOP_TIMEOUT).await {
         Some(record) if record.state == ActionState::Running => Outcome::Failed(Problem::new(
-            "still_running",
+            Cause::StillRunning,
             format!("`{name}` has reached no safe point to stop at within {STOP_TIMEOUT:?}"),
             "it stops at the next one; watch it in `redis-agent status`",
         )),

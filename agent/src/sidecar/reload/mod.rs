@@ -12,6 +12,7 @@ use super::reconcile::is_paused;
 use crate::health::monitor::HealthMonitor;
 use crate::live_config;
 use crate::model::action::Outcome;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::reload::{Reload, ReloadKind, ReloadOutcome};
 use crate::model::status::config::ConfigReport;
@@ -80,7 +81,7 @@ impl Reloads {
         let Ok(Ok(inputs)) = tokio::time::timeout(FORCE_TIMEOUT, served).await else {
             let detail = format!("the pass over the files did not end within {FORCE_TIMEOUT:?}");
             return Outcome::Failed(Problem::new(
-                "reload_stalled",
+                Cause::ReloadStalled,
                 detail,
                 "look for a mount or a volume that hangs",
             ));
@@ -189,7 +190,7 @@ fn record(
                 applied.push(format!("{name}: {what}"));
             }
             ReloadOutcome::Refused(why) | ReloadOutcome::Failed(why) => {
-                tracing::error!(cause = &*why.cause, "{name} {result}: {why}");
+                tracing::error!(cause = why.cause.as_str(), "{name} {result}: {why}");
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::reload::{Reload, ReloadKind, ReloadOutcome};
 use crate::model::settings::Settings;
@@ -49,7 +50,7 @@ impl SettingsFile {
     pub fn pending(&self) -> Option<Problem> {
         self.pending.then(|| {
             let detail = "the settings file has changes that the running server cannot take";
-            Problem::new("settings_pending", detail, "restart the pod to apply them")
+            Problem::new(Cause::SettingsPending, detail, "restart the pod to apply them")
         })
     }
 

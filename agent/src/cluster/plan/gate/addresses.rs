@@ -7,6 +7,7 @@ use super::{GateDecision, Identity, StartContext};
 use crate::cluster::model::nodes_file::Correction;
 use crate::cluster::model::{Absence, Peer, Server, Survey};
 use crate::cluster::plan::elect::Voters;
+use crate::model::cause::Cause;
 use crate::model::cluster::{Node, NodeId, Nodes, Place};
 use crate::model::problem::Problem;
 
@@ -54,7 +55,7 @@ pub(super) fn start(survey: &Survey, context: &StartContext, identity: Identity)
     let patient = context.waited < replica.node_timeout * 2 + ELECTION_MARGIN;
     if will_be_elected && patient && !context.accept_data_loss {
         return GateDecision::Wait(Problem::new(
-            "address_in_use",
+            Cause::AddressInUse,
             format!("{} still takes this address for its primary's", peer.name()),
             "this node starts once that shard has elected a primary or found its old one",
         ));

@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::Election;
 use super::follow::missing_owner;
 use crate::cluster::model::{Absence, Peer, Survey};
+use crate::model::cause::Cause;
 use crate::model::cluster::{NodeId, Nodes, Place, SlotSet};
 use crate::model::data_files::DataFiles;
 use crate::model::problem::Problem;
@@ -95,7 +96,7 @@ fn adopt(survey: &Survey, context: &StartContext) -> Result<Identity, GateDecisi
     };
     match survey.peers.iter().find(|peer| !peer.is_me && !is_new(peer)) {
         Some(peer) if !context.accept_data_loss => Err(GateDecision::Wait(Problem::new(
-            "keys_without_identity",
+            Cause::KeysWithoutIdentity,
             format!(
                 "the volume has keys and no nodes.conf, and {} {}",
                 peer.name(),

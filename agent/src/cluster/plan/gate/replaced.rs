@@ -6,6 +6,7 @@ use crate::cluster::model::{Peer, Server, Survey};
 use crate::cluster::plan::elect::{SAME_AGE_SECONDS, Voters};
 use crate::cluster::plan::follow::missing_owner;
 use crate::data::plan::lost_writes::{self, Held, Lacks};
+use crate::model::cause::Cause;
 use crate::model::cluster::{Node, NodeId};
 use crate::model::data_files::DataFiles;
 use crate::model::problem::Problem;
@@ -28,7 +29,7 @@ pub fn following(survey: &Survey, context: &StartContext) -> Following {
     let Some(shard) = shard.filter(|_| at_stake) else { return Following::Safe };
     if has_stray_keys(survey, context) {
         return Following::SetAside(Problem::new(
-            "stray_keys",
+            Cause::StrayKeys,
             "the volume held keys and no nodes.conf, and other shards serve every slot",
             "load the files into a spare server if those keys are needed, and then delete them",
         ));
@@ -101,7 +102,7 @@ fn unheard_primary(survey: &Survey, context: &StartContext, owner: &Node) -> Fol
     }
     let name = survey.name_of(owner.id);
     Following::Wait(Problem::new(
-        "primary_away",
+        Cause::PrimaryAway,
         format!("{name} was elected without this member's last writes, and does not answer"),
         "bring it back; if it is gone, run `promote --accept-data-loss` here twice: once to start \
          the server, and once to take the slots",

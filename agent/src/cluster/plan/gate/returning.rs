@@ -7,6 +7,7 @@ use super::{GateDecision, Identity, StartContext};
 use crate::cluster::model::{Absence, Peer, Server, Survey};
 use crate::cluster::plan::Election;
 use crate::cluster::plan::elect::{Voters, best_replica, is_starting_with_keys};
+use crate::model::cause::Cause;
 use crate::model::cluster::{Node, NodeId, SlotSet};
 use crate::model::data_files::{Position, Source};
 use crate::model::problem::Problem;
@@ -124,7 +125,7 @@ pub(super) fn judge(
     }
     if lost_keys && !persisted.keeps_nothing {
         return Err(GateDecision::Wait(Problem::new(
-            "shard_lost",
+            Cause::ShardLost,
             "every copy of this shard is gone: this primary had keys, its volume has none, and no replica has any",
             "restore its data files, or run `promote --accept-data-loss` here to serve its slots empty",
         )));
@@ -177,7 +178,7 @@ fn may_be_better<'a>(
 fn replica_unheard(peer: &Peer) -> Problem {
     let why = peer.server.as_ref().map_or_else(Absence::to_string, |_| "is in a full sync".into());
     Problem::new(
-        "replica_unheard",
+        Cause::ReplicaUnheard,
         format!("a replica may have a better copy than this volume: {} {why}", peer.name()),
         "this primary waits for it; `promote --accept-data-loss` starts it now",
     )
@@ -249,8 +250,8 @@ fn behind(survey: &Survey, context: &StartContext, peer: &Peer, replica: &Server
 fn outranked(replica: &Peer, voters: &Voters) -> Problem {
     let name = replica.name();
     let (cause, why) = match voters.have_majority() {
-        true => ("better_copy", "it has not been elected yet".to_owned()),
-        false => ("no_majority", voters.no_majority("").detail),
+        true => (Cause::BetterCopy, "it has not been elected yet".to_owned()),
+        false => (Cause::NoMajority, voters.no_majority("").detail),
     };
     Problem::new(
         cause,

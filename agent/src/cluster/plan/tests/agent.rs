@@ -46,7 +46,7 @@ pub fn pass(world: &mut World, me: usize) -> Option<Problem> {
 }
 
 fn busy(what: impl std::fmt::Debug) -> Problem {
-    Problem::new("busy", format!("{what:?}"), "")
+    Problem::new("busy".into(), format!("{what:?}"), "")
 }
 
 fn launch(world: &mut World, me: usize) -> Problem {

@@ -92,7 +92,7 @@ fn verdict(replaced: bool, change: Change<Case>) -> String {
     };
     let bars = !gate::replicas_behind(&case.survey, &context).is_empty();
     match (gate::entry(&case.survey, &context), gate::following(&case.survey, &context)) {
-        (GateDecision::Wait(why), _) | (_, Following::Wait(why)) => why.cause.into(),
+        (GateDecision::Wait(why), _) | (_, Following::Wait(why)) => why.cause.to_string(),
         (GateDecision::Elect(..), _) => "elect".into(),
         (_, Following::TakeBack(..)) => "take back".into(),
         (_, Following::SetAside(_)) => "set aside".into(),

@@ -142,7 +142,8 @@ fn converge(world: &mut World) {
             return;
         }
         (0..world.pods.len()).for_each(|pod| apply(world, Event::TimeOut(pod)));
-        if round > 20 && waits.iter().any(|(_, problem)| problem.cause == "no_majority") {
+        if round > 20 && waits.iter().any(|(_, problem)| problem.cause.to_string() == "no_majority")
+        {
             for pod in 0..world.pods.len() {
                 let survey = agent::survey(world, pod);
                 let Some((peer, server)) = survey.answering().find(|(peer, _)| peer.is_me) else {

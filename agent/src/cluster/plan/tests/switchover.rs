@@ -20,9 +20,9 @@ fn obstacle(change: impl FnOnce(&mut Survey, &mut ClusterState)) -> String {
     change(&mut survey, &mut persisted);
     match candidate(&survey, survey.peers[0].server.as_ref().unwrap(), &persisted, None) {
         Ok((peer, _)) => peer.name().to_string(),
-        Err(Obstacle::Lasting(problem)) => format!("lasting {}", problem.cause),
-        Err(Obstacle::Slow(problem)) => format!("slow {}", problem.cause),
-        Err(Obstacle::Brief(problem)) => format!("brief {}", problem.cause),
+        Err(Obstacle::Lasting(problem)) => format!("lasting {}", problem.cause.to_string()),
+        Err(Obstacle::Slow(problem)) => format!("slow {}", problem.cause.to_string()),
+        Err(Obstacle::Brief(problem)) => format!("brief {}", problem.cause.to_string()),
     }
 }
 

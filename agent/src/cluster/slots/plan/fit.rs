@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::model::cause::Cause;
 use crate::model::data_files::RdbFormat;
 use crate::model::info::{Info, part};
 use crate::model::problem::Problem;
@@ -50,7 +51,7 @@ pub fn mismatch(giver: &Profile, receiver: &Profile) -> Option<Problem> {
     let mut lacking = giver.modules.difference(&receiver.modules);
     if let Some(module) = lacking.find(|module| !BUILT_IN.contains(&module.as_str())) {
         return Some(Problem::new(
-            "lacks_module",
+            Cause::LacksModule,
             format!("{from} has the module {module:?}, and {to} does not"),
             "load it in the shard that receives, or unload it where nothing uses it",
         ));
@@ -60,7 +61,7 @@ pub fn mismatch(giver: &Profile, receiver: &Profile) -> Option<Problem> {
         let format = RdbFormat::written_by(writer);
         if !format.is_readable_by(reader, Some(writer)) && !receiver.tries_any_format {
             return Some(Problem::new(
-                "rdb_format",
+                Cause::RdbFormat,
                 format!(
                     "{from} runs {writer}, whose keys are in {format}, and {to} runs {reader}, which cannot read that"
                 ),
@@ -70,7 +71,7 @@ pub fn mismatch(giver: &Profile, receiver: &Profile) -> Option<Problem> {
     }
     (last_database >= receiver.databases).then(|| {
         Problem::new(
-            "lacks_database",
+            Cause::LacksDatabase,
             format!("{from} has keys in database {last_database}, which {to} does not have"),
             format!(
                 "set `cluster-databases` to at least {} in the shard that receives",
@@ -88,7 +89,7 @@ pub fn missing_libraries(
     let differs = |name: &&String| receiver.get(*name).is_some_and(|code| *code != giver[*name]);
     match giver.keys().find(differs) {
         Some(name) => Err(Problem::new(
-            "functions_differ",
+            Cause::FunctionsDiffer,
             format!("{from} and {to} have different code in the function library {name:?}"),
             "load the right code on every primary, with FUNCTION LOAD REPLACE",
         )),
@@ -110,7 +111,7 @@ pub fn lacks_room(name: &str, memory: &Info, bytes: u64) -> Option<Problem> {
 
 pub(super) fn too_full(name: &str, incoming: u64, room: u64) -> Problem {
     Problem::new(
-        "lacks_memory",
+        Cause::LacksMemory,
         format!(
             "{name} would receive about {} KiB, and has {} KiB left under its `maxmemory`",
             incoming >> 10,
@@ -130,7 +131,7 @@ mod tests {
     }
 
     fn cause(giver: &Profile, receiver: &Profile) -> String {
-        mismatch(giver, receiver).map(|problem| problem.cause.into()).unwrap_or_default()
+        mismatch(giver, receiver).map(|problem| problem.cause.to_string()).unwrap_or_default()
     }
 
     #[test]
@@ -162,7 +163,9 @@ mod tests {
             pairs.iter().map(|(name, code)| (name.to_string(), code.to_string())).collect()
         };
         let giver = of(&[("a", "1"), ("b", "1")]);
-        let to = |pairs| missing_libraries(("x", &giver), ("y", &of(pairs))).map_err(|it| it.cause);
+        let to = |pairs| {
+            missing_libraries(("x", &giver), ("y", &of(pairs))).map_err(|it| it.cause.to_string())
+        };
         assert_eq!(to(&[("a", "1"), ("c", "1")]), Ok(vec!["b".to_owned()]));
         assert_eq!(to(&[("b", "2")]), Err("functions_differ".into()));
     }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::cluster::model::{Peer, Server, Survey};
 use crate::cluster::plan::head_of;
 use crate::model::action::ActionState;
+use crate::model::cause::Cause;
 use crate::model::cluster::{NodeId, OpenSlot, Slot, SlotSet};
 use crate::model::problem::Problem;
 use crate::model::status::Status;
@@ -66,7 +67,7 @@ impl Layout {
         if !orphans.is_empty() {
             let detail = format!("{} slots have no primary that answers", orphans.len());
             return Err(Problem::new(
-                "cluster_incomplete",
+                Cause::ClusterIncomplete,
                 detail,
                 "bring the cluster back to health; `redis-agent status` shows what it lacks",
             ));
@@ -121,7 +122,7 @@ impl Holder {
         };
         let unsettled = (!server.cluster_ok || !knows_all).then(|| {
             Problem::new(
-                "cluster_unsettled",
+                Cause::ClusterUnsettled,
                 format!("{name} does not see a healthy cluster yet"),
                 "wait",
             )
@@ -143,7 +144,7 @@ impl Holder {
     pub fn agent_hindrance(name: &str, agent: Option<&Status>) -> Option<Problem> {
         let Some(agent) = agent else {
             return Some(Problem::new(
-                "agent_unreachable",
+                Cause::AgentUnreachable,
                 format!("the agent of {name} does not answer"),
                 "start its sidecar",
             ));
@@ -151,12 +152,16 @@ impl Holder {
         let running = agent.action.as_ref().filter(|action| action.state == ActionState::Running);
         if agent.paused.is_some() {
             Some(Problem::new(
-                "peer_paused",
+                Cause::PeerPaused,
                 format!("the agent of {name} is paused"),
                 "run `redis-agent resume` there",
             ))
         } else if agent.state.as_ref().is_some_and(|state| state.cluster.has_left()) {
-            Some(Problem::new("peer_changing", format!("{name} is leaving the cluster"), "wait"))
+            Some(Problem::new(
+                Cause::PeerChanging,
+                format!("{name} is leaving the cluster"),
+                "wait",
+            ))
         } else if agent.draining || running.is_some_and(|action| action.action == "switchover") {
             Some(Self::handing_over(name))
         } else {
@@ -165,7 +170,7 @@ impl Holder {
     }
 
     pub fn handing_over(name: &str) -> Problem {
-        Problem::new("peer_changing", format!("{name} is handing its role over"), "wait")
+        Problem::new(Cause::PeerChanging, format!("{name} is handing its role over"), "wait")
     }
 
     /// An estimate of the data in `count` of its slots.

@@ -10,6 +10,7 @@ mod tests;
 pub use self::fit::{Libraries, Profile, lacks_room, mismatch, missing_libraries, room};
 pub use self::layout::{Holder, Layout};
 pub use self::shares::{Transfer, lacks_memory, transfers};
+use crate::model::cause::Cause;
 use crate::model::cluster::{Direction, NodeId, SlotSet};
 use crate::model::problem::Problem;
 use crate::model::state::slot_moves::SlotState;
@@ -89,7 +90,7 @@ fn finish_open(layout: &Layout, mine: &Holder) -> Option<Step> {
     let &(first, named) = open.first()?;
     let Some(to) = layout.successor_of(named).filter(|to| to.id != mine.id) else {
         return Some(Step::Wait(Problem::new(
-            "open_slot",
+            Cause::OpenSlot,
             format!(
                 "slot {first} is on its way to node {}, whose shard has no primary that answers",
                 named.short()

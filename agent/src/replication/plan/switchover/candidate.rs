@@ -1,6 +1,7 @@
 //! Which replica should take over from a running primary.
 
 use crate::model::address::Endpoint;
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::replication::model::{Node, Survey};
 
@@ -40,7 +41,7 @@ pub fn choose<'a>(
         }
         let detail = format!("no replica can take over: {}", details.join("; "));
         let problem =
-            Problem::new("no_candidate", detail, "wait for a replica to sync, or add one");
+            Problem::new(Cause::NoCandidate, detail, "wait for a replica to sync, or add one");
         if hopeful { Unfit::NotYet(problem) } else { Unfit::No(problem) }
     })
 }
@@ -63,7 +64,7 @@ pub fn check_format(survey: &Survey, primary: &Node, target: &Node) -> Result<()
     match stranded.and_then(|node| Some((node, node.version?, target.version?))) {
         None => Ok(()),
         Some((node, old, new)) => Err(Problem::new(
-            "rdb_format",
+            Cause::RdbFormat,
             format!(
                 "{} runs {old} and could not sync from {}, which runs {new}",
                 node.endpoint, target.endpoint
@@ -79,28 +80,36 @@ pub fn check(survey: &Survey, primary: &Node, node: &Node) -> Result<(), Unfit> 
     };
     let no = |cause, what, cure| Err(Unfit::No(problem(cause, what, cure)));
     if survey.has_left(node) {
-        return no("candidate_left", "has left the group", "run `join` on it");
+        return no(Cause::CandidateLeft, "has left the group", "run `join` on it");
     }
     if node.is_draining() {
-        return no("candidate_draining", "is draining", "choose another, or run `resume` on it");
+        return no(
+            Cause::CandidateDraining,
+            "is draining",
+            "choose another, or run `resume` on it",
+        );
     }
     if node.is_paused() {
-        return no("candidate_paused", "is paused", "choose another, or run `resume` on it");
+        return no(Cause::CandidatePaused, "is paused", "choose another, or run `resume` on it");
     }
     let Some(replica) = node.replica() else {
         return no(
-            "candidate_absent",
+            Cause::CandidateAbsent,
             "does not answer as a replica",
             "choose another, or start it",
         );
     };
     if node.wanted_priority() == 0 {
-        return no("candidate_barred", "has `replica-priority 0`", "choose another, or raise that");
+        return no(
+            Cause::CandidateBarred,
+            "has `replica-priority 0`",
+            "choose another, or raise that",
+        );
     }
     if !node.is_linked_to(primary) || replica.loading || listed_as(primary, node).is_none() {
         let what = "has not caught up with the primary";
         return Err(Unfit::NotYet(problem(
-            "candidate_not_synced",
+            Cause::CandidateNotSynced,
             what,
             "wait for its sync to end",
         )));

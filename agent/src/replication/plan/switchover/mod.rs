@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use self::candidate::Unfit;
 use super::leader::{latest_term, leader};
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::state::replication::SwitchoverRecord;
 use crate::replication::model::{Failover, Node, SentinelConsensus, Step, Survey};
@@ -151,7 +152,7 @@ fn sentinels_not_ready(survey: &Survey, from: &Node, to: &Node) -> Option<Proble
     let behind = |monitor| !steering::is_steered(monitor, to);
     let view = views.0.iter().find(|view| view.monitor().is_some_and(behind))?;
     Some(Problem::new(
-        "steering",
+        Cause::Steering,
         format!(
             "Sentinel {} does not yet see {} as the only candidate",
             view.sentinel, to.endpoint
@@ -165,12 +166,12 @@ pub fn busy(other: &Node) -> Problem {
 }
 
 pub(super) fn waiting(detail: String) -> Problem {
-    Problem::new("switchover_running", detail, "wait for it to end")
+    Problem::new(Cause::SwitchoverRunning, detail, "wait for it to end")
 }
 
 pub(super) fn failed(why: &str) -> Problem {
     Problem::new(
-        "switchover_failed",
+        Cause::SwitchoverFailed,
         format!("the switchover ended: {why}"),
         "see `status`, and try again",
     )

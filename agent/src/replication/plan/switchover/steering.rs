@@ -1,5 +1,6 @@
 //! Leaves Sentinel only one replica to choose. It takes no orders about which to promote.
 
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::state::replication::{Steered, SwitchoverRecord};
 use crate::replication::model::{Node, Step, Survey};
@@ -31,7 +32,7 @@ pub fn steer(
         if node.is_paused() && !survey.is_me(node) {
             let detail =
                 format!("{} is paused, so Sentinel cannot be kept from choosing it", node.endpoint);
-            return Err(Problem::new("member_paused", detail, "run `resume` on it"));
+            return Err(Problem::new(Cause::MemberPaused, detail, "run `resume` on it"));
         }
         record.steered.retain(|steered| steered.run_id != server.run_id);
         record.steered.push(Steered {

@@ -151,7 +151,10 @@ fn a_full_stop_waits_where_the_newest_copy_is_in_doubt() {
     }
     let table: [(Change, &str); 5] = [
         (|_| {}, "m0:1"),
-        (|it| agent(&mut it.me).files.damage = Some(Problem::new("damaged", "", "")), "damaged"),
+        (
+            |it| agent(&mut it.me).files.damage = Some(Problem::new("damaged".into(), "", "")),
+            "damaged",
+        ),
         (
             |it| agent(&mut it.others[0]).persisted.term.history = vec!["other".into()],
             "unrelated_data",
@@ -175,7 +178,7 @@ fn a_full_stop_waits_where_the_newest_copy_is_in_doubt() {
         let mut survey = world.survey(0);
         change(&mut survey);
         let found = election::elect(&survey)
-            .map_or_else(|it| it.cause.into(), |it| it.endpoint.to_string());
+            .map_or_else(|it| it.cause.to_string(), |it| it.endpoint.to_string());
         assert_eq!(found, expected);
     }
 }

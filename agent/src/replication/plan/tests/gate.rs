@@ -179,9 +179,12 @@ fn a_permit_without_the_flag_opens_only_a_first_install() {
     let mut world = World::new(3, false, true);
     world.write(0);
     (0..3).for_each(|index| world.crash(index));
-    assert_eq!(world.gate_pass(0, permit).unwrap().cause, "promotion_may_lose_data");
+    assert_eq!(world.gate_pass(0, permit).unwrap().cause.to_string(), "promotion_may_lose_data");
     world.members.fill(Member::default());
-    assert_eq!(world.gate_pass(1, GateInputs::default()).unwrap().cause, "member_silent");
+    assert_eq!(
+        world.gate_pass(1, GateInputs::default()).unwrap().cause.to_string(),
+        "member_silent"
+    );
     assert_eq!(world.gate_pass(1, permit), None);
     assert_eq!(world.settle(), Ok(1));
 }

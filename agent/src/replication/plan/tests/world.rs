@@ -224,7 +224,7 @@ impl World {
         let (server, persisted) = (survey.me.server().unwrap(), &self.members[index].persisted);
         let mut steps = failover::bar(&endpoint(index), server, persisted);
         steps.extend(repair::records(&survey));
-        let stop = Problem::new("cancelled", "", "");
+        let stop = Problem::new("cancelled".into(), "", "");
         match survey.my_switchover().map(|record| switchover::next(&survey, record, Some(&stop))) {
             Some(Next::Do(more) | Next::Finish(more) | Next::Unwind(more, _)) => steps.extend(more),
             Some(Next::Wait(_)) => {}

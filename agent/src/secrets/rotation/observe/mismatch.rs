@@ -3,6 +3,7 @@
 use super::DEADLINE;
 use crate::client::stream::{Stream, tcp, within};
 use crate::client::{FaultKind, http, raw_command};
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::settings::Member;
 use crate::model::status::Status;
@@ -19,7 +20,7 @@ pub async fn with(pod: &PodContext, member: &Member, thorough: bool) -> Option<P
     if uses_tls == Some(!we_use_tls) {
         let (theirs, ours) = if we_use_tls { ("plaintext", "TLS") } else { ("TLS", "plaintext") };
         return Some(Problem::new(
-            "tls_mixed",
+            Cause::TlsMixed,
             format!(
                 "{endpoint} speaks {theirs} and this member speaks {ours}, so they cannot connect"
             ),
@@ -38,10 +39,10 @@ pub async fn with(pod: &PodContext, member: &Member, thorough: bool) -> Option<P
     let fault = dialled.err()?;
     let cure = "give every member the same Secret; after an update, the kubelet can take a minute";
     match &fault.kind {
-        FaultKind::Auth => Some(Problem::new("peer_refuses_password", fault.to_string(), cure)),
+        FaultKind::Auth => Some(Problem::new(Cause::PeerRefusesPassword, fault.to_string(), cure)),
         // A server that hangs up may only be full, and its agent then still answers over TLS.
         kind if kind.may_be_full() && dialer.agent_status(member).await.is_ok() => None,
-        FaultKind::Tls(_) => Some(Problem::new("peer_tls_failed", fault.to_string(), cure)),
+        FaultKind::Tls(_) => Some(Problem::new(Cause::PeerTlsFailed, fault.to_string(), cure)),
         _ => None,
     }
 }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use crate::model::cause::Cause;
 use crate::model::problem::Problem;
 use crate::model::settings::Topology;
 use crate::model::silence;
 
-pub enum Cause {
+pub enum Condition {
     Starting,
     Down,
     Silent(Duration),
@@ -35,7 +36,7 @@ pub enum Cause {
     ReconcileStalled(Duration),
 }
 
-impl Cause {
+impl Condition {
     pub fn from_reply(code: &str, message: &str) -> Self {
         match code {
             "LOADING" => Self::Loading,
@@ -48,130 +49,132 @@ impl Cause {
     }
 }
 
-impl From<Cause> for Problem {
-    fn from(cause: Cause) -> Self {
-        match cause {
-            Cause::Starting => Self::new("starting", "the server is starting", "wait"),
-            Cause::Down => Self::new(
-                "server_down",
+impl From<Condition> for Problem {
+    fn from(condition: Condition) -> Self {
+        match condition {
+            Condition::Starting => Self::new(Cause::Starting, "the server is starting", "wait"),
+            Condition::Down => Self::new(
+                Cause::ServerDown,
                 "the server is not running",
                 "read the log of the Redis container, and check that both containers share `run_dir`",
             ),
-            Cause::Silent(length) => silence::silent(length),
-            Cause::ClientsPaused => Self::new(
-                "clients_paused",
+            Condition::Silent(length) => silence::silent(length),
+            Condition::ClientsPaused => Self::new(
+                Cause::ClientsPaused,
                 "the server is alive but holds all commands back, as under CLIENT PAUSE ALL",
                 "wait for the pause to end",
             ),
-            Cause::TooManyClients => Self::new(
-                "too_many_clients",
+            Condition::TooManyClients => Self::new(
+                Cause::TooManyClients,
                 "the server has reached `maxclients` and refuses new connections",
                 "raise `maxclients`, or find the client that leaks connections",
             ),
-            Cause::PortClosed(port) => Self::new(
-                "port_closed",
+            Condition::PortClosed(port) => Self::new(
+                Cause::PortClosed,
                 format!("the server runs, but nothing listens on port {port}"),
                 "give both containers the same `port` and `bind`, and restart the server",
             ),
-            Cause::PortSilent(port) => Self::new(
-                "port_silent",
+            Condition::PortSilent(port) => Self::new(
+                Cause::PortSilent,
                 format!("port {port} accepts connections and does not answer"),
                 "check that no other program holds the port, and that the CPU limit is not exhausted",
             ),
-            Cause::PlaintextNotTls(port) => Self::new(
-                "plaintext_not_tls",
+            Condition::PlaintextNotTls(port) => Self::new(
+                Cause::PlaintextNotTls,
                 format!("TLS is asked for, but port {port} serves plaintext"),
                 format!(
                     "start the server with `redis-agent launch`, or give it `port 0` and `tls-port {port}`"
                 ),
             ),
-            Cause::TlsNotPlaintext(port) => Self::new(
-                "tls_not_plaintext",
+            Condition::TlsNotPlaintext(port) => Self::new(
+                Cause::TlsNotPlaintext,
                 format!("port {port} drops plaintext connections, as a TLS port does"),
                 "set `tls_dir`, or turn TLS off in the server",
             ),
-            Cause::TlsFailed(port, why) => Self::new(
-                "tls_failed",
+            Condition::TlsFailed(port, why) => Self::new(
+                Cause::TlsFailed,
                 format!("TLS on port {port} fails: {why}"),
                 "mount a valid certificate with its key, and a CA file that has its issuer",
             ),
-            Cause::WrongPassword => Self::new(
-                "wrong_password",
+            Condition::WrongPassword => Self::new(
+                Cause::WrongPassword,
                 "the server wants a password that the agent does not have",
                 "make `password_file` hold the default user's password",
             ),
-            Cause::OpenToAnyone => Self::new(
-                "no_password",
+            Condition::OpenToAnyone => Self::new(
+                Cause::NoPassword,
                 "a password is asked for, but the server lets anonymous clients in",
                 "give the default user its password; an ACL file without that user removes it",
             ),
-            Cause::Unobservable(why) => Self::new(
-                "unobservable",
+            Condition::Unobservable(why) => Self::new(
+                Cause::Unobservable,
                 format!("the agent cannot ask the server for its state: {why}"),
                 "run both containers as one user, with the same `run_dir`",
             ),
-            Cause::WrongMode(mode, topology) => Self::new(
-                "wrong_topology",
+            Condition::WrongMode(mode, topology) => Self::new(
+                Cause::WrongTopology,
                 format!("`topology` is {}, but the server runs in {mode} mode", topology.as_str()),
                 "correct the setting, or restart the server with it",
             ),
-            Cause::Draining => Self::new(
-                "draining",
+            Condition::Draining => Self::new(
+                Cause::Draining,
                 "the pod is draining",
                 "restart it, or run `redis-agent resume`",
             ),
-            Cause::Loading => Self::new("loading", "the server is loading its data", "wait"),
-            Cause::Busy => Self::new(
-                "busy",
+            Condition::Loading => {
+                Self::new(Cause::Loading, "the server is loading its data", "wait")
+            }
+            Condition::Busy => Self::new(
+                Cause::Busy,
                 "a script or function is running past its time limit",
                 "wait, or end it with SCRIPT KILL or FUNCTION KILL",
             ),
-            Cause::CannotPersist(message) => Self::new(
-                "cannot_persist",
+            Condition::CannotPersist(message) => Self::new(
+                Cause::CannotPersist,
                 format!(
                     "the server cannot write its data and refuses writes: {}",
                     message.split(". ").next().unwrap_or_default()
                 ),
                 "free space on the volume or fix its permissions, then run BGSAVE",
             ),
-            Cause::WithholdsStaleData => Self::new(
-                "primary_down",
+            Condition::WithholdsStaleData => Self::new(
+                Cause::PrimaryDown,
                 "the primary is away, and `replica-serve-stale-data no` refuses reads meanwhile",
                 "bring the primary back, or wait for a failover",
             ),
-            Cause::Refusing(reply) => Self::new(
-                "refusing",
+            Condition::Refusing(reply) => Self::new(
+                Cause::Refusing,
                 format!("the server answers {reply}"),
                 "the default user needs PING and INFO, under these names",
             ),
-            Cause::NotSynced(primary) => Self::new(
-                "not_synced",
+            Condition::NotSynced(primary) => Self::new(
+                Cause::NotSynced,
                 format!("this replica has not completed a sync from {primary}"),
                 "wait; if the sync starts over and over, the logs of both servers say why, most often \
                  `client-output-buffer-limit replica` or `repl-timeout`",
             ),
-            Cause::Unassessed => Self::new(
-                "unassessed",
+            Condition::Unassessed => Self::new(
+                Cause::Unassessed,
                 "the agent has yet to check this server's place in its group",
                 "wait",
             ),
-            Cause::OutOfMemory => Self::new(
-                "out_of_memory",
+            Condition::OutOfMemory => Self::new(
+                Cause::OutOfMemory,
                 "the server is over `maxmemory` with no key that it may evict, and refuses writes",
                 "raise the limit, delete keys, or set a `maxmemory-policy` that evicts",
             ),
-            Cause::TooFewReplicas => Self::new(
-                "too_few_replicas",
+            Condition::TooFewReplicas => Self::new(
+                Cause::TooFewReplicas,
                 "`min-replicas-to-write` refuses writes, as too few replicas are keeping up",
                 "bring a replica back",
             ),
-            Cause::LinkDown(primary) => Self::new(
-                "link_down",
+            Condition::LinkDown(primary) => Self::new(
+                Cause::LinkDown,
                 format!("the replication link to {primary} is down"),
                 "bring the primary back; if it is up, this server's log says why the link fails",
             ),
-            Cause::ReconcileStalled(length) => Self::new(
-                "reconcile_stalled",
+            Condition::ReconcileStalled(length) => Self::new(
+                Cause::ReconcileStalled,
                 format!(
                     "the agent has finished no check for {} s, so it heals nothing and confirms no \
                      primary of a group",
