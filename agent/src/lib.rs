@@ -1,45 +1,66 @@
 //! Looks after one Redis, Valkey or Sentinel server from inside its pod.
 //!
-//! A module imports only those listed above it. `model`, `conf` and every `model`
-//! or `plan` of a feature do no I/O and read no clock.
+//! This library serves only the `redis-agent` binary and this project's own tests. It has no stable
+//! interface.
+//!
+//! A module imports only those listed before it. `model`, `conf`, and the `model` and `plan` of each
+//! feature do no I/O and read no clock. A test checks both rules.
+
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+// Every trait's futures stay on one thread.
+#![allow(async_fn_in_trait)]
 
-pub mod model;
+mod model;
 
-pub mod conf;
+mod conf;
 
-pub mod store;
+mod store;
 
-pub mod settings;
+mod settings;
 
-pub mod client;
+mod client;
 
-pub mod server;
+mod server;
 
-pub mod pod;
+mod pod;
 
-pub mod secrets;
+mod secrets;
 
-pub mod data;
+mod data;
 
-pub mod health;
+mod health;
 
-pub mod live_config;
+mod live_config;
 
-pub mod sentinel;
+mod sentinel;
 
-pub mod replication;
+mod replication;
 
-pub mod cluster;
+mod cluster;
 
-pub mod doctor;
+mod doctor;
 
-pub mod sidecar;
+mod sidecar;
 
-pub mod launch;
+mod launch;
 
-pub mod metrics;
+mod metrics;
 
-pub mod api;
+mod api;
 
-pub mod cli;
+mod cli;
+
+#[cfg(test)]
+mod tidy;
+
+pub use cli::main;
+
+/// For the simulation and the fuzzer. Without this feature, the lint for dead code sees every item.
+#[cfg(feature = "internals")]
+pub mod internals {
+    macro_rules! expose {
+        ($($module:ident)*) => { $(pub mod $module { pub use crate::$module::*; })* };
+    }
+    expose!(model conf store settings client pod secrets data health sentinel replication cluster);
+    expose!(sidecar launch metrics);
+}

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    redis_agent::cli::main()
+    redis_agent::main()
 }

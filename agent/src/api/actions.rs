@@ -13,16 +13,13 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Channel, body};
-use crate::model::action::{ActionRecord, ActionState, Request};
-use crate::model::cause::Cause;
-use crate::model::password::Password;
-use crate::model::problem::Problem;
+use crate::model::{ActionRecord, ActionState, Cause, Password, Problem, Request};
 use crate::sidecar::Sidecar;
 
 const DEFAULT_START_WAIT: Duration = Duration::from_secs(20);
 const MAX_WAIT: Duration = Duration::from_secs(300);
 
-/// An option of the action that is put here by mistake must not be passed over.
+/// Unknown query parameters are refused, so that a misplaced action option is not ignored.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Patience {
@@ -71,7 +68,7 @@ pub async fn look_up(
     })
 }
 
-/// It carries no content and no authority: the agent only reads its peers' statuses sooner.
+/// Needs no token, because it carries no data and only makes the agent poll its peers sooner.
 pub async fn notify(State(sidecar): State<Sidecar>) -> StatusCode {
     sidecar.notifications.notify_one();
     StatusCode::NO_CONTENT

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde_json::{Map, Value};
 
-use crate::model::action::Request;
+use crate::model::Request;
 use crate::model::text::without_bom;
 
 /// A field that is `null` counts as absent, because the command line sends it so.

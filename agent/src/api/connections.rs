@@ -1,4 +1,4 @@
-//! The open connections of one listener, and which of them gives way to a new one.
+//! Tracks the open connections of one listener, and picks which to close at the limit.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -8,7 +8,7 @@ use tokio::task::AbortHandle;
 
 const MAX_CONNECTIONS: usize = 256;
 
-/// A connection's own token. While a clone of it exists, others are closed before that connection.
+/// Protects a connection: while a clone of it exists, other connections are closed first.
 pub type Shield = Arc<()>;
 
 /// The oldest first. A new connection is never refused, because it may be a probe.
@@ -25,7 +25,7 @@ impl Connections {
             self.close_one();
         }
         if self.0.len() >= MAX_CONNECTIONS / 2 {
-            // However fast clients arrive, a probe is read before it can be closed.
+            // Yield, so that even in a flood a probe's request is read before it can be closed.
             tokio::task::yield_now().await;
         }
         let shield = Shield::default();
@@ -52,7 +52,7 @@ impl Connections {
 mod tests {
     use super::*;
 
-    /// Opens a connection that never ends. The result is dead once the connection is closed.
+    /// Opens a connection that never ends. The result cannot be upgraded once it is closed.
     async fn open(connections: &mut Connections, is_shielded: bool) -> Weak<()> {
         let mut alive = Weak::new();
         let connection = |shield: Shield| {

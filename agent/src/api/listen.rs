@@ -22,7 +22,7 @@ use crate::store::run_dir::RunDir;
 
 /// For the first byte, the handshake, the headers, and the pause between two requests.
 const CLIENT_DEADLINE: Duration = Duration::from_secs(10);
-/// In its place after a handshake, so that a peer's connection lasts from one survey to the next.
+/// Replaces `CLIENT_DEADLINE` after a TLS handshake, so a peer's connection lasts between polls.
 const TLS_CLIENT_DEADLINE: Duration = Duration::from_secs(45);
 /// Ends a client that stalls in a body or never reads. It is far above any one request's wait.
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(3600);
@@ -67,7 +67,7 @@ pub async fn serve_socket(router: Router, run_dir: RunDir) {
     }
 }
 
-/// An exit would hold the server back, so a taken port is waited for.
+/// Retries until the bind succeeds, because a sidecar that exits can block the server's start.
 async fn until_bound<T, F: Future<Output = io::Result<T>>>(
     what: &str,
     cure: &str,
@@ -138,7 +138,7 @@ async fn converse(stream: impl Duplex + 'static, router: Router, channel: Channe
     let routes = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(channel);
-        // A flood of reports must not take the places of probes.
+        // Reports get no shield, so that a flood of them cannot push out probe connections.
         let is_report = matches!(request.uri().path(), "/metrics" | "/v1/status");
         let raised = (!is_report).then(|| shield.clone());
         let response = routes.call(request);

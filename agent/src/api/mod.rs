@@ -16,7 +16,7 @@ use axum::routing::{get, post};
 pub use self::listen::{serve_socket, serve_tcp};
 use crate::sidecar::Sidecar;
 
-/// Holds the peers of a thousand members.
+/// Large enough for a `peers` list of a thousand members.
 const MAX_BODY_BYTES: usize = 256 << 10;
 
 /// How a request arrived.

@@ -1,4 +1,4 @@
-//! The routes that the kubelet and load balancers ask. A no is `cause: detail; cure`.
+//! The routes for the kubelet and load balancers. A failure's body is `cause: detail; cure`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,9 +11,7 @@ use tokio::time::Instant;
 use crate::health::monitor::Observation;
 use crate::health::plan::Health;
 use crate::health::plan::lag::MaxLag;
-use crate::model::cause::Cause;
-use crate::model::info::Role;
-use crate::model::problem::Problem;
+use crate::model::{Cause, Problem, Role};
 use crate::sidecar::Sidecar;
 
 const ANSWER_WITHIN: Duration = Duration::from_millis(450);

@@ -12,14 +12,14 @@ use serde::Deserialize;
 use tokio::sync::Mutex;
 
 use crate::metrics::{self, Scrape};
-use crate::model::info::Info;
+use crate::model::Info;
 use crate::model::status::Status;
 use crate::pod::PodContext;
 use crate::sidecar::Sidecar;
 
-/// A flood of scrapes costs the server at most ten a second.
+/// Scrapes share a result for this long, so the server is queried at most ten times a second.
 const SHARED_FOR: Duration = Duration::from_millis(100);
-/// Readiness in the metrics may come from the observer's own look, about once a second.
+/// The metrics may reuse the readiness that the monitor observes about once a second.
 const HEALTH_MAX_AGE: Duration = Duration::from_millis(1200);
 
 #[derive(Deserialize)]

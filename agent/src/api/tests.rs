@@ -1,52 +1,17 @@
-//! Holds openapi.json against the routes and the types. Scenarios hold it against real answers.
+//! Checks openapi.json against the routes and types. Scenarios check it against real responses.
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use crate::model::action::Request;
-use crate::model::state::State;
 use crate::model::status::Status;
+use crate::model::{ActionRecord, Problem, Request};
 
-/// More than any enum has values.
-const CHOICES: usize = 8;
+const SCHEMAS_BEGIN: &str = "    \"schemas\": {\n";
 
 fn spec() -> Value {
     serde_json::from_str(include_str!("openapi.json")).unwrap()
-}
-
-/// A value that has everything in `schema`, with the same `choice` from each enum.
-fn filled(spec: &Value, schema: &Value, choice: usize) -> Value {
-    let fill = |schema: &Value| filled(spec, schema, choice);
-    if let Some(path) = schema["$ref"].as_str() {
-        return fill(spec.pointer(&path[1..]).unwrap());
-    }
-    if let Some(values) = schema["enum"].as_array().or(schema["examples"].as_array()) {
-        return values[choice % values.len()].clone();
-    }
-    if let Some(properties) = schema["properties"].as_object() {
-        return properties.iter().map(|(name, schema)| (name.clone(), fill(schema))).collect();
-    }
-    match schema["type"].as_str().or(schema["type"][0].as_str()) {
-        None => fill(&schema["anyOf"][0]),
-        Some("array") => json!([fill(&schema["items"])]),
-        Some("string") => json!("text"),
-        Some("integer") => json!(1),
-        Some("boolean") => json!(true),
-        Some(_) => match schema.get("propertyNames").map(fill) {
-            Some(Value::String(name)) => json!({ name: fill(&schema["additionalProperties"]) }),
-            // The one object that is not described.
-            _ => json!(State::default()),
-        },
-    }
-}
-
-/// A field that only the type has appears on the way back, and one that it lacks is lost.
-#[track_caller]
-fn assert_survives<T: Serialize + DeserializeOwned>(described: Value) {
-    assert_eq!(json!(serde_json::from_value::<T>(described.clone()).unwrap()), described);
 }
 
 #[test]
@@ -58,16 +23,31 @@ fn the_description_has_every_route() {
     assert_eq!(routes, spec()["paths"].as_object().unwrap().keys().cloned().collect());
 }
 
+/// With `UPDATE_OPENAPI=1`, this test writes the schemas to openapi.json.
 #[test]
-fn the_description_has_every_field_at_every_depth() {
-    let spec = spec();
-    for name in Request::NAMES {
-        let body = &spec["paths"][format!("/v1/actions/{name}")]["post"]["requestBody"];
-        let mut request = filled(&spec, &body["content"]["application/json"]["schema"], 0);
-        request["action"] = name.into();
-        assert_survives::<Request>(request);
+fn the_schemas_are_those_of_the_types() {
+    let settings = SchemaSettings::draft2020_12()
+        .with(|it| it.definitions_path = "/components/schemas".into());
+    let mut generator = settings.for_serialize().into_generator();
+    generator.subschema_for::<(Status, ActionRecord, Request)>();
+    let fields =
+        json!({"message": {"type": "string"}, "problem": generator.subschema_for::<Problem>()});
+    let mut schemas = generator.take_definitions(true);
+    schemas.insert("Rejection".into(), json!({"type": "object", "properties": fields}));
+    // An action's name is in the path and not in the body, and each of its fields is optional.
+    for mut body in schemas.remove("Request").unwrap()["oneOf"].as_array().unwrap().clone() {
+        let tag = body["properties"].as_object_mut().unwrap().remove("action").unwrap();
+        let (first, rest) = tag["const"].as_str().unwrap().split_at(1);
+        body.as_object_mut().unwrap().remove("required");
+        schemas.insert(format!("{}{rest}Request", first.to_uppercase()), body);
     }
-    for choice in 0..CHOICES {
-        assert_survives::<Status>(filled(&spec, &spec["components"]["schemas"]["Status"], choice));
+    let lines: Vec<_> =
+        schemas.iter().map(|(name, schema)| format!("      \"{name}\": {schema}")).collect();
+    let stored = include_str!("openapi.json");
+    let (paths, _) = stored.split_once(SCHEMAS_BEGIN).unwrap();
+    let wanted = format!("{paths}{SCHEMAS_BEGIN}{}\n    }}\n  }}\n}}\n", lines.join(",\n"));
+    if std::env::var_os("UPDATE_OPENAPI").is_some() {
+        return std::fs::write("src/api/openapi.json", wanted).unwrap();
     }
+    assert!(stored == wanted, "the types have changed; run this test with UPDATE_OPENAPI=1");
 }

@@ -4,10 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::{exit, print, target};
-use crate::client::{Fault, FaultKind};
 use crate::conf::credentials;
-use crate::model::password::Password;
-use crate::model::settings::SecretSource;
+use crate::model::{Fault, FaultKind, Password, SecretSource};
 use crate::pod::PodContext;
 use crate::secrets::sources;
 use crate::settings::{self, Flags};
@@ -117,8 +115,8 @@ async fn apply(pod: &PodContext, Change { name, rules }: Change) -> Result<ExitC
     Ok(ExitCode::SUCCESS)
 }
 
-/// An operator reports the `default` account's new password until that succeeds. Peers and
-/// Sentinels log in with it too, so it comes into force by the agent's rotation, never from here.
+/// A Kubernetes operator resends the new `default` password until the call succeeds. Peers and
+/// Sentinels log in with it too, so only the agent's rotation applies it. This just checks.
 async fn confirm_password(pod: &PodContext, hash: &str) -> Result<ExitCode, Fault> {
     let users: Vec<String> = pod.local().await?.call(redis::cmd("ACL").arg("LIST")).await?;
     if users.iter().any(|user| user.starts_with("user default ") && user.contains(hash)) {

@@ -1,4 +1,4 @@
-//! `doctor`: why does it not work?
+//! `doctor`: diagnoses this pod and prints each finding with its cure.
 
 use std::process::ExitCode;
 
@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{exit, print, status};
 use crate::doctor::plan::{Finding, Level, Visit};
-use crate::model::problem::Problem;
+use crate::model::Problem;
 use crate::settings::{self, Flags};
 use crate::{doctor, secrets};
 
@@ -19,7 +19,7 @@ pub struct Args {
 
 #[derive(Serialize)]
 struct Report {
-    /// No finding is an error.
+    /// True if no finding is an error.
     healthy: bool,
     findings: Vec<Finding>,
     examined: Vec<String>,

@@ -10,9 +10,7 @@ use super::exit;
 use crate::conf::arguments;
 use crate::health::process;
 use crate::launch::Launch;
-use crate::model::cause::Cause;
-use crate::model::launch::{LaunchRecord, Phase};
-use crate::model::problem::Problem;
+use crate::model::{Cause, LaunchRecord, Phase, Problem};
 use crate::settings::{self, Flags, Mistakes};
 use crate::store::clock;
 use crate::store::run_dir::RunDir;
@@ -36,7 +34,7 @@ impl Args {
 }
 
 pub async fn run(flags: &Flags, args: Args) -> ExitCode {
-    // Snapshots and the AOF are the data itself, and CONFIG REWRITE writes passwords.
+    // Keep files private: snapshots and the AOF hold the data, and CONFIG REWRITE writes passwords.
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
     let loaded = match settings::load_for_start(flags) {
         Ok(loaded) => loaded,
@@ -65,7 +63,7 @@ pub async fn run(flags: &Flags, args: Args) -> ExitCode {
         Ok(arguments) => Launch::run(flags, loaded, arguments, &lock, &mut record).await,
         Err(problem) => Err(problem.into()),
     };
-    // A start that succeeds does not come back.
+    // A successful start never returns, so `Ok` means that `launch` was told to stop.
     let Err(error) = started else { return ExitCode::SUCCESS };
     let problem = Problem::from_error(&error, Cause::LaunchFailed, "correct that, and start again");
     record_failure(&run_dir, record, &problem);
@@ -88,7 +86,7 @@ fn refuse_settings(flags: &Flags, mistakes: &Mistakes) -> ExitCode {
 fn record_failure(run_dir: &RunDir, record: LaunchRecord, problem: &Problem) {
     let problem = Some(problem.clone());
     let record = LaunchRecord { phase: Phase::Failed, since: clock::now(), problem, ..record };
-    // The log has the cause in any case.
+    // A failed write is ignored, because the cause is in the log too.
     run_dir.write_launch_record(&record).ok();
 }
 

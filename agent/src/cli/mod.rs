@@ -1,4 +1,4 @@
-//! One file a command. They only wire the parts together.
+//! The command line, with one file per command. These files only wire the parts together.
 
 mod account;
 mod actions;
@@ -93,7 +93,7 @@ pub fn main() -> ExitCode {
     {
         Ok(runtime) => {
             let code = runtime.block_on(dispatch(command, &flags));
-            // Dropping it would wait for a DNS lookup that has long been given up.
+            // Dropping the runtime would block on any DNS lookup that has already timed out.
             runtime.shutdown_background();
             code
         }

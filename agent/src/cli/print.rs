@@ -1,4 +1,4 @@
-//! Output that neither panics on a closed pipe nor lets outside text steer a terminal.
+//! Output that does not panic on a closed pipe, and escapes control characters in untrusted text.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -27,7 +27,7 @@ pub fn escaped(text: &str, keep_layout: bool) -> String {
         match c {
             '\n' | '\t' if keep_layout => escaped.push(c),
             '\n' | '\r' | '\t' => escaped.extend(c.escape_default()),
-            // In this form it is also right inside a string of JSON.
+            // This form of escape is also valid inside a JSON string.
             c if c.is_control() => escaped += &format!("\\u{:04x}", u32::from(c)),
             c => escaped.push(c),
         }

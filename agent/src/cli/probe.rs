@@ -1,4 +1,4 @@
-//! `probe`: the kubelet's three questions, as exit codes.
+//! `probe`: the liveness, readiness and startup probes, as exit codes.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -37,7 +37,7 @@ pub async fn run(flags: &Flags, args: Args) -> ExitCode {
     }
 }
 
-/// Prints a yes, as `word` puts it, and fails with the reason for a no.
+/// On success, prints the reply as `word` translates it. Otherwise it fails with the reason.
 pub async fn ask(
     flags: &Flags,
     target: &Target,
@@ -58,7 +58,7 @@ pub async fn ask(
     }
 }
 
-/// Bad settings prove nothing about the server, so they never fail this.
+/// Bad settings prove nothing about the server, so they never fail the liveness probe.
 async fn live(flags: &Flags) -> ExitCode {
     let (settings, _) = target::settings_in_force(flags);
     match liveness::check(&secrets::open_pod(settings)).await {

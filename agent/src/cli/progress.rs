@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use super::print;
-use crate::model::action::Amount;
+use crate::model::Amount;
 
 const BAR_WIDTH: u64 = 30;
 const ERASE_LINE: &str = "\r\x1b[2K";

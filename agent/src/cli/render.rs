@@ -8,9 +8,7 @@ use crate::conf::merge::{self, Target};
 use crate::conf::sentinel::{self, Learned};
 use crate::conf::table::{self, Support};
 use crate::conf::{credentials, render};
-use crate::model::problem::Problem;
-use crate::model::settings::{Settings, Topology};
-use crate::model::version::ServerVersion;
+use crate::model::{Problem, ServerVersion, Settings, Topology};
 use crate::secrets;
 use crate::server::binary::{self, Binary};
 use crate::server::{memory, modules, user_config};
@@ -46,7 +44,7 @@ pub async fn run(flags: &Flags, args: Args) -> ExitCode {
 }
 
 fn text(settings: &Settings, args: Args, warnings: &mut Vec<String>) -> Result<String, Problem> {
-    // The sidecar has no binary, and another memory limit than the server's.
+    // Use the record of `launch`, as the sidecar has no server binary and another memory limit.
     let record =
         RunDir::new(&settings.run_dir).launch_record().filter(|record| record.version.is_some());
     let recorded = record.as_ref().and_then(|record| record.version);

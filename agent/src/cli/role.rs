@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::probe;
 use super::target::Target;
-use crate::model::info::Role;
+use crate::model::Role;
 use crate::settings::{self, Flags};
 
 #[derive(clap::Args)]

@@ -1,4 +1,4 @@
-//! `serve`: the sidecar. Bad settings or secrets do not end it, as that can hold the server back.
+//! `serve`: the sidecar. It survives bad settings or secrets, as an exit can block the server.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};

@@ -3,14 +3,13 @@
 use std::process::ExitCode;
 
 use super::{exit, print, target};
-use crate::client::{Fault, FaultKind};
 use crate::conf::changes::needs_restart;
 use crate::conf::line::Line;
 use crate::conf::rules::{self, Ruling};
 use crate::conf::{merge, syntax, table, values};
-use crate::model::directive::Directive;
+use crate::model::{Directive, Fault, FaultKind};
 use crate::pod::PodContext;
-use crate::pod::held::hold_on;
+use crate::pod::overrides::hold_on;
 use crate::settings::Flags;
 
 #[derive(clap::Args)]

@@ -3,9 +3,8 @@
 use std::process::ExitCode;
 
 use super::exit;
-use crate::client::Fault;
 use crate::client::agent::{Agent, Url};
-use crate::model::settings::Settings;
+use crate::model::{Fault, Settings};
 use crate::pod::PodContext;
 use crate::secrets;
 use crate::settings::{self, Flags, Mistakes};

@@ -8,9 +8,9 @@ use crate::settings::Flags;
 
 /// An empty value means something here: it is passed on to the server, as in `set save ""`.
 const MAY_BE_EMPTY: [&str; 2] = ["value", "server_args"];
-/// A bad setting must not end these. It is a mistake like any other, which the sidecar reports.
+/// These commands must not exit on a bad setting. The sidecar reports it like any other mistake.
 const OUTLIVE_BAD_SETTINGS: [&str; 2] = ["serve", "probe"];
-/// The later of two flags wins, but a second list may just as well be meant to add to the first.
+/// Two values for one of these flags are refused, as the user may expect the lists to be merged.
 const LISTS: [&str; 6] = [
     "--peers",
     "--sentinels",
@@ -20,7 +20,7 @@ const LISTS: [&str; 6] = [
     "--redis-defaults",
 ];
 
-/// A setting may stand before or after the command's name, so both places are read together.
+/// A setting may come before or after the command's name, so both places are read together.
 pub fn check(grammar: &Command, matches: &ArgMatches) -> Result<(), String> {
     let own = matches
         .subcommand()

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use hyper::Method;
 
+use super::Dialer;
 use super::http::{Connection, Reply};
 use super::stream::{self, Stream, within};
-use super::{Dialer, Fault, FaultKind};
-use crate::model::address::Endpoint;
+use crate::model::{Endpoint, Fault, FaultKind};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Url {
@@ -43,7 +43,7 @@ impl Agent {
         self.exchange(Method::GET, path, None, Vec::new(), deadline).await
     }
 
-    /// As `get` with no body, else a POST; both carry the token.
+    /// Sends a POST if there is a body, and a GET otherwise. Over TCP, both carry the token.
     pub async fn act(
         &self,
         path: &str,

@@ -10,13 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::pool::Pool;
 use super::stream::{self, Stream, within};
 use super::tls::{self, Tls};
-use super::{Fault, FaultKind, Link, http, login, raw_command, relay};
+use super::{Link, http, login, raw_command, relay};
 use crate::conf::credentials::{self, ADMIN_USER, DEFAULT_USER, GUEST_USER, Login};
-use crate::model::address::Endpoint;
-use crate::model::password::Password;
 use crate::model::secrets::Credentials;
-use crate::model::settings::{Member, Settings, Topology};
 use crate::model::status::Status;
+use crate::model::{Endpoint, Fault, FaultKind, Member, Password, Settings, Topology};
 
 /// Covers the lookup, the handshake and the login, on a throttled CPU.
 const DIAL_DEADLINE: Duration = Duration::from_secs(4);
@@ -36,13 +34,13 @@ struct Inner {
     agents: Pool<Endpoint, http::Connection>,
 }
 
-/// Shared by a dialer and those that are made from it.
+/// Shared by a dialer and by those that `fresh` and `renewed` derive from it.
 struct OwnPod {
     is_sentinel: bool,
-    /// Who the agent logs in to data servers as, unless that is refused.
+    /// The user for logins to data servers, unless a server refuses it.
     data_user: &'static str,
     relay_socket: PathBuf,
-    /// The newest link of any of them to this pod's server, for those that find it full.
+    /// Their newest connection to this pod's server, reused when it is at `maxclients`.
     spare: Mutex<Option<Link>>,
 }
 
@@ -73,8 +71,8 @@ impl Dialer {
         Self::of(access, transport, pod.into(), Pool::new(MAX_IDLE).into())
     }
 
-    /// With other credentials and the same connections to servers. Those stay logged in, and a
-    /// full server would not give new ones.
+    /// Returns a dialer with new credentials that keeps the open server connections. They stay
+    /// logged in, and a server at `maxclients` would refuse new ones.
     pub fn renewed(&self, settings: &Settings, access: Credentials) -> Self {
         let transport = Transport::new(settings, &access).into();
         Self::of(access, transport, self.0.pod.clone(), self.0.links.clone())
@@ -106,8 +104,8 @@ impl Dialer {
         if self.0.pod.is_sentinel { &access.sentinel_passwords } else { &access.passwords }
     }
 
-    /// The same credentials with an empty pool: for a new handshake and login, or a connection
-    /// that a slow or unanswered command may block.
+    /// Returns a dialer with the same credentials and an empty pool. Use it to force a new
+    /// handshake and login, or for a command that may block its connection.
     pub fn fresh(&self) -> Self {
         let Inner { access, transport, pod, .. } = &*self.0;
         Self::of(access.clone(), transport.clone(), pod.clone(), Pool::new(MAX_IDLE).into())
@@ -119,7 +117,7 @@ impl Dialer {
         self.0.agents.sweep();
     }
 
-    /// A data server.
+    /// Returns a pooled connection to a data server.
     pub async fn peer(&self, endpoint: &Endpoint) -> Result<Link, Fault> {
         self.pooled(Target::Peer(endpoint.clone())).await
     }
@@ -128,8 +126,8 @@ impl Dialer {
         self.pooled(Target::Sentinel(endpoint.clone())).await
     }
 
-    /// Closes the connections to a member. They would go on leading to the wrong pod after its
-    /// name was put right.
+    /// Closes the connections to a member. Otherwise they would still reach the wrong pod after its
+    /// DNS name is corrected.
     pub fn hang_up(&self, member: &Member) {
         self.0.links.take(&Target::Peer(member.endpoint.clone()));
         self.0.links.take(&Target::Sentinel(member.endpoint.clone()));
@@ -158,8 +156,8 @@ impl Dialer {
         within(DIAL_DEADLINE, open).await.map_err(|kind| Fault::new(endpoint, kind))
     }
 
-    /// A new connection to a data server, for a command whose reply is no ordinary one. It is
-    /// logged in as `peer` is. The caller supplies the deadline.
+    /// Opens a raw stream to a data server, for a command with a nonstandard reply. It logs in as
+    /// the same user as `peer`. The caller supplies the deadline.
     pub async fn logged_in_stream(&self, endpoint: &Endpoint) -> Result<Stream, FaultKind> {
         let link = self.peer(endpoint).await.map_err(|fault| fault.kind)?;
         let mut stream = self.peer_stream(endpoint).await?;
@@ -183,7 +181,7 @@ impl Dialer {
         status.map_err(|kind| Fault::new(format_args!("the agent at {agent}"), kind))
     }
 
-    /// Tells a peer agent that this one's status holds news. It is only a hint, and may be lost.
+    /// Tells a peer agent that this agent's status has changed. It is only a hint, and may be lost.
     pub async fn notify_peer(&self, member: &Member) {
         let _ = self.ask_agent(&member.agent(), Method::POST, "/v1/nudge").await;
     }
@@ -222,7 +220,7 @@ impl Dialer {
         }
     }
 
-    /// This pod's own client port, and the leaf that it presents. The caller supplies the deadline.
+    /// Dials this pod's client port and returns its certificate. The caller supplies the deadline.
     pub async fn own_stream(
         &self,
         endpoint: &Endpoint,
@@ -242,7 +240,7 @@ impl Dialer {
         }
     }
 
-    /// An open link for someone who cannot get one from a full server.
+    /// Returns an already open connection, for use when the server is at `maxclients`.
     pub(super) fn spare(&self, target: &Target) -> Option<Link> {
         let own = || self.0.pod.spare.lock().ok()?.clone().filter(Link::is_open);
         self.kept(target).or_else(|| own().filter(|_| matches!(target, Target::Socket(_))))
@@ -268,7 +266,7 @@ impl Dialer {
             }
             Err(kind) => kind,
         };
-        // A borrowed link is not kept, so the next use tries again for a connection of its own.
+        // A fallback connection is not pooled, so the next call tries to open its own again.
         if kind.may_be_full() {
             if let Some(link) = self.spare(&target) {
                 return Ok(link);

@@ -9,8 +9,8 @@ use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use tokio::task::AbortHandle;
 
-use super::FaultKind;
 use super::stream::Duplex;
+use crate::model::FaultKind;
 
 const MAX_REPLY_BYTES: usize = 4 << 20;
 

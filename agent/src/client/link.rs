@@ -11,9 +11,8 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::stream::{Stream, within};
-use super::{Fault, FaultKind};
 use crate::conf::credentials::Login;
-use crate::model::info::Info;
+use crate::model::{Fault, FaultKind, Info};
 
 const REPLY_DEADLINE: Duration = Duration::from_secs(3);
 
@@ -73,7 +72,7 @@ impl Link {
         Self { user: user.into(), ..self }
     }
 
-    /// Logs in anew. If that is refused, the connection stays logged in as it was.
+    /// Sends AUTH again. If that is refused, the connection stays logged in as it was.
     pub async fn accepts(&self, login: &Login) -> Result<bool, Fault> {
         match self.run(redis::cmd("AUTH").arg(&login.user).arg(login.password.expose())).await {
             Err(fault) if fault.says("WRONGPASS") => Ok(false),
@@ -86,8 +85,8 @@ impl Link {
         Self { deadline, ..self.clone() }
     }
 
-    /// A caller may give up before the deadline, and that command still counts. After a partition,
-    /// TCP would take up to two minutes to revive the connection.
+    /// An overdue reply makes this false, even if its caller gave up before the timeout. After a
+    /// network partition, TCP could take up to two minutes to recover the connection.
     pub fn is_open(&self) -> bool {
         !self.shared.closed.load(std::sync::atomic::Ordering::Relaxed)
             && !self.shared.driver.is_finished()
@@ -98,7 +97,7 @@ impl Link {
         self.convert(self.reply_to(command).await?)
     }
 
-    /// An error reply is a value here.
+    /// Returns an error reply from the server as a `Value`, not as a `Fault`.
     pub(super) async fn reply_to(&self, command: &Cmd) -> Result<Value, Fault> {
         self.await_reply(self.connection.clone().send_packed_command(command)).await
     }
@@ -130,8 +129,7 @@ impl Link {
     /// A reply that is text, but may hold any bytes, such as a file name.
     pub async fn text(&self, command: &Cmd) -> Result<String, Fault> {
         let bytes: Vec<u8> = self.call(command).await?;
-        Ok(String::from_utf8(bytes)
-            .unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into()))
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
     /// `None` if this server has no such parameter.

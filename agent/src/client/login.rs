@@ -6,8 +6,9 @@
 use redis::{Value, cmd};
 
 use super::stream::Stream;
-use super::{FaultKind, Link, raw_command};
+use super::{Link, raw_command};
 use crate::conf::credentials::{ADMIN_USER, DEFAULT_USER, Login};
+use crate::model::FaultKind;
 
 /// Takes the first of `logins` that the server accepts. With none, it stays anonymous.
 pub(super) async fn first_of(
@@ -25,7 +26,7 @@ pub(super) async fn first_of(
     if !logins.is_empty() {
         return Err(FaultKind::Auth);
     }
-    // A server that is full or in protected mode says so only in its first reply, and hangs up.
+    // At `maxclients` or in protected mode, a server sends one error and closes the connection.
     match raw_command::raw_command(&mut stream, &[&cmd("PING")]).await {
         Err(fault) if fault.may_be_full() => Err(fault),
         Err(FaultKind::Reply { code, message }) if code == "DENIED" => {
@@ -36,9 +37,9 @@ pub(super) async fn first_of(
     }
 }
 
-/// A peer may have restricted its default user, or closed it to a member that has no password.
-/// It then has another user for the agents, and the link changes to the first of `logins` that
-/// works. Asking first keeps failed logins out of the `ACL LOG` of every other peer.
+/// Switches to the first of `logins` that works if the peer has restricted its default user, or
+/// requires a password that this member lacks. Such a peer has a separate user for agents. Checking
+/// with `ACL GETUSER` first keeps failed logins out of the `ACL LOG` of other peers.
 pub(super) async fn leave_default(link: Link, logins: &[Login]) -> Result<Link, FaultKind> {
     if link.user() != DEFAULT_USER {
         return Ok(link);

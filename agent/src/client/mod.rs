@@ -13,5 +13,4 @@ pub mod stream;
 pub mod tls;
 
 pub use dialer::Dialer;
-pub use fault::{Fault, FaultKind};
 pub use link::Link;

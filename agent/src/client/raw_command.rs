@@ -4,9 +4,8 @@
 use redis::Cmd;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::FaultKind;
 use super::stream::Stream;
-use crate::model::password::Password;
+use crate::model::{FaultKind, Password};
 
 const MAX_REPLY_BYTES: usize = 2048;
 
@@ -15,7 +14,7 @@ const MAX_REPLY_BYTES: usize = 2048;
 pub async fn raw_command(stream: &mut Stream, commands: &[&Cmd]) -> Result<(), FaultKind> {
     let request: Vec<u8> =
         commands.iter().flat_map(|command| command.get_packed_command()).collect();
-    // A full server writes its error and closes, so even a failed write may have a reply.
+    // A server at `maxclients` sends an error and closes, so even a failed write may have a reply.
     let _ = stream.write_all(&request).await.and(stream.flush().await);
     let mut buffer = [0; MAX_REPLY_BYTES];
     let mut length = 0;

@@ -1,8 +1,8 @@
-//! Lends the sidecar's open connections to whoever cannot get one from a full server.
+//! Proxies commands over the sidecar's open connections when a server is at `maxclients`.
 //!
-//! At `maxclients` a server refuses every new connection, also on its unix socket. The borrower
-//! connects to a socket of the sidecar and names the server. The sidecar answers with the user
-//! that it is logged in as, and then passes commands and replies on.
+//! Such a server refuses every new connection, also on its unix socket. Another agent process
+//! connects to the sidecar's relay socket and names the server. The sidecar answers with the user
+//! that it is logged in as, and then forwards commands and replies.
 
 use std::io;
 use std::path::Path;
@@ -18,7 +18,7 @@ use super::{Dialer, Link, stream};
 /// In `run_dir`.
 pub const SOCKET: &str = "links.sock";
 const MAX_LINE: u64 = 4096;
-/// For a command and for the pause before it. Borrowers have shorter deadlines of their own.
+/// The timeout for a command and the idle time before it. Relay clients use shorter timeouts.
 const DEADLINE: Duration = Duration::from_secs(120);
 
 /// `None` if there is no sidecar, or it has no connection to `target`. The caller supplies the
@@ -31,7 +31,7 @@ pub(super) async fn borrow(socket: &Path, target: &Target, name: String) -> Opti
     Link::over(Box::new(stream), name, &user).await.ok()
 }
 
-/// Serves one borrower. Any failure closes its connection, as a server's failure would.
+/// Serves one relay client. Any failure closes its connection, as a server's failure would.
 pub async fn lend(stream: UnixStream, dialer: Dialer) -> Option<()> {
     let mut stream = BufReader::new(stream);
     let request = tokio::time::timeout(DEADLINE, read_line(&mut stream)).await.ok()??;

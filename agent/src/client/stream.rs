@@ -8,8 +8,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
-use super::FaultKind;
-use crate::model::address::{Endpoint, Host};
+use crate::model::{Endpoint, FaultKind, Host};
 
 const RESOLVE_DEADLINE: Duration = Duration::from_secs(3);
 const EARLIER_ADDRESS_TIMEOUT: Duration = Duration::from_millis(500);
@@ -57,8 +56,8 @@ pub async fn tcp(endpoint: &Endpoint) -> Result<TcpStream, FaultKind> {
     Ok(stream)
 }
 
-/// The caller's deadline is for the last address. A silent one before it, such as an IPv6 record
-/// on a path that has only IPv4, must not use that up.
+/// Tries the addresses in order. All but the last get a short timeout, so that an unreachable one,
+/// such as an IPv6 record on an IPv4-only network, does not use up the caller's deadline.
 async fn connect_to_any(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     let (last, earlier) = addresses.split_last().ok_or(io::ErrorKind::AddrNotAvailable)?;
     for address in earlier {
@@ -73,7 +72,7 @@ async fn connect_to_any(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
 pub async fn unix(path: &Path) -> Result<Stream, FaultKind> {
     match UnixStream::connect(path).await {
         Ok(stream) => Ok(Box::new(stream)),
-        // The backlog is full: the listener exists and accepts nothing. The deadline ends this.
+        // The listen backlog is full: the listener accepts nothing. Wait for the caller's timeout.
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => std::future::pending().await,
         Err(error) => Err(error.into()),
     }

@@ -1,107 +1,101 @@
 //! Keeps this node in its place in a Redis Cluster.
+//!
+//! `plan` decides, `observe` asks and `act` changes. The other files connect the three.
 
-pub mod act;
-mod borrowed;
-mod gate;
-mod join;
-mod leave;
-mod left_behind;
+mod act;
+mod drain;
+pub mod gate;
 pub mod model;
 pub mod observe;
 pub mod plan;
-mod promote;
 mod reconciler;
 pub mod slots;
-mod switchover;
-mod take_back;
 
-use std::time::Duration;
+pub use self::drain::hand_over;
+pub use self::reconciler::{Reconciler, while_loading};
 
 use anyhow::Result;
 
-use self::model::{Peer, Server, Survey};
-use self::plan::Step;
-use crate::model::action::{Outcome, Request};
-use crate::model::address::Endpoint;
-use crate::model::cause::Cause;
-use crate::model::info::Info;
-use crate::model::problem::Problem;
-use crate::model::state::cluster::ClusterState;
-use crate::pod::PodContext;
+use self::model::Survey;
+use self::observe::{ClusterAccess, survey};
+use self::plan::dismiss::Dismiss;
+use self::plan::effect::Effect;
+use self::plan::join::Join;
+use self::plan::leave::leavers;
+use self::plan::promote::Promote;
+use self::plan::switchover::Switchover;
+use crate::model::status::peers_digest;
+use crate::model::{Machine, Outcome, Problem, Request};
+use crate::pod::drive::drive;
 use crate::pod::progress::Progress;
-pub use gate::Gate;
-pub use leave::dismiss;
-pub use left_behind::hand_over;
-pub use reconciler::{Reconciler, while_loading};
+use crate::store::clock;
 
-/// Between the surveys of an action. The servers talk to each other ten times a second.
-const POLL: Duration = Duration::from_millis(100);
-/// A replica that has acknowledged nothing for longer is not keeping up.
-const IN_STEP_SECONDS: u64 = 5;
-
-pub async fn perform(pod: &PodContext, request: &Request, progress: &Progress) -> Result<Outcome> {
+/// The caller holds the action lock.
+pub async fn perform(
+    pod: &impl ClusterAccess,
+    request: &Request,
+    progress: &Progress,
+) -> Result<Outcome> {
+    let now = clock::instant();
     match request {
         Request::Join { member, peers } => {
-            join::run(pod, member.as_deref(), peers.is_some(), progress).await
+            // Other agents need not share a list that the caller gave.
+            let digest = peers.is_none().then(|| peers_digest(&pod.settings().group.peers));
+            run(pod, Join::new(member.as_deref(), digest, now), progress).await
         }
-        Request::Leave { member, shard: None, .. } => {
-            leave::run(pod, member.as_deref(), progress).await
-        }
+        Request::Leave { member, shard: None, .. } => leave(pod, member.as_deref(), progress).await,
         Request::Switchover { to, expect_primary, .. } => {
-            switchover::run(pod, to.as_deref(), expect_primary.as_deref(), progress).await
+            run(pod, Switchover::asked(to.as_deref(), expect_primary.as_deref(), now), progress)
+                .await
         }
         Request::Promote { accept_data_loss } => {
-            promote::run(pod, *accept_data_loss, progress).await
+            run(pod, Promote::new(*accept_data_loss, now), progress).await
         }
         _ => Ok(Outcome::not_for(request, "cluster")),
     }
 }
 
-/// Changes the memory and returns it. The lock and the disk are touched only for a real change.
-fn persist(pod: &PodContext, change: impl Fn(&mut ClusterState)) -> Result<ClusterState, Problem> {
-    let before = pod.state.peek()?;
-    let mut after = before.cluster.clone();
-    change(&mut after);
-    if after == before.cluster {
-        return Ok(after);
-    }
-    pod.state.update(|state| {
-        change(&mut state.cluster);
-        state.cluster.clone()
-    })
-}
-
-/// The replicas that keep up with this primary.
-fn in_step(info: &Info) -> Vec<Endpoint> {
-    let replicas = info.replicas().into_iter();
-    let in_step = replicas.filter(|it| it.online && it.lag_seconds <= IN_STEP_SECONDS);
-    in_step.map(|replica| replica.endpoint).collect()
-}
-
-/// This pod's server, or why there can be no action.
-fn own(survey: &Survey) -> Result<(&Peer, &Server), Problem> {
-    survey.answering().find(|(peer, _)| peer.is_me).ok_or_else(|| {
-        let why = survey.me().and_then(|me| me.server.as_ref().err());
-        let detail = format!("the server {}", why.map_or("is absent".into(), ToString::to_string));
-        Problem::new(Cause::ServerAbsent, detail, "see `status`, and try again once it answers")
-    })
-}
-
-async fn take(
-    pod: &PodContext,
-    survey: &Survey,
-    peer: &Peer,
-    step: &Step,
+/// Takes one member out of the cluster, alive or dead. A primary hands its role over first.
+async fn leave(
+    pod: &impl ClusterAccess,
+    member: Option<&str>,
     progress: &Progress,
-) -> Result<()> {
-    progress.note(act::describe(survey, peer, step));
-    act::take(pod, survey, peer, step).await
+) -> Result<Outcome> {
+    let survey = survey(pod).await;
+    let ids = match (leavers(&survey, member), member) {
+        (Err(problem), _) => return Ok(Outcome::Refused(problem)),
+        (Ok(ids), Some(name)) if ids.is_empty() => {
+            return Ok(Outcome::Done(format!("nothing to do: the cluster has no member {name:?}")));
+        }
+        (Ok(ids), _) => ids,
+    };
+    let mut has_handed_over = false;
+    for (peer, server) in
+        survey.present().filter(|(_, it)| ids.contains(&it.id()) && it.me().serves_slots())
+    {
+        // That member's agent reports no switchover, so announce it to keep slot moves away.
+        let _notice = pod.announce_switchover(peer, server).await;
+        let now = clock::instant();
+        let deadline = now + pod.settings().agent.drain_timeout;
+        match run(pod, Switchover::patient(Some(server.id()), deadline, now), progress).await? {
+            Outcome::Done(news) => progress.note(news),
+            Outcome::Refused(problem) => {
+                let cure =
+                    format!("{}, or remove the whole shard with `leave --shard`", problem.cure);
+                return Ok(Outcome::Refused(Problem { cure, ..problem }));
+            }
+            failed => return Ok(failed),
+        }
+        has_handed_over = true;
+    }
+    let outcome = run(pod, Dismiss::new(&ids), progress).await?;
+    Ok(if has_handed_over { outcome.after_a_change() } else { outcome })
 }
 
-fn stopped() -> Problem {
-    Problem::new(
-        Cause::Cancelled,
-        "the action was cancelled, or gave way to a drain",
-        "run it again to finish",
-    )
+async fn run(
+    pod: &impl ClusterAccess,
+    mut machine: impl Machine<Seen = Survey, Step = Effect, Verdict = Outcome>,
+    progress: &Progress,
+) -> Result<Outcome> {
+    drive(pod, &mut machine, progress, async |_| Ok(survey(pod).await)).await
 }

@@ -4,11 +4,11 @@
 
 use super::line::{Faults, Line};
 use super::syntax;
-use crate::model::directive::Directive;
+use crate::model::Directive;
 
 const PROGRAMS: [&str; 2] = ["redis-server", "valkey-server"];
 
-/// Takes what a stock image's entrypoint takes: `[redis-server] [FILE] [--name value...]...`.
+/// Parses the arguments of a stock image: `[redis-server] [FILE] [--name value...]...`.
 pub fn parse(arguments: &[Vec<u8>]) -> Result<Vec<Line>, Faults> {
     let mut lines: Vec<Line> = Vec::new();
     for (number, argument) in (1..).zip(arguments) {

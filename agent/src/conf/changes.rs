@@ -1,14 +1,14 @@
-//! What a changed redis.conf asks of a running server.
+//! Works out which `CONFIG SET` commands apply a changed redis.conf to a running server.
 
 use std::collections::BTreeMap;
 
 use super::line::{Faults, Line};
 use super::table;
 use super::values::{self, Values};
-use crate::model::held::{self, Hold};
+use crate::model::overrides::{self, Hold};
 use crate::model::state::cluster::ConfigOverrides;
 
-/// Setting one of these can evict keys or rewrite files, which setting it back does not undo.
+/// These are set last: they can evict keys or rewrite files, which a rollback cannot undo.
 const LAST: [&str; 3] = ["maxmemory-policy", "maxmemory", "appendonly"];
 
 /// One key whose value in the file differs from the one in force.
@@ -37,13 +37,13 @@ pub struct Plan {
     pub sets: Vec<Set>,
     /// The keys that only a restart can change.
     pub pending: Vec<String>,
-    /// A key that the agent is using. Nothing is sent until it lets go.
+    /// A key that the agent is overriding. Nothing is sent until the override ends.
     pub held: Option<String>,
-    /// The keys that a cluster node's agent is using. It sets their new values when it lets go.
+    /// The keys overridden on a cluster node. Their new values are set when the override ends.
     pub deferred: Vec<String>,
 }
 
-/// `latest` was last accepted; its `pending` keys still have their values of `started`.
+/// Returns the values of `latest`, except that `pending` keys keep their values from `started`.
 pub fn in_force(started: &[Line], latest: &[Line], pending: &[String]) -> Values {
     let mut in_force = values::of(latest);
     in_force.retain(|key, _| !pending.contains(key));
@@ -51,7 +51,7 @@ pub fn in_force(started: &[Line], latest: &[Line], pending: &[String]) -> Values
     in_force
 }
 
-/// Only what changed in the file, so a value set by hand or by an operator stays until then.
+/// Lists only what changed in the file, so other values set by hand or by an operator are kept.
 pub fn changes(in_force: &Values, settings: &Values) -> Vec<Change> {
     let removed = in_force.iter().filter(|(key, _)| !settings.contains_key(*key));
     let bytes = |values: &Values, key: &str| values.get(key).map(|value| value.bytes.clone());
@@ -64,7 +64,7 @@ pub fn changes(in_force: &Values, settings: &Values) -> Vec<Change> {
     all.filter(|change| change.asked != change.before).collect()
 }
 
-/// `answers` are the server's to `CONFIG GET`, and `defaults` its own values, both by name.
+/// `answers` holds the server's `CONFIG GET` replies and `defaults` its defaults, both by name.
 pub fn plan(
     changes: Vec<Change>,
     answers: &BTreeMap<String, String>,
@@ -83,8 +83,8 @@ pub fn plan(
         if values::same(line.name(), &value, &current) && !is_text(line.name(), &value, &current) {
             continue;
         }
-        // Another pod's agent may have set the priority, so only its value shows that hold.
-        let priority = held::setting(&key).filter(|setting| setting.hold == Hold::Priority);
+        // Another pod's agent may have overridden the priority, so only the live value shows that.
+        let priority = overrides::setting(&key).filter(|setting| setting.hold == Hold::Priority);
         if priority.is_some_and(|it| it.value.as_bytes() == current)
             && before.as_ref() != Some(&current)
         {
@@ -103,10 +103,10 @@ fn is_text(name: &str, value: &[u8], current: &[u8]) -> bool {
 }
 
 impl Plan {
-    /// Leaves out the sets that would lift a hold which is on record.
-    pub fn defer_held(&mut self, borrowed: &ConfigOverrides) -> Result<(), Faults> {
+    /// Defers the sets that would undo an override recorded in the state file.
+    pub fn defer_held(&mut self, overrides: &ConfigOverrides) -> Result<(), Faults> {
         let is_held = |set: &mut Set| {
-            held::setting(&set.key).is_some_and(|setting| setting.hold.is_recorded(borrowed))
+            overrides::setting(&set.key).is_some_and(|setting| setting.hold.is_recorded(overrides))
         };
         for set in self.sets.extract_if(.., is_held) {
             set.check_kind()?;
@@ -125,7 +125,7 @@ impl Plan {
 }
 
 impl Set {
-    /// Only the server can really judge a value, so at least its kind must be the current one's.
+    /// Checks that a yes/no or numeric setting keeps its type. Only the server can check more.
     fn check_kind(&self) -> Result<(), Faults> {
         let Self { line, value, current, .. } = self;
         let is_switch =

@@ -1,11 +1,11 @@
-//! Reads what a server printed when it refused a config. Its own words echo passwords.
+//! Parses a server's output after it refused a config. The raw output can contain passwords.
 
 use super::line::Line;
 use super::syntax;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Complaint {
-    /// The indexes of lines whose name it does not know, or whose arguments it cannot count.
+    /// The indexes of lines with an unknown directive or the wrong number of arguments.
     Unknown(Vec<usize>),
     /// The index of a line, and what is wrong with its value.
     Value(usize, String),
@@ -13,7 +13,7 @@ pub enum Complaint {
     Other(String),
 }
 
-/// `lines` are those that the server read, one a line.
+/// `lines` must match the config that the server read, line for line.
 pub fn read(output: &str, lines: &[Line]) -> Complaint {
     let said: Vec<&str> = output.lines().map(str::trim).filter(|text| !text.is_empty()).collect();
     if output.contains("Failed finding TLS support") {
@@ -36,7 +36,7 @@ pub fn read(output: &str, lines: &[Line]) -> Complaint {
     // Redis 8 sets unknown names aside for modules, and lists what no module took.
     let warnings: Vec<&str> =
         said.iter().filter_map(|text| Some(text.split_once(" # ")?.1)).collect();
-    // 7.x does not say which, and sets aside only names with a dot.
+    // 7.x does not list the unclaimed names, and accepts only names with a dot as module settings.
     let names_none = output.contains("ApplyConfig")
         && !["Unresolved Configuration", "Unused Module"].iter().any(|list| output.contains(list));
     let unclaimed = |line: &Line| {
@@ -56,7 +56,7 @@ pub fn read(output: &str, lines: &[Line]) -> Complaint {
     Complaint::Other(redacted(&last.join(" "), lines))
 }
 
-/// Takes every secret of `lines` out of the server's words.
+/// Removes every secret in `lines` from the server's output.
 fn redacted(text: &str, lines: &[Line]) -> String {
     // Any rule of a `user` line may be a password that lost its `>` or was split at a space.
     let mut text = match text.split_once('\'').zip(text.rsplit_once('\'')) {

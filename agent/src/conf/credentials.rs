@@ -3,18 +3,17 @@
 //! `requirepass` is never written: an ACL file silently cancels it, and it holds one password only.
 
 use super::owned;
-use crate::model::directive::Directive;
-use crate::model::password::Password;
 use crate::model::secrets::{Credentials, StartupSecrets, TlsFile, User};
-use crate::model::settings::{AuthClients, Settings, Topology};
-use crate::model::version::{Capability, ServerVersion};
+use crate::model::{
+    AuthClients, Capability, Directive, Password, ServerVersion, Settings, Topology,
+};
 
 pub const DEFAULT_USER: &str = "default";
 /// Who the agent logs in as while `acl_file` defines the default user.
 pub const ADMIN_USER: &str = "redis-agent-admin";
 /// Who the agents of members without the password log in as, while there are any.
 pub const GUEST_USER: &str = "redis-agent-guest";
-/// Exists for a moment, switched off, to have the server check rules.
+/// A disabled user that is created briefly so that the server validates ACL rules.
 pub const TRIAL_USER: &str = "redis-agent-trial";
 const REPLICATION_USER: &str = "redis-agent-replica";
 const SENTINEL_USER: &str = "redis-agent-sentinel";
@@ -22,14 +21,14 @@ const SENTINEL_USER: &str = "redis-agent-sentinel";
 const DEFAULT_RIGHTS: &str = "~* &* +@all";
 const AGENT_RIGHTS: &str = "~* &* +@all -flushall -flushdb";
 const REPLICATION_RIGHTS: &str = "resetchannels -@all +psync +sync +replconf +ping";
-/// Valkey's source of an atomic migration writes to the destination as its replication user.
-/// It sends all that a replica would get: also PFCOUNT, MULTI and the commands of modules.
+/// In Valkey's atomic slot migration, the source writes to the destination as its replication user.
+/// It sends all that a replica would get, including PFCOUNT, MULTI and module commands.
 const EXPORT_RIGHTS: &str = "~* +@all -@admin +psync +sync +replconf +cluster|syncslots";
 const SENTINEL_RIGHTS: &str = "resetchannels &__sentinel__:hello -@all +ping +info +role +subscribe \
     +publish +multi +exec +slaveof +replicaof +failover +config|rewrite +client|setname \
     +client|kill +client|pause +client|unpause +script|kill";
 
-/// What a server without a password sends, as it sends the name of a user only with some password.
+/// A placeholder password, because a server sends a user name only together with a password.
 const NO_PASSWORD: &str = "none";
 
 /// How often a Sentinel that reloads its own TLS files looks at them.
@@ -110,7 +109,7 @@ fn tls_directives(
     lines
 }
 
-/// The setting that decides what a line about users or logins says; `None` if it is the user's.
+/// Returns the setting that controls a user or login line, or `None` if redis.conf may set it.
 pub fn setting_for(settings: &Settings, line: &Directive) -> Option<&'static str> {
     let first = line.args.first().map(|arg| String::from_utf8_lossy(arg)).unwrap_or_default();
     let (auth, is_sentinel) = (&settings.auth, settings.topology == Topology::Sentinel);
@@ -191,7 +190,7 @@ pub fn managed_users(settings: &Settings, access: &Credentials) -> Vec<User> {
         match users.iter_mut().find(|user| user.name == name) {
             None => users.push(new),
             Some(_) if name == DEFAULT_USER => {}
-            // One name for both jobs.
+            // The replication user and the Sentinel user have the same name, so merge their rules.
             Some(same) => {
                 new.rules.retain(|it| it.starts_with(['+', '&', '#']) && !same.rules.contains(it));
                 same.rules.extend(new.rules);
@@ -235,7 +234,7 @@ pub fn is_managed(settings: &Settings, name: &str) -> bool {
         || named.into_iter().flatten().any(|user| user == name)
 }
 
-/// Whether `name` is only there for the members of some shard or group to replicate as.
+/// Whether `name` is a user that exists only for replication, in any shard or group.
 pub fn replicates(settings: &Settings, name: &str) -> bool {
     name.split(':').next() == Some(REPLICATION_USER)
         || (name != DEFAULT_USER && settings.auth.replication_user.as_deref() == Some(name))
@@ -279,7 +278,7 @@ pub fn migration_user(
     (name != DEFAULT_USER).then_some(user)
 }
 
-/// Without a password the name alone still keeps strangers apart.
+/// Even without a password, the user name prevents a login to another group's or shard's server.
 fn login(user: String, access: &Credentials) -> Option<Login> {
     let stand_in = (user != DEFAULT_USER).then(|| Password::new(NO_PASSWORD));
     Some(Login { password: access.passwords.first().cloned().or(stand_in)?, user })
@@ -305,8 +304,8 @@ fn own_shard(settings: &Settings) -> Option<&str> {
     settings.group.me.as_ref()?.shard.as_deref()
 }
 
-/// A server of another group or shard that takes over a primary's address lacks this user, so no
-/// replica copies its data.
+/// Adds the group and shard to a user name. If a server of another group or shard takes over a
+/// primary's IP, it lacks this user, so no replica does a full sync from it.
 fn derived_name(stem: &str, settings: &Settings, shard: Option<&str>) -> String {
     let mut name = stem.to_owned();
     for part in settings.group.name.as_deref().into_iter().chain(shard) {
@@ -327,7 +326,7 @@ mod tests {
     use super::*;
     use crate::conf::merge;
     use crate::conf::syntax::masked;
-    use crate::model::settings::Member;
+    use crate::model::Member;
 
     fn settings(topology: Topology) -> Settings {
         let mut settings = Settings::defaults(topology);

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::line::Line;
 use super::syntax;
-use crate::model::directive::Directive;
-use crate::model::settings::{Settings, Topology};
+use crate::model::{Directive, Settings, Topology};
 
 pub const ORIGIN: &str = "default";
 
@@ -32,7 +31,7 @@ pub fn lines(settings: &Settings, memory_limit: Option<u64>) -> Vec<Line> {
         );
     }
     if settings.topology == Topology::Cluster {
-        // A replica that wanders off would no longer be in the shard that `peers` gives it.
+        // A replica that migrates to another primary would leave the shard that `peers` gives it.
         lines.push(Directive::set("cluster-allow-replica-migration", "no"));
     }
     lines.into_iter().map(|directive| Line::new(ORIGIN, directive)).collect()

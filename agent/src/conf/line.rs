@@ -1,11 +1,9 @@
-//! A directive that remembers where it was written, so that a complaint can point there.
+//! A directive with its file and line number, so that an error message can point there.
 
 use serde::{Deserialize, Serialize};
 
 use super::{sentinel_rules, syntax, table};
-use crate::model::cause::Cause;
-use crate::model::directive::Directive;
-use crate::model::problem::Problem;
+use crate::model::{Cause, Directive, Problem};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "(String, String)", try_from = "(String, String)")]
@@ -28,8 +26,8 @@ impl Line {
         &self.directive.name
     }
 
-    /// A sentence about this line. It leaves the arguments out, as they may be secret. So may a
-    /// strange word that stands alone, as in a password file that was taken for a config.
+    /// Formats a message about this line without its arguments, which may be secret. A lone unknown
+    /// word is left out too, as a password file may have been given as the config.
     pub fn remark(&self, text: impl AsRef<str>) -> String {
         if self.directive.args.is_empty() && !table::is_known(self.name()) {
             return format!("{}: the line {}", self.origin, text.as_ref());

@@ -4,9 +4,7 @@ use super::line::{Faults, Line};
 use super::rules::{self, Ruling};
 use super::table::{self, Support};
 use super::{credentials, defaults, owned, sentinel_rules, values};
-use crate::model::directive::Directive;
-use crate::model::settings::{Settings, Topology};
-use crate::model::version::{Capability, ServerVersion};
+use crate::model::{Capability, Directive, ServerVersion, Settings, Topology};
 
 /// The server that a config is for.
 #[derive(Clone, Copy)]
@@ -23,7 +21,7 @@ pub struct Merged {
     /// The names of the directives that this version lacks.
     pub dropped: Vec<String>,
     pub warnings: Vec<String>,
-    /// Those of the warnings that are about a line which would defeat a promise.
+    /// The warnings about lines that are ignored because they would break a safety guarantee.
     pub overruled: Vec<String>,
 }
 
@@ -86,7 +84,7 @@ pub fn merge(
     Ok(merged)
 }
 
-/// Those of `lower` that `upper` does not set, then `upper`.
+/// Returns the lines of `lower` that `upper` does not override, followed by `upper`.
 fn under(mut lower: Vec<Line>, upper: Vec<Line>) -> Vec<Line> {
     let set: Vec<String> = upper.iter().map(|line| values::key(&line.directive)).collect();
     lower.retain(|line| {
@@ -96,7 +94,7 @@ fn under(mut lower: Vec<Line>, upper: Vec<Line>) -> Vec<Line> {
     lower
 }
 
-/// The complaint about a name that the server does not have and no other version explains.
+/// Builds the error for a directive that neither this server nor any known version has.
 pub fn unknown(line: &Line) -> String {
     line.remark(match table::nearest(line.name()).filter(|nearest| *nearest != line.name()) {
         _ if table::looks_like_a_modules(line.name()) => {
@@ -107,7 +105,7 @@ pub fn unknown(line: &Line) -> String {
     })
 }
 
-/// The setting that decides this directive; `None` if it is the user's.
+/// Returns the agent setting that controls this directive, or `None` if redis.conf may set it.
 pub fn owner(settings: &Settings, directive: &Directive) -> Option<&'static str> {
     credentials::setting_for(settings, directive).or_else(|| owned::setting_for(&directive.name))
 }
@@ -122,7 +120,7 @@ fn normalised(line: &Line) -> Result<Vec<Line>, &'static str> {
     };
     match line.name() {
         _ if words.is_empty() || !table::takes_several_words(line.name()) => Ok(vec![line.clone()]),
-        // 6.2 passes over a `save` line with more than one pair, and reads a non-number as 0.
+        // 6.2 ignores a `save` line with more than one pair, and reads a non-number as 0.
         "save" if !words.iter().flatten().all(u8::is_ascii_digit) => Err("takes only numbers"),
         "save" => in_groups(2, "takes pairs of seconds and changes"),
         "client-output-buffer-limit" => in_groups(4, "takes a class, two sizes and seconds"),
@@ -141,7 +139,7 @@ fn memory_warning(lines: &[Line], limit: Option<u64>) -> Option<String> {
     })
 }
 
-/// Such a node would announce a port on which it does not listen, and never join.
+/// Before 7.0 the bus port is fixed, so a node that announces another one would never join.
 fn unreachable_bus(settings: &Settings, version: ServerVersion) -> Option<String> {
     let network = &settings.network;
     let (asked, fixed) = (network.bus_port, u32::from(network.port) + 10_000);

@@ -3,10 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::model::address::Host;
-use crate::model::directive::Directive;
-use crate::model::settings::{EndpointType, Settings, Topology};
-use crate::model::version::{Capability, ServerVersion};
+use crate::model::{Capability, Directive, EndpointType, Host, ServerVersion, Settings, Topology};
 
 /// The server's unix socket, in `run_dir`.
 pub const SOCKET: &str = "server.sock";
@@ -73,7 +70,7 @@ fn cluster(settings: &Settings, version: ServerVersion, name_is_certified: bool)
         Directive::set(port_name, network.announce.port),
         Directive::set("cluster-announce-bus-port", network.announce_bus_port),
     ]);
-    // CLUSTER FAILOVER and INFO list a replica by these.
+    // CLUSTER FAILOVER and INFO identify a replica by this IP and port.
     lines.extend(network.announce_ip.map(|ip| Directive::set("replica-announce-ip", ip)));
     lines.push(Directive::set("replica-announce-port", network.announce.port));
     if version.has(Capability::ClusterHostnames) {

@@ -4,9 +4,8 @@ use super::defaults::{self, Module};
 use super::line::Line;
 use super::merge::{Merged, Target};
 use super::{credentials, owned, syntax};
-use crate::model::directive::Directive;
 use crate::model::secrets::{Certificate, StartupSecrets};
-use crate::model::version::ServerVersion;
+use crate::model::{Directive, ServerVersion};
 
 const AGENT: &str = "owned by the agent";
 

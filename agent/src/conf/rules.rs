@@ -1,13 +1,13 @@
-//! What becomes of each line of the user's, so that none defeats a promise.
+//! Keeps, ignores or refuses each line of the user's config, so that none breaks a guarantee.
 //!
-//! A line is overruled where the server is then safer than the line asks, and refused where it
-//! would be more open. The start, a reload, `render` and `set` all ask here.
+//! A line is ignored (overruled) if the server is safer without it, and refused if the server would
+//! be less secure without it. `launch`, reloads, `render` and `set` all use these rules.
 
 use std::time::Duration;
 
 use super::line::Line;
 use super::{defaults, sentinel_rules, table, values};
-use crate::model::settings::{AuthClients, Settings, Topology};
+use crate::model::{AuthClients, Settings, Topology};
 
 /// Commands that the agent, Sentinel or the servers among themselves send by name.
 const NEEDED_ALWAYS: &[&str] = &["acl", "auth", "client", "config", "info", "ping", "shutdown"];
@@ -20,8 +20,8 @@ const NEEDED_IN_A_CLUSTER: &[&str] = &["dump"];
 /// The agent sends these too, and a client that has them can neither read nor change a value.
 const HARMLESS_ALWAYS: &[&str] = &["bgrewriteaof", "bgsave"];
 const HARMLESS_IN_A_CLUSTER: &[&str] = &["memory", "pttl", "pubsub", "wait"];
-/// The server writes these to the AOF and to replicas by itself, such as `DEL` for a key that
-/// expires. It uses the usual name, and then cannot read what it wrote.
+/// The server itself writes these to the AOF and to replicas, such as `DEL` for an expired key. It
+/// writes the original name, so after a `rename-command` they cannot be replayed.
 #[rustfmt::skip]
 const WRITTEN_BY_THE_SERVER: &[&str] = &[
     "del", "exec", "hdel", "hmset", "hpexpireat", "hset", "lmove", "lpop", "multi", "persist",
@@ -115,7 +115,7 @@ fn refusal(settings: &Settings, line: &Line) -> Option<&'static str> {
 }
 
 fn hides_a_needed_command(settings: &Settings, line: &Line) -> bool {
-    // With no name at all for `FUNCTION`, there are no functions to copy to a new shard.
+    // If `FUNCTION` is disabled rather than renamed, there are no functions to copy to a new shard.
     let has_a_new_name = line.directive.args.get(1).is_some_and(|name| !name.is_empty());
     let stops_slot_moves =
         renames(line, NEEDED_IN_A_CLUSTER) || (renames(line, &["function"]) && has_a_new_name);
@@ -203,7 +203,7 @@ pub fn conflicts(settings: &Settings, lines: &[Line]) -> Vec<String> {
     hidden.map(|line| line.remark(fault)).collect()
 }
 
-/// Warnings about the agent's defaults, where the file plainly means the opposite.
+/// Warns where one of the agent's defaults defeats the clear intent of a user's line.
 pub fn reversals(settings: &Settings, lines: &[Line]) -> Vec<String> {
     let is_default = |name| last(lines, name).is_some_and(|line| line.origin == defaults::ORIGIN);
     let no_snapshots = last(lines, "save").filter(|line| values::words(&line.directive).is_empty());
@@ -222,7 +222,7 @@ pub fn reversals(settings: &Settings, lines: &[Line]) -> Vec<String> {
     no_snapshots.into_iter().chain(barrier).collect()
 }
 
-/// What else to know about an ignored line that would have guarded the server.
+/// Says how the server is left exposed when a line that would have protected it is ignored.
 pub fn left_open(settings: &Settings, line: &Line) -> Option<&'static str> {
     let everywhere = settings.network.bind.is_none_or(|ip| ip.is_unspecified());
     let asks_for_none =

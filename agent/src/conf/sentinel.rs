@@ -6,10 +6,8 @@ use std::time::Duration;
 
 use super::credentials::Login;
 use super::{sentinel_rules, syntax};
-use crate::model::address::{Endpoint, Host};
-use crate::model::directive::Directive;
 use crate::model::sentinel::{QUORUM_HOLD, managed_group, stable_id, tuning};
-use crate::model::settings::Settings;
+use crate::model::{Directive, Endpoint, Host, Settings};
 
 /// The lines of an earlier sentinel.conf that cannot be derived again.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,11 +21,11 @@ pub struct Merged {
     pub lines: Vec<Directive>,
     /// The user's options for the group of the settings.
     pub options: Options,
-    /// The kinds of those that this start leaves out, as it does not monitor the group yet.
+    /// The names of the options that this start omits, because the group is not monitored yet.
     pub held_back: Vec<String>,
 }
 
-/// What follows the word `sentinel`.
+/// A `sentinel ...` directive without its first word.
 #[derive(Clone, PartialEq)]
 struct Line {
     kind: String,
@@ -35,8 +33,8 @@ struct Line {
 }
 
 impl Learned {
-    /// Passes over what it cannot read: Sentinel writes passwords without quotes, so its own file
-    /// need not parse.
+    /// Skips lines that it cannot parse. Sentinel writes passwords without quotes, so even its own
+    /// file can be invalid.
     pub fn parse(file: &[u8]) -> Self {
         let mut lines: Vec<Line> = Vec::new();
         for text in syntax::lines(file) {
@@ -95,7 +93,7 @@ pub fn merge(
         replace(Line::new("announce-hostnames", ["yes"]));
     }
     for line in &given {
-        // A user's `monitor` names the first primary; after a failover Sentinel knows better.
+        // A user's `monitor` names the initial primary. After a failover, the learned address wins.
         match learned.0.iter().find(|known| line.kind == "monitor" && known.clashes_with(line)) {
             Some(known) => replace(known.with_quorum(line.quorum())),
             None if line.kind == "monitor"
@@ -135,7 +133,7 @@ pub fn merge(
     Merged { lines, options, held_back }
 }
 
-/// `settings`, with the user's quorum and timings wherever no setting is given.
+/// Fills the quorum and timeouts that `settings` does not set from the user's `sentinel` lines.
 pub fn with_options(settings: &Settings, options: &Options) -> Settings {
     let number = |name: &str| {
         let named = |option: &&Vec<String>| option.first().is_some_and(|first| first == name);
@@ -188,12 +186,12 @@ impl Line {
         self.args.first().filter(|_| is_per_group).map(Vec::as_slice)
     }
 
-    /// Of a `monitor` line.
+    /// Returns the quorum of a `monitor` line.
     fn quorum(&self) -> Option<u16> {
         str::from_utf8(self.args.get(3)?).ok()?.parse().ok()
     }
 
-    /// A hold on failovers is stored in the quorum, and has to outlast a restart.
+    /// Sets the quorum but keeps `QUORUM_HOLD`, so that failovers stay blocked across a restart.
     fn with_quorum(&self, quorum: Option<u16>) -> Self {
         let mut line = self.clone();
         let hold = if self.quorum() >= Some(QUORUM_HOLD) { QUORUM_HOLD } else { 0 };
@@ -208,8 +206,8 @@ impl Line {
         str::from_utf8(self.args.get(1).filter(|_| has_host)?).ok()?.parse().ok()
     }
 
-    /// Scripts and renamed commands come from the user's file alone, so that removing one works.
-    /// A damaged line would keep Sentinel from ever starting.
+    /// Whether to carry this line over. A damaged line would keep Sentinel from starting. Scripts
+    /// and renamed commands come only from the user's file, so that removing one there works.
     fn is_learned(&self) -> bool {
         let number = |word: &[u8]| str::from_utf8(word).ok()?.parse::<u64>().ok();
         let up_to = |most: u64, word: &[u8]| number(word).is_some_and(|n| (1..=most).contains(&n));
@@ -273,8 +271,7 @@ impl std::fmt::Debug for Line {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::password::Password;
-    use crate::model::settings::{Member, Topology};
+    use crate::model::{Member, Password, Topology};
 
     const OLD: &str = "port 1\n\
         user default on nopass\n\

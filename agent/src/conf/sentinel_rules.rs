@@ -1,12 +1,10 @@
-//! What becomes of each `sentinel` line of the user's. No trial can check these: a Sentinel reads
-//! them only at a real start, and one for a group only once it monitors that group.
+//! Keeps, ignores or refuses each of the user's `sentinel` lines. A trial run cannot check them:
+//! Sentinel reads them only at a real start, and a group's lines only once it monitors that group.
 
 use super::rules::Ruling;
 use super::sentinel;
-use crate::model::address::Host;
 use crate::model::sentinel::{QUORUM_HOLD, managed_group};
-use crate::model::settings::Settings;
-use crate::model::version::{Flavour, Release, ServerVersion};
+use crate::model::{Flavour, Host, Release, ServerVersion, Settings};
 
 /// Each kind of line, with what follows it. Those that start with `GROUP` need its `monitor`.
 const KINDS: [(&str, &str); 25] = [
@@ -37,7 +35,7 @@ const KINDS: [(&str, &str); 25] = [
     ("sentinel-pass", "PASSWORD"),
 ];
 
-/// The kind that `word` spells, and its form.
+/// Looks `word` up in `KINDS`, ignoring case.
 pub fn kind(word: &[u8]) -> Option<(&'static str, &'static str)> {
     KINDS.into_iter().find(|(name, _)| word.eq_ignore_ascii_case(name.as_bytes()))
 }
@@ -46,7 +44,7 @@ pub fn is_per_group(word: &[u8]) -> bool {
     kind(word).is_some_and(|(_, form)| form.starts_with("GROUP"))
 }
 
-/// `args` follow the word `sentinel`.
+/// Whether `version` lacks this option. `args` are the words after `sentinel`.
 pub fn is_lacking(args: &[Vec<u8>], version: ServerVersion) -> bool {
     match args.first().and_then(|word| kind(word)) {
         Some(("master-reboot-down-after-period", _)) => version.release < Release(7, 0, 0),
@@ -69,7 +67,7 @@ pub(super) fn ruling(settings: &Settings, args: &[Vec<u8>]) -> Ruling {
     else {
         return Ruling::Refused(unknown(args.first().map_or(&[], Vec::as_slice)));
     };
-    // Sentinel itself passes over the old form of this line, which has no id.
+    // Sentinel itself ignores the old form of `known-sentinel`, which has no id.
     let form = if args.len() == 3 { form.trim_end_matches(" ID") } else { form };
     let parts = form.split(' ');
     if parts.clone().count() != args.len() || !parts.zip(args).all(|(part, arg)| fits(part, arg)) {

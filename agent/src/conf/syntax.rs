@@ -1,13 +1,13 @@
 //! The words and quotes of a server's config file.
 
-use crate::model::directive::Directive;
+use crate::model::Directive;
 use crate::model::secrets::acl;
 use crate::model::text::without_bom;
 
 /// The largest config file that is read.
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// Names appear in messages, and are compared with every known one.
+/// Names are limited because they appear in messages and are compared with every known name.
 const MAX_NAME_BYTES: usize = 128;
 const MASK: &[u8] = b"***";
 
@@ -49,8 +49,8 @@ pub fn parse(file: &[u8]) -> Result<Numbered<Directive>, Numbered<BadLine>> {
     if faults.is_empty() { Ok(directives) } else { Err(faults) }
 }
 
-/// As in the server, a CR within a line does not end it. But in a file that has only CRs it does,
-/// or a first comment would swallow the rest.
+/// Splits at LF, as the server does. A file with only CR line endings is split at CR, because a
+/// leading comment would otherwise hide the rest of the file.
 pub fn lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
     let end = if file.trim_ascii_end().contains(&b'\n') { b'\n' } else { b'\r' };
     let lines = file.strip_suffix(b"\n").unwrap_or(file).split(move |byte| *byte == end);
@@ -166,7 +166,7 @@ pub fn masked(directive: &Directive) -> Directive {
         name if SECRET.contains(&name) => 0,
         "rename-command" => 1,
         "sentinel" if is("sentinel-pass") => 1,
-        // The group may have been left out.
+        // If the group name was left out, the password comes one argument earlier.
         "sentinel" if is("auth-pass") => {
             if directive.args.len() == 3 {
                 2

@@ -1,7 +1,6 @@
 //! What is known about each directive.
 
-use crate::model::directive::Directive;
-use crate::model::version::{Flavour, Release, ServerVersion};
+use crate::model::{Directive, Flavour, Release, ServerVersion};
 
 const TABLE: &str = include_str!("directives.txt");
 
@@ -74,7 +73,7 @@ pub fn identity(name: &str) -> String {
     }
 }
 
-/// Whether each line adds to the others and only a file can hold it.
+/// Whether repeated lines accumulate, and `CONFIG SET` cannot change the directive.
 pub fn is_file_only(name: &str) -> bool {
     matches!(name, "loadmodule" | "rename-command" | "user" | "sentinel")
 }
@@ -92,7 +91,7 @@ pub fn takes_several_words(name: &str) -> bool {
     )
 }
 
-/// Whether a server without this directive is more open than the line asks.
+/// Whether dropping this line, on a version that lacks it, would make the server less secure.
 pub fn guards(directive: &Directive) -> bool {
     let is =
         |word: &str| directive.args.iter().any(|arg| arg.eq_ignore_ascii_case(word.as_bytes()));

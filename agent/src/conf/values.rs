@@ -1,10 +1,10 @@
-//! What a list of lines comes to, one value a key, as `CONFIG SET` takes and `CONFIG GET` gives it.
+//! Reduces config lines to one value per key, in the form that `CONFIG SET` and `CONFIG GET` use.
 
 use std::collections::BTreeMap;
 
 use super::line::Line;
 use super::{syntax, table};
-use crate::model::directive::Directive;
+use crate::model::Directive;
 
 pub const BUFFER_LIMIT: &str = "client-output-buffer-limit";
 
@@ -73,7 +73,7 @@ pub fn same(name: &str, asked: &[u8], answer: &[u8]) -> bool {
     };
     let flags = |value: &[u8]| {
         let mut all: Vec<char> = String::from_utf8_lossy(value).chars().collect();
-        // `A` stands for these, and the answer uses it where it can.
+        // `A` is an alias for these event classes, and `CONFIG GET` uses it where it can.
         if all.contains(&'A') || "g$lshzxet".chars().all(|flag| all.contains(&flag)) {
             all.retain(|flag| !"g$lshzxetda".contains(*flag));
             all.push('A');

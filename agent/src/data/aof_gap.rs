@@ -1,4 +1,4 @@
-//! Has the AOF rewritten once the server can write again.
+//! Rewrites the AOF after a failed write, once the server can write again.
 
 use std::time::{Duration, Instant};
 
@@ -7,19 +7,17 @@ use anyhow::Result;
 use super::files::{self, Depth};
 use super::layout;
 use super::plan::aof_gap::{Count, Need, Watch};
-use crate::model::cause::Cause;
 use crate::model::data_files::Layout;
-use crate::model::info::Info;
-use crate::model::problem::Problem;
+use crate::model::{Cause, Info, Problem};
 use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 
 /// A rewrite forks the server, so one that fails is not tried again at once.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
-/// Bounds the rewrites on a server that counts its bytes in a way that is not known here.
+/// Limits the rewrites if a server counts its AOF size differently and so always shows a gap.
 const MEASURE_AGAIN_AFTER: Duration = Duration::from_secs(600);
 const POLL: Duration = Duration::from_millis(100);
-/// For `drain` and a restarted sidecar. It is in `run_dir`, as the volume is what ran full.
+/// Read by `drain` and a restarted sidecar. It is in `run_dir`, because the volume may be full.
 const RECORD: &str = "aof-watch.json";
 
 #[derive(Default)]
@@ -27,13 +25,13 @@ pub struct AofRepair {
     watch: Option<Watch>,
     asked_at: Option<Instant>,
     under_way: bool,
-    /// The run of the server that the layout is for.
+    /// The file layout, cached with the server's run ID.
     layout: Option<(String, Layout)>,
     measured: Option<Count>,
     gap_found_at: Option<Instant>,
 }
 
-/// For a server that is about to stop. Gives the trouble if the AOF cannot be mended in time.
+/// Repairs the AOF before the server stops. Returns the problem if that is not done by `deadline`.
 pub async fn repair_by(
     pod: &PodContext,
     deadline: Instant,
@@ -84,7 +82,7 @@ impl AofRepair {
         Some(Problem::new(Cause::AofGap, detail, format!("before the server stops, {cure}")))
     }
 
-    /// Whether the files show a gap. Writes can hide one from a single look.
+    /// Whether the file sizes show a gap. Concurrent writes can hide it from a single check.
     async fn measure(&mut self, pod: &PodContext, info: &Info) -> Option<bool> {
         let count = Count::of(info).filter(|count| self.measured != Some(*count))?;
         let is_resting = self.gap_found_at.is_some_and(|at| at.elapsed() < MEASURE_AGAIN_AFTER);

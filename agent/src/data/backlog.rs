@@ -9,9 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::plan::lost_writes::changes_no_data;
 use crate::client::stream::within;
-use crate::client::{Fault, FaultKind};
-use crate::model::address::Endpoint;
-use crate::model::info::Info;
+use crate::model::{Endpoint, Fault, FaultKind, Info};
 use crate::pod::PodContext;
 
 /// The default size of the backlog. Three Sentinels fill it in about an hour.
@@ -27,7 +25,7 @@ pub async fn unwritten_since_promotion(
 ) -> Result<bool, Fault> {
     match info.fork() {
         Some(fork) if fork.exact => unwritten_since(pod, server, info, fork.offset).await,
-        // It took over with no backlog, so only its keys can tell.
+        // It was promoted without a backlog, so only an empty keyspace proves that nobody wrote.
         Some(_) => Ok(info.keys() == 0),
         None => Ok(false),
     }

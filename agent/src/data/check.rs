@@ -6,22 +6,17 @@ use super::files::{self, Depth};
 use super::plan::files as plan;
 use super::plan::files::Preparation;
 use super::{config_change, layout, unusable};
-use crate::model::address::Endpoint;
-use crate::model::cause::Cause;
 use crate::model::data_files::{DataFiles, Layout, Owner, Volume};
-use crate::model::directive::Directive;
-use crate::model::info::{Info, Role};
-use crate::model::launch::Verdict;
-use crate::model::problem::Problem;
-use crate::model::settings::Topology;
 use crate::model::state::State;
-use crate::model::version::{Capability, ServerVersion};
+use crate::model::{
+    Capability, Directive, Endpoint, Info, Problem, Role, ServerVersion, Topology, Verdict,
+};
 use crate::pod::PodContext;
 use crate::store::clock;
 
 #[derive(Default)]
 pub struct DataFileCheck {
-    /// The files' heads when they were last checked, and what that check found.
+    /// The files' headers when they were last checked, and what that check found.
     checked: Option<(Volume, Volume)>,
 }
 
@@ -53,7 +48,7 @@ impl DataFileCheck {
         Ok(data)
     }
 
-    /// Has the last word once the topology's gate agrees to start with `lines`.
+    /// The final check and preparation, after the topology's gate agrees to start with `lines`.
     pub async fn prepare(
         &mut self,
         pod: &PodContext,
@@ -71,15 +66,16 @@ impl DataFileCheck {
             return Ok(Verdict::Wait(obstacle));
         }
         if let Some(damage) = data.damage {
-            let permitted = pod.run_dir.permit().is_some_and(|permit| permit.accept_data_loss);
-            // An empty primary in a shard may be a new node. The gate has chosen the one to follow.
             let is_chosen = lines.iter().any(|line| followed(line).is_some());
-            let can_resync = damage.cause != Cause::DataNeedsConfig
-                && primary.is_some_and(|info| is_chosen || info.keys() > 0 || !data.has_keys);
-            if !permitted && !can_resync {
-                let hopeless = damage.cause == Cause::DataTooNew
-                    && pod.settings.topology == Topology::Standalone;
-                return Ok(if hopeless { Verdict::Refuse(damage) } else { Verdict::Wait(damage) });
+            let primary = primary.as_ref().map(|info| (info, is_chosen));
+            if let Some(verdict) = plan::damage_verdict(
+                &damage,
+                data.has_keys,
+                primary,
+                pod.run_dir.permit(),
+                pod.settings.topology,
+            ) {
+                return Ok(verdict);
             }
             let aside = files::set_aside(dir, &layout, true).map_err(unusable)?;
             tracing::warn!("{}; moved the data files to {}", damage.detail, aside.display());
@@ -147,8 +143,8 @@ fn drop_history(state: &mut State) {
     *state = State { format: state.format, data, ..State::default() };
 }
 
-/// The primary that this server will copy. A cluster node has no `replicaof` line, and its shard
-/// is searched only when it is about to give up its files.
+/// The primary that this server will sync from. A cluster node has no `replicaof` line, so its
+/// shard is searched, but only when its files are about to be set aside.
 async fn live_primary(pod: &PodContext, lines: &[Directive], search_shard: bool) -> Option<Info> {
     let group = &pod.settings.group;
     let mut candidates: Vec<_> = lines.iter().rev().find_map(followed).into_iter().collect();

@@ -1,5 +1,5 @@
-//! Before the gate, carries the data files over a change of the config, or finds why the server
-//! cannot load them. It would otherwise start empty beside them, or exit again and again.
+//! Before the start gate, adapts the data files to a changed config, or finds out why they cannot
+//! be loaded. Otherwise the server would ignore them and start empty, or crash-loop.
 
 use std::time::Duration;
 
@@ -13,27 +13,25 @@ use super::{files as data_files, layout, set_aside, unusable};
 use crate::conf::line::Line;
 use crate::conf::owned;
 use crate::model::data_files::{Aof, DataFiles, Layout, Source, StartedWith, Volume};
-use crate::model::directive::Directive;
-use crate::model::problem::Problem;
-use crate::model::settings::Topology;
+use crate::model::{Directive, Problem, Topology};
 use crate::pod::PodContext;
 use crate::server::binary::Binary;
 use crate::server::offline::Offline;
 use crate::store::files;
 
-/// In `run_dir`, for the gate.
+/// The file in `run_dir` that tells the start gate why the data cannot be loaded.
 const FINDING: &str = "unloadable.json";
 /// A rewrite fails for lack of room or memory, which may pass.
 const REWRITE_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 struct Finding {
-    /// Of the files that it is about, so that a repair or a restore ends it.
+    /// Identifies the data files, so that the finding no longer applies after a repair or restore.
     files: (String, u64),
     problem: Problem,
 }
 
-/// Why the server was seen not to load these files.
+/// Why a test load of these files failed, if one did.
 pub(super) fn finding(pod: &PodContext, data: &DataFiles) -> Option<Problem> {
     let Finding { files, problem } = pod.run_dir.read_json(FINDING)?;
     (data.source != Source::Nothing && files == identity(data)).then_some(problem)
@@ -43,7 +41,7 @@ fn identity(data: &DataFiles) -> (String, u64) {
     (data.fingerprint.clone(), data.written_at)
 }
 
-/// Notes what the files are about to be written under.
+/// Records the config under which the server is about to write its data files.
 pub fn note_start(pod: &PodContext, lines: &[Line]) -> Result<(), Problem> {
     if pod.settings.topology == Topology::Sentinel {
         return Ok(());
@@ -52,7 +50,7 @@ pub fn note_start(pod: &PodContext, lines: &[Line]) -> Result<(), Problem> {
     pod.state.update(|state| state.data.started_with = Some(now))
 }
 
-/// `lines` are the whole config. Returns how soon to try again if the gate is still shut.
+/// `lines` are the whole config. Returns how soon to retry if the start gate is still waiting.
 pub async fn carry_over(
     pod: &PodContext,
     binary: &Binary,
@@ -105,7 +103,9 @@ pub async fn carry_over(
     match problem {
         Some(why) if is_dispensable => {
             let cure = "this config keeps nothing on disk, so the server starts without them";
-            set_aside::move_files(pod, &Problem { cure: cure.into(), ..why }).map_err(unusable)?;
+            set_aside::move_files(pod, &Problem { cure: cure.into(), ..why })
+                .await
+                .map_err(unusable)?;
         }
         // The gate finds damage by itself.
         Some(problem) if data.damage.is_none() => {
@@ -170,7 +170,7 @@ impl Files<'_> {
         let failure = |error| Failure { error: format!("{error:#}"), log: server.log() };
         let outcome = outcome.map_err(failure);
         drop(server);
-        // The gates compare copies by when they were written, and this added no write.
+        // Start gates compare copies by modification time, and this run added no new data.
         if let Some(aof) = self.aof() {
             data_files::backdate_aof(dir, layout, aof.stored.modified).map_err(unusable)?;
         }

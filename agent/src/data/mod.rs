@@ -16,8 +16,7 @@ pub use self::aof_retirement::AofRetirement;
 pub use self::check::DataFileCheck;
 pub use self::config_change::{carry_over, note_start};
 pub(super) use self::set_aside::layout;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
+use crate::model::{Cause, Problem};
 
 pub(super) fn unusable(error: io::Error) -> Problem {
     Problem::new(

@@ -7,22 +7,23 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::files;
+use crate::model::Problem;
 use crate::model::data_files::Layout;
-use crate::model::problem::Problem;
 use crate::pod::PodContext;
 use crate::server::start_record;
 
-/// Under the deadline of a reconciler's pass.
+/// This is shorter than the timeout of a reconciler's pass.
 const SAVE_DEADLINE: Duration = Duration::from_secs(45);
 
-/// For a server that has not started.
-pub fn move_files(pod: &PodContext, why: &Problem) -> io::Result<()> {
+/// Moves the data files aside. The server must not have started yet.
+pub async fn move_files(pod: &PodContext, why: &Problem) -> io::Result<()> {
     let aside = files::set_aside(&pod.settings.data_dir, &layout(pod), true)?;
-    report(pod, why, &aside);
+    report(pod, why, &aside).await;
     Ok(())
 }
 
-/// For a running server, whose writes the caller has stopped. A config that keeps nothing on the volume gets no copy.
+/// Keeps a copy of a running server's data. The caller must have stopped writes. No copy is made if
+/// persistence is off.
 pub async fn keep_copy(pod: &PodContext, why: &Problem) -> Result<()> {
     if start_record::keeps_nothing(&pod.run_dir) {
         tracing::warn!("{}; its config keeps no data on the volume", why.detail);
@@ -32,7 +33,7 @@ pub async fn keep_copy(pod: &PodContext, why: &Problem) -> Result<()> {
     if let Err(error) = saved.context("the snapshot takes too long").flatten() {
         tracing::warn!("only an older snapshot can be set aside: {error:#}");
     }
-    report(pod, why, &files::link_aside(&pod.settings.data_dir, &layout(pod))?);
+    report(pod, why, &files::link_aside(&pod.settings.data_dir, &layout(pod))?).await;
     Ok(())
 }
 
@@ -40,17 +41,19 @@ pub fn layout(pod: &PodContext) -> Layout {
     start_record::layout(&pod.run_dir)
 }
 
-/// `status` repeats it for as long as the files exist.
-fn report(pod: &PodContext, why: &Problem, aside: &Path) {
+/// Logs and records the reason, which `status` shows for as long as the files exist.
+async fn report(pod: &PodContext, why: &Problem, aside: &Path) {
     let detail = format!("{}; its data files are kept in {}", why.detail, aside.display());
     let report = Problem { detail, ..why.clone() };
     tracing::warn!(cause = report.cause.as_str(), "{report}");
-    if let Err(problem) = pod.state.update(|state| state.data.set_aside = Some(report)) {
+    if let Err(problem) =
+        pod.state.change(move |state| state.data.set_aside = Some(report.clone())).await
+    {
         tracing::warn!("{problem}");
     }
 }
 
-/// Without an AOF, the latest writes are only in memory.
+/// Saves a snapshot if the AOF is off, because the latest writes are then only in memory.
 async fn save_unless_logged(pod: &PodContext) -> Result<()> {
     let mut asked = false;
     loop {

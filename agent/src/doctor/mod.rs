@@ -7,12 +7,9 @@ use futures_util::future::{join, join_all};
 
 use self::plan::{Examination, Place, Syncs, Visit};
 use self::visit::visit;
-use crate::health::volume;
-use crate::model::address::Host;
-use crate::model::cause::Cause;
-use crate::model::info::{Info, Role};
-use crate::model::settings::Topology;
+
 use crate::model::status::Status;
+use crate::model::{Cause, Host, Info, Role, Topology};
 use crate::pod::PodContext;
 use crate::{secrets, sentinel};
 
@@ -29,7 +26,7 @@ pub async fn examine(pod: &PodContext, status: Status) -> Examination {
         );
     let (visits, sentinels) = join(join_all(visits), sentinel::observe::views(pod)).await;
     let mut inputs = Vec::new();
-    // A preview also reads the volume.
+    // `secrets::preview` reads the volume too, so skip it if the volume hangs.
     if status.troubles.iter().all(|trouble| trouble.cause != Cause::VolumeStalled) {
         let (mounted, problems) = secrets::preview(&pod.settings);
         inputs.extend(problems.into_iter().chain(mounted.warnings));

@@ -1,4 +1,4 @@
-//! Approaches one server step by step, so that the first step to fail names the fault.
+//! Connects to one server step by step, so that the first step to fail identifies the fault.
 //!
 //! A password goes only over a connection that has passed the steps before it.
 
@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 use futures_util::future::join;
 
 use super::plan::{Place, Reach, Visit};
+use crate::client::Link;
 use crate::client::raw_command::{any_reply, raw_command};
 use crate::client::stream::{self, Stream, within};
-use crate::client::{Fault, FaultKind, Link};
 use crate::cluster;
 use crate::conf::credentials;
-use crate::model::address::Endpoint;
 use crate::model::secrets::Certificate;
-use crate::model::settings::{Member, Topology};
+use crate::model::{Endpoint, Fault, FaultKind, Member, Topology};
 use crate::pod::PodContext;
 
 const STEP_DEADLINE: Duration = Duration::from_secs(4);

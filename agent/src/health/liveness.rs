@@ -1,21 +1,19 @@
-//! Gathers the signs of work while the server is silent, in the sidecar and without it.
+//! Tells a busy server from a hung one while it does not answer, with or without the sidecar.
 
 use std::time::Duration;
 
 use super::local::event_loop_runs;
 use super::process;
-use crate::client::FaultKind;
 use crate::client::stream::within;
-use crate::model::problem::Problem;
 use crate::model::silence::{ActivitySigns, LastAnswer};
-use crate::model::snapshot::ServerState;
+use crate::model::{FaultKind, Problem, ServerState};
 use crate::pod::PodContext;
 use crate::store::clock;
 
 /// The kubelet counts a probe that outlasts its own timeout as failed.
 const TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The sidecar's memory from one look to the next.
+/// What the sidecar remembers from one observation to the next.
 #[derive(Default)]
 pub struct Watch {
     signs: ActivitySigns,
@@ -30,7 +28,7 @@ impl Watch {
                 self.silent = true;
                 self.signs.note(*length, process::cpu(&pod.run_dir));
                 if !was_silent {
-                    // Without the record, `probe live` still goes by the process.
+                    // If this write fails, `probe live` still judges by the process's CPU use.
                     pod.run_dir.write_last_answer(&self.signs.last_answer).ok();
                 }
             }
@@ -44,8 +42,8 @@ impl Watch {
     }
 }
 
-/// One call waits only briefly, so silence adds up over calls, in `run_dir`. Any reply in
-/// between, to this or to the sidecar, starts the count again.
+/// Each call waits only briefly, so the time without a reply is added up across calls in `run_dir`.
+/// Any reply in between, to this probe or to the sidecar, resets it.
 pub async fn check(pod: &PodContext) -> Result<String, Problem> {
     let (run_dir, limit) = (&pod.run_dir, pod.settings.agent.live_timeout);
     let began = clock::monotonic();

@@ -1,14 +1,12 @@
-//! Looks at this pod's server.
+//! Observes this pod's server.
 
 use std::time::{Duration, Instant};
 
 use super::plan::has_synced;
 use super::port::PortCheck;
-use crate::client::FaultKind;
 use crate::client::raw_command::any_reply;
 use crate::client::stream::{self, Stream};
-use crate::model::info::{Info, Role};
-use crate::model::snapshot::{PAUSED, PortState, ServerState, Snapshot};
+use crate::model::{FaultKind, Info, PAUSED, PortState, Role, ServerState, Snapshot};
 use crate::pod::PodContext;
 use crate::store::clock;
 
@@ -18,7 +16,7 @@ const PAUSE_SUSPICION: Duration = Duration::from_millis(200);
 const REPLY_SKEW: Duration = Duration::from_millis(100);
 
 pub struct Observer {
-    /// With connections of its own, so that no action's slow command delays a probe.
+    /// Has its own connections, so that an action's slow command cannot delay a probe.
     pod: PodContext,
     port: PortCheck,
     silent_since: Option<Instant>,
@@ -35,13 +33,13 @@ impl Observer {
         &self.pod
     }
 
-    /// Goes on with changed settings or secrets, and keeps what it knows of the server.
+    /// Switches to changed settings or secrets, and keeps what it knows of the server.
     pub fn adopt(&mut self, pod: &PodContext) {
         self.pod = PodContext { dialer: pod.dialer.fresh(), ..pod.clone() };
         self.port.forget();
     }
 
-    /// Makes the next look do a new handshake.
+    /// Makes the next check open a new connection, with a new TLS handshake.
     pub fn reconnect(&mut self) {
         self.port.forget();
     }
@@ -80,7 +78,7 @@ impl Observer {
     }
 
     async fn ask(&mut self) -> (ServerState, PortState) {
-        // Without a socket the client port is the only way in, so its protocol comes first.
+        // Without a unix socket only the client port is available, so check its protocol first.
         if !self.pod.run_dir.managed()
             && let Err(port) = self.port.connect(&self.pod).await
         {
@@ -121,10 +119,12 @@ impl Observer {
         let pod = &self.pod;
         let only_paused = async {
             tokio::time::sleep(PAUSE_SUSPICION).await;
+            let asked = Instant::now();
             if Box::pin(event_loop_runs(pod)).await.is_err() {
                 std::future::pending::<()>().await;
             }
-            tokio::time::sleep(REPLY_SKEW).await;
+            // A loading server answers only now and then, and a login takes more turns than that.
+            tokio::time::sleep(REPLY_SKEW + asked.elapsed() * 2).await;
         };
         let info = async || pod.local().await?.info("default").await;
         let info_on_a_live_link = async {
@@ -152,7 +152,7 @@ impl Observer {
         }
     }
 
-    /// Redis 6.2 answers PING in this state, though it refuses every read.
+    /// Whether the replica refuses stale reads. Redis 6.2 still answers PING in this state.
     async fn withholds_stale_data(&self, info: &Info) -> bool {
         let setting =
             async { self.pod.local().await?.config_get("replica-serve-stale-data").await };
@@ -162,8 +162,8 @@ impl Observer {
     }
 }
 
-/// Succeeds on any reply. It needs no password, and by the socket no certificate. The caller
-/// supplies the deadline.
+/// Succeeds on any reply, so it needs no password, and over the unix socket no certificate. The
+/// caller sets the timeout.
 pub async fn event_loop_runs(pod: &PodContext) -> Result<(), FaultKind> {
     if pod.run_dir.managed() {
         return any_reply(&mut stream::unix(&pod.run_dir.server_socket()).await?).await;

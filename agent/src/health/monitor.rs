@@ -9,20 +9,16 @@ use super::liveness;
 use super::local::Observer;
 use super::plan::{Health, troubles};
 use super::report::{self, History};
-use crate::model::assessment::RoleAssessment;
-use crate::model::cause::Cause;
-use crate::model::info::{Info, Role};
-use crate::model::problem::Problem;
-use crate::model::snapshot::{PortState, ServerState, Snapshot};
+use crate::model::{Cause, Info, PortState, Problem, Role, RoleAssessment, ServerState, Snapshot};
 use crate::pod::PodContext;
 use crate::store::clock;
 
 const MAX_AGE: Duration = Duration::from_millis(100);
 /// Leaves a probe time to be answered within 500 ms.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(420);
-/// Longer than any one look can take.
+/// Longer than any single observation can take.
 const TASK_TIMEOUT: Duration = Duration::from_secs(30);
-/// A little over the reconcilers' second, so that their look takes the place of this one.
+/// Slightly over the reconcilers' period of 1 s, so that their observation replaces this one.
 const IDLE_PERIOD: Duration = Duration::from_millis(1100);
 /// While the server starts or syncs, the pod should turn ready without waiting a whole period.
 const UNSETTLED_PERIOD: Duration = Duration::from_millis(100);
@@ -34,7 +30,7 @@ const PART_OF_EVERY_START: [Cause; 5] =
 pub struct Observation {
     pub snapshot: Snapshot,
     pub health: Health,
-    /// On the observer's own connections, which stay open when the server is full.
+    /// Uses the observer's own connections, which stay open when the server is at `maxclients`.
     pub pod: PodContext,
     began: Instant,
     silent_since: Option<Instant>,
@@ -43,7 +39,7 @@ pub struct Observation {
 pub struct HealthMonitor {
     latest: watch::Sender<Option<Arc<Observation>>>,
     wake: Notify,
-    /// Sights from before this are outdated, however young.
+    /// Observations that began before this time are stale, however recent they are.
     outdated_before: watch::Sender<Instant>,
     look_began: watch::Sender<Instant>,
     handshake_wanted: watch::Sender<bool>,
@@ -52,7 +48,7 @@ pub struct HealthMonitor {
     shape: watch::Sender<String>,
     pod: watch::Receiver<PodContext>,
     assessment: watch::Receiver<Arc<RoleAssessment>>,
-    /// When a pass last gave or kept `assessment`, and when the loop of passes last came round.
+    /// When a pass last produced or confirmed `assessment`, and when the reconciler last looped.
     passed_at: watch::Sender<Instant>,
     looped_at: watch::Sender<Instant>,
     liveness: Mutex<liveness::Watch>,
@@ -82,7 +78,7 @@ impl HealthMonitor {
         }
     }
 
-    /// For a probe: at most 100 ms old, and in time even if the server says nothing.
+    /// Returns an observation at most 100 ms old, in time for a probe even if the server hangs.
     pub async fn for_probe(&self) -> Arc<Observation> {
         self.glance_within(MAX_AGE).await
     }
@@ -91,18 +87,18 @@ impl HealthMonitor {
         self.observation(max_age, PROBE_TIMEOUT).await
     }
 
-    /// For a task: waits for the look to end.
+    /// Waits for the observation to finish, as a background task can afford to.
     pub async fn for_task(&self, max_age: Duration) -> Arc<Observation> {
         self.observation(max_age, TASK_TIMEOUT).await
     }
 
-    /// Something that health depends on has changed.
+    /// Forces a new observation, because something that health depends on has changed.
     pub fn invalidate(&self) {
         self.outdated_before.send_replace(Instant::now());
         self.wake.notify_one();
     }
 
-    /// The reconciler is not stuck. With `passed`, it has also just judged the group.
+    /// Records that the reconciler is not stuck. `passed` means that it just assessed the group.
     pub fn note_reconciler(&self, passed: bool) {
         self.looped_at.send_replace(Instant::now());
         if passed {
@@ -110,13 +106,13 @@ impl HealthMonitor {
         }
     }
 
-    /// Without settings no reconciler runs.
+    /// Reports a stalled reconciler, except under bad settings, where none runs.
     pub fn reconciler_trouble(&self) -> Option<Problem> {
         let idle = self.looped_at.borrow().elapsed();
         troubles::of_reconciler(idle).filter(|_| self.bad_settings.is_none())
     }
 
-    /// The served certificate may have changed.
+    /// Forces a new TLS handshake, because the served certificate may have changed.
     pub fn handshake_again(&self) {
         self.handshake_wanted.send_replace(true);
         self.invalidate();
@@ -134,7 +130,7 @@ impl HealthMonitor {
         let asked = Instant::now();
         let floor = *self.outdated_before.borrow();
         let usable = |observation: &Arc<Observation>| {
-            // A look that found silence took long, and is still the newest news.
+            // An observation that timed out began long ago, but is still the latest result.
             let young = asked.saturating_duration_since(observation.began) <= max_age
                 || observation.silent_since.is_some();
             young && observation.began >= floor
@@ -162,10 +158,10 @@ impl HealthMonitor {
             .unwrap_or_else(|| self.unanswered())
     }
 
-    /// What can be said while a look is still waiting for the server.
+    /// The result to report while the current observation is still waiting for the server.
     fn unanswered(&self) -> Arc<Observation> {
         let earlier = self.latest.borrow().clone();
-        // A loading server answers only between batches. The look itself finds real silence.
+        // A loading server answers only between batches. A real hang makes the check time out.
         let is_loading =
             |observation: &Arc<Observation>| observation.snapshot.info().is_some_and(Info::loading);
         if let Some(observation) = earlier.clone().filter(is_loading) {
@@ -194,7 +190,7 @@ impl HealthMonitor {
         began: Instant,
         silent_since: Option<Instant>,
     ) -> Arc<Observation> {
-        // In this order, an old standing is never given a new one's age.
+        // Read the age first, so that an old assessment is never paired with a newer one's age.
         let assessment_age = self.passed_at.borrow().elapsed();
         let assessment = self.assessment.borrow().clone();
         let mut liveness = self.liveness.lock().unwrap_or_else(PoisonError::into_inner);

@@ -2,11 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use crate::client::FaultKind;
 use crate::client::raw_command::{any_reply, raw_command};
 use crate::client::stream::{self, Stream, within};
 use crate::conf::credentials::{self, ADMIN_USER};
-use crate::model::snapshot::PortState;
+use crate::model::{FaultKind, PortState};
 use crate::pod::PodContext;
 use crate::store::run_dir::Mark;
 
@@ -28,7 +27,7 @@ impl PortCheck {
         self.kept = None;
     }
 
-    /// Proves the protocol, as far as that can be done without a command.
+    /// Connects, and checks for TLS or plaintext as far as is possible without a command.
     pub async fn connect(&mut self, pod: &PodContext) -> Result<(), PortState> {
         if self.kept.as_ref().is_some_and(|(_, opened)| opened.elapsed() < MAX_CONNECTION_AGE) {
             return Ok(());

@@ -13,7 +13,7 @@ const RECORD: &str = "process.json";
 #[derive(Serialize, Deserialize)]
 struct Process {
     id: u32,
-    /// The ID means another process in any other namespace.
+    /// The PID namespace. In any other one, the same ID means a different process.
     namespace: PathBuf,
 }
 
@@ -21,7 +21,7 @@ fn own_namespace() -> Option<PathBuf> {
     fs::read_link("/proc/self/ns/pid").ok()
 }
 
-/// For `launch`, which becomes the server. Without the record the process counts as unseen.
+/// Records the PID of `launch`, which becomes the server. Without it, CPU use is unknown.
 pub fn record_own(run_dir: &RunDir) {
     let process = own_namespace().map(|namespace| Process { id: std::process::id(), namespace });
     if let Err(error) = run_dir.write_json(RECORD, &process) {

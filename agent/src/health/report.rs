@@ -5,20 +5,17 @@ use std::time::Duration;
 use super::plan::{self, Facts, Health, troubles};
 use super::volume::{self, Volume};
 use crate::data::files::SET_ASIDE_DIR;
-use crate::model::assessment::RoleAssessment;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::secrets::Certificate;
-use crate::model::settings::Topology;
 use crate::model::silence::ActivitySigns;
-use crate::model::snapshot::{ServerState, Snapshot};
+use crate::model::status::shared::SharedState;
 use crate::model::status::{ServerSummary, Status, peers_digest};
+use crate::model::{Cause, Problem, RoleAssessment, ServerState, Snapshot, Topology};
 use crate::pod::PodContext;
 use crate::secrets;
 use crate::store::clock;
 use crate::store::run_dir::Mark;
 
-/// What the sidecar knows beyond one look.
+/// What the sidecar knows beyond a single observation.
 #[derive(Clone, Copy, Default)]
 pub struct History<'a> {
     pub assessment_age: Duration,
@@ -114,7 +111,7 @@ pub fn status(
         set_aside_bytes: set_aside.as_deref().map(volume::total),
         launch,
         launch_running: pod.run_dir.launch_running(),
-        state: state.ok(),
+        state: state.ok().map(SharedState::from),
         cluster: assessment.cluster.clone(),
         replication: assessment.replication.clone(),
         sentinel: assessment.sentinel.clone(),

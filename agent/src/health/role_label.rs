@@ -1,6 +1,6 @@
 //! Keeps a label on this pod equal to its role, so that a Service can select by it.
 //!
-//! The task shares nothing but the channel, so an API server that is away affects nothing else.
+//! The task shares only the channel, so an API server outage affects nothing else.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -17,8 +17,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use crate::client::{http, stream};
-use crate::model::address::Endpoint;
-use crate::model::info::Role;
+use crate::model::{Backoff, Endpoint, Role, Schedule};
 use crate::store::files;
 
 const ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -27,23 +26,24 @@ const PATCH_DEADLINE: Duration = Duration::from_secs(5);
 /// A restarted sidecar gets this long to learn the role, so that it does not take a healthy
 /// primary out of its Service.
 const FIRST_ROLE_WAIT: Duration = Duration::from_secs(5);
-/// Undoes a change that someone else made to the label.
+/// The label is set again this often, in case someone else has changed it.
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const SLOWEST_RETRY: Duration = Duration::from_secs(10);
+const RETRIES: Schedule = Schedule::millis(250, 2.0, 10_000);
 
 /// While the role is unknown the pod has no such label. Ends when the sender is dropped.
 pub async fn run(key: String, mut roles: watch::Receiver<Option<Role>>) {
     let _ = timeout(FIRST_ROLE_WAIT, roles.wait_for(Option::is_some)).await;
-    let mut retry_after = FIRST_RETRY;
+    let mut retry = Backoff::default();
     let mut last_report = None;
     loop {
         let role = *roles.borrow_and_update();
         let outcome = timeout(PATCH_DEADLINE, set_label(&key, role))
             .await
             .unwrap_or_else(|_| Err(anyhow!("no answer within {PATCH_DEADLINE:?}")));
-        let pause = if outcome.is_ok() { REPEAT_AFTER } else { retry_after };
-        retry_after = if outcome.is_ok() { FIRST_RETRY } else { SLOWEST_RETRY.min(pause * 2) };
+        let mut pause = retry.next(RETRIES);
+        if outcome.is_ok() {
+            (pause, retry) = (REPEAT_AFTER, Backoff::default());
+        }
 
         let report = outcome.map(|()| role).map_err(|error| format!("{error:#}"));
         if last_report.as_ref() != Some(&report) {
@@ -69,7 +69,7 @@ async fn set_label(key: &str, role: Option<Role>) -> anyhow::Result<()> {
     let headers = [
         ("authorization", bearer.as_bytes()),
         ("content-type", b"application/merge-patch+json"),
-        // Spares both sides the whole pod in the reply.
+        // Ask for the metadata only, so that the reply does not carry the whole pod.
         ("accept", b"application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"),
     ];
     // In a merge patch, null removes the key.

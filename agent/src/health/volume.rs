@@ -9,15 +9,14 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 use crate::data::files::SET_ASIDE_DIR;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::state::State;
+use crate::model::{Cause, Problem};
 use crate::pod::PodContext;
 
-/// Less than a peer waits for a status.
+/// This is shorter than a peer's timeout for a status request.
 const TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_ENTRIES: usize = 1000;
-/// A directory for each time, an AOF's directory in that, and its files.
+/// The depth of `set-aside/`: a timestamped directory, an AOF directory in it, and the files.
 const LEVELS: u8 = 3;
 
 pub struct Volume {
@@ -26,7 +25,7 @@ pub struct Volume {
     pub set_aside: Option<Vec<(PathBuf, u64)>>,
 }
 
-/// Reads on another thread, and leaves at most one thread behind in a volume that hangs.
+/// Reads on another thread. If the volume hangs, at most one thread stays blocked.
 #[derive(Default)]
 pub struct Reader {
     turn: Arc<Mutex<()>>,

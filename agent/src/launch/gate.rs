@@ -6,12 +6,10 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::data::{self, set_aside};
-use crate::model::cause::Cause;
-use crate::model::directive::Directive;
-use crate::model::launch::{LaunchRecord, Phase, Verdict};
-use crate::model::problem::Problem;
-use crate::model::settings::Settings;
-use crate::model::version::ServerVersion;
+use crate::model::{
+    Backoff, Cause, Directive, LaunchRecord, Phase, Problem, Schedule, ServerVersion, Settings,
+    Verdict,
+};
 use crate::pod::PodContext;
 use crate::secrets::{self, rotation};
 use crate::settings::live::adopt;
@@ -20,28 +18,27 @@ use crate::sidecar::topology;
 use crate::store::clock;
 use crate::store::run_dir::Mark;
 
-const FIRST_PERIOD: Duration = Duration::from_millis(50);
-const LONGEST_PERIOD: Duration = Duration::from_millis(500);
+pub const BETWEEN_PASSES: Schedule = Schedule::millis(50, 1.2, 500);
 const PASS_DEADLINE: Duration = Duration::from_secs(60);
 /// How often a waiting gate reads the peers and the secrets again.
 const REFRESH: Duration = Duration::from_secs(2);
 
 pub enum Opened {
-    /// Start, with these lines last.
+    /// Start the server, with these lines appended to its config.
     Start(Vec<Directive>),
     /// The container was told to stop.
     Interrupted,
 }
 
-/// The wait has no end of its own: giving up would only start it again. Each pass has a deadline,
-/// and the reason is in the record, for `status`.
+/// Waits with no overall timeout, because a restarted container would only wait again. Each pass
+/// has a timeout, and the reason for waiting goes into the record for `status`.
 pub async fn wait(
     flags: &Flags,
     settings: &Settings,
     version: ServerVersion,
     record: &mut LaunchRecord,
 ) -> Result<Opened> {
-    // As process 1 of a container, a signal with no handler is ignored.
+    // PID 1 of a container ignores any signal for which it has no handler.
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     tokio::select! {
@@ -66,8 +63,9 @@ async fn until_open(
     run_dir.end_silence();
     record.began = clock::now();
     rotation::before_start(&pod).await;
-    let mut gate = Gate::default();
-    let (mut period, mut refreshed) = (FIRST_PERIOD, Instant::now());
+    let mut gate =
+        Gate { files: Default::default(), group: topology::Gate::new(settings.topology) };
+    let (mut backoff, mut refreshed) = (Backoff::default(), Instant::now());
     loop {
         let before = record.clone();
         let verdict =
@@ -85,7 +83,7 @@ async fn until_open(
         };
         if record.problem.as_ref().map(|known| &known.cause) != Some(&problem.cause) {
             tracing::warn!(cause = problem.cause.as_str(), "the server waits: {problem}");
-            period = FIRST_PERIOD;
+            backoff = Backoff::default();
         }
         if record.phase != Phase::Gated {
             (record.phase, record.since) = (Phase::Gated, clock::now());
@@ -94,8 +92,7 @@ async fn until_open(
         if *record != before {
             run_dir.write_launch_record(record)?;
         }
-        tokio::time::sleep(period).await;
-        period = LONGEST_PERIOD.min(period.mul_f32(1.2));
+        tokio::time::sleep(backoff.next(BETWEEN_PASSES)).await;
         if refreshed.elapsed() >= REFRESH {
             (pod, refreshed) = (refresh(flags, pod), Instant::now());
         }
@@ -114,7 +111,6 @@ fn refresh(flags: &Flags, pod: PodContext) -> PodContext {
     }
 }
 
-#[derive(Default)]
 struct Gate {
     files: data::DataFileCheck,
     group: topology::Gate,
@@ -133,14 +129,14 @@ impl Gate {
         }
         let data = Some(self.files.inspect(pod, version)?);
         if record.data != data {
-            // The gates of the peers wait for this, whatever this one decides.
+            // Publish this at once, as the peers' gates wait for it whatever this one decides.
             record.data = data;
             pod.run_dir.write_launch_record(record)?;
         }
         match self.group.reconcile(pod, record).await? {
             Verdict::Start(lines) => self.files.prepare(pod, version, lines).await,
             Verdict::StartEmpty(why, lines) => {
-                set_aside::move_files(pod, &why).map_err(data::unusable)?;
+                set_aside::move_files(pod, &why).await.map_err(data::unusable)?;
                 record.data = Some(self.files.inspect(pod, version)?);
                 self.files.prepare(pod, version, lines).await
             }

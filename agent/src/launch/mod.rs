@@ -17,12 +17,8 @@ use crate::conf::line::{Faults, Line};
 use crate::conf::merge::Target;
 use crate::conf::render;
 use crate::live_config::users;
-use crate::model::cause::Cause;
-use crate::model::directive::Directive;
-use crate::model::launch::{LaunchRecord, Phase};
-use crate::model::problem::Problem;
 use crate::model::secrets::StartupSecrets;
-use crate::model::settings::{Settings, Topology};
+use crate::model::{Cause, Directive, LaunchRecord, Phase, Problem, Settings, Topology};
 use crate::pod::PodContext;
 use crate::server::binary::Binary;
 use crate::server::start_record::ConfigRecord;
@@ -87,8 +83,8 @@ impl Launch {
                 Some(Opened::Start(last)) => Some(last),
                 None => None,
             };
-            // The gate may have waited through a change of the secrets or the config, and its word
-            // holds only for the config that it saw.
+            // The secrets or the config may have changed while the gate waited. Its decision is
+            // valid only for the config that it saw.
             let judged = launch.last_good.clone();
             (lines, start) = launch.prepare(record)?;
             if let Some(last) = last.filter(|_| launch.last_good == judged) {
@@ -113,7 +109,7 @@ impl Launch {
         Err(error).with_context(|| format!("start {}", launch.vetter.binary.path.display()))
     }
 
-    /// `None` if it is time to begin again, as a changed config may be the cure for the wait.
+    /// `None` means prepare and try again, because the config changed or a retry is due.
     async fn pass_gate(
         &self,
         flags: &Flags,
@@ -131,7 +127,7 @@ impl Launch {
         }
     }
 
-    /// A file that is rewritten in place is cut short for a moment, so a change is seen twice.
+    /// A change must be read twice, because a file rewritten in place is briefly truncated.
     async fn config_changes(&self) {
         let mut previous = self.read.clone();
         loop {
@@ -219,7 +215,7 @@ impl Launch {
         let target = Target { settings, version: binary.version, memory_limit: *memory_limit };
         let is_known = self.defaults.as_ref().is_some_and(|(asked_for, _)| *asked_for == read);
         let ask = || vetting::server_defaults(&binary, run_dir, target, modules, &read);
-        // Each is a start of the server, so they run side by side.
+        // Both checks start a server process, so they run in parallel.
         let (vetted, defaults) = std::thread::scope(|scope| {
             let asking = (!is_known).then(|| std::thread::Builder::new().spawn_scoped(scope, ask));
             let vetted =

@@ -1,4 +1,4 @@
-//! `run`: keeps `launch` and `serve` as children, and does the duties of a process 1.
+//! `run`: supervises `launch` and `serve` as children, and does the duties of PID 1.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -13,7 +13,7 @@ use crate::store::run_dir::{Mark, RunDir};
 
 const TICK: Duration = Duration::from_millis(250);
 const SERVE_BACKOFF: Duration = Duration::from_millis(500);
-/// A server can refuse SIGTERM, and does not remember it.
+/// SIGTERM is repeated, because a server that refuses to shut down does not try again.
 const TERMINATE_EVERY: Duration = Duration::from_secs(1);
 const LAST_CHANCE: Duration = Duration::from_secs(30);
 
@@ -43,7 +43,7 @@ impl Supervisor {
         let mut stopping: Option<Instant> = None;
         let (mut serve_due, mut terminate_due) = (Instant::now(), Instant::now());
         let code = 'supervising: loop {
-            // One place waits for all, so orphans are reaped and no exit status is stolen.
+            // All children are reaped here, orphans included, so that no exit status is lost.
             while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
                 if children.server.take_if(|server| *server == pid).is_some() {
                     if stopping.is_some() || !self.run_dir.has(Mark::Restart) {
@@ -106,7 +106,7 @@ impl Supervisor {
             None if stopping && status.terminating_signal() == Some(Signal::TERM.as_raw()) => 0,
             code => {
                 tracing::error!("the server {}", ended(status));
-                // `launch` says "bad settings" with 2.
+                // `launch` exits with 2 for bad settings, and that code is passed on.
                 if code == Some(2) { 2 } else { 1 }
             }
         }
@@ -123,7 +123,7 @@ impl Supervisor {
         if !server_args.is_empty() {
             child.arg("--").args(server_args);
         }
-        // A group of its own keeps a terminal's Ctrl-C from stopping the server with no handover.
+        // Its own process group keeps Ctrl-C from stopping the server without a handover.
         let child = child
             .process_group(0)
             .spawn()
@@ -133,7 +133,7 @@ impl Supervisor {
 }
 
 impl Children {
-    /// The agent's own processes keep nothing that an exit could lose.
+    /// Kills `serve` and `drain`. That is safe, because they hold no unsaved state.
     fn end(&self) {
         for pid in [self.serve, self.drain].into_iter().flatten() {
             send(Some(pid), Signal::KILL);

@@ -15,13 +15,9 @@ use crate::conf::line::{Faults, Line};
 use crate::conf::merge::{self, Target};
 use crate::conf::table::{self, Support};
 use crate::conf::{changes as planner, defaults, values};
-use crate::model::cause::Cause;
-use crate::model::info::Info;
-use crate::model::problem::Problem;
 use crate::model::reload::{Reload, ReloadKind, ReloadOutcome};
-use crate::model::settings::{Settings, Topology};
-use crate::model::snapshot::Snapshot;
 use crate::model::status::config::ConfigReport;
+use crate::model::{Cause, Info, Problem, Settings, Snapshot, Topology};
 use crate::pod::PodContext;
 use crate::server::start_record::ConfigRecord;
 use crate::server::user_config;
@@ -33,7 +29,7 @@ const SETTLE: Duration = Duration::from_millis(100);
 pub struct Applier {
     run_id: String,
     arguments: Vec<Line>,
-    /// The input that `report` is the final word on.
+    /// The input that was last applied or refused for good. `report` holds the result.
     judged: Option<Input>,
     report: ConfigReport,
     users: users::AclSync,
@@ -164,7 +160,7 @@ async fn apply(
     let answers = ask(&link, target, lines, &latest).await?;
     let loads = |lines: &[Line]| values::of(lines).remove("loadmodule").map(|value| value.bytes);
     let modules_change = loads(lines) != loads(&started.read);
-    // The sidecar has no binary, so the running server and its start say what it has.
+    // The sidecar has no server binary, so support is judged by the running server and its start.
     let merged = merge::merge(target, lines, |name| match table::support(name, version) {
         _ if answers.contains_key(name)
             || started.merged.iter().any(|line| line.name() == name) =>
@@ -190,14 +186,14 @@ async fn apply(
     if plan.held.is_some() {
         return Ok(None);
     }
-    let holds = || pod.state.peek().map(|it| it.cluster.borrowed.clone()).unwrap_or_default();
+    let holds = || pod.state.peek().map(|it| it.cluster.overrides.clone()).unwrap_or_default();
     let held = holds();
     plan.defer_held(&held)?;
     send::send(&link, version, &mut plan).await?;
     plan.pending.sort();
     let summary =
         summary(&send::read_back(&link, &plan.sets).await?, &plan, &merged.dropped, &latest);
-    // A hold that has ended meanwhile gave the old values back.
+    // An override that ended meanwhile has restored the old values, so try again next pass.
     if !plan.deferred.is_empty() && holds() != held {
         return Ok(None);
     }

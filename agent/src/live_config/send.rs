@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::client::{Fault, FaultKind, Link};
+use crate::client::Link;
 use crate::conf::changes::{self, Plan, Set};
 use crate::conf::line::Faults;
 use crate::conf::values;
-use crate::model::version::{Capability, ServerVersion};
+use crate::model::{Capability, Fault, FaultKind, ServerVersion};
 
 pub enum Unsent {
     /// The file is at fault, and the server is as it was.
@@ -42,7 +42,7 @@ pub async fn send(link: &Link, version: ServerVersion, plan: &mut Plan) -> Resul
 
 async fn together(link: &Link, plan: &mut Plan) -> Result<(), Unsent> {
     while !plan.sets.is_empty() {
-        // A name may come only once, and each class of a buffer limit is a set of its own.
+        // CONFIG SET takes each name only once, so the classes of a buffer limit are joined.
         let mut pairs: BTreeMap<&str, Vec<&[u8]>> = BTreeMap::new();
         for set in &plan.sets {
             pairs.entry(set.line.name()).or_default().push(&set.value);
@@ -70,7 +70,7 @@ async fn one_by_one(link: &Link, plan: &mut Plan, sent: &mut usize) -> Result<()
     Ok(())
 }
 
-/// Postpones the set that the server refused, if a restart is all that it needs.
+/// Postpones the directive that the server refused, if it only needs a restart.
 fn settle(plan: &mut Plan, index: Option<usize>, fault: Fault) -> Result<(), Unsent> {
     let reason = match &fault.kind {
         FaultKind::Reply { code, message } if code == "ERR" && !message.contains("loading") => {
@@ -88,7 +88,7 @@ fn settle(plan: &mut Plan, index: Option<usize>, fault: Fault) -> Result<(), Uns
     }
 }
 
-/// Names each set, with the server's value where it is not the one asked for.
+/// Lists each directive that was set, with the server's value if the server adjusted it.
 pub async fn read_back(link: &Link, sets: &[Set]) -> Result<Vec<String>, Fault> {
     let mut said = Vec::new();
     for Set { key, line, value, .. } in sets {

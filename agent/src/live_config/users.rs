@@ -9,16 +9,15 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use crate::client::{Fault, Link};
+use crate::client::Link;
 use crate::conf::credentials;
-use crate::model::address::Endpoint;
-use crate::model::settings::{Settings, Topology};
+use crate::model::{Endpoint, Fault, Settings, Topology};
 use crate::pod::PodContext;
 use crate::store::files;
 
-/// Certificates wait while peers are asked.
+/// Kept short, because certificate reloads wait while peers are asked.
 const PEER_DEADLINE: Duration = Duration::from_secs(1);
-/// After so many passes, the peers that answered stand for those that never did.
+/// After this many passes, stop waiting for silent peers, provided that one peer has answered.
 const TIMEOUT: u32 = 60;
 
 #[derive(Default)]
@@ -62,8 +61,8 @@ impl AclSync {
         Ok(())
     }
 
-    /// Adds the users that a peer has and this server lacks, and says whether that is all of them.
-    /// Every peer is asked, as any one may be new too. Silence is never taken for an empty list.
+    /// Copies the users that a peer has and this server lacks, and returns whether copying is done.
+    /// All peers are asked, as any may be new too. No answer never counts as an empty list.
     async fn copy(&mut self, pod: &PodContext, link: &Link) -> Result<bool, Fault> {
         let peers = pod.settings.group.other_peers().map(|peer| &peer.endpoint);
         let unread: Vec<&Endpoint> =

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Scrape;
 use super::families::Families;
-use crate::model::action::{ActionState, Request};
-use crate::model::info::Role;
 use crate::model::reload::{ReloadKind, ReloadOutcome};
 use crate::model::status::Status;
 use crate::model::status::cluster::ShardReport;
 use crate::model::status::sentinel::SentinelReport;
+use crate::model::{ActionState, Request, Role};
 
 pub fn write(out: &mut Families, scrape: &Scrape) {
     let version = [("version", scrape.status.agent_version.as_str())];
@@ -69,7 +68,7 @@ fn inputs(out: &mut Families, status: &Status) {
     out.count("redis_agent_config_dropped_directives", help, status.config.dropped.len());
 }
 
-/// Series that alerts watch start at 0, because `increase` misses one that is born at 1.
+/// Series that alerts watch start at 0, because `increase` misses one that first appears at 1.
 fn counts(out: &mut Families, scrape: &Scrape) {
     let reloads = ReloadKind::ALL.into_iter().flat_map(|kind| {
         ReloadOutcome::NAMES.map(|outcome| {

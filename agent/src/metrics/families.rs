@@ -1,4 +1,4 @@
-//! Writes families one at a time. Nothing is registered, so a label set that is gone vanishes.
+//! Writes metric families one at a time. There is no registry, so stale series are not exported.
 
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};

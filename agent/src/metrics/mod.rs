@@ -10,10 +10,9 @@ mod tests;
 use std::collections::BTreeMap;
 
 use self::families::Families;
-use crate::model::action::ActionState;
-use crate::model::info::Info;
 use crate::model::reload::ReloadKind;
 use crate::model::status::Status;
+use crate::model::{ActionState, Info};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::Scrape;
 use super::families::Families;
 use super::fields::{self, Field};
-use crate::model::info::{Info, Role, part};
+use crate::model::info::part;
+use crate::model::{Info, Role};
 
 /// Scripts can invent error codes without end, and servers before 7.2 keep every one.
 const MAX_SERIES: usize = 1024;
@@ -147,8 +148,8 @@ fn numbered<'a>(info: &'a Info, prefix: &str) -> impl Iterator<Item = (&'a str, 
     info.fields().filter(is_numbered).take(MAX_SERIES)
 }
 
-/// The numbered lines, by labels that are taken from their parts. Replicas behind one address
-/// have the same labels, and Prometheus refuses a repeated series, so the last one stands.
+/// The numbered lines, keyed by labels taken from their parts. Replicas behind one address have the
+/// same labels, and Prometheus refuses a duplicate series, so only the last is kept.
 fn labelled<'a, const N: usize>(
     info: &'a Info,
     prefix: &str,

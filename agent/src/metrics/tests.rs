@@ -3,8 +3,8 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 
 use super::*;
+use crate::model::Problem;
 use crate::model::cluster::seeded;
-use crate::model::problem::Problem;
 
 fn samples(info: &str, status: &Status) -> Vec<String> {
     let text = render(&Scrape {

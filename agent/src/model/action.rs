@@ -2,23 +2,24 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::problem::Problem;
-use super::settings::Member;
-use super::time::Timestamp;
-use crate::model::cause::Cause;
+use super::{Member, Problem, Timestamp};
+use crate::model::Cause;
 
 /// The name is the last segment of `POST /v1/actions/{name}`, and the fields are its JSON body.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Request {
     Reload {},
     Join {
+        /// A member's pod name, host or host:port.
         member: Option<String>,
         /// Replaces `peers` for this action, for a caller that knows a newer list.
         peers: Option<String>,
     },
     Leave {
         member: Option<String>,
+        /// Moves this shard's slots away and removes its members.
         shard: Option<String>,
         peers: Option<String>,
     },
@@ -30,10 +31,12 @@ pub enum Request {
     },
     Drain {
         #[serde(default)]
+        /// Then stops the server.
         stop: bool,
     },
     Rebalance {
         #[serde(default)]
+        /// Only shows the moves.
         dry_run: bool,
     },
     /// This server's part of a rebalance. Only the agent itself asks for it.
@@ -41,10 +44,12 @@ pub enum Request {
     MoveSlots {},
     Cancel {},
     Pause {
+        /// The pause ends by itself after this many seconds.
         seconds: Option<u64>,
     },
     Resume {},
     Promote {
+        /// Promotes even though another member may hold newer data.
         #[serde(default)]
         accept_data_loss: bool,
     },
@@ -60,6 +65,7 @@ pub enum Outcome {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum ActionState {
     Running,
@@ -72,6 +78,7 @@ pub enum ActionState {
 
 /// One action, as its caller and `status` see it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ActionRecord {
     pub id: String,
     pub action: String,
@@ -85,12 +92,13 @@ pub struct ActionRecord {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Amount {
     pub done: u64,
     pub total: u64,
 }
 
-/// Leave for one start, given to a waiting gate by `promote`.
+/// Permission for one start, which `promote` gives to a waiting gate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Permit {
@@ -139,8 +147,8 @@ impl Request {
         )
     }
 
-    /// Refuses what could be taken in more than one way. An unset shell variable gives an empty
-    /// name, and to drop that would turn the action on this pod.
+    /// Rejects ambiguous requests. An unset shell variable gives an empty name, and ignoring that
+    /// name would run the action on this pod instead.
     pub fn check(&self) -> Result<(), String> {
         let shard = match self {
             Self::Pause { seconds: Some(0) } => {
@@ -210,7 +218,7 @@ impl Outcome {
         })
     }
 
-    /// For the last part of an action whose earlier parts have changed something.
+    /// Turns a refusal into a failure, for an action whose earlier steps already changed something.
     pub fn after_a_change(self) -> Self {
         match self {
             Self::Refused(problem) => Self::Failed(problem),
@@ -218,7 +226,7 @@ impl Outcome {
         }
     }
 
-    /// The answer of a topology to an action that has no meaning for it.
+    /// Refuses an action that does not apply to this topology.
     pub fn not_for(request: &Request, topology: &str) -> Self {
         Self::Refused(Problem::new(
             Cause::WrongTopology,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// An IP address, or a DNS name in lower case without a final dot.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub enum Host {
     Ip(IpAddr),
@@ -15,6 +16,7 @@ pub enum Host {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub struct Endpoint {
     pub host: Host,

@@ -5,9 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::address::Endpoint;
 use super::data_files::Position;
-use super::version::{Flavour, ServerVersion};
+use super::{Endpoint, Flavour, ServerVersion};
 
 /// Keeps the reply whole and indexes it: a probe reads a dozen of some two hundred fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,6 +16,7 @@ pub struct Info {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     Primary,
@@ -146,8 +146,8 @@ impl Info {
         let was_linked = self
             .number::<u64>("master_link_down_since_seconds")
             .is_some_and(|down| down <= uptime.saturating_add(1));
-        // A full sync that dropped the keys and then broke off leaves no place in the stream,
-        // which the server shows as offset 1.
+        // A full sync that flushed the keys and then failed leaves no replication offset. The
+        // server then reports offset 1.
         let emptied = self.keys() == 0 && self.offset() == 1;
         (held_before || was_linked) && !self.in_full_sync() && !self.loading() && !emptied
     }

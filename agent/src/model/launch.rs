@@ -3,16 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 use super::data_files::DataFiles;
-use super::directive::Directive;
-use super::problem::Problem;
-use super::time::Timestamp;
-use super::version::ServerVersion;
+use super::{Directive, Problem, ServerVersion, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct LaunchRecord {
     pub phase: Phase,
-    /// When `launch` began. `tasks::gate` fills it in.
+    /// When `launch` began. `launch::gate::wait` fills it in.
     pub began: Timestamp,
     /// When this phase began.
     pub since: Timestamp,
@@ -28,6 +26,7 @@ pub struct LaunchRecord {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     Gated,
@@ -48,4 +47,14 @@ pub enum Verdict {
     Wait(Problem),
     /// No wait can help: `launch` fails.
     Refuse(Problem),
+}
+
+impl Verdict {
+    /// With a reason, the data files are set aside first.
+    pub fn start(set_aside: Option<Problem>, lines: Vec<Directive>) -> Self {
+        match set_aside {
+            Some(why) => Self::StartEmpty(why, lines),
+            None => Self::Start(lines),
+        }
+    }
 }

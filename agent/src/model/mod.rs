@@ -3,14 +3,16 @@
 pub mod action;
 pub mod address;
 pub mod assessment;
+pub mod authority;
 pub mod cause;
 pub mod cluster;
 pub mod data_files;
 pub mod directive;
-pub mod held;
+pub mod fault;
 pub mod info;
 pub mod launch;
-pub mod pass;
+pub mod machine;
+pub mod overrides;
 pub mod password;
 pub mod problem;
 pub mod reload;
@@ -23,4 +25,26 @@ pub mod state;
 pub mod status;
 pub mod text;
 pub mod time;
+pub mod timers;
 pub mod version;
+
+pub use self::action::{ActionRecord, ActionState, Amount, Outcome, Permit, Request};
+pub use self::address::{BadAddress, Endpoint, Host};
+pub use self::assessment::{ReconcileResult, RoleAssessment};
+pub use self::authority::Authority;
+pub use self::cause::Cause;
+pub use self::directive::Directive;
+pub use self::fault::{FULL, Fault, FaultKind, Unreachable};
+pub use self::info::{AttachedReplica, Info, Role};
+pub use self::launch::{LaunchRecord, Phase, Verdict};
+pub use self::machine::{Decision, Haste, Machine, Then, Tick};
+pub use self::password::Password;
+pub use self::problem::Problem;
+pub use self::settings::{
+    AgentSettings, AuthClients, AuthSettings, EndpointType, Group, KeyPairFiles, Member, Network,
+    RunAs, SecretSource, SentinelSettings, ServerSettings, Settings, TlsSettings, Topology,
+};
+pub use self::snapshot::{PAUSED, PortState, ServerState, Snapshot};
+pub use self::time::Timestamp;
+pub use self::timers::{Backoff, Schedule, StableFor};
+pub use self::version::{Capability, Flavour, Release, ServerVersion};

@@ -1,15 +1,18 @@
-//! A "no" with its reason, shown alike in probes, logs, status and metrics.
+//! A failure or refusal with its reason, shown alike in probes, logs, status and metrics.
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::cause::Cause;
+use crate::model::Cause;
 
-/// A detail may quote outside text, and peers must still be able to read the status that holds it.
+/// A detail may quote outside text. This cap keeps the status small enough for peers to read.
 const MAX_DETAIL_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[error("{detail}{} {cure}", if self.detail.ends_with('?') { "" } else { ";" })]
 pub struct Problem {
+    /// A stable identifier that alerts can match on.
+    #[cfg_attr(test, schemars(with = "String"))]
     pub cause: Cause,
     /// What is wrong, and with what.
     pub detail: String,
@@ -26,7 +29,7 @@ impl Problem {
         Self { cause, detail, cure: cure.into() }
     }
 
-    /// Keeps a `Problem` that the error carries, and words any other error as one.
+    /// Returns the `Problem` that the error carries, or wraps any other error in a new one.
     pub fn from_error(error: &anyhow::Error, cause: Cause, cure: &str) -> Self {
         error
             .downcast_ref()

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::problem::Problem;
+use super::Problem;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum ReloadKind {
     Settings,

@@ -2,23 +2,31 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::address::Endpoint;
 use super::password::sha256_hex;
-use super::settings::Settings;
 use super::state::UnknownFields;
+use super::{Endpoint, Settings};
 
 /// Added to a monitor's quorum, it keeps that Sentinel from starting a failover by itself. The
 /// Sentinel stores it with the quorum, and still obeys `SENTINEL FAILOVER`.
 pub const QUORUM_HOLD: u16 = 10_000;
+const MAX_DEPARTED: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SentinelState {
-    /// The run ids of Sentinels that this agent made leave. Their agents, which may still find
-    /// themselves in `sentinels`, do not join again while that run lasts.
+    /// The run ids of Sentinels that this agent removed from the group. Their agents may still be
+    /// listed in `sentinels`, but do not rejoin until that Sentinel restarts.
     pub departed: Vec<String>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
+}
+
+impl SentinelState {
+    pub fn record_departed(&mut self, run_id: &str) {
+        self.departed.retain(|earlier| earlier != run_id);
+        self.departed.insert(0, run_id.to_owned());
+        self.departed.truncate(MAX_DEPARTED);
+    }
 }
 
 /// The group whose monitor the agent keeps in line with the settings. Under an operator there is
@@ -28,8 +36,8 @@ pub fn managed_group(settings: &Settings) -> Option<&str> {
     group.name.as_deref().filter(|_| group.auto_join && !group.peers.is_empty())
 }
 
-/// The id of the Sentinel that is listed at `endpoint`. A replaced Sentinel returns as the same
-/// voter, so elections never count a ghost.
+/// The id of the Sentinel that is listed at `endpoint`. A replaced Sentinel keeps its id, so no
+/// stale entry counts towards the majority in a leader election.
 pub fn stable_id(settings: &Settings, endpoint: &Endpoint) -> String {
     let group = settings.group.name.as_deref().unwrap_or_default();
     let mut id = sha256_hex(format!("{group} {endpoint}").as_bytes());

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::address::{Endpoint, Host};
+use super::{Endpoint, Host};
 
 /// Where the images of Redis, valkey-bundle, Redis Stack and Bitnami keep their modules.
 const MODULES_DIRS: [&str; 4] = [
@@ -32,6 +32,7 @@ pub struct Settings {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Topology {
     Standalone,
@@ -50,7 +51,7 @@ pub struct ServerSettings {
     pub modules_dirs: Vec<PathBuf>,
     /// Always absolute.
     pub cluster_config_file: PathBuf,
-    /// redis.conf lines that go above the agent's defaults and below `redis_config`.
+    /// redis.conf lines that override the agent's defaults, and that `redis_config` overrides.
     pub defaults: Vec<String>,
     /// The arguments of an image's module, by its file name without `.so`.
     pub module_args: BTreeMap<String, String>,
@@ -161,6 +162,7 @@ pub struct Group {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Member {
     pub shard: Option<String>,
     pub endpoint: Endpoint,
@@ -174,7 +176,7 @@ pub struct SentinelSettings {
     pub quorum: Option<u16>,
     pub down_after: Duration,
     pub failover_timeout: Duration,
-    /// A timing that was not given yields to a line of `redis_config`.
+    /// Whether the timeout was set explicitly. If not, a line of `redis_config` overrides it.
     #[serde(default)]
     pub down_after_given: bool,
     #[serde(default)]
@@ -186,7 +188,7 @@ pub struct AgentSettings {
     /// How long a started server may stay silent before it counts as dead.
     pub live_timeout: Duration,
     pub drain_timeout: Duration,
-    /// The key of the label that is kept true on this pod.
+    /// The key of the pod label that the agent keeps equal to the server's role.
     pub role_label: Option<String>,
     /// The word for a replica that `role` prints.
     pub replica_word: String,
@@ -212,8 +214,8 @@ impl Group {
         self.peers.iter().filter(|member| !self.is_me(member))
     }
 
-    /// Whether the pod that says it is `answered` cannot be the listed member at `asked`. An
-    /// address that this pod does not list may be a new one of the same member.
+    /// Whether a different pod answered at the listed address `asked`, calling itself `answered`.
+    /// An address that this pod does not list may be a new one of the same member.
     pub fn is_another_member(&self, asked: &Endpoint, answered: &Endpoint) -> bool {
         let is_listed =
             |at: &Endpoint| self.peers.iter().chain(&self.sentinels).any(|it| it.endpoint == *at);
@@ -260,6 +262,11 @@ impl Topology {
 }
 
 impl Settings {
+    /// This member's address as `peers` has it, else as it announces itself.
+    pub fn own_endpoint(&self) -> &Endpoint {
+        self.group.me.as_ref().map_or(&self.network.announce, |me| &me.endpoint)
+    }
+
     /// The default user's password on this server.
     pub fn own_password(&self) -> Option<&SecretSource> {
         match self.topology {

@@ -1,28 +1,27 @@
-//! When a silent server counts as dead.
+//! Decides when an unresponsive server counts as dead.
 //!
-//! A healthy server is silent too while one piece of work holds its main thread: the flush of a
-//! full sync, FLUSHALL, SAVE, the DEL of a huge key. A restart would only begin that work again.
+//! A healthy server is unresponsive too while one operation blocks its main thread: the flush in a
+//! full sync, FLUSHALL, SAVE, or the DEL of a huge key. A restart would only repeat that work.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::info::Info;
-use super::problem::Problem;
-use crate::model::cause::Cause;
+use super::{Info, Problem};
+use crate::model::Cause;
 
-/// An endless loop looks like work too. This is enough to flush over a billion keys.
+/// Caps the extra wait, as an endless loop also looks busy. It is enough to flush a billion keys.
 const LONGEST_WORK: Duration = Duration::from_secs(30 * 60);
-/// About five times slower than a flush of small keys.
+/// The assumed speed of a flush, about five times slower than a real flush of small keys.
 const BYTES_A_SECOND: u64 = 16 << 20;
 
-/// What tells a server that works from one that hangs, over one silence.
+/// Evidence of whether an unresponsive server is busy or hung, kept until it answers again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ActivitySigns {
     pub last_answer: LastAnswer,
     /// Absent if the process cannot be seen, as from another container.
     cpu_ticks: Option<u64>,
-    /// How far into the silence it was last seen to work.
+    /// How long after it stopped answering it was last seen using the CPU.
     worked_until: Duration,
 }
 
@@ -32,7 +31,7 @@ pub struct LastAnswer {
     used_memory: u64,
 }
 
-/// One look at the server's main thread.
+/// One sample of the CPU use of the server's main thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cpu {
     /// It runs, or waits only for a CPU.
@@ -61,7 +60,7 @@ impl ActivitySigns {
         self.cpu_ticks = cpu.map(|cpu| cpu.ticks);
     }
 
-    /// Silence is the one thing that a restart can cure.
+    /// Only an unresponsive server fails liveness, because a restart fixes no other problem.
     pub fn dead_after(&self, silence: Duration, live_timeout: Duration) -> Option<Problem> {
         let excused = match self.cpu_ticks {
             // A sync also blocks on the primary and on the disk, without using the CPU.
@@ -92,7 +91,7 @@ mod tests {
         }
         type Looks = fn(u64) -> Option<Cpu>;
         let large = "used_memory:1073741824";
-        // The last answer, and the process at each second; then the second of its death.
+        // Each row has the last INFO, the CPU sample at each second, and when it counts as dead.
         let table: [(&str, Looks, u64); 9] = [
             (large, |_| cpu(false, 7), 30),
             ("", |_| cpu(true, 7), 1830),

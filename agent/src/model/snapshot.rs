@@ -1,9 +1,8 @@
-//! One look at this pod's server.
+//! One observation of this pod's server.
 
 use std::time::Duration;
 
-use super::info::Info;
-use super::time::Timestamp;
+use super::{Info, Timestamp};
 
 /// The code of `ServerState::Refusing` under `CLIENT PAUSE ALL`, which has no error of its own.
 pub const PAUSED: &str = "PAUSED";
@@ -25,7 +24,7 @@ pub struct Snapshot {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ServerState {
     Answering(Info),
-    /// It answers, with this error: a script past its time limit, a refused login, no free slot.
+    /// It answers with an error, as for a busy script, a refused login or `maxclients`.
     Refusing {
         code: String,
         message: String,
@@ -54,7 +53,7 @@ pub enum PortState {
     TlsNotPlaintext,
     TlsFailed(String),
     WrongPassword,
-    /// A password is asked for, and a client needs none.
+    /// The settings ask for a password, but a client gets in without one.
     OpenToAnyone,
 }
 

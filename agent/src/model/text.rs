@@ -1,14 +1,15 @@
-//! Text files as editors save them.
+//! Helpers for text files with byte order marks or mixed line endings.
 
-/// Drops the mark that some editors put at the start of a file.
+use encoding_rs::{Encoding, UTF_8};
+
+/// Drops the UTF-8 byte order mark that some editors put at the start of a file.
 pub fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes)
 }
 
-/// The mark alone could also start a binary password. In text, at least every fourth byte is zero.
+/// For the error that tells a user to save a file as UTF-8.
 pub fn is_utf16(bytes: &[u8]) -> bool {
-    matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
-        && bytes.iter().filter(|byte| **byte == 0).count() * 4 >= bytes.len()
+    Encoding::for_bom(bytes).is_some_and(|(encoding, _)| encoding != UTF_8)
 }
 
 /// Lines that end in LF, CRLF or CR. Joined files can each start with a byte order mark.

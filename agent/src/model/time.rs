@@ -1,4 +1,4 @@
-//! A point in time as plain data, so that decisions can be given the clock.
+//! A point in time as plain data, so that planning code takes the time as an argument.
 
 use std::fmt;
 use std::ops::Add;
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
 )]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct Timestamp(pub u64);
 

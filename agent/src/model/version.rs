@@ -19,6 +19,7 @@ pub struct Release(pub u16, pub u16, pub u16);
 
 /// Written as `redis-7.2.4` or `valkey-9.1.0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub struct ServerVersion {
     pub flavour: Flavour,
@@ -45,13 +46,13 @@ pub enum Capability {
     ShutdownWaitsForReplicas,
     /// A primary demoted by `CLUSTER FAILOVER` lifts its write pause by itself.
     UnpausesAfterClusterFailover,
-    /// A replica may stand for election again at once, without reusing old votes.
+    /// A replica can retry a failover election at once, and does not count its old votes again.
     FreshElections,
     /// `CLUSTER MIGRATION IMPORT`, sent to the destination.
     AtomicImport,
     /// `CLUSTER MIGRATESLOTS`, sent to the source.
     AtomicExport,
-    /// A fault: a client that was blocked with half a command read gets no further replies.
+    /// A server bug: a client that was blocked with half a command read gets no further replies.
     StallsPipelines,
     /// `tls-auto-reload-interval`.
     ReloadsCertificates,

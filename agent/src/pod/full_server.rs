@@ -7,21 +7,22 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::UnixStream;
 
 use super::PodContext;
-use crate::client::{Fault, Link};
+use super::drive::wait_until;
+use crate::client::Link;
+use crate::model::Fault;
 
-/// Clients come and go, so even a full server has a free place now and then.
+/// Clients come and go, so even a server at `maxclients` accepts a connection now and then.
 const TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 
 /// Tries for a while to get a connection to this pod's server, which the dialer then keeps.
 pub async fn await_room(pod: &PodContext, deadline: Instant) {
     let deadline = deadline.min(Instant::now() + TIMEOUT);
-    while pod.local().await.is_err_and(|fault| fault.is_full()) && Instant::now() < deadline {
-        tokio::time::sleep(RETRY_AFTER).await;
-    }
+    wait_until(deadline, RETRY_AFTER, async || !pod.local().await.is_err_and(|it| it.is_full()))
+        .await;
 }
 
-/// Asks for a clean stop without a connection. It does nothing from another container, where the
+/// Sends SIGTERM, which needs no client slot. It does nothing from another container, where the
 /// server's process cannot be seen.
 pub async fn terminate(pod: &PodContext) {
     let socket = UnixStream::connect(pod.run_dir.server_socket()).await;
@@ -32,8 +33,8 @@ pub async fn terminate(pod: &PodContext) {
     }
 }
 
-/// Closes the ordinary clients of a replica that has no room for `needed` more connections. A
-/// primary hands over by connecting to its successor, and the other replicas follow it there.
+/// Disconnects a replica's ordinary clients if `needed` more would exceed `maxclients`. In a
+/// switchover, the old primary and the other replicas must all connect to the new primary.
 pub async fn make_room(replica: &Link, needed: usize) -> Result<(), Fault> {
     let info = replica.info("clients").await?;
     let (open, limit) = (info.number::<usize>("connected_clients"), info.number("maxclients"));

@@ -1,17 +1,18 @@
 //! The ways to reach this pod's server, its files and its peers.
 
+pub mod access;
+pub mod drive;
 pub mod full_server;
-pub mod held;
-pub mod pace;
+pub mod overrides;
 pub mod progress;
 pub mod shutdown;
-pub mod streak;
 
 use std::sync::Arc;
 
-use crate::client::{Dialer, Fault, Link};
+use crate::client::{Dialer, Link};
 use crate::model::secrets::Credentials;
-use crate::model::settings::Settings;
+use crate::model::{Authority, Endpoint, Fault, Settings};
+use crate::store::clock;
 use crate::store::run_dir::RunDir;
 use crate::store::state_file::StateFile;
 
@@ -34,9 +35,27 @@ impl PodContext {
         }
     }
 
-    /// With changed secrets, and the connections that are open.
+    /// Returns a context with new secrets that keeps the open connections.
     pub fn renewed(&self, access: Credentials) -> Self {
         Self { dialer: self.dialer.renewed(&self.settings, access), ..self.clone() }
+    }
+
+    /// A state file that cannot be read may hold a pause, so it counts as one.
+    pub fn authority(&self) -> Authority {
+        Authority {
+            launched: self.run_dir.managed(),
+            auto_join: self.settings.group.auto_join,
+            paused: self.state.peek().map_or(true, |state| state.pause_at(clock::now()).is_some()),
+            ..Authority::default()
+        }
+    }
+
+    /// Connects to a data server, or to this pod's own server if `server` is `None`.
+    pub async fn link(&self, server: Option<&Endpoint>) -> Result<Link, Fault> {
+        match server {
+            Some(endpoint) => self.dialer.peer(endpoint).await,
+            None => self.local().await,
+        }
     }
 
     /// This pod's server: by its socket, or by its client port if `launch` did not start it.

@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::watch;
 
-use crate::model::action::Amount;
+use crate::model::Amount;
 use crate::store::run_dir::RunDir;
 
 #[derive(Clone, Default)]
 pub struct Progress {
     latest: watch::Sender<(String, Option<Amount>)>,
     cancelled: Arc<AtomicBool>,
-    /// Unset for a drain, which does not give way to itself.
+    /// `None` for a drain, which must not cancel itself.
     gives_way_to_drain: Option<RunDir>,
 }
 

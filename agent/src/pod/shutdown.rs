@@ -1,14 +1,11 @@
-//! Sees the server through a clean stop.
+//! Shuts the server down cleanly, and waits until it has stopped.
 
 use std::time::{Duration, Instant};
 
 use super::PodContext;
 use super::progress::Progress;
-use crate::client::{Fault, FaultKind, Link};
-use crate::model::cause::Cause;
-use crate::model::launch::Phase;
-use crate::model::problem::Problem;
-use crate::model::version::Capability;
+use crate::client::Link;
+use crate::model::{Capability, Cause, Fault, FaultKind, Phase, Problem};
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// Well under any `down-after`, as a paused primary looks dead to Sentinel.
@@ -42,7 +39,7 @@ pub async fn stop(pod: &PodContext, deadline: Instant, progress: &Progress) -> R
     }
 }
 
-/// It may have closed its sockets and be exiting, or not have opened them yet.
+/// The process can exist with no open socket, while it starts or exits.
 fn server_exists(pod: &PodContext) -> bool {
     pod.run_dir.launch_running()
         && pod.run_dir.launch_record().is_some_and(|record| record.phase == Phase::Started)

@@ -14,10 +14,10 @@ use x509_cert::der::asn1::{AnyRef, ObjectIdentifier};
 use x509_cert::der::{Decode, Tag, Tagged};
 use zeroize::Zeroizing;
 
-use crate::model::password::Password;
+use crate::model::Password;
 use crate::model::secrets::pem::Block;
 
-/// About a second of work.
+/// This many PBKDF2 rounds take about a second.
 const MAX_ROUNDS: u32 = 2_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -88,7 +88,7 @@ pub fn decrypt(block: Block, passphrase: Option<&Password>) -> Result<Password, 
     let Sealed { cipher, key, iv, mut data } = sealed.ok_or(Locked::Unsupported)?;
     let length = (cipher.open)(&key, &iv, &mut data).ok_or(Locked::WrongPassphrase)?;
     data.truncate(length);
-    // One wrong passphrase in 256 leaves valid padding.
+    // One wrong passphrase in 256 leaves valid padding, so the result must also parse as DER.
     fields(&data).map(|_| Password::new(data.as_slice())).ok_or(Locked::WrongPassphrase)
 }
 

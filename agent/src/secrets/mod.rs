@@ -1,8 +1,8 @@
 //! Loads, validates and stages certificates, passwords and users.
 
 pub use self::start::{current, new_guest_key, preview, restart_needed, stage_for_start};
-pub use crate::model::secrets::{Credentials, StartupSecrets, TlsMaterial};
-use crate::model::settings::Settings;
+
+use crate::model::Settings;
 use crate::pod::PodContext;
 use crate::store::run_dir::RunDir;
 

@@ -1,4 +1,4 @@
-//! Reads what is mounted.
+//! Reads the mounted passwords, token and ACL file.
 
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStringExt;
@@ -8,15 +8,12 @@ use zeroize::Zeroizing;
 
 use super::plan::users;
 pub use super::tls_files::TlsFiles;
-use crate::model::cause::Cause;
-use crate::model::password::Password;
-use crate::model::problem::Problem;
 use crate::model::secrets::{User, acl};
-use crate::model::settings::{SecretSource, Settings, Topology};
 use crate::model::text::{is_utf16, without_bom};
+use crate::model::{Cause, Password, Problem, SecretSource, Settings, Topology};
 use crate::store::files;
 
-/// For each certificate, key, CA and ACL file.
+/// The size limit for each certificate, key, CA and ACL file.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_PASSWORD_BYTES: usize = 4096;
 
@@ -43,7 +40,7 @@ pub fn password(what: &str, source: &SecretSource) -> Result<Password, Problem> 
         SecretSource::File(path) => (read_file(what, path)?, path.display().to_string()),
         SecretSource::Variable(name) => {
             let value = std::env::var_os(name);
-            // The setting may have been given the password in place of a name.
+            // The user may have put the password in place of a variable's name, so do not show it.
             let is_name = value.is_some() || !name.contains(char::is_lowercase);
             let shown = if is_name { name.as_str() } else { "that the settings name" };
             (Zeroizing::new(value.unwrap_or_default().into_vec()), format!("the variable {shown}"))
@@ -57,7 +54,8 @@ pub fn password(what: &str, source: &SecretSource) -> Result<Password, Problem> 
     } else if bytes.len() > MAX_PASSWORD_BYTES {
         let detail = format!("{what} in {place} is longer than {MAX_PASSWORD_BYTES} bytes");
         Err(Problem::new(Cause::SecretTooLong, detail, "point the setting at the right file"))
-    } else if is_utf16(bytes) {
+    } else if is_utf16(bytes) && encoding_rs::UTF_8.decode(bytes).0.is_ascii() {
+        // A byte order mark alone proves nothing, as a binary password can start with those bytes.
         let detail = format!("{what} in {place} is UTF-16 text");
         Err(Problem::new(Cause::FileUnreadable, detail, "save it as UTF-8"))
     } else {
@@ -65,7 +63,7 @@ pub fn password(what: &str, source: &SecretSource) -> Result<Password, Problem> 
     }
 }
 
-/// White space at the ends counts, but an editor is likelier than its owner to have put it there.
+/// Warns of white space around a password. It counts, but an editor probably added it by accident.
 pub(super) fn stray_space(password: &Password) -> Option<Problem> {
     (password.expose().trim_ascii() != password.expose()).then(|| {
         let detail = "a password starts or ends with white space, which clients must send too";
@@ -73,7 +71,7 @@ pub(super) fn stray_space(password: &Password) -> Option<Problem> {
     })
 }
 
-/// An HTTP header can carry neither spaces at its ends nor control characters.
+/// Trims the token and refuses control characters, as an HTTP header can carry neither.
 pub fn token(source: &SecretSource) -> Result<Password, Problem> {
     let token = Password::new(password("the token", source)?.expose().trim_ascii());
     if token.expose().iter().any(|byte| byte.is_ascii_control() && *byte != b'\t') {
@@ -87,7 +85,7 @@ pub fn token(source: &SecretSource) -> Result<Password, Problem> {
     Ok(token)
 }
 
-/// A Sentinel lacks the commands that the data servers' users are given.
+/// A Sentinel gets no ACL file, because it lacks the commands that the file's rules name.
 pub fn acl_path(settings: &Settings) -> Option<&Path> {
     settings.auth.acl_file.as_deref().filter(|_| settings.topology != Topology::Sentinel)
 }

@@ -9,17 +9,13 @@ use zeroize::Zeroizing;
 
 use super::plan::password;
 use crate::conf::credentials;
-use crate::model::cause::Cause;
-use crate::model::password::Password;
-use crate::model::problem::Problem;
 use crate::model::secrets::{
     Certificate, HeldBack, KeyPair, Replaced, Secret, Staged, StagedPassword, StagedTls, TlsFile,
     TlsMaterial, pem,
 };
-use crate::model::settings::{SecretSource, Settings, Topology};
 use crate::model::state::UnknownFields;
-use crate::model::status::secrets::{StartContext, Trust};
-use crate::model::time::Timestamp;
+use crate::model::status::secrets::{FirstSeen, Trust};
+use crate::model::{Cause, Password, Problem, SecretSource, Settings, Timestamp, Topology};
 use crate::store::files;
 use crate::store::lock::Lock;
 use crate::store::run_dir::RunDir;
@@ -37,7 +33,7 @@ pub struct Loaded {
     pub trust: Trust,
 }
 
-/// What a pod that replaces this one needs and will not find in its Secrets.
+/// The rotation state that a replacement pod needs and cannot find in its Secrets.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PersistedRotation {
@@ -52,20 +48,20 @@ pub struct PersistedRotation {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct CarriedPassword {
-    /// Kept at all times for a password from a variable. That changes only as pods are replaced,
-    /// so the first new pod would wait for ever for the others to catch up.
+    /// Always stored for a password from an environment variable. That changes only when a pod is
+    /// replaced, so without the old one the first new pod would wait forever for its peers.
     in_force: Option<Secret>,
     retiring: Vec<Replaced<Secret>>,
     held_back: Option<Secret>,
 }
 
-/// Held from reading the staged secrets to writing them. `None` if `max_wait` runs out.
+/// Hold this lock from reading the staged secrets until writing them. `None` means a timeout.
 pub fn lock(run_dir: &RunDir, max_wait: Duration) -> Result<Option<Lock>, Problem> {
     run_dir.create().map_err(unwritable)?;
     Lock::take_within(&run_dir.join("secrets.lock"), max_wait).map_err(unwritable)
 }
 
-/// Leaves out the parts that the settings do not ask for.
+/// Reads the staged secrets, without the parts that the settings do not ask for.
 pub fn read(settings: &Settings, run_dir: &RunDir) -> Staged {
     let mut staged: Staged = run_dir.read_json(STAGED).unwrap_or_default();
     let client = settings.tls.as_ref().map(|tls| tls.client_identity.is_some());
@@ -75,7 +71,7 @@ pub fn read(settings: &Settings, run_dir: &RunDir) -> Staged {
     staged.token.take_if(|_| settings.auth.token.is_none());
     staged.acl.take_if(|_| super::sources::acl_path(settings).is_none());
     if let Some(acl) = &mut staged.acl {
-        // The settings may have changed which users are the agent's.
+        // The settings may have changed which users the agent manages.
         acl.users.retain(|user| !credentials::is_managed(settings, &user.name));
     }
     staged.guests.retain(|_| settings.own_password().is_some());
@@ -99,7 +95,7 @@ pub fn write(run_dir: &RunDir, staged: &Staged) -> Result<(), Problem> {
 /// Writes all the files if any differs. Valkey's own reload notices a replaced key file, but of
 /// the CA file it compares only the first certificate.
 pub fn write_tls_files(run_dir: &RunDir, material: &TlsMaterial) -> Result<(), Problem> {
-    // The CAs go first: they cover the old leaf as well as the new one.
+    // The CA file is written first, as it verifies both the old and the new certificate.
     let authorities = Zeroizing::new(certificates_pem(&material.authorities));
     let mut texts = vec![(TlsFile::Authorities, authorities)];
     texts.extend(material.identities.client.iter().map(|pair| (TlsFile::Client, pair_pem(pair))));
@@ -151,13 +147,14 @@ impl Loaded {
 }
 
 impl PersistedRotation {
-    /// Nothing, if the file is absent or damaged: the pod then waits for its peers to catch up.
+    /// An absent or damaged file reads as empty. The pod then waits for its peers to catch up.
     pub fn read(settings: &Settings) -> Self {
         let bytes = files::read(&settings.data_dir.join(CARRIED), MAX_CARRIED_BYTES);
         bytes.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
     }
 
-    /// Brings the volume in line with `staged`. Outside a rotation there is no file.
+    /// Saves the rotation state of `staged` on the volume. Outside a rotation there is no file,
+    /// unless a group's password comes from an environment variable.
     pub fn keep(settings: &Settings, staged: &Staged) -> Result<(), Problem> {
         let present = Self::read(settings);
         let password =
@@ -185,7 +182,7 @@ impl PersistedRotation {
             ),
             unknown: UnknownFields::new(),
         };
-        // In a new pod the parts are staged one by one, and the later ones have yet to read theirs.
+        // A new pod stages its secrets one by one, so keep the saved state of those still to come.
         if settings.tls.is_some() && staged.tls.is_none() {
             persisted.identities.clone_from(&present.identities);
             persisted.authorities.clone_from(&present.authorities);
@@ -233,7 +230,7 @@ impl PersistedRotation {
         let persisted = if of_sentinels { &self.sentinel_password } else { &self.password };
         let mut staged =
             StagedPassword::settled(persisted.in_force.clone().map_or(mounted.clone(), |it| it.0));
-        staged.start = StartContext { at: now, is_change: !persisted.retiring.is_empty() };
+        staged.start = FirstSeen { at: now, is_change: !persisted.retiring.is_empty() };
         staged.retiring = persisted.retiring.clone();
         staged.retiring.retain(|password| password.old != staged.mounted);
         staged.held_back = persisted.held_back.clone().filter(|login| *login != staged.mounted);

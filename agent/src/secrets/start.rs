@@ -1,4 +1,4 @@
-//! The secrets that a process begins with.
+//! Loads the secrets when a process starts.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -9,28 +9,24 @@ use super::plan::{authority, guests, password, users};
 use super::sources::{self, TlsFiles};
 use super::stage::{self, Loaded, PersistedRotation};
 use crate::conf::credentials::{self, DEFAULT_USER};
-use crate::model::cause::Cause;
 use crate::model::data_files::Source;
-use crate::model::password::{Password, sha256_hex};
-use crate::model::problem::Problem;
+use crate::model::password::sha256_hex;
 use crate::model::secrets::{Credentials, Secret, Staged, StagedAcl, StartupSecrets, User};
-use crate::model::settings::{Settings, Topology};
-use crate::model::time::Timestamp;
-use crate::model::version::Capability;
+use crate::model::{Capability, Cause, Password, Problem, Settings, Timestamp, Topology};
 use crate::store::run_dir::{Mark, RunDir};
 use crate::store::{clock, files};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_STORE_BYTES: u64 = 16 << 20;
 
-/// Stages what is mounted for a server that is about to start. Bad input is a warning if a last
-/// good copy can stand in. It is safe to repeat.
+/// Stages the mounted secrets for a server that is about to start. Bad input is only a warning if
+/// there is a last good copy to use instead. It is safe to repeat.
 pub fn stage_for_start(
     settings: &Settings,
     run_dir: &RunDir,
 ) -> Result<StartupSecrets, Vec<Problem>> {
     let one = |problem| vec![problem];
-    // The lock only orders two writers of whole files, so a stuck sidecar is not waited for.
+    // Files are written atomically, so it is safe to go on if a stuck sidecar holds the lock.
     let _lock = stage::lock(run_dir, LOCK_TIMEOUT).map_err(one)?;
     let now = clock::now();
     let before = stage::read(settings, run_dir);
@@ -73,14 +69,14 @@ fn suspend_default(run_dir: &RunDir, users: &mut [User]) -> Result<(), Problem> 
     if suspended { run_dir.set(mark) } else { run_dir.clear(mark) }.map_err(stage::unwritable)
 }
 
-/// `None` if the system has no random numbers; the member is then not let in anywhere.
+/// `None` if the system has no random numbers. No peer then admits this member as a guest.
 pub fn new_guest_key() -> Option<Secret> {
     let random: [u8; 32] = ring::rand::generate(&ring::rand::SystemRandom::new()).ok()?.expose();
     Some(Secret(Password::new(sha256_hex(&random))))
 }
 
-/// What a first start would use, without writing anything. A password that cannot be read is a
-/// problem, and gets a stand-in so that the config keeps its shape.
+/// The secrets that a first start would use. It writes nothing. An unreadable password is reported
+/// and replaced by a placeholder, so that the config has the same lines.
 pub fn preview(settings: &Settings) -> (StartupSecrets, Vec<Problem>) {
     let Reading { staged, missing, warnings } =
         Reading::over(Staged::default(), settings, clock::now());
@@ -96,10 +92,10 @@ pub fn preview(settings: &Settings) -> (StartupSecrets, Vec<Problem>) {
     (StartupSecrets { access, users: staged.acl.unwrap_or_default().users, warnings }, missing)
 }
 
-/// The staged secrets, and the sources for what is not staged. It writes nothing.
+/// Reads the staged secrets, and the mounted ones for whatever is not staged. It writes nothing.
 ///
-/// The problems are about the parts that are missing or unfit. A certificate that is only expired
-/// or untrusted is filled in all the same, as the server may be running with it.
+/// The problems name the parts that are missing or invalid. A certificate that is only expired or
+/// untrusted is still returned, because the server may be running with it.
 pub fn current(settings: &Settings, run_dir: &RunDir) -> (Credentials, Vec<Problem>) {
     let mut reading = Reading::from(stage::read(settings, run_dir));
     reading.take_access(settings, false, clock::now());
@@ -128,7 +124,7 @@ pub fn restart_needed(settings: &Settings, run_dir: &RunDir) -> bool {
 
 struct Reading {
     staged: Staged,
-    /// About parts with no good copy at all.
+    /// Problems with secrets that have no last good copy to fall back on.
     missing: Vec<Problem>,
     warnings: Vec<Problem>,
 }
@@ -149,7 +145,7 @@ impl Reading {
 
     /// Reads the sources of the parts that are not staged, and with `refresh` those of all.
     fn take_access(&mut self, settings: &Settings, refresh: bool, now: Timestamp) {
-        // Only on demand, so that a probe with staged secrets never waits for the volume.
+        // Read lazily, so that a probe with staged secrets never waits for the volume.
         let persisted = std::cell::LazyCell::new(|| PersistedRotation::read(settings));
         if let Some(tls) = settings.tls.as_ref().filter(|_| refresh || self.staged.tls.is_none()) {
             let before = self.staged.tls.take();
@@ -160,7 +156,7 @@ impl Reading {
                 Some(before) => authority::take(before, mounted, now),
                 None => persisted.resume_tls(mounted),
             });
-            // A lone server has no peer to wait for.
+            // A standalone server has no peer to wait for.
             let lone = settings.topology == Topology::Standalone;
             let overlap = if lone { Duration::ZERO } else { tls.ca_overlap };
             self.staged.tls =
@@ -203,11 +199,11 @@ impl Reading {
         let before = proven.as_ref().map_or(&[][..], |acl| &acl.users);
         let read = sources::acl_text(path)
             .and_then(|text| sources::acl_users(settings, path, &text, before));
-        // A rule that the server refuses would stop it from starting. So it starts with the
-        // users that it has taken before, and the sidecar tries the new ones on it.
+        // A rule that the server refuses would stop it from starting. So it starts with the users
+        // that it has accepted before, and the sidecar applies the new ones later.
         let taken = read.map(|(users, warnings)| {
             self.warnings.extend(warnings);
-            // The setting may be new, and the default user must not start with more rights.
+            // If only the new file defines the default user, use it, or that user gets more rights.
             let has_default = |users: &[User]| users.iter().any(|it| it.name == DEFAULT_USER);
             let proven =
                 proven.clone().filter(|acl| has_default(&acl.users) || !has_default(&users));
@@ -229,7 +225,7 @@ impl Reading {
     }
 }
 
-/// Gives a warning if it overrules a restriction.
+/// Updates `acl_store`. It returns a warning if that drops a restriction on the default user.
 fn write_store(
     settings: &Settings,
     path: &Path,

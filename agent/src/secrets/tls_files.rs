@@ -6,20 +6,18 @@ use zeroize::Zeroizing;
 
 use super::decrypt::decrypt;
 use super::{sources, validate};
-use crate::model::cause::Cause;
-use crate::model::password::Password;
-use crate::model::problem::Problem;
 use crate::model::secrets::pem::{self, BadPem, Block};
 use crate::model::secrets::{Certificate, Identities, KeyPair, Secret, TlsMaterial};
-use crate::model::settings::{KeyPairFiles, SecretSource, TlsSettings, Topology};
-use crate::model::time::Timestamp;
+use crate::model::{
+    Cause, KeyPairFiles, Password, Problem, SecretSource, Timestamp, TlsSettings, Topology,
+};
 
 /// One reading of all the files. Two are equal if nothing changed between them.
 #[derive(Clone, PartialEq, Eq)]
 pub struct TlsFiles {
     server: PairBytes,
     client: Option<PairBytes>,
-    /// Some servers can do without.
+    /// An error is kept for later, because some servers need no CA file.
     authorities: Result<Zeroizing<Vec<u8>>, Problem>,
     passphrase: Option<Password>,
 }
@@ -49,7 +47,7 @@ impl TlsFiles {
         })
     }
 
-    /// Reads until two readings agree, so that the files are of one generation of a Secret.
+    /// Reads until two reads agree, so that all files come from the same version of a Secret.
     pub fn read_steady(tls: &TlsSettings) -> Result<Self, Problem> {
         let mut reading = Self::read(tls);
         for _ in 0..4 {
@@ -79,7 +77,7 @@ impl TlsFiles {
         validate::check(&material, tls, topology, before, now).map(|()| material)
     }
 
-    /// Whatever can be used, valid or not.
+    /// Parses the files without validating the certificates.
     pub fn parse(&self, tls: &TlsSettings) -> Result<TlsMaterial, Problem> {
         let client = self.client.as_ref().zip(tls.client_identity.as_ref());
         let identities = Identities {

@@ -1,14 +1,11 @@
-//! Whether certificates will work. The server takes expired and untrusted ones without a word,
-//! and its links then fail at their next reconnect.
+//! Checks that certificates will work. The server silently loads expired and untrusted ones, and
+//! its connections then fail at their next reconnect.
 
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::secrets::chain::{self, Distrust};
 use crate::model::secrets::{KeyPair, TlsMaterial, Usage};
-use crate::model::settings::{AuthClients, KeyPairFiles, TlsSettings, Topology};
-use crate::model::time::Timestamp;
+use crate::model::{AuthClients, Cause, KeyPairFiles, Problem, Timestamp, TlsSettings, Topology};
 
-/// A lone server that asks clients for no certificate verifies nobody.
+/// A standalone server that asks for no client certificate needs no CA, unless it had one before.
 pub fn needs_authority(
     tls: &TlsSettings,
     topology: Topology,
@@ -38,7 +35,7 @@ pub fn check(
             verdict => verdict.map(drop).map_err(|fault| problem(&fault, files, tls)),
         };
 
-    // A lone server's CA file may be for its clients only, unless it covered the server so far.
+    // A standalone server's CA file may be for clients only, unless it verified the server before.
     let covered_so_far = before.is_some_and(|before| {
         let served = &before.identities.server.chain;
         let verdict = chain::verify(served, &before.authorities, Usage::Server, now);
@@ -48,7 +45,7 @@ pub fn check(
     let unverifiable = for_clients_only || material.authorities.is_empty();
     verify(&material.identities.server, &tls.identity, Usage::Server, unverifiable)?;
 
-    // The bus always demands a client certificate, and `optional` refuses a replica's bad one.
+    // The cluster bus always needs a client certificate, and `optional` still refuses a bad one.
     let is_a_client = match tls.auth_clients {
         AuthClients::Yes => true,
         AuthClients::Optional => !lone,

@@ -1,22 +1,13 @@
 //! Changes what a Sentinel monitors. Each step is safe to repeat.
 
-use std::time::{Duration, Instant};
-
 use anyhow::Context;
 
-use super::model::{Answer, Monitor};
-use super::observe;
-use crate::client::{Fault, Link};
+use crate::client::Link;
 use crate::conf::credentials::{self, Login};
-use crate::model::address::Endpoint;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
+use crate::model::fault::ignore_reply;
 use crate::model::sentinel::{QUORUM_HOLD, tuning, wanted_quorum};
-use crate::model::version::Capability;
+use crate::model::{Capability, Cause, Endpoint, Fault, Problem};
 use crate::pod::PodContext;
-
-/// Sentinel learns of replicas from an INFO every 10 s, and of its peers from a hello every 2 s.
-const REDISCOVERY: Duration = Duration::from_secs(30);
 
 /// Makes `sentinel` monitor the group. An existing monitor keeps its address.
 pub async fn register(
@@ -42,7 +33,8 @@ pub async fn monitor(pod: &PodContext, link: &Link, primary: &Endpoint) -> anyho
         commands.arg("auth-user").arg(&login.user).arg("auth-pass").arg(login.password.expose());
     }
     for result in link.pipeline::<()>(&commands).await? {
-        unless(result, "Duplicate").with_context(|| format!("monitor {group} at {primary}"))?;
+        ignore_reply("Duplicate", result)
+            .with_context(|| format!("monitor {group} at {primary}"))?;
     }
     Ok(())
 }
@@ -55,8 +47,8 @@ pub async fn would_log_password(pod: &PodContext, link: &Link) -> Result<bool, F
         && version.is_some_and(|version| !version.has(Capability::SentinelHidesPasswords)))
 }
 
-/// `None` for a Sentinel that an operator told nothing about the data servers: there, no password
-/// does not mean that they have none.
+/// `None` if this pod has neither a password nor `peers`. An operator then manages the login, and
+/// the data servers may well have a password.
 pub fn login(pod: &PodContext) -> Option<Login> {
     let (settings, access) = (&pod.settings, pod.dialer.access());
     let uninformed = access.passwords.is_empty() && settings.group.peers.is_empty();
@@ -80,40 +72,16 @@ pub async fn set_hold(
 
 pub async fn remove(pod: &PodContext, link: &Link) -> anyhow::Result<()> {
     let removed = link.run(redis::cmd("SENTINEL").arg("REMOVE").arg(group(pod)?)).await;
-    Ok(unless(removed, "No such")?)
+    Ok(ignore_reply("No such", removed)?)
 }
 
 /// Makes a Sentinel forget every replica and peer. It cannot fail over until it has found them
-/// again, so the caller checks that the primary is up and that the other Sentinels are whole.
+/// again, so the caller checks that the primary is up and that the other Sentinels know the group.
 pub async fn reset(pod: &PodContext, link: &Link) -> anyhow::Result<()> {
     // RESET takes a pattern.
     let escape = |letter| if r"*?[]\".contains(letter) { vec!['\\', letter] } else { vec![letter] };
     let pattern: String = group(pod)?.chars().flat_map(escape).collect();
     Ok(link.run(redis::cmd("SENTINEL").arg("RESET").arg(pattern)).await?)
-}
-
-/// As `reset`, and waits until the Sentinel has found again what `is_whole` asks for.
-pub async fn reset_and_wait(
-    pod: &PodContext,
-    link: &Link,
-    is_whole: impl Fn(&Monitor) -> bool,
-) -> anyhow::Result<()> {
-    reset(pod, link).await?;
-    let deadline = Instant::now() + REDISCOVERY;
-    while Instant::now() < deadline {
-        tokio::time::sleep(Duration::from_millis(200)).await;
-        if let Answer::Monitoring(found) = observe::ask(link, Some(group(pod)?)).await?
-            && is_whole(&found)
-        {
-            return Ok(());
-        }
-    }
-    Err(Problem::new(
-        Cause::SentinelRediscovery,
-        format!("a Sentinel that was reset has not found its group again in {REDISCOVERY:?}"),
-        "check that it reaches the primary, then repeat the action",
-    )
-    .into())
 }
 
 fn tune_command(pod: &PodContext) -> Result<redis::Cmd, Problem> {
@@ -129,9 +97,4 @@ fn group(pod: &PodContext) -> Result<&str, Problem> {
     let unnamed =
         || Problem::new(Cause::NoGroup, "this pod does not know the group's name", "set `group`");
     pod.settings.group.name.as_deref().ok_or_else(unnamed)
-}
-
-/// Takes the error that says "already done" for success.
-fn unless(result: Result<(), Fault>, done: &str) -> Result<(), Fault> {
-    result.or_else(|fault| if fault.says(done) { Ok(()) } else { Err(fault) })
 }

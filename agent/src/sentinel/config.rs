@@ -11,9 +11,7 @@ use futures_util::future::join_all;
 use super::act;
 use crate::conf::sentinel::{self, Learned};
 use crate::conf::syntax;
-use crate::model::address::Host;
-use crate::model::directive::Directive;
-use crate::model::version::{Capability, ServerVersion};
+use crate::model::{Capability, Directive, Host, ServerVersion};
 use crate::pod::PodContext;
 use crate::store::files;
 

@@ -1,15 +1,13 @@
-//! Finds members that a Redis 6.2 Sentinel has lost: it looks a name up only once, so a pod that
-//! returns on a new IP stays down in its eyes until it restarts.
+//! Finds members that a Redis 6.2 Sentinel has lost. It resolves a name only once, so it reports a
+//! pod that returns on a new IP as down until the Sentinel restarts.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use super::model::Monitor;
-use crate::client::{FaultKind, stream};
-use crate::model::address::Endpoint;
-use crate::model::info::Info;
-use crate::model::version::Capability;
+use crate::client::stream;
+use crate::model::{Capability, Endpoint, FaultKind, Info};
 use crate::pod::PodContext;
 
 /// A Sentinel that has the right address finds a member within a second or two.
@@ -22,7 +20,7 @@ pub struct Moved(BTreeMap<Endpoint, Sighting>);
 struct Sighting {
     addresses: Vec<IpAddr>,
     since: Instant,
-    /// A later run has looked these addresses up, so another restart would not help.
+    /// The Sentinel's run id at that time. If it has restarted since, another restart won't help.
     run_id: String,
 }
 

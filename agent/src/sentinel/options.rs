@@ -5,10 +5,10 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use super::model::Monitor;
-use crate::client::{Fault, Link};
+use crate::client::Link;
 use crate::conf::sentinel::{self, Merged, Options};
-use crate::model::address::Endpoint;
 use crate::model::sentinel::tuning;
+use crate::model::{Endpoint, Fault};
 use crate::pod::PodContext;
 
 /// In `run_dir`.
@@ -17,7 +17,7 @@ const FILE: &str = "sentinel-user-options.json";
 #[derive(Default, Serialize, Deserialize)]
 struct Stored {
     options: Options,
-    /// A script's line was left out, and only a start can set one.
+    /// A script option was left out. Sentinel accepts those only at startup.
     scripts_wait: bool,
 }
 
@@ -46,15 +46,15 @@ pub(super) fn scripts_wait(pod: &PodContext) -> bool {
     stored(pod).scripts_wait
 }
 
-/// The pod, with the user's quorum and timings wherever no setting is given.
-pub(super) fn tuned(pod: &PodContext) -> PodContext {
+/// The pod, with the quorum and timeouts of the user's `sentinel` lines where no setting is given.
+pub fn tuned(pod: &PodContext) -> PodContext {
     PodContext {
         settings: sentinel::with_options(&pod.settings, &stored(pod).options).into(),
         ..pod.clone()
     }
 }
 
-/// Sets the options that tuning leaves out.
+/// Sets the user's options other than the quorum and the timeouts.
 pub(super) async fn set(pod: &PodContext, link: &Link) -> Result<(), Fault> {
     let tuned = tuning(&pod.settings).map(|(name, _)| name.to_owned());
     for option in stored(pod).options {

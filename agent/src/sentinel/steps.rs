@@ -1,15 +1,32 @@
-//! Carries out a planned step on this pod's Sentinel.
+//! Carries out a planned step.
 
 use super::config::TO_MONITOR;
 use super::plan::Step;
-use super::{act, options};
-use crate::client::{Fault, FaultKind, Link, stream};
-use crate::model::address::Endpoint;
+use super::{act, observe, options};
+use crate::client::{Link, stream};
+use crate::model::{Endpoint, Fault, FaultKind};
 use crate::pod::PodContext;
+use crate::pod::drive::Apply;
 use crate::store::run_dir::Mark;
 
-pub(super) async fn take(pod: &PodContext, link: &Link, step: &Step) -> anyhow::Result<()> {
+impl Apply<Step> for PodContext {
+    async fn apply(&self, step: &Step) -> anyhow::Result<()> {
+        take(self, &self.local().await?, step).await
+    }
+}
+
+async fn take(pod: &PodContext, link: &Link, step: &Step) -> anyhow::Result<()> {
     match step {
+        Step::Register { sentinel, primary } => act::register(pod, sentinel, primary).await,
+        Step::Forget(sentinel) => {
+            act::reset(pod, &observe::link(pod, sentinel.as_ref()).await?).await
+        }
+        Step::Dismiss(sentinel) => {
+            let Ok(link) = observe::link(pod, sentinel.as_ref()).await else { return Ok(()) };
+            let run_id = link.info("server").await?.run_id().to_owned();
+            pod.state.change(move |state| state.sentinel.record_departed(&run_id)).await?;
+            act::remove(pod, &link).await
+        }
         Step::Monitor(primary) => monitor(pod, link, primary).await,
         Step::Tune => act::tune(pod, link).await,
         Step::Hold(quorum) => {
@@ -38,7 +55,7 @@ async fn monitor(pod: &PodContext, link: &Link, primary: &Endpoint) -> anyhow::R
     if pod.run_dir.has(Mark::Supervised)
         && (options::scripts_wait(pod) || act::would_log_password(pod, link).await?)
     {
-        // Sentinel would refuse the command for this too, but a start would only drop the line.
+        // Fail on an unresolved name, as `MONITOR` does. A restart would only drop the line.
         stream::resolve(&primary.host).await.map_err(|kind| Fault::new(primary, kind))?;
         pod.run_dir.write_json(TO_MONITOR, primary)?;
         return restart(pod, link).await;

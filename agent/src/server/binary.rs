@@ -9,10 +9,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use super::user::User;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
-use crate::model::settings::ServerSettings;
-use crate::model::version::ServerVersion;
+use crate::model::{Cause, Problem, ServerSettings, ServerVersion};
 
 /// Long, because modules are slow to load under a small CPU limit.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
@@ -95,12 +92,12 @@ pub(super) fn output(command: &mut Command, input: &str) -> io::Result<String> {
     let (reader, writer) = io::pipe()?;
     command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer);
     let mut trial = Trial(command.spawn()?);
-    // The command holds the pipe's writing end, which would keep the reader from ever ending.
+    // Close the command's copies of the pipe's write end, or the reader would never see EOF.
     command.stdout(Stdio::null()).stderr(Stdio::null());
     let (stdin, input) = (trial.0.stdin.take(), input.to_owned());
     let (done, printed) = mpsc::channel();
     std::thread::Builder::new().spawn(move || {
-        // A program that exits unread says why on its output.
+        // Ignore a write error: a program that exits without reading stdin prints the reason.
         stdin.map(|mut stdin| stdin.write_all(input.as_bytes()));
         let mut bytes = Vec::new();
         done.send(reader.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).map(|_| bytes))

@@ -22,7 +22,8 @@ pub fn limit(root: &Path) -> Option<u64> {
             }
             _ => continue,
         };
-        // A container may see its own group at the mount's root, under a path that is not there.
+        // A container may see its own cgroup at the mount's root, so try every ancestor of the
+        // path.
         for group in Path::new(group.trim_start_matches('/')).ancestors() {
             let text = read(&root.join(mount).join(group).join(file));
             limits.extend(text.and_then(|text| text.trim().parse::<u64>().ok()));

@@ -7,7 +7,7 @@ use crate::conf::syntax;
 
 const STACK_DIR: &str = "/opt/redis-stack/lib";
 const GEARS_PLUGIN: &str = "libredisgears_v8_plugin.so";
-/// These lie among modules. One is a part of RedisGears, and Valkey loads the other by itself.
+/// These are skipped in a module directory: one is part of RedisGears, and Valkey loads the other.
 const NOT_TO_LOAD: [&str; 2] = [GEARS_PLUGIN, "libvalkeylua.so"];
 /// The variables from which the Redis Stack image takes its modules' arguments.
 const STACK_VARIABLES: [(&str, &str); 6] = [

@@ -7,8 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::binary::Binary;
 use super::trial::Session;
-use crate::model::directive::Directive;
-use crate::model::info::Info;
+use crate::model::{Directive, Info};
 
 /// Far more than any data set that fits in memory takes to load and to write.
 const TIMEOUT: Duration = Duration::from_secs(3 * 3600);

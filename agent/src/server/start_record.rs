@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::conf::line::Line;
 use crate::conf::values::Values;
 use crate::conf::{changes, table};
+use crate::model::Timestamp;
 use crate::model::data_files::Layout;
-use crate::model::time::Timestamp;
 use crate::store::run_dir::RunDir;
 
 const STARTED: &str = "config-started.json";
@@ -26,7 +26,7 @@ pub struct ConfigRecord {
     pub arguments: Vec<Line>,
     /// The user's lines as they were read, arguments included: the last good config.
     pub read: Vec<Line>,
-    /// What they were merged to.
+    /// The result of merging `read` with the defaults.
     pub merged: Vec<Line>,
     pub dropped: Vec<String>,
     pub overruled: Vec<String>,

@@ -3,7 +3,7 @@ use std::path::Path;
 
 use super::user::{self, User};
 use super::{binary, memory, modules, user_config};
-use crate::model::settings::{RunAs, Settings, Topology};
+use crate::model::{RunAs, Settings, Topology};
 
 fn tree(files: &[(&str, &str)]) -> tempfile::TempDir {
     let root = tempfile::tempdir().unwrap();

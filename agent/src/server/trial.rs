@@ -1,4 +1,4 @@
-//! Asks the real binary, in an empty directory and on no port.
+//! Runs the real binary in an empty directory with no TCP port, to test a config or read defaults.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -14,7 +14,7 @@ use super::binary::{self, Binary, TIMEOUT, Trial};
 use crate::conf::complaint::{self, Complaint};
 use crate::conf::line::Line;
 use crate::conf::{owned, render, syntax};
-use crate::model::directive::Directive;
+use crate::model::Directive;
 use crate::store::files;
 
 /// Lines that would make the trial touch the volume, listen on a port or dial out.
@@ -27,7 +27,7 @@ const MAX_LOG_BYTES: u64 = 1 << 20;
 /// A directory that is removed when it is dropped.
 struct Scratch(PathBuf);
 
-/// The lines that `check` shows the server.
+/// Selects the lines that `check` may pass to the server.
 pub fn shown(lines: &[Line]) -> Vec<Line> {
     lines.iter().filter(|line| !LEFT_OUT.contains(&line.name())).cloned().collect()
 }
@@ -74,7 +74,7 @@ pub fn check_as_sentinel(
     Ok(answer.is_none().then(|| complaint::read(&session.log(), users)))
 }
 
-/// The values that the server has for these names or patterns when no line sets them. `modules` are loaded first.
+/// Returns the server's defaults for these names or patterns, after loading `modules`.
 pub fn defaults(
     binary: &Binary,
     dir: &Path,
@@ -153,7 +153,7 @@ impl Session {
 
 impl Scratch {
     fn new(binary: &Binary, dir: &Path) -> io::Result<Self> {
-        // What a killed launch left.
+        // Remove anything that a killed `launch` left behind.
         std::fs::remove_dir_all(dir).ok();
         files::create_private_dir(dir)?;
         binary.user.map_or(Ok(()), |user| user.chown_recursive(dir))?;

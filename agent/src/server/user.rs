@@ -4,9 +4,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::Path;
 
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
-use crate::model::settings::RunAs;
+use crate::model::{Cause, Problem, RunAs};
 use crate::store::files;
 
 const MAX_PASSWD_BYTES: u64 = 16 << 20;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::conf::line::{Faults, Line};
 use crate::conf::syntax;
-use crate::model::settings::Settings;
+use crate::model::Settings;
 use crate::store::files;
 
 /// These are for `redis_config`, the arguments and all that they include, together.

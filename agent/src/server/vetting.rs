@@ -12,9 +12,7 @@ use crate::conf::line::{Faults, Line};
 use crate::conf::merge::{self, Merged, Target};
 use crate::conf::table::{self, Support};
 use crate::conf::{owned, render, sentinel_rules};
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
-use crate::model::settings::Topology;
+use crate::model::{Cause, Problem, Topology};
 use crate::store::run_dir::RunDir;
 
 /// Remembers the binary's answers, so that asking again about the same lines costs nothing.
@@ -100,7 +98,7 @@ impl Vetter {
         Ok(trial::check(&self.binary, &dir, &lines)?.map(|complaint| (complaint, lines)))
     }
 
-    /// Notes the names that this server lacks. Any other complaint is final.
+    /// Records the directives that this server lacks. Any other complaint is returned as an error.
     fn learn(&mut self, complaint: Complaint, lines: &[Line]) -> Result<(), Problem> {
         let version = self.binary.version;
         let refused = |index: usize, reason: &str| match lines.get(index) {
@@ -145,7 +143,8 @@ impl Vetter {
         Err(Faults(faults).problem())
     }
 
-    /// A server stops at the first name that it lacks, so one question spares a start for each other.
+    /// A server reports only the first directive that it lacks. Asking about the other doubtful
+    /// ones in one trial run saves a server start for each.
     fn learn_the_rest(&mut self, lines: &[Line]) {
         let names = lines.iter().filter(|line| !render::is_by_agent(line)).map(Line::name);
         let doubted = |name: &&str| {
@@ -196,7 +195,7 @@ pub fn server_defaults(
         let all = defaults::modules(target.settings, modules, user).into_iter().chain(own);
         loads.extend(all.map(|line| line.directive));
     }
-    // A pattern does not match hidden names. Those that are not set yet may be later.
+    // `CONFIG GET *` omits hidden settings, hence the names. `*` covers lines that are added later.
     names.push("*");
     let mut all = trial::defaults(binary, &run_dir.join("bare"), &loads, &names)?;
     all.retain(|name, _| owned::setting_for(name).is_none());

@@ -1,11 +1,11 @@
 //! What becomes of a setting that a variable or the file gives as empty text.
 //!
-//! Templates write that for "not set", and also when they fail. It is refused where the second
-//! would leave the server open to others or with its data in the wrong place.
+//! A template writes an empty value for "not set", but also when it fails. So it is refused where a
+//! failed template would leave the server unprotected or its data in the wrong place.
 
 use super::flags::CONFIG;
 use super::raw::RawSettings;
-use crate::model::settings::Settings;
+use crate::model::Settings;
 
 pub fn judge(raw: &mut RawSettings, settings: &Settings, has_file: bool) {
     let is_open = settings.auth.password.is_none() && !raw.has("password_variable");

@@ -1,4 +1,4 @@
-//! From the given values to what is wanted. A bad value is recorded, and its default stands in.
+//! Builds `Settings` from the raw values. A bad value is recorded and replaced by its default.
 
 use std::path::Path;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use super::raw::RawSettings;
 use super::{group, network, security};
 use crate::conf::{owned, syntax};
 use crate::model::sentinel::QUORUM_HOLD;
-use crate::model::settings::{
+use crate::model::{
     AgentSettings, Member, RunAs, SentinelSettings, ServerSettings, Settings, Topology,
 };
 

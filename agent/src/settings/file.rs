@@ -1,10 +1,9 @@
-//! The settings file: TOML, as people save it.
+//! Reads the TOML settings file, tolerating byte order marks, CR line endings and unquoted words.
 
 use std::path::Path;
 
-use super::keys;
-use super::mistake::Source;
 use super::raw::{RawSettings, Value};
+use super::{Source, keys};
 
 pub const MAX_BYTES: u64 = 1 << 20;
 
@@ -38,16 +37,10 @@ pub fn read(path: &Path, bytes: &[u8]) -> RawSettings {
 }
 
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    };
-    text.ok_or_else(|| "the file is not text; save it as UTF-8".to_owned())
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err("the file is not text; save it as UTF-8".to_owned()),
+    }
 }
 
 /// The parser's own report quotes the line, which may hold a password put there by mistake.
@@ -68,7 +61,7 @@ fn parse(text: &str) -> Result<toml::Table, String> {
     })
 }
 
-/// Lets `auto_join = True`, `topology = cluster` and `ca_overlap = 1h` mean what they say.
+/// Quotes bare values, so that `auto_join = True` and `ca_overlap = 1h` parse as TOML.
 fn quote_bare_word(line: &str) -> String {
     let is_word = |text: &str| {
         !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c))

@@ -3,7 +3,7 @@
 use super::machine::Machine;
 use super::members::{self, Form, Marks};
 use super::raw::RawSettings;
-use crate::model::settings::{Group, Member, Settings, Topology};
+use crate::model::{Group, Member, Settings, Topology};
 
 /// Reads the group into `settings`, whose topology, `bind` and ports are already read.
 /// `before` is this pod's entry in the last good settings.
@@ -29,7 +29,7 @@ pub fn read(
         Topology::Replication | Topology::Sentinel => &[],
     };
     for key in unused {
-        // A member that took itself for standalone would be a second primary.
+        // A group member that ran as standalone by mistake would be a second primary (split brain).
         if raw.list(key).len() > usize::from(*key == "peers") {
             raw.fault(
                 key,

@@ -8,6 +8,7 @@ pub struct Key {
 }
 
 pub struct Section {
+    #[allow(dead_code, reason = "a test writes docs/settings.md from it")]
     pub title: &'static str,
     pub keys: &'static [Key],
 }

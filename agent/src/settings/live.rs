@@ -1,9 +1,9 @@
 //! Which changed settings a running sidecar may adopt.
 
-use crate::model::settings::{AgentSettings, AuthSettings, Group, Settings, TlsSettings};
+use crate::model::{AgentSettings, AuthSettings, Group, Settings, TlsSettings};
 
-/// Takes from `asked` what does not shape the server's config. The rest waits for a restart:
-/// judging a running server by it would make every pod unready at once.
+/// Takes from `asked` the settings that do not affect the server's config. The rest wait for a
+/// restart, as checking running servers against them would make every pod unready at once.
 pub fn adopt(running: &Settings, asked: &Settings) -> Settings {
     let ca_overlap = |tls: &TlsSettings| asked.tls.as_ref().unwrap_or(tls).ca_overlap;
     Settings {
@@ -31,7 +31,7 @@ pub fn adopt(running: &Settings, asked: &Settings) -> Settings {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::settings::{Member, Topology};
+    use crate::model::{Member, Topology};
 
     #[test]
     fn peers_apply_at_once_and_a_port_waits() {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use crate::model::address::Host;
+use crate::model::Host;
 use crate::store::files;
 
 const MAX_TABLE_BYTES: u64 = 4 << 20;
@@ -50,7 +50,7 @@ impl Machine {
         self.variables.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
-    /// Under hostNetwork the hostname is the node's, and charts usually give the pod's like this.
+    /// Prefers `POD_NAME`, which charts usually set: under hostNetwork the hostname is the node's.
     pub fn pod_name(&self) -> &str {
         self.variable("POD_NAME").unwrap_or(&self.hostname)
     }

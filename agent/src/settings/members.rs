@@ -4,13 +4,12 @@ use std::net::IpAddr;
 
 use super::machine::Machine;
 use super::raw::RawSettings;
-use crate::model::address::{BadAddress, Endpoint, Host};
-use crate::model::settings::Member;
+use crate::model::{BadAddress, Endpoint, Host, Member};
 
 /// Redis Cluster's own advice is a thousand primaries at most.
 const MAX_MEMBERS: usize = 4096;
 
-/// What a list's entries leave out, and whether they name shards.
+/// The default ports for a list's entries, and whether the entries name shards.
 #[derive(Clone, Copy)]
 pub struct Form {
     pub port: u16,
@@ -18,7 +17,7 @@ pub struct Form {
     pub sharded: bool,
 }
 
-/// What this pod knows itself by.
+/// The facts by which this pod finds its own entry in a list.
 pub struct Marks<'a> {
     pub bind: Option<IpAddr>,
     pub name: &'a str,
@@ -51,7 +50,7 @@ pub fn read(raw: &mut RawSettings, key: &str, form: Form) -> Vec<Member> {
 
 fn parse(entry: &str, form: Form) -> Result<Member, String> {
     if entry.contains("://") || entry.contains('@') {
-        // Not quoted: a URL may hold a password.
+        // The message does not quote the entry, because a URL may hold a password.
         return Err("an entry is a URL; write host[:port]".to_owned());
     }
     let is_name = |text: &str| {
@@ -111,7 +110,7 @@ pub fn find<'a>(members: &'a [Member], marks: &Marks, machine: &Machine) -> Vec<
         })
     };
     let found = bind.and_then(|_| by_address()).or_else(by_name).or_else(by_address);
-    // A lookup blocks, so it is not repeated while its last result is still listed.
+    // A DNS lookup blocks, so reuse the previous entry while it is still listed.
     let as_before = || {
         let before = marks.before.as_ref()?;
         Some(vec![members.iter().find(|one| one.endpoint == before.endpoint)?])

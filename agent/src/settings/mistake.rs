@@ -4,8 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use super::keys;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
+use crate::model::{Cause, Problem};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {

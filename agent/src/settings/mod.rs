@@ -1,4 +1,4 @@
-//! Flags, variables, profiles and the file, turned into what is wanted.
+//! Builds `Settings` from flags, environment variables, profiles and the settings file.
 //!
 //! A flag beats a variable, which beats a profile, which beats the file.
 
@@ -28,13 +28,13 @@ pub use self::flags::Flags;
 use self::live::adopt;
 pub use self::machine::Machine;
 pub use self::mistake::{Mistake, Mistakes, Source};
+#[cfg(feature = "internals")]
 pub use self::profiles::kubeblocks::actions as kubeblocks_actions;
 use self::profiles::{Known, Profile, kubeblocks};
 use self::raw::RawSettings;
 use self::started::Started;
 pub use self::started::{latest_start, record_start};
-use crate::model::action::Request;
-use crate::model::settings::Settings;
+use crate::model::{Request, Settings};
 use crate::store::files;
 use crate::store::run_dir::RunDir;
 
@@ -47,7 +47,7 @@ pub struct Loaded {
     pub warnings: Vec<String>,
     /// The settings file as it was read, if `settings` came from it.
     pub text: Option<String>,
-    /// What is wrong with the settings as they are now. `settings` is then a stand-in.
+    /// What is wrong with the current settings. If set, `settings` holds fallback values.
     pub mistakes: Option<Mistakes>,
 }
 
@@ -60,17 +60,17 @@ pub fn load(flags: &Flags) -> Result<Loaded, Mistakes> {
     }
 }
 
-/// As `load`, but bad settings give way to the copy that `persist` left in `run_dir`.
+/// As `load`, but falls back to the copy that `persist` left in `run_dir` if the settings are bad.
 fn load_or_last_good(flags: &Flags) -> Result<Loaded, Mistakes> {
     or_last_good(read(flags, &Machine::this()))
 }
 
-/// As `load_or_last_good`, but what shapes a running server is as it was at that server's start.
+/// As `load_or_last_good`, but settings that need a restart keep the running server's values.
 pub fn load_in_force(flags: &Flags) -> Result<Loaded, Mistakes> {
     in_force(flags, Machine::this())
 }
 
-/// As `load_in_force`, for a command that only looks, and must not wait for the data volume.
+/// As `load_in_force`, for a read-only command that must not block on the data volume.
 pub fn load_to_look(flags: &Flags) -> Result<Loaded, Mistakes> {
     in_force(flags, Machine::without_volume())
 }
@@ -116,7 +116,7 @@ pub fn file_path(flags: &Flags) -> Option<PathBuf> {
     locate(flags, &Machine::this())
 }
 
-/// The bytes of all that can change under a running process, to tell when to load again.
+/// Returns the contents of the settings file and the member lists, to detect a change.
 pub fn content(flags: &Flags, run_dir: &RunDir) -> Vec<u8> {
     let lists = [run_dir.join(kubeblocks::lists::SHARED), kubeblocks::lists::MOUNTED.into()];
     let paths = file_path(flags).into_iter().chain(lists);
@@ -144,7 +144,7 @@ pub fn with_peers(settings: &Settings, peers: &str) -> Result<Settings, Mistakes
     if raw.mistakes.is_empty() { Ok(changed) } else { Err(Mistakes(raw.mistakes)) }
 }
 
-/// Adds the parameters that an operator passes by variable. An error says why there is nothing to do.
+/// Adds the parameters that an operator passes by variable. `Err` says why there is nothing to do.
 pub fn complete(flags: &Flags, request: Request) -> Result<Request, String> {
     let machine = Machine::this();
     let by_operator = kubeblocks::actions::is_called_by_operator(&machine)
@@ -177,7 +177,7 @@ fn locate(flags: &Flags, machine: &Machine) -> Option<PathBuf> {
     }
 }
 
-/// What lies under a profile, and what lies over it.
+/// Returns the file's settings, which a profile overrides, and those that override a profile.
 fn layers(
     flags: &Flags,
     machine: &Machine,

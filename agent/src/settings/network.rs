@@ -1,12 +1,11 @@
-//! Where this pod listens, and where it says that it is.
+//! The addresses that this pod listens on and announces.
 
 use std::net::IpAddr;
 
 use super::machine::Machine;
 use super::raw::RawSettings;
 use super::{group, members};
-use crate::model::address::{BadAddress, Endpoint, Host};
-use crate::model::settings::{EndpointType, Network, Settings, Topology};
+use crate::model::{BadAddress, Endpoint, EndpointType, Host, Network, Settings, Topology};
 
 const BUS_OFFSET: u16 = 10000;
 
@@ -18,14 +17,14 @@ struct Announced {
     bus_port: Option<u16>,
 }
 
-/// The part that finding this pod among its peers needs.
+/// Reads `bind` and the ports, which are needed to find this pod in `peers`.
 pub fn read_listeners(raw: &mut RawSettings, network: &mut Network) {
     network.bind = raw.parsed("bind", address);
     network.port = raw.port("port").unwrap_or(network.port);
     network.http_port = raw.port("http_port").unwrap_or(network.http_port);
 }
 
-/// The rest, once `settings` has its group.
+/// Reads the remaining network settings, once `settings.group` is known.
 pub fn read(raw: &mut RawSettings, settings: &Settings, machine: &Machine) -> Network {
     let me = settings.group.me.as_ref().map(|me| &me.endpoint);
     let mut network = settings.network.clone();

@@ -11,7 +11,7 @@ use crate::model::time::{has_capital_m, parse_duration};
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Sentinel counts these in milliseconds, so a large bare number may have been copied from there.
 const MILLISECONDS_IN_SENTINEL: [&str; 2] = ["sentinel_down_after", "sentinel_failover_timeout"];
-/// More help nobody, and each is compared with all before it.
+/// A longer list would not help, and each new mistake is compared with all earlier ones.
 const MAX_MISTAKES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -125,7 +125,7 @@ impl RawSettings {
         self.parsed(key, str::parse)
     }
 
-    /// Text that other programs take as one word.
+    /// Reads a value that may hold only letters, digits and the characters in `also`.
     pub fn word(&mut self, key: &str, also: &str) -> Option<String> {
         self.parsed(key, |text| {
             if text.chars().all(|c| c.is_ascii_alphanumeric() || also.contains(c)) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::mistake::Source;
 use super::raw::RawSettings;
 use crate::conf::credentials::{ADMIN_USER, DEFAULT_USER, GUEST_USER, TRIAL_USER};
-use crate::model::settings::{
+use crate::model::{
     AuthClients, AuthSettings, KeyPairFiles, SecretSource, Settings, TlsSettings, Topology,
 };
 
@@ -124,7 +124,7 @@ fn secret(raw: &mut RawSettings, file_key: &str, variable_key: &str) -> Option<S
     file.map(SecretSource::File).or(variable.map(SecretSource::Variable))
 }
 
-/// The second value, unless the first is set. Only a profile's choice is overruled in silence.
+/// Returns the second value unless the first is set. Both is an error, unless a profile set it.
 fn either<T>(
     raw: &mut RawSettings,
     (first_key, first): (&str, &Option<PathBuf>),

@@ -4,8 +4,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::settings::Settings;
-use crate::model::time::Timestamp;
+use crate::model::{Settings, Timestamp};
 use crate::store::clock;
 use crate::store::run_dir::RunDir;
 

@@ -23,7 +23,7 @@ pub fn read(machine: &Machine) -> RawSettings {
                 raw.fault_at(key, source, "is set twice, in two spellings; keep one variable");
             }
             (Some(key), _) => raw.set(key, value.as_str(), source),
-            // Passing over a misspelt `tls_dir` would serve plaintext.
+            // Ignoring a misspelt `tls_dir` would serve plaintext.
             (None, Some(nearest)) => {
                 let message = format!("no such key; did you mean {}?", keys::variable(nearest));
                 raw.fault_at(&suffix.to_ascii_lowercase(), source, message);

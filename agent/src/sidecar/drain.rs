@@ -1,4 +1,4 @@
-//! Gets a pod ready to go: marks it, hands its role over, and stops the server if asked.
+//! Drains a pod: marks it as draining, hands its role over, and stops the server if asked.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -6,12 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::topology;
-use crate::client::FaultKind;
 use crate::data::aof_gap;
-use crate::model::action::Outcome;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
-use crate::model::settings::Topology;
+use crate::model::{Cause, FaultKind, Outcome, Problem, Topology};
 use crate::pod::progress::Progress;
 use crate::pod::{PodContext, full_server, shutdown};
 use crate::replication;
@@ -29,7 +25,7 @@ const AFTER_THE_HOOK: Duration = Duration::from_secs(2);
 pub enum Stop {
     No,
     Now,
-    /// The caller sees to `stop_later`.
+    /// The caller must arrange for `stop_later` to run.
     Later,
 }
 
@@ -77,7 +73,7 @@ pub async fn drain(pod: &PodContext, stop: Stop, progress: &Progress) -> Result<
     if stop == Stop::No {
         return Ok(handed_over);
     }
-    // The pod goes either way, and a clean stop keeps what a kill would lose.
+    // The pod terminates either way, and a clean shutdown saves data that a kill would lose.
     let mut server = "the server is about to stop";
     if stop == Stop::Now {
         shutdown::stop(pod, deadline, progress).await?;
@@ -94,17 +90,20 @@ pub async fn drain(pod: &PodContext, stop: Stop, progress: &Progress) -> Result<
     })
 }
 
-/// Also after a handover that failed or never began. A cluster's `hand_over` sees to this itself.
+/// Blocks failover to a lagging replica, even with no handover. A cluster does so in `hand_over`.
 async fn hold_failover(pod: &PodContext, deadline: Instant) {
     if pod.settings.topology == Topology::Replication {
-        let hold = tokio::time::timeout_at(deadline.into(), replication::hold_failover(pod));
+        let hold = tokio::time::timeout_at(
+            deadline.into(),
+            replication::hold_failover(pod, pod.authority()),
+        );
         if let Err(error) = hold.await.context("`drain_timeout` has passed").flatten() {
             tracing::warn!("cannot keep a replica that is behind from being elected: {error:#}");
         }
     }
 }
 
-/// Users made at run time are only in memory until then.
+/// Users created at run time exist only in memory until `ACL SAVE`.
 async fn save_users(pod: &PodContext) {
     if pod.settings.auth.acl_store.is_some()
         && let Err(fault) =

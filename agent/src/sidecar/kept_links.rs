@@ -1,5 +1,5 @@
-//! Keeps connections open to the servers that a handover needs, and lends them out, so that the
-//! agent still gets in when clients have filled `maxclients`.
+//! Keeps connections open to the servers that a handover needs, and shares them with the agent's
+//! other processes, so that those still get in when clients have filled `maxclients`.
 
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -10,16 +10,16 @@ use tokio::net::UnixListener;
 use tokio::sync::watch;
 
 use crate::client::relay;
-use crate::model::settings::Topology;
+use crate::model::Topology;
 use crate::pod::PodContext;
 use crate::store::files;
 use crate::store::run_dir::RunDir;
 
-/// Under the time for which the dialer keeps an idle connection, and any usual `timeout`.
+/// Shorter than the dialer's idle timeout and than any usual `timeout` setting of the server.
 const PERIOD: Duration = Duration::from_secs(15);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// `shapes` changes with the server's run and role, and either change closes connections.
+/// `shapes` signals a restart or role change of the server, both of which close connections.
 pub async fn run(pods: watch::Receiver<PodContext>, shapes: watch::Receiver<String>) {
     join(keep(pods.clone(), shapes), lend(pods)).await;
 }
@@ -49,7 +49,7 @@ async fn keep(pods: watch::Receiver<PodContext>, mut shapes: watch::Receiver<Str
 async fn lend(pods: watch::Receiver<PodContext>) {
     let run_dir = pods.borrow().run_dir.clone();
     loop {
-        // The API's socket is in the same directory, and its listener says what is wrong there.
+        // Errors are not logged here, as the API's listener reports them for the same directory.
         if let Ok(listener) = listen(&run_dir) {
             while let Ok((stream, _)) = listener.accept().await {
                 tokio::task::spawn_local(relay::lend(stream, pods.borrow().dialer.clone()));

@@ -18,9 +18,8 @@ use self::actions::{Actions, Performer};
 use self::reload::{Reloads, SettingsFile};
 use crate::health::monitor::{HealthMonitor, Observation};
 use crate::health::{self, role_label, volume};
-use crate::model::assessment::RoleAssessment;
-use crate::model::problem::Problem;
 use crate::model::status::Status;
+use crate::model::{Problem, RoleAssessment};
 use crate::pod::PodContext;
 use crate::replication;
 use crate::settings::Flags;
@@ -31,7 +30,7 @@ pub struct Sidecar {
     pub monitor: Arc<HealthMonitor>,
     pub actions: Arc<Actions>,
     pub reloads: Arc<Reloads>,
-    /// A peer's hint that its status holds news.
+    /// Signalled when a peer calls `/v1/nudge` to say that its status has changed.
     pub notifications: Arc<Notify>,
     assessment: watch::Receiver<Arc<RoleAssessment>>,
     volume: Arc<volume::Reader>,
@@ -64,7 +63,7 @@ impl Sidecar {
 
         let monitor = sidecar.monitor.clone();
         tokio::spawn(async move { monitor.run().await });
-        // Here, so that the label goes when a role expires because the second thread hangs.
+        // It runs on this thread, so the label is removed even if the second thread hangs.
         if let Some(key) = label {
             tokio::spawn(role_label::run(key, sidecar.monitor.roles()));
         }

@@ -1,4 +1,4 @@
-//! Runs the topology's reconciler, and publishes its verdict on this server.
+//! Runs the topology's reconciler, and publishes its assessment of this server.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,25 +8,20 @@ use tokio::sync::watch;
 
 use super::actions::Actions;
 use super::plan::clock_step;
+use super::plan::verdict::{RETRY_AFTER, Verdicts};
 use super::topology;
 use crate::cluster;
 use crate::data::{self, aof_gap};
 use crate::health::monitor::{HealthMonitor, set_if_changed};
-use crate::model::assessment::RoleAssessment;
-use crate::model::cause::Cause;
-use crate::model::pass::ReconcileResult;
-use crate::model::problem::Problem;
-use crate::model::settings::Topology;
-use crate::model::snapshot::Snapshot;
+use crate::model::{
+    Authority, Cause, Problem, ReconcileResult, RoleAssessment, Snapshot, Topology,
+};
 use crate::pod::PodContext;
 use crate::store::clock;
 
 const PASS_DEADLINE: Duration = Duration::from_secs(60);
-/// A look this young is the one that woke the loop.
+/// An observation this recent is the one that woke the loop, so it is reused.
 const SAME_LOOK: Duration = Duration::from_millis(5);
-const RETRY_AFTER: Duration = Duration::from_millis(500);
-/// How long a role stays confirmed while no pass succeeds.
-const TRUST_FOR: Duration = Duration::from_secs(10);
 
 pub async fn run(
     mut pods: watch::Receiver<PodContext>,
@@ -34,31 +29,25 @@ pub async fn run(
     actions: &Actions,
     assessments: watch::Sender<Arc<RoleAssessment>>,
 ) {
-    let mut reconciler = Reconciler::default();
+    let group = topology::Reconciler::new(pods.borrow().settings.topology);
+    let mut reconciler = Reconciler { files: Default::default(), aof: Default::default(), group };
     let mut shapes = monitor.shapes();
     let mut ledger = actions.changes();
-    let mut last_success = Instant::now();
+    let mut verdicts = Verdicts::new(Instant::now());
     loop {
         shapes.mark_unchanged();
         ledger.mark_unchanged();
         let pod = pods.borrow_and_update().clone();
-        redate_state(&pod);
+        redate_state(&pod).await;
         let observation = monitor.for_task(SAME_LOOK).await;
         monitor.note_reconciler(false);
         let mut again_in = Duration::from_secs(10);
         if let Some(info) = observation.snapshot.info().filter(|info| !info.loading()) {
             let earlier = assessments.borrow().clone();
-            let assessment = match reconciler.reconcile(&pod, &observation.snapshot, actions).await
-            {
-                Ok(pass) => {
-                    (last_success, again_in) = (Instant::now(), pass.again_in);
-                    RoleAssessment { run_id: info.run_id().to_owned(), ..pass.assessment }
-                }
-                Err(error) => {
-                    again_in = RETRY_AFTER;
-                    after_failure(&earlier, info.run_id(), &error, last_success.elapsed())
-                }
-            };
+            let pass = reconciler.reconcile(&pod, &observation.snapshot, actions).await;
+            let assessment;
+            ReconcileResult { assessment, again_in } =
+                verdicts.after(pass, &earlier, info.run_id(), Instant::now());
             for trouble in &assessment.troubles {
                 if !earlier.troubles.iter().any(|known| known.cause == trouble.cause) {
                     tracing::warn!(cause = trouble.cause.as_str(), "{trouble}");
@@ -77,7 +66,8 @@ pub async fn run(
             && pod.settings.topology == Topology::Cluster
         {
             again_in = RETRY_AFTER;
-            if let Err(error) = Box::pin(cluster::while_loading(&pod, info)).await {
+            if let Err(error) = Box::pin(cluster::while_loading(&pod, info, pod.authority())).await
+            {
                 tracing::debug!("{error:#}");
             }
         }
@@ -91,7 +81,6 @@ pub async fn run(
     }
 }
 
-#[derive(Default)]
 struct Reconciler {
     files: data::AofRetirement,
     aof: aof_gap::AofRepair,
@@ -106,16 +95,18 @@ impl Reconciler {
         actions: &Actions,
     ) -> Result<ReconcileResult> {
         let _turn = actions.unasked_turn().await;
-        let may_act = pod.run_dir.managed() && !actions.running() && !is_paused(pod);
+        let authority = Authority { action_running: actions.running(), ..pod.authority() };
         let both = async {
-            let files = self.files.reconcile(pod, snapshot, may_act).await;
-            let mut pass = self.group.reconcile(pod, snapshot, may_act).await?;
+            let files = self.files.reconcile(pod, snapshot, authority).await;
+            let mut pass = self.group.reconcile(pod, snapshot, authority).await?;
             let trouble = files.err().map(|error| {
                 Problem::from_error(&error, Cause::DataFiles, "the agent keeps trying")
             });
             pass.assessment.troubles.extend(trouble);
             if let Some(info) = snapshot.info() {
-                pass.assessment.troubles.extend(self.aof.reconcile(pod, info, may_act).await);
+                pass.assessment
+                    .troubles
+                    .extend(self.aof.reconcile(pod, info, authority.may_act()).await);
             }
             Ok(pass)
         };
@@ -124,42 +115,11 @@ impl Reconciler {
     }
 }
 
-/// A pass reports a state file that cannot be used.
-fn redate_state(pod: &PodContext) {
+/// Corrects the state file's times if the clock was set back. The pass reports an unusable file.
+async fn redate_state(pod: &PodContext) {
     if pod.state.peek().is_ok_and(|state| clock_step::is_ahead(&state, clock::now()))
-        && pod.state.update(|state| clock_step::redate(state, clock::now())).is_ok()
+        && pod.state.change(|state| clock_step::redate(state, clock::now())).await.is_ok()
     {
         tracing::warn!("the clock is behind the times in the state file; their waits begin again");
     }
-}
-
-/// A state file that cannot be read may hold a pause.
-pub fn is_paused(pod: &PodContext) -> bool {
-    pod.state.peek().map_or(true, |state| state.pause_at(clock::now()).is_some())
-}
-
-/// One failed pass takes no healthy server out of its Service.
-fn after_failure(
-    earlier: &RoleAssessment,
-    run_id: &str,
-    error: &anyhow::Error,
-    failing_for: Duration,
-) -> RoleAssessment {
-    let problem = Problem::from_error(
-        error,
-        Cause::ReconcileFailed,
-        "the agent keeps trying; if it lasts, correct what the message names",
-    );
-    if earlier.run_id != run_id {
-        return RoleAssessment {
-            run_id: run_id.to_owned(),
-            unfit: Some(problem),
-            ..RoleAssessment::default()
-        };
-    }
-    let mut assessment = earlier.clone();
-    assessment.confirmed_role = assessment.confirmed_role.filter(|_| failing_for < TRUST_FOR);
-    assessment.troubles.retain(|trouble| trouble.cause != problem.cause);
-    assessment.troubles.push(problem);
-    assessment
 }

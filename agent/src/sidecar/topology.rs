@@ -1,62 +1,80 @@
-//! Sends each question to the topology that is configured.
+//! Dispatches the start gate, the reconciler and actions to the configured topology.
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::cluster::{self, slots};
-use crate::model::action::{Outcome, Request};
-use crate::model::assessment::RoleAssessment;
-use crate::model::launch::{LaunchRecord, Verdict};
-use crate::model::pass::ReconcileResult;
-use crate::model::settings::Topology;
-use crate::model::snapshot::Snapshot;
+use crate::model::{
+    Authority, LaunchRecord, Outcome, ReconcileResult, Request, RoleAssessment, Snapshot, Topology,
+    Verdict,
+};
 use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 use crate::{replication, sentinel};
 
-#[derive(Default)]
-pub struct Gate {
-    cluster: cluster::Gate,
-    replication: replication::Gate,
-    sentinel: sentinel::Gate,
+pub enum Gate {
+    /// Standalone servers and Sentinels start at once. A Sentinel starts from its saved state.
+    Open,
+    Cluster(cluster::plan::gate::machine::Gate),
+    Replication(replication::plan::gate::Gate),
 }
 
 impl Gate {
+    pub fn new(topology: Topology) -> Self {
+        match topology {
+            Topology::Standalone | Topology::Sentinel => Self::Open,
+            Topology::Cluster => Self::Cluster(Default::default()),
+            Topology::Replication => Self::Replication(Default::default()),
+        }
+    }
+
     pub async fn reconcile(&mut self, pod: &PodContext, record: &LaunchRecord) -> Result<Verdict> {
-        match pod.settings.topology {
-            Topology::Standalone => Ok(Verdict::Start(Vec::new())),
-            Topology::Cluster => Box::pin(self.cluster.reconcile(pod, record)).await,
-            Topology::Replication => Box::pin(self.replication.reconcile(pod, record)).await,
-            Topology::Sentinel => Box::pin(self.sentinel.reconcile(pod, record)).await,
+        match self {
+            Self::Open => Ok(Verdict::Start(Vec::new())),
+            Self::Cluster(gate) => {
+                Box::pin(cluster::gate::run(pod, gate, cluster::gate::starting(pod, record)?)).await
+            }
+            Self::Replication(gate) if pod.settings.group.auto_join => {
+                Box::pin(replication::gate(pod, gate, record)).await
+            }
+            Self::Replication(_) => Ok(Box::pin(replication::unmanaged_gate(pod, record)).await),
         }
     }
 }
 
-#[derive(Default)]
-pub struct Reconciler {
-    cluster: cluster::Reconciler,
-    replication: replication::Reconciler,
-    sentinel: sentinel::Reconciler,
+pub enum Reconciler {
+    Standalone,
+    Cluster(Box<cluster::Reconciler>),
+    Replication(Box<replication::Reconciler>),
+    Sentinel(Box<sentinel::Reconciler>),
 }
 
 impl Reconciler {
+    pub fn new(topology: Topology) -> Self {
+        match topology {
+            Topology::Standalone => Self::Standalone,
+            Topology::Cluster => Self::Cluster(Box::default()),
+            Topology::Replication => Self::Replication(Box::default()),
+            Topology::Sentinel => Self::Sentinel(Box::default()),
+        }
+    }
+
     pub async fn reconcile(
         &mut self,
         pod: &PodContext,
         snapshot: &Snapshot,
-        may_act: bool,
+        authority: Authority,
     ) -> Result<ReconcileResult> {
-        match pod.settings.topology {
-            Topology::Standalone => Ok(ReconcileResult {
+        let info = snapshot.info().context("the server does not answer")?;
+        match self {
+            Self::Standalone => Ok(ReconcileResult {
                 assessment: RoleAssessment::default(),
                 again_in: Duration::from_secs(2),
             }),
-            Topology::Cluster => Box::pin(self.cluster.reconcile(pod, snapshot, may_act)).await,
-            Topology::Replication => {
-                Box::pin(self.replication.reconcile(pod, snapshot, may_act)).await
-            }
-            Topology::Sentinel => Box::pin(self.sentinel.reconcile(pod, snapshot, may_act)).await,
+            Self::Cluster(it) => Box::pin(it.reconcile(pod, info, authority)).await,
+            Self::Replication(it) => Box::pin(it.reconcile(pod, info, authority)).await,
+            Self::Sentinel(it) => Box::pin(it.reconcile(pod, snapshot, authority)).await,
         }
     }
 }
@@ -86,7 +104,9 @@ pub async fn perform(pod: &PodContext, request: &Request, progress: &Progress) -
         }
         (Topology::Cluster, _) => Box::pin(cluster::perform(pod, request, progress)).await,
         (Topology::Replication, _) => Box::pin(replication::perform(pod, request, progress)).await,
-        (Topology::Sentinel, _) => Box::pin(sentinel::perform(pod, request, progress)).await,
+        (Topology::Sentinel, _) => {
+            Box::pin(sentinel::perform(&sentinel::tuned(pod), request, progress)).await
+        }
     }
 }
 
@@ -98,8 +118,10 @@ pub async fn hand_over(
 ) -> Result<Outcome> {
     match pod.settings.topology {
         Topology::Standalone => Ok(Outcome::Done("no role to hand over".into())),
-        Topology::Cluster => Box::pin(cluster::hand_over(pod, deadline, progress)).await,
+        Topology::Cluster => {
+            Box::pin(cluster::hand_over(pod, pod.authority(), deadline, progress)).await
+        }
         Topology::Replication => Box::pin(replication::hand_over(pod, deadline, progress)).await,
-        Topology::Sentinel => Box::pin(sentinel::hand_over(pod, deadline, progress)).await,
+        Topology::Sentinel => Ok(Box::pin(sentinel::hand_over(pod, deadline, progress)).await),
     }
 }

@@ -1,10 +1,10 @@
-//! The clocks that processes share. A wait within one process uses `Instant`.
+//! The clocks.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::model::time::Timestamp;
+use crate::model::Timestamp;
 
 /// The wall clock. It can step either way, so a wait that is measured on it needs a cap.
 pub fn now() -> Timestamp {
@@ -14,4 +14,9 @@ pub fn now() -> Timestamp {
 /// Never steps, and is the same for all containers until the machine restarts.
 pub fn monotonic() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
+/// The clock of all waits within one process. The simulation runs it faster than real time.
+pub fn instant() -> Instant {
+    tokio::time::Instant::now().into_std()
 }

@@ -27,7 +27,7 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     read().map_err(naming(path))
 }
 
-/// Passes `bytes` on unless they are over `limit`. What could not be read back must not be written.
+/// Fails if `bytes` exceed `limit`. Writers call it too, so that their files can be read back.
 pub fn within(limit: u64, bytes: Vec<u8>) -> io::Result<Vec<u8>> {
     if bytes.len() as u64 > limit {
         let message = format!("larger than the limit of {limit} bytes");
@@ -93,7 +93,7 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// An agent that runs as root writes for a server that has dropped root and owns the directory.
+/// As root, gives `path` to its directory's owner, so that the non-root server can use it.
 pub fn match_parent_owner(path: &Path) {
     if rustix::process::geteuid().is_root()
         && let Some(Ok(parent)) = path.parent().map(fs::metadata)

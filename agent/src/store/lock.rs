@@ -38,7 +38,7 @@ impl Lock {
         }
     }
 
-    /// Takes a shared lock for an instant, so whoever takes this lock must be ready to try again.
+    /// Tests by briefly taking a shared lock, so a concurrent `try_take` can fail and must retry.
     pub fn is_held(path: &Path) -> bool {
         File::open(path)
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))

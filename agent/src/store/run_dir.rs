@@ -11,11 +11,10 @@ use serde::de::DeserializeOwned;
 use super::files;
 use super::lock::Lock;
 use crate::conf::owned;
-use crate::model::action::Permit;
-use crate::model::launch::LaunchRecord;
 use crate::model::silence::{ActivitySigns, LastAnswer};
+use crate::model::{LaunchRecord, Permit};
 
-/// The largest config is recorded twice, and an escape takes five bytes.
+/// A record holds the largest config twice, and an escaped byte takes five bytes.
 const MAX_RECORD_BYTES: u64 = 16 << 20;
 const LAUNCH_RECORD: &str = "launch.json";
 const SILENCE: &str = "silence.json";
@@ -136,8 +135,8 @@ impl RunDir {
         })
     }
 
-    /// Since when, on the monotonic clock, `probe live` has had no reply, with nobody else hearing
-    /// one in between.
+    /// When `probe live` first got no reply, on the monotonic clock. It is cleared as soon as the
+    /// probe or the sidecar gets a reply.
     pub fn silence(&self) -> Option<(Duration, ActivitySigns)> {
         self.read_json(SILENCE)
     }
@@ -146,7 +145,7 @@ impl RunDir {
         self.write_json(SILENCE, &(since, signs))
     }
 
-    /// What the sidecar heard before the present silence.
+    /// What the server last told the sidecar before it stopped answering.
     pub fn last_answer(&self) -> Option<LastAnswer> {
         self.read_json(LAST_ANSWER)
     }

@@ -9,11 +9,10 @@ use serde::de::IgnoredAny;
 
 use super::files;
 use super::lock::Lock;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::state::replication::ReplicationState;
 use crate::model::state::{FORMAT, State};
 use crate::model::text::without_bom;
+use crate::model::{Cause, Problem};
 
 pub const FILE_NAME: &str = "redis-agent.json";
 const MAX_BYTES: u64 = 4 << 20;
@@ -22,9 +21,8 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug)]
 pub struct StateFile {
     path: Arc<Path>,
-    /// Every pass and every status reads the file, which seldom changes.
+    /// Caches the parsed file, which seldom changes but is read for every pass and status.
     parsed: Arc<Mutex<Option<Parsed>>>,
-    read_only: bool,
 }
 
 #[derive(Debug)]
@@ -35,19 +33,10 @@ struct Parsed {
 
 impl StateFile {
     pub fn new(data_dir: &Path) -> Self {
-        Self { path: data_dir.join(FILE_NAME).into(), parsed: Arc::default(), read_only: false }
+        Self { path: data_dir.join(FILE_NAME).into(), parsed: Arc::default() }
     }
 
-    /// The same file, where `update` works out its result and writes nothing.
-    pub fn read_only(&self) -> Self {
-        Self { read_only: true, ..self.clone() }
-    }
-
-    pub fn is_read_only(&self) -> bool {
-        self.read_only
-    }
-
-    /// An absent file is a volume with no history. A damaged one is never taken for that.
+    /// A missing file reads as an empty state. A damaged file is an error, never an empty state.
     pub fn read(&self) -> Result<State, Problem> {
         self.peek().map(Arc::unwrap_or_clone)
     }
@@ -109,11 +98,25 @@ impl StateFile {
         files::write_durable(&self.path, &json).map_err(unusable)
     }
 
+    /// As `update`, on another thread, so that a slow disk holds up no timer. The lock and the disk
+    /// are touched only for a real change.
+    pub async fn change(
+        &self,
+        change: impl Fn(&mut State) + Send + 'static,
+    ) -> Result<(), Problem> {
+        let before = self.peek()?;
+        let mut after = State::clone(&before);
+        change(&mut after);
+        if after == *before {
+            return Ok(());
+        }
+        let file = self.clone();
+        let written = tokio::task::spawn_blocking(move || file.update(change)).await;
+        written.map_err(|error| unusable(error.into()))?
+    }
+
     /// Reads, changes and writes under a lock. Nothing is written if nothing changed.
     pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> Result<T, Problem> {
-        if self.read_only {
-            return Ok(change(&mut self.read()?));
-        }
         let lock_path = self.path.with_extension("lock");
         let _lock =
             Lock::take_within(&lock_path, LOCK_TIMEOUT).map_err(unusable)?.ok_or_else(|| {

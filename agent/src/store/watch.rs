@@ -1,4 +1,4 @@
-//! Hints that a mounted file may have changed. Its content is the truth, so a timer looks too.
+//! Signals that a mounted file may have changed. Events are only hints, so callers also poll.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use std::time::Duration;
 use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
 
-/// The kubelet's swap is a burst of events within 4 ms.
+/// The kubelet updates a mounted volume with a burst of events within 4 ms.
 const QUIET: Duration = Duration::from_millis(8);
 const MAX_BURSTS: usize = 25;
 

@@ -37,6 +37,17 @@ impl Description {
         if let Some([some, none]) = schema["anyOf"].as_array().map(Vec::as_slice) {
             return self.fits(if value.is_null() { none } else { some }, value);
         }
+        if let Some(choices) = schema["oneOf"].as_array() {
+            ensure!(
+                choices.iter().any(|it| self.fits(it, value).is_ok()),
+                "{value} is none of {choices:?}"
+            );
+            return Ok(());
+        }
+        if *schema == true || schema.get("const").is_some() {
+            ensure!(*schema == true || schema["const"] == *value, "{value} is not {schema}");
+            return Ok(());
+        }
         if let Some(values) = schema["enum"].as_array() {
             ensure!(values.contains(value), "{value} is not one of {values:?}");
             return Ok(());

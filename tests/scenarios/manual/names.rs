@@ -24,14 +24,24 @@ fn source(path: &str) -> String {
     files.iter().map(|(_, text)| text.split("#[cfg(test)]\nmod tests {").next().unwrap()).collect()
 }
 
+/// Each variant of `Cause` with its name. The lint for dead code does not see an unused one.
+fn causes() -> Vec<(String, String)> {
+    let (table, code) = (read("agent/src/model/cause.rs"), source("agent/src"));
+    let entries = table.split_once("\ncauses! {").unwrap().1.split('}').next().unwrap().split(',');
+    let entries = entries.filter_map(|entry| entry.trim().split_once(" = "));
+    let given = entries
+        .inspect(|(it, _)| assert!(code.contains(&format!("Cause::{it}")), "{it} is unused"));
+    given.map(|(variant, name)| (variant.into(), name.trim_matches('"').into())).collect()
+}
+
 #[test]
 fn every_cause_of_the_troubleshooting_page_is_one_that_the_agent_gives() {
-    let (page, source) = (read("docs/troubleshooting.md"), source("agent/src"));
+    let (page, known) = (read("docs/troubleshooting.md"), causes());
     let first_cells = page.lines().filter_map(|row| row.strip_prefix('|')?.split('|').next());
     let causes: Vec<_> = first_cells.flat_map(code_spans).collect();
     assert!(causes.len() > 50);
     for cause in causes {
-        assert!(source.contains(&format!("\"{cause}\"")), "the agent never says {cause}");
+        assert!(known.iter().any(|(_, name)| name == cause), "the agent never says {cause}");
     }
 }
 
@@ -40,12 +50,16 @@ fn every_cause_of_the_probes_and_of_doctor_is_in_the_manual() {
     let source = source("agent/src/health/plan") + &source("agent/src/doctor/plan");
     let pages = pages();
     let documented: BTreeSet<_> = pages.iter().flat_map(|(_, page)| code_spans(page)).collect();
-    let calls = ["::new(", ".error(", ".warning(", "=> (", " {\n            ("];
-    let arguments = calls.iter().flat_map(|call| source.split(call).skip(1));
-    let first_texts = arguments.filter_map(|rest| rest.trim().strip_prefix('"')?.split('"').next());
-    let causes: Vec<_> = first_texts.filter(|text| !text.contains(' ')).collect();
+    let variants: BTreeSet<_> =
+        source.split("Cause::").skip(1).filter_map(|rest| words(rest).next()).collect();
+    let causes: Vec<_> = causes()
+        .into_iter()
+        .filter(|(it, _)| variants.contains(&**it))
+        .map(|(_, name)| name)
+        .collect();
     assert!(causes.len() > 40, "{causes:?}");
-    let missing: Vec<_> = causes.iter().filter(|cause| !documented.contains(*cause)).collect();
+    let missing: Vec<_> =
+        causes.iter().filter(|cause| !documented.contains(cause.as_str())).collect();
     assert!(missing.is_empty(), "{missing:?}");
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::cli::target::Target;
-use crate::model::action::Request;
+use crate::model::Request;
 use crate::model::time::parse_duration;
 
 #[derive(clap::Subcommand)]

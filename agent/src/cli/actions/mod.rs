@@ -12,7 +12,7 @@ use super::progress::Display;
 use super::{exit, print, target};
 use crate::client::agent::{Agent, Url};
 use crate::client::http::Reply;
-use crate::model::action::{ActionRecord, ActionState, Outcome, Request};
+use crate::model::{ActionRecord, ActionState, Outcome, Request};
 use crate::pod::progress::Progress;
 use crate::settings::{self, Flags};
 use crate::sidecar::drain::{self, Stop};
@@ -40,7 +40,7 @@ pub async fn run(flags: &Flags, action: Action) -> ExitCode {
     record.map_or_else(|code| code, |record| conclude(&record, call.json))
 }
 
-/// In this process, because a preStop hook cannot count on the sidecar.
+/// Drains in this process, because a preStop hook cannot count on the sidecar.
 async fn drain_here(
     flags: &Flags,
     request: &Request,
@@ -61,8 +61,8 @@ async fn drain_here(
     Ok(started.finished(Outcome::of(result), clock::now()))
 }
 
-/// A hook that dies with its container counts as failed, and can make the kubelet sit out the
-/// whole grace period. So it returns, and a detached copy stays for a server that refuses SIGTERM.
+/// A hook that dies with its container fails, and the kubelet may then wait out the grace period.
+/// So the hook returns, and a detached process stops the server if it refuses SIGTERM.
 fn leave_a_stopper(flags: &Flags) -> std::io::Result<()> {
     let mut copy = Command::new("/proc/self/exe");
     copy.arg0("redis-agent").arg("stop-later").args(flags.to_args()).process_group(0);

@@ -10,15 +10,12 @@ use serde::Serialize;
 
 use super::print;
 use super::target::{self, Target};
-use crate::client::Fault;
 use crate::client::agent::Agent;
 use crate::health::local::Observer;
 use crate::health::report::History;
 use crate::health::{self, volume};
-use crate::model::assessment::RoleAssessment;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::status::{MemberSummary, Status};
+use crate::model::{Authority, Cause, Fault, Problem, RoleAssessment};
 use crate::pod::PodContext;
 use crate::secrets;
 use crate::settings::Flags;
@@ -43,7 +40,7 @@ struct Report {
     members: Vec<MemberSummary>,
 }
 
-/// Exits 0 whenever there is a report, however bad its news.
+/// Exits 0 whenever it prints a report, even if the server is unhealthy.
 pub async fn run(flags: &Flags, args: Args) -> ExitCode {
     let report = match &args.target.url {
         Some(_) => remote(flags, &args.target).await,
@@ -81,13 +78,13 @@ async fn local(flags: &Flags) -> Report {
     Report { members: members.await, status }
 }
 
-/// From the sidecar, else by looking, which changes nothing.
+/// Asks the sidecar for the status. If that fails, it observes the server itself, read-only.
 pub async fn of(pod: &PodContext) -> Status {
     let fault = match ask(&Agent::Socket(pod.run_dir.agent_socket())).await {
         Ok(status) => return status,
         Err(fault) => fault,
     };
-    let pod = &PodContext { state: pod.state.read_only(), ..pod.clone() };
+
     let snapshot = Observer::new(pod).look().await;
     let mut assessment = RoleAssessment::default();
     let volume = volume::Reader::default().read(pod).await;
@@ -95,7 +92,11 @@ pub async fn of(pod: &PodContext) -> Status {
         && !volume.state.as_ref().is_err_and(|problem| problem.cause == Cause::VolumeStalled)
         && let Ok(Ok(pass)) = tokio::time::timeout(
             GROUP_DEADLINE,
-            Reconciler::default().reconcile(pod, &snapshot, false),
+            Reconciler::new(pod.settings.topology).reconcile(
+                pod,
+                &snapshot,
+                Authority { read_only: true, ..pod.authority() },
+            ),
         )
         .await
     {

@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use crate::cli::print::table;
 use crate::doctor::plan::dropped_directives;
-use crate::model::action::ActionRecord;
-use crate::model::info::Role;
-use crate::model::settings::Topology;
 use crate::model::state::Pause;
 use crate::model::status::secrets::Rotating;
 use crate::model::status::{MemberSummary, ServerSummary, Status};
 use crate::model::text::mebibytes;
+use crate::model::{ActionRecord, Role, Topology};
 
 pub fn describe(status: &Status, members: &[MemberSummary]) -> String {
     let mut parts = vec![table(&this_pod(status))];

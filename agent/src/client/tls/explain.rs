@@ -1,4 +1,4 @@
-//! Says what a TLS error means to whoever runs the servers.
+//! Turns a TLS error into a message that an administrator can act on.
 
 use std::io;
 

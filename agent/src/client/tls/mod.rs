@@ -19,10 +19,8 @@ use tokio_rustls::{LazyConfigAcceptor, TlsConnector, server};
 
 pub use self::explain::{HUNG_UP, explain};
 use self::verify::{Expect, Verifier};
-use crate::model::address::Host;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::secrets::{KeyPair, TlsMaterial, Usage, chain};
+use crate::model::{Cause, Host, Problem};
 use crate::store::clock;
 
 /// Sessions are never resumed, so every handshake shows the certificate that is served now.
@@ -36,13 +34,13 @@ pub struct Tls {
     server_with_p384: Arc<ServerConfig>,
 }
 
-/// P-384 is ten times the work of these.
+/// These key exchange groups take a tenth of the CPU time of P-384.
 const QUICK_GROUPS: [NamedGroup; 2] = [NamedGroup::X25519, NamedGroup::secp256r1];
 
 #[expect(deprecated, reason = "post-quantum key exchange needs the far larger aws-lc-rs")]
 pub fn provider() -> Arc<CryptoProvider> {
-    // The first group's share goes in the hello. The default, P-384, makes OpenSSL ask for a
-    // second hello.
+    // The ClientHello carries a key share for the first group. With the default, P-384, OpenSSL
+    // asks for a second ClientHello.
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
     Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
 }
@@ -56,7 +54,7 @@ impl Tls {
             Some(pair) => resolver(pair)?,
             None => served.clone(),
         };
-        // A server that makes client certificates optional still refuses a bad one.
+        // Send no invalid client certificate: a server refuses it even where one is optional.
         let (sent, trusted) = (&identities.outgoing().chain, &material.authorities);
         let acceptable = chain::verify(sent, trusted, Usage::Client, clock::now()).is_ok();
 
@@ -113,7 +111,7 @@ impl Tls {
         TlsConnector::from(self.own.clone()).connect(name, tcp).await
     }
 
-    /// A rustls server insists on P-384 wherever both sides have it, whatever their order.
+    /// Enables P-384 only if the client needs it, as rustls picks it whenever both sides have it.
     pub async fn accept(&self, tcp: TcpStream) -> io::Result<server::TlsStream<TcpStream>> {
         let start = LazyConfigAcceptor::new(Acceptor::default(), tcp).await?;
         let offered = start.client_hello().named_groups().unwrap_or_default();
@@ -124,7 +122,7 @@ impl Tls {
     }
 }
 
-/// The usual constructors parse the leaf, and so refuse version 1.
+/// Avoids the usual rustls constructors, which parse the leaf and reject X.509 version 1.
 fn resolver(pair: &KeyPair) -> Result<Arc<SingleCertAndKey>, Problem> {
     let key =
         pair.signing_key().ok_or_else(|| unusable("the private key is of an unknown kind"))?;

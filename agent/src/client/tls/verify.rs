@@ -1,4 +1,4 @@
-//! The check of a server's certificate. The stock one refuses kinds that Redis users have.
+//! Verifies a server's certificate. The rustls verifier rejects some kinds that Redis users have.
 
 use std::sync::Arc;
 
@@ -7,8 +7,8 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{CertificateError, DigitallySignedStruct, Error, OtherError, SignatureScheme};
 
+use crate::model::Timestamp;
 use crate::model::secrets::{Certificate, Usage, chain};
-use crate::model::time::Timestamp;
 
 #[derive(Debug)]
 pub enum Expect {
@@ -16,7 +16,7 @@ pub enum Expect {
     CallerCompares,
 }
 
-/// Whatever it expects, it verifies the handshake's signature against the leaf's key.
+/// In both `Expect` modes, it verifies the handshake's signature against the leaf's key.
 #[derive(Debug)]
 pub struct Verifier {
     expect: Expect,

@@ -1,6 +1,8 @@
-//! One look at a whole cluster, and changes to nodes.conf.
+//! A cluster as one agent sees it.
 
 pub mod nodes_file;
+mod server;
 mod survey;
 
-pub use self::survey::{Absence, Peer, Server, Survey};
+pub use self::server::{ClusterView, DEFAULT_FAILOVER_TIMEOUT, Replies, Server};
+pub use self::survey::{OwnConfig, Peer, Survey};

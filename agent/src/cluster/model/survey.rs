@@ -1,17 +1,13 @@
 //! Every member of a cluster, asked at about the same time.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
-use crate::model::address::Endpoint;
-use crate::model::cluster::{Node, NodeId, Nodes, Place};
-use crate::model::data_files::{DataFiles, Position};
-use crate::model::launch::Phase;
-use crate::model::settings::Member;
+use super::Server;
+use crate::model::cluster::NodeId;
+use crate::model::data_files::DataFiles;
 use crate::model::state::cluster::{ClusterState, Departures, Roster};
 use crate::model::status::Status;
-use crate::model::time::Timestamp;
-use crate::model::version::ServerVersion;
+use crate::model::{Cause, Endpoint, Member, Phase, Problem, Timestamp, Unreachable};
 
 /// A linked replica that is further behind is still working off a backlog.
 const CAUGHT_UP_BYTES: u64 = 16 << 20;
@@ -25,6 +21,16 @@ pub struct Survey {
     pub roster: Roster,
     pub departures: Departures,
     pub left_behind: Departures,
+    pub own: OwnConfig,
+}
+
+/// What only this pod knows about its own config.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OwnConfig {
+    pub auto_join: bool,
+    pub keeps_nothing: bool,
+    /// The user's config has `cluster-replica-no-failover yes`.
+    pub bars_election: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -33,67 +39,24 @@ pub struct Peer {
     /// Whether `peers` holds it.
     pub listed: bool,
     pub is_me: bool,
-    pub server: Result<Server, Absence>,
+    pub server: Result<Server, Unreachable>,
     /// Absent if its agent did not answer, or it has none.
     pub agent: Option<Status>,
-}
-
-/// What a node says about itself.
-#[derive(Clone, Debug)]
-pub struct Server {
-    pub nodes: Nodes,
-    /// Where it answered.
-    pub via: Endpoint,
-    /// Where the other nodes should have it.
-    pub place: Option<Place>,
-    pub version: Option<ServerVersion>,
-    pub run_id: String,
-    pub cluster_ok: bool,
-    pub current_epoch: u64,
-    pub node_timeout: Duration,
-    /// How long it refuses a node that it has forgotten.
-    pub ban: Duration,
-    /// Whether it has asked for votes since it started.
-    pub has_stood: bool,
-    /// Whether it has heard of a failed node since it started, and so may have planned to stand.
-    pub has_seen_a_failure: bool,
-    pub keys: u64,
-    pub used_memory: u64,
-    pub maxmemory: u64,
-    pub replication_id: String,
-    pub offset: u64,
-    /// The address that it replicates from, or tries to.
-    pub follows: Option<Endpoint>,
-    pub link_up: bool,
-    /// Whether it is a replica that holds a whole copy from a sync in this run.
-    pub has_synced: bool,
-    /// As `has_synced`, but keys that it loaded at its start or had as a primary count too.
-    pub whole: bool,
-    pub in_full_sync: bool,
-    /// Where it left its primary's history when it was promoted.
-    pub fork: Option<Position>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Absence {
-    /// Nothing listens at its address.
-    #[error("is not running")]
-    Down,
-    /// Its pod is probably gone, but DNS also drops the name of a pod that is not ready.
-    #[error("has no address in DNS")]
-    Nameless,
-    #[error("is loading its data")]
-    Loading,
-    #[error("has an address at which something else answers")]
-    Stranger,
-    /// It may well be running.
-    #[error("{0}")]
-    Unknown(String),
 }
 
 impl Survey {
     pub fn me(&self) -> Option<&Peer> {
         self.peers.iter().find(|peer| peer.is_me)
+    }
+
+    /// This pod's server, or why there can be no action.
+    pub fn own(&self) -> Result<(&Peer, &Server), Problem> {
+        self.answering().find(|(peer, _)| peer.is_me).ok_or_else(|| {
+            let why = self.me().and_then(|me| me.server.as_ref().err());
+            let detail =
+                format!("the server {}", why.map_or("is absent".into(), ToString::to_string));
+            Problem::new(Cause::ServerAbsent, detail, "see `status`, and try again once it answers")
+        })
     }
 
     /// The members whose servers answer.
@@ -136,7 +99,7 @@ impl Survey {
         self.roster.get(&id)?.shard.as_deref()
     }
 
-    /// The member that answers and says that it has the shard's slots. Of two, the later elected.
+    /// The answering member that claims the shard's slots. If two do, the higher epoch wins.
     pub fn owner_of(&self, shard: &str) -> Option<(&Peer, &Server)> {
         let in_shard = self.answering().filter(|(peer, _)| peer.shard() == Some(shard));
         in_shard.filter(|(_, server)| server.me().serves_slots()).max_by_key(|(_, s)| s.me().epoch)
@@ -144,7 +107,8 @@ impl Survey {
 
     /// Whether the node does not answer, and nothing proves that it is down.
     pub fn is_silent(&self, id: NodeId) -> bool {
-        let mut down = self.peers.iter().filter(|peer| matches!(peer.server, Err(Absence::Down)));
+        let mut down =
+            self.peers.iter().filter(|peer| matches!(peer.server, Err(Unreachable::NotListening)));
         self.node(id).is_none() && !down.any(|peer| self.roster.get(&id) == Some(&peer.member))
     }
 
@@ -153,7 +117,7 @@ impl Survey {
         self.left_behind.has_left(id)
     }
 
-    /// How to speak of a node to a person.
+    /// The node's name in messages.
     pub fn name_of(&self, id: NodeId) -> String {
         match self.roster.get(&id) {
             Some(member) => member.endpoint.to_string(),
@@ -161,21 +125,23 @@ impl Survey {
         }
     }
 
-    /// Passes on what is worth keeping. A name is dropped once no node knows its ID.
-    pub fn merge_into(&self, persisted: &mut ClusterState) {
-        persisted.roster.clone_from(&self.roster);
-        persisted
-            .roster
-            .retain(|id, _| self.answering().any(|(_, server)| server.nodes.knows(*id)));
-        persisted.departures.merge(&self.departures);
-        persisted.departures.trim(persisted.node);
-        persisted.left_behind.merge(&self.left_behind);
-        persisted.left_behind.trim(persisted.node);
+    /// The update that saves this survey to the state file. IDs that no node knows are dropped.
+    pub fn merger(&self) -> impl Fn(&mut ClusterState) + use<> {
+        let mut roster = self.roster.clone();
+        roster.retain(|id, _| self.answering().any(|(_, server)| server.nodes.knows(*id)));
+        let (departures, left_behind) = (self.departures.clone(), self.left_behind.clone());
         let shard = self.me().and_then(Peer::shard).unwrap_or_default();
         let mates = self.members_of(shard).filter(|peer| !peer.is_me);
-        let kept = mates.map(|peer| peer.persisted().map(|it| !it.keeps_nothing));
-        let before = persisted.shard_keeps_data;
-        persisted.shard_keeps_data = kept.into_iter().any(|keeps| keeps.unwrap_or(before));
+        let keep: Vec<_> = mates.map(|peer| peer.persisted().map(|it| !it.keeps_nothing)).collect();
+        move |persisted| {
+            persisted.roster.clone_from(&roster);
+            persisted.departures.merge(&departures);
+            persisted.departures.trim(persisted.node);
+            persisted.left_behind.merge(&left_behind);
+            persisted.left_behind.trim(persisted.node);
+            let before = persisted.shard_keeps_data;
+            persisted.shard_keeps_data = keep.iter().any(|keeps| keeps.unwrap_or(before));
+        }
     }
 
     /// Merges what the agents remember, then what the servers say.
@@ -204,7 +170,7 @@ impl Survey {
             }
         }
         survey.peers = peers;
-        // One that was elected just as it left is needed again.
+        // A node that was elected just as it left serves slots, so it counts as a member again.
         let views = survey.present().flat_map(|(_, server)| server.nodes.owners());
         let owners: Vec<_> = views.map(|owner| owner.id).collect();
         let elected = |id: &NodeId| survey.node(*id).is_some_and(|(_, s)| s.me().serves_slots());
@@ -227,13 +193,13 @@ impl Survey {
             let owner = peer.id().and_then(|id| self.roster.get(&id)).map(|it| &it.endpoint);
             // An IP in `peers` passes from one node to another as a matter of course.
             if owner.is_some_and(|it| it != peer.name() && is_name(it) && listed.contains(it)) {
-                peer.server = Err(Absence::Stranger);
+                peer.server = Err(Unreachable::stranger());
             }
         }
     }
 
-    /// A link can look up after the primary has closed it, so a primary that is about to stop must
-    /// be matched exactly.
+    /// A link can still show as up after the primary has closed it. So if the primary is draining,
+    /// the replica must have reached its exact offset.
     fn has_caught_up(&self, server: &Server) -> bool {
         let Some((peer, primary)) = server.me().primary.and_then(|id| self.node(id)) else {
             return server.me().flags.primary;
@@ -255,6 +221,11 @@ impl Peer {
         &self.member.endpoint
     }
 
+    /// Where its server last answered, or `None` for this pod's own.
+    pub fn at(&self) -> Option<Endpoint> {
+        (!self.is_me).then(|| self.server.as_ref().map_or(self.name(), |it| &it.via).clone())
+    }
+
     pub fn shard(&self) -> Option<&str> {
         self.member.shard.as_deref()
     }
@@ -271,7 +242,7 @@ impl Peer {
         self.agent.as_ref().is_some_and(|agent| agent.paused.is_some())
     }
 
-    /// Whether its `launch` has passed its first look at the volume, and has not ended.
+    /// Whether its `launch` has inspected the volume, and is still running.
     pub fn launching(&self) -> bool {
         let phase = |agent: &Status| agent.launch.as_ref().map(|launch| launch.phase);
         self.agent.as_ref().is_some_and(|agent| {
@@ -282,30 +253,5 @@ impl Peer {
     /// What its volume held when it last started, or holds while it waits to.
     pub fn files(&self) -> Option<&DataFiles> {
         self.agent.as_ref()?.launch.as_ref()?.data.as_ref()
-    }
-}
-
-impl Server {
-    pub fn me(&self) -> &Node {
-        self.nodes.me()
-    }
-
-    pub fn id(&self) -> NodeId {
-        self.me().id
-    }
-
-    /// It has never been part of anything, or has been reset.
-    pub fn blank(&self) -> bool {
-        self.nodes.alone() && self.me().slots.is_empty() && self.keys == 0
-    }
-
-    /// Whether, as a replica, it has anything that is worth electing.
-    pub fn holds_copy(&self) -> bool {
-        self.whole && (self.has_synced || self.keys > 0)
-    }
-
-    /// Whom it follows, as it sees that node.
-    pub fn primary(&self) -> Option<&Node> {
-        self.nodes.get(self.me().primary?)
     }
 }

@@ -1,71 +1,78 @@
 //! Asks every member at once.
 
+use std::sync::Arc;
+
 use futures_util::stream::{self, StreamExt};
 
-use super::server;
-use crate::cluster::model::{Absence, Peer, Server, Survey};
-use crate::model::address::Host;
+use super::ClusterAccess;
+use crate::cluster::model::{OwnConfig, Peer, Server, Survey};
 use crate::model::cluster::{Node, NodeId, Nodes};
-use crate::model::settings::{Member, Topology};
+use crate::model::overrides::ELECTION_BAR;
 use crate::model::status::Status;
-use crate::pod::PodContext;
-use crate::store::clock;
-use crate::store::run_dir::Mark;
+use crate::model::status::shared::SharedState;
+use crate::model::{Endpoint, Host, Member, Topology, Unreachable};
 
 /// Bounds the memory that handshakes and replies take in a large cluster.
 const AT_ONCE: usize = 16;
 
 /// It never fails: a member that does not answer is in it, with the reason.
-pub async fn survey(pod: &PodContext) -> Survey {
-    let own = async {
-        // On its unix socket, a TLS cluster shows every client port as 0.
-        let by_port = match pod.settings.tls {
-            Some(_) => pod.dialer.own_port(&pod.settings.network.local_endpoint()).await.ok(),
-            None => None,
-        };
-        let link = match by_port {
-            Some(link) => Ok(link),
-            None => pod.local().await,
-        };
-        server::read(link, &pod.settings.network.announce).await
-    };
-    let (own, others) = tokio::join!(own, ask_listed(pod));
+pub async fn survey(pod: &impl ClusterAccess) -> Survey {
+    let (own, others) = tokio::join!(read(pod, None), ask_listed(pod));
     let view = own.as_ref().ok().map(|server| server.nodes.clone());
     complete(pod, own, others, view.as_ref()).await
 }
 
 /// For the gate. `nodes` is the file, if its addresses may be dialled.
-pub async fn survey_before_start(pod: &PodContext, nodes: Option<&Nodes>) -> Survey {
-    complete(pod, Err(Absence::Down), ask_listed(pod).await, nodes).await
+pub async fn survey_before_start(pod: &impl ClusterAccess, nodes: Option<&Nodes>) -> Survey {
+    let Survey { mut peers, own, .. } =
+        complete(pod, Err(Unreachable::NotListening), ask_listed(pod).await, nodes).await;
+    // A survey can take seconds, in which a member that was down may have passed its own gate.
+    let is_down = |peer: &&mut Peer| {
+        matches!(peer.server, Err(Unreachable::NotListening | Unreachable::NoSuchName))
+    };
+    let shard = pod.settings().group.me.as_ref().and_then(|me| me.shard.as_deref());
+    for peer in peers.iter_mut().filter(|it| !it.is_me && it.shard() == shard).filter(is_down) {
+        *peer = ask(pod, peer.member.clone(), peer.listed).await;
+    }
+    Survey { own, ..Survey::new(pod.wall_clock(), peers) }
 }
 
-async fn ask_listed(pod: &PodContext) -> Vec<Peer> {
-    let asked = pod.settings.group.other_peers().map(|member| ask(pod, member.clone(), true));
+async fn read(pod: &impl ClusterAccess, at: Option<&Endpoint>) -> Result<Server, Unreachable> {
+    Ok(Server::new(pod.ask_node(at).await?, at.unwrap_or(&pod.settings().network.announce)))
+}
+
+async fn ask_listed(pod: &impl ClusterAccess) -> Vec<Peer> {
+    let asked = pod.settings().group.other_peers().map(|member| ask(pod, member.clone(), true));
     stream::iter(asked).buffered(AT_ONCE).collect().await
 }
 
-async fn ask(pod: &PodContext, member: Member, listed: bool) -> Peer {
-    let server =
-        async { server::read(pod.dialer.peer(&member.endpoint).await, &member.endpoint).await };
-    let (server, agent) = tokio::join!(server, pod.dialer.agent_status(&member));
+async fn ask(pod: &impl ClusterAccess, member: Member, listed: bool) -> Peer {
+    let (server, agent) =
+        tokio::join!(read(pod, Some(&member.endpoint)), pod.agent_status(&member));
     let agent = agent.ok().map(|status| Status { cluster: None, ..status });
     if is_someone_else(pod, &member, server.as_ref().ok(), agent.as_ref()) {
-        return Peer { member, listed, is_me: false, server: Err(Absence::Stranger), agent: None };
+        return Peer {
+            member,
+            listed,
+            is_me: false,
+            server: Err(Unreachable::stranger()),
+            agent: None,
+        };
     }
     Peer { member, listed, is_me: false, server, agent }
 }
 
 /// A stale DNS answer, or a reused IP, leads to another pod.
 fn is_someone_else(
-    pod: &PodContext,
+    pod: &impl ClusterAccess,
     member: &Member,
     server: Option<&Server>,
     agent: Option<&Status>,
 ) -> bool {
-    let (group, asked) = (&pod.settings.group, &member.endpoint.host);
+    let (group, asked) = (&pod.settings().group, &member.endpoint.host);
     let Some(status) = agent else {
         // Where this pod announces its name in `peers`, the others do so too.
-        let own = &pod.settings.network.announce.host;
+        let own = &pod.settings().network.announce.host;
         let announces_names = group.me.as_ref().is_some_and(|me| me.endpoint.host == *own);
         let found = server.and_then(|server| server.me().address.hostname.as_ref());
         return announces_names && found.is_some_and(|found| are_other_names(asked, found));
@@ -80,18 +87,25 @@ fn are_other_names(one: &Host, other: &Host) -> bool {
 }
 
 async fn complete(
-    pod: &PodContext,
-    own: Result<Server, Absence>,
+    pod: &impl ClusterAccess,
+    own: Result<Server, Unreachable>,
     mut peers: Vec<Peer>,
     view: Option<&Nodes>,
 ) -> Survey {
-    let group = &pod.settings.group;
+    let group = &pod.settings().group;
     let position = group.peers.iter().position(|member| group.is_me(member));
     peers.insert(position.unwrap_or(peers.len()), me(pod, own, position.is_some()));
-    let first = Survey::new(clock::now(), peers);
-    // A kept connection would go on leading to the wrong pod after the name is put right.
-    for peer in first.peers.iter().filter(|peer| matches!(peer.server, Err(Absence::Stranger))) {
-        pod.dialer.hang_up(&peer.member);
+    let own = OwnConfig {
+        auto_join: group.auto_join,
+        keeps_nothing: pod.keeps_nothing(),
+        bars_election: bars_election(pod),
+    };
+    let first = Survey { own, ..Survey::new(pod.wall_clock(), peers) };
+    // A pooled connection would still lead to the wrong pod after DNS is corrected.
+    for peer in
+        first.peers.iter().filter(|peer| matches!(peer.server, Err(Unreachable::Foreign(_))))
+    {
+        pod.hang_up(&peer.member);
     }
     let fallback = first.present().map(|(_, server)| &server.nodes).find(|nodes| !nodes.alone());
     let known =
@@ -109,25 +123,30 @@ async fn complete(
     for (id, peer) in found {
         add(&mut peers, id, peer, roster.get(&id));
     }
-    Survey::new(clock::now(), peers)
+    Survey { own, ..Survey::new(pod.wall_clock(), peers) }
+}
+
+pub fn bars_election(pod: &impl ClusterAccess) -> bool {
+    pod.configured(ELECTION_BAR).is_some_and(|it| it.eq_ignore_ascii_case("yes"))
 }
 
 /// Where to look for a node that the list lacks, or whose name leads nowhere.
-fn second_address(pod: &PodContext, survey: &Survey, node: &Node) -> Option<Member> {
+fn second_address(pod: &impl ClusterAccess, survey: &Survey, node: &Node) -> Option<Member> {
     let rostered = survey.roster.get(&node.id);
     let is_listed = |member: &Member| survey.peers.iter().any(|p| *p.name() == member.endpoint);
     let by_name =
         rostered.filter(|member| member.endpoint.host.ip().is_none() && !is_listed(member));
     let on_the_bus = || {
         let endpoint = node.address.endpoint().filter(|_| node.healthy())?;
-        let http_port = rostered.map_or(pod.settings.network.http_port, |member| member.http_port);
+        let http_port =
+            rostered.map_or(pod.settings().network.http_port, |member| member.http_port);
         Some(Member { shard: None, endpoint, http_port }).filter(|member| !is_listed(member))
     };
     on_the_bus().or(by_name.cloned())
 }
 
 /// An announced address, such as a node port, may lead to the server and not to its agent.
-async fn seek(pod: &PodContext, survey: &Survey, id: NodeId, member: Member) -> Peer {
+async fn seek(pod: &impl ClusterAccess, survey: &Survey, id: NodeId, member: Member) -> Peer {
     let found = ask(pod, member, false).await;
     let is_unasked = |rostered: &&Member| {
         survey.peers.iter().chain([&found]).all(|peer| *peer.name() != rostered.endpoint)
@@ -138,7 +157,7 @@ async fn seek(pod: &PodContext, survey: &Survey, id: NodeId, member: Member) -> 
     };
     let is_its_own =
         |status: &Status| status.state.as_ref().is_some_and(|it| it.cluster.node == Some(id));
-    Peer { agent: pod.dialer.agent_status(rostered).await.ok().filter(is_its_own), ..found }
+    Peer { agent: pod.agent_status(rostered).await.ok().filter(is_its_own), ..found }
 }
 
 fn add(peers: &mut Vec<Peer>, id: NodeId, mut found: Peer, rostered: Option<&Member>) {
@@ -160,18 +179,18 @@ fn add(peers: &mut Vec<Peer>, id: NodeId, mut found: Peer, rostered: Option<&Mem
     }
 }
 
-fn me(pod: &PodContext, server: Result<Server, Absence>, listed: bool) -> Peer {
-    let network = &pod.settings.network;
+fn me(pod: &impl ClusterAccess, server: Result<Server, Unreachable>, listed: bool) -> Peer {
+    let network = &pod.settings().network;
     let unnamed =
         || Member { shard: None, endpoint: network.announce.clone(), http_port: network.http_port };
-    let state = pod.state.read().ok();
+    let state = pod.state().ok().map(Arc::unwrap_or_clone);
     let agent = Status {
-        paused: state.as_ref().and_then(|state| state.pause_at(clock::now()).cloned()),
-        draining: pod.run_dir.has(Mark::Draining),
-        launch: pod.run_dir.launch_record(),
-        state,
+        paused: state.as_ref().and_then(|state| state.pause_at(pod.wall_clock()).cloned()),
+        draining: pod.is_draining(),
+        launch: pod.launch_record(),
+        state: state.map(SharedState::from),
         ..Status::default()
     };
-    let member = pod.settings.group.me.clone().unwrap_or_else(unnamed);
+    let member = pod.settings().group.me.clone().unwrap_or_else(unnamed);
     Peer { member, listed, is_me: true, server, agent: Some(agent) }
 }

@@ -1,12 +1,20 @@
 //! Who can vote, and which replica should replace a primary that is gone.
 //!
 //! Redis holds its own elections. The agent asks for one only where Redis would never start it.
+//!
+//! Invariants:
+//! 1. `rescue` never skips the vote. It calls an election only if a majority of the primaries know
+//!    the replica and would vote for it (`Voters::would_elect`).
+//! 2. `rescue` acts only if the replica's link is down, and its primary has come back under a new
+//!    ID or looks unhealthy to a majority.
+//! 3. `best_replica` picks only a replica with a whole copy, and `rank` puts one that a stopped
+//!    primary left behind after all other whole copies.
+//! 4. `rescue` elects no unsynced replica while a member of its shard is starting with keys.
 
 use super::{Election, Next, PlannedNode, Step, ghosts};
-use crate::cluster::model::{Absence, Peer, Server, Survey};
-use crate::model::cause::Cause;
+use crate::cluster::model::{Peer, Server, Survey};
 use crate::model::cluster::{Node, NodeId, Nodes};
-use crate::model::problem::Problem;
+use crate::model::{Cause, Problem, Unreachable};
 
 /// Files that were last written this close together count as equally new, as clocks differ.
 pub(super) const SAME_AGE_SECONDS: u64 = 5;
@@ -39,8 +47,8 @@ impl<'a> Voters<'a> {
         self.answering.iter().find(|(_, voter)| !is_aware(voter, replica)).map(|(peer, _)| *peer)
     }
 
-    /// A replica that stands before its votes can reach it may not stand again for four node
-    /// timeouts, and its slots stay unserved for that long.
+    /// Whether a majority would vote for `replica` now. After a lost election it cannot retry for
+    /// four node timeouts, and its slots stay unserved for that long.
     pub fn would_elect(&self, replica: &Server) -> bool {
         let knows_place = |view: &Server, other: &Server| {
             let node = view.nodes.get(other.id());
@@ -76,7 +84,7 @@ pub(super) fn best_replica(survey: &Survey, primary: NodeId) -> Option<(&Peer, &
 }
 
 /// Higher for the better copy. A replica that has loaded an AOF has no offset, so the age of its
-/// files stands in for one.
+/// files is used instead.
 pub(super) fn rank(survey: &Survey, peer: &Peer, server: &Server) -> impl Ord + use<> {
     let as_of = |peer: &Peer| Some(peer.files()?.written_at).filter(|second| *second > 0);
     let siblings = survey.present().filter(|(_, it)| it.me().primary == server.me().primary);
@@ -89,8 +97,8 @@ pub(super) fn rank(survey: &Survey, peer: &Peer, server: &Server) -> impl Ord + 
     (server.holds_copy(), !is_behind, server.has_synced, !is_outdated, server.offset)
 }
 
-/// Redis never finds a primary failed once another node has answered at its address, and does not
-/// elect a replica that has restarted. `None` if neither stands in the way of `owner`'s replicas.
+/// Forces an election where Redis starts none: another node has answered at the dead primary's
+/// address, or the replica has restarted. `None` if no election is needed or possible yet.
 pub(super) fn rescue(
     PlannedNode { survey, server, .. }: PlannedNode,
     owner: &Node,
@@ -121,7 +129,7 @@ pub(super) fn rescue(
 pub(super) fn is_starting_with_keys(peer: &Peer) -> bool {
     match peer.server {
         Ok(ref server) => server.in_full_sync && server.keys > 0,
-        Err(Absence::Loading) => true,
+        Err(Unreachable::Loading) => true,
         Err(_) => {
             peer.launching()
                 && peer.persisted().is_some_and(|persisted| persisted.starting_at.is_some())

@@ -1,12 +1,14 @@
-//! Which replicas must not stand for election, and why.
+//! Which replicas must be barred from elections with `cluster-replica-no-failover`, and why.
 //!
 //! Redis elects any replica whose link was up not long ago. That includes one that a full sync has
 //! emptied, and one that lacks writes which a stopped primary has on its volume.
 
 use crate::cluster::model::{Peer, Server, Survey};
-use crate::model::address::Endpoint;
 use crate::model::cluster::{Node, NodeId};
-use crate::model::info::{Info, Role};
+use crate::model::{Endpoint, Info, Member, Role};
+
+/// A replica that has acknowledged nothing for longer is not keeping up.
+const IN_STEP_SECONDS: u64 = 5;
 
 /// Whether a replica has nothing that may be elected. Keys that it loaded at its start are a whole
 /// copy too, if an old one.
@@ -14,13 +16,13 @@ pub fn lacks_copy(info: &Info) -> bool {
     info.role() == Some(Role::Replica) && !info.holds_whole_copy(info.keys() > 0)
 }
 
-/// Whether the node's own agent must hold the bar. `fit` is whether it has passed
+/// Whether the node's own agent must keep it out of elections. `fit` is whether it has passed
 /// `fitness::admission`.
 pub fn must_be_barred(survey: &Survey, me: &Peer, server: &Server, fit: bool) -> bool {
     let id = server.id();
     if !is_barred_by_its_agent(me) {
-        // A record that is new to it counts even if it has ended. Another agent may have set the
-        // bar, and only this one knows the value to go back to.
+        // A left-behind record that is new to this agent counts even if it has ended. Another agent
+        // may have set the override, and only this one knows the value to restore.
         return survey.is_left_behind(id) || lacks_record(survey, me, id);
     }
     !(fit || server.has_synced)
@@ -29,8 +31,8 @@ pub fn must_be_barred(survey: &Survey, me: &Peer, server: &Server, fit: bool) ->
         || would_depose_its_primary(survey, me, server)
 }
 
-/// Whether its primary has just returned. The servers go on calling that one failed for up to two
-/// node timeouts, and would elect a replica while both take writes.
+/// Whether its primary has just returned. The servers keep that node marked as failed for up to two
+/// node timeouts, and electing a replica then would cause a split brain.
 pub fn would_depose_its_primary(survey: &Survey, peer: &Peer, server: &Server) -> bool {
     let is_taking_back = |mate: &Peer| {
         mate.launching()
@@ -58,7 +60,7 @@ pub fn still_barred<'a>(survey: &'a Survey, primary: &Server) -> Vec<(&'a Peer, 
 }
 
 fn is_barred_by_its_agent(peer: &Peer) -> bool {
-    peer.persisted().is_some_and(|persisted| persisted.borrowed.election_barred)
+    peer.persisted().is_some_and(|persisted| persisted.overrides.election_barred)
 }
 
 fn lacks_record(survey: &Survey, peer: &Peer, id: NodeId) -> bool {
@@ -92,4 +94,18 @@ pub fn to_bar_on_sight(survey: &Survey, voter: &Server) -> Vec<(NodeId, Endpoint
         unbarred.filter_map(|node| Some((node.id, node.address.endpoint()?))).collect();
     targets.sort_by_key(|(id, _)| *id);
     targets
+}
+
+/// The replicas that keep up with this primary.
+pub fn in_step(info: &Info) -> Vec<Endpoint> {
+    let replicas = info.replicas().into_iter();
+    let in_step = replicas.filter(|it| it.online && it.lag_seconds <= IN_STEP_SECONDS);
+    in_step.map(|replica| replica.endpoint).collect()
+}
+
+/// The other primaries whose agents can bar a silent replica once this pod has gone.
+pub fn watchers(survey: &Survey) -> Vec<&Member> {
+    let stays = |it: &&Peer| !it.is_me && it.agent.is_some() && !it.draining() && !it.paused();
+    let voters = survey.present().filter(|(_, server)| server.me().serves_slots());
+    voters.map(|(peer, _)| peer).filter(stays).map(|peer| &peer.member).collect()
 }

@@ -3,14 +3,13 @@
 use super::elect::Voters;
 use super::{Next, joining};
 use crate::cluster::model::{Server, Survey};
-use crate::model::cause::Cause;
 use crate::model::cluster::Nodes;
-use crate::model::problem::Problem;
 use crate::model::state::cluster::Roster;
 use crate::model::status::cluster::NodeHealth;
+use crate::model::{Cause, Problem};
 
-/// Asked until it passes once in each run of the server. A rolling update goes on to the next pod
-/// when this one is ready, so a replica passes only when it could win an election.
+/// The readiness check, run until it passes once in each run of the server. A rolling update moves
+/// on when this pod is ready, so a replica passes only when it could win an election.
 pub fn admission(survey: &Survey, server: &Server, next: &Next) -> Result<(), Problem> {
     let me = server.me();
     let in_its_place = me.serves_slots() || (me.flags.replica && server.link_up);
@@ -34,7 +33,7 @@ pub fn admission(survey: &Survey, server: &Server, next: &Next) -> Result<(), Pr
     serving(survey, server)
 }
 
-/// Whether the node routes every key, and the primaries know it for what it is.
+/// Whether the node routes every key, and the primaries know its current role.
 pub fn serving(survey: &Survey, server: &Server) -> Result<(), Problem> {
     if !server.cluster_ok {
         return Err(down(&server.nodes));
@@ -46,7 +45,7 @@ pub fn serving(survey: &Survey, server: &Server) -> Result<(), Problem> {
     if let Some(voter) = voters.unaware_of(server) {
         return Err(joining(format!("{} does not know it in its present role yet", voter.name())));
     }
-    // With coverage not required, `ok` says nothing about slots whose owners it has yet to hear of.
+    // Without `cluster-require-full-coverage`, the state is `ok` even if some owners are unknown.
     if voters
         .answering
         .iter()

@@ -2,9 +2,8 @@
 
 use super::{Next, PlannedNode, Step, absent, elect, ghosts, joining};
 use crate::cluster::model::{Peer, Server, Survey};
-use crate::model::cause::Cause;
 use crate::model::cluster::{Node, SlotSet};
-use crate::model::problem::Problem;
+use crate::model::{Cause, Problem};
 
 /// The shard's primary. In a shard that has no slots yet, it is the one that should get them.
 pub fn head_of<'a>(survey: &'a Survey, shard: &str) -> Option<(&'a Peer, &'a Server)> {
@@ -21,12 +20,12 @@ pub fn head_of<'a>(survey: &'a Survey, shard: &str) -> Option<(&'a Peer, &'a Ser
         match &peer.server {
             Ok(server) if server.me().flags.primary => primaries.push((peer, server)),
             Ok(_) => {}
-            // It may be the head, and then a second one must not be made.
+            // This absent member may be the shard's primary, so do not pick a second one.
             Err(_) if peer.listed && primaries.is_empty() => return None,
             Err(_) => {}
         }
     }
-    // One that slots may be on their way to keeps its place when an earlier member turns up.
+    // Prefer a primary that may be receiving slots, even if an earlier member turns up.
     primaries.into_iter().min_by_key(|(peer, server)| {
         let receiving = server.keys > 0 || !server.me().open_slots.is_empty();
         let admitted =
@@ -35,7 +34,7 @@ pub fn head_of<'a>(survey: &'a Survey, shard: &str) -> Option<(&'a Peer, &'a Ser
     })
 }
 
-/// A node of this shard that has slots by the others' word, and does not say so itself.
+/// A node of this shard that others list as a slot owner, but that does not confirm it itself.
 pub(super) fn missing_owner<'a>(survey: &'a Survey, shard: &str) -> Option<&'a Node> {
     let followed = |owner: &Node| {
         let mut members = survey.present().filter(|(peer, _)| peer.shard() == Some(shard));
@@ -69,7 +68,7 @@ fn without_slots(PlannedNode { survey, server, .. }: PlannedNode) -> Next {
     if server.nodes.alone() {
         return Next::Wait(joining("it knows no other node yet"));
     }
-    // Until its agents have said whose they are, any owner that is away may be this shard's.
+    // An absent slot owner whose shard no agent knows may be this shard's primary.
     let owners = survey.present().flat_map(|(_, server)| server.nodes.owners());
     match owners
         .filter(|owner| survey.shard_of(owner.id).is_none())
@@ -92,7 +91,7 @@ fn follow(
     head_peer: &Peer,
     head: &Server,
 ) -> Next {
-    // Following replaces its keys, so they must be a mere copy of keys that are still served.
+    // A full sync replaces its keys, so they must be only a copy of keys that are still served.
     let replaceable = match server.primary() {
         _ if server.keys == 0 => true,
         Some(primary)
@@ -151,7 +150,7 @@ fn without_owner(subject: PlannedNode, shard: &str, owner: &Node) -> Next {
     if first && server.me().flags.primary && survey.peers.iter().filter(|p| p.listed).all(unused) {
         return Next::Take(Step::Seize(slots_of(survey, owner)));
     }
-    // A shard that keeps nothing has no volume that could bring its keys back.
+    // A shard without persistence has no volume that could bring its keys back.
     if members().all(|peer| peer.persisted().is_some_and(|persisted| persisted.keeps_nothing)) {
         let is_primary = |peer: &&Peer| peer.server.as_ref().is_ok_and(|s| s.me().flags.primary);
         let heir = members().find(is_primary).and_then(Peer::id) == Some(server.id());
@@ -180,12 +179,12 @@ fn without_head(PlannedNode { survey, server, .. }: PlannedNode, shard: &str) ->
             Next::Wait(joining(format!("shard {shard} has no primary yet")))
         }
         _ if server.keys > 0 => Next::Wait(stray_keys(server)),
-        // The only way from replica to primary where there are no slots to be elected for.
+        // With no slots to be elected for, only a reset turns a replica into a primary.
         _ => Next::Take(Step::Reset { hard: false }),
     }
 }
 
-/// The slots that some node gives to `owner`, less those that a node which answers has taken.
+/// The slots listed for `owner`, except those that an answering node has taken.
 pub(super) fn slots_of(survey: &Survey, owner: &Node) -> SlotSet {
     let others = survey.present().map(|(_, server)| &server.me().slots);
     others.fold(owner.slots.clone(), |slots, taken| slots.difference(taken))

@@ -2,9 +2,8 @@
 
 use super::{Next, PlannedNode, Step, absent};
 use crate::cluster::model::{Peer, Server, Survey};
-use crate::model::cause::Cause;
 use crate::model::cluster::SlotSet;
-use crate::model::problem::Problem;
+use crate::model::{Cause, Problem};
 
 /// Leaves the lower epochs to the other members; see `meet::first_epoch`.
 const FIRST_OWNERS_EPOCH: u64 = 10_000;
@@ -24,7 +23,7 @@ pub(super) fn next(subject: PlannedNode, digest: Option<&str>) -> Next {
         Ok(founders) => founders,
         Err(problem) => return Next::Wait(problem),
     };
-    // Once nodes have met, no claim is taken back. Before that, only those with keys are firm.
+    // Once nodes have met, all claims are final. Before that, only those of nodes with keys are.
     let firm = |server: &Server| match (all_alone, server.keys) {
         (true, 0) => SlotSet::default(),
         _ => server.me().slots.clone(),
@@ -54,8 +53,8 @@ pub(super) fn next(subject: PlannedNode, digest: Option<&str>) -> Next {
     })
 }
 
-/// One for each shard. It takes every member's word, because one that is silent may hold the
-/// cluster that these have lost.
+/// The first primary of each shard. Every member must answer, because a silent one may still hold
+/// the cluster that the others have lost.
 fn founders<'a>(survey: &'a Survey, digest: Option<&str>) -> Result<Vec<&'a Server>, Problem> {
     for peer in survey.peers.iter().filter(|peer| peer.listed) {
         if peer.server.is_err() {

@@ -1,4 +1,4 @@
-//! Forgetting the nodes that will not return.
+//! Runs `CLUSTER FORGET` for ghosts: node IDs that have left or were replaced.
 
 use super::{Next, Step};
 use crate::cluster::model::{Peer, Server, Survey};

@@ -1,14 +1,13 @@
 //! Taking a node out of the cluster.
 
-use super::{Next, Step, ghosts};
+use super::{Next, Step, ghosts, member_named};
 use crate::cluster::model::{Server, Survey};
-use crate::model::cause::Cause;
 use crate::model::cluster::NodeId;
-use crate::model::problem::Problem;
 use crate::model::state::slot_moves::SlotState;
+use crate::model::{Cause, Problem};
 
-/// The IDs under which the cluster knows the member that a user means by `text`. There are none
-/// for a member that is already gone, and two for one whose ghost lingers.
+/// The IDs under which the cluster knows the member that a user means by `text`. There are none for
+/// a member that is already gone, and two for one whose old ID is not yet forgotten.
 pub fn ids_named(survey: &Survey, text: &str) -> Vec<NodeId> {
     let mut ids: Vec<_> = survey.named(text).into_iter().filter_map(|peer| peer.id()).collect();
     for node in survey.present().flat_map(|(_, server)| server.nodes.others()) {
@@ -24,7 +23,7 @@ pub fn ids_named(survey: &Survey, text: &str) -> Vec<NodeId> {
     ids
 }
 
-/// Refuses a node that has slots by anyone's word.
+/// Refuses a node that any node lists with slots, or that is a primary with keys or slots to come.
 pub fn check_holds_nothing(survey: &Survey, id: NodeId) -> Result<(), Problem> {
     let name = survey.name_of(id);
     let mut entries = survey.present().filter_map(|(_, server)| server.nodes.get(id));
@@ -114,4 +113,21 @@ pub(super) fn after_leaving(survey: &Survey, server: &Server) -> Next {
         Next::Take(step) => Next::Take(step),
         _ => Next::Settled,
     }
+}
+
+/// The nodes that a `leave` of this member, or of this pod, takes out.
+pub fn leavers(survey: &Survey, member: Option<&str>) -> Result<Vec<NodeId>, Problem> {
+    let (_, server) = survey.own()?;
+    let Some(name) = member else { return Ok(vec![server.id()]) };
+    if survey.named(name).len() > 1 {
+        member_named(survey, name)?;
+    }
+    // A node that has joined nothing would find nothing to remove, and call that success.
+    if survey.answering().all(|(_, server)| server.blank())
+        && survey.peers.iter().any(|p| p.server.is_err())
+    {
+        let cure = "run it in a pod that is ready";
+        return Err(Problem::new(Cause::NotJoined, "no node of the cluster answers here", cure));
+    }
+    Ok(ids_named(survey, name))
 }

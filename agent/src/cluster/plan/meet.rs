@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use super::{Next, PlannedNode, Step, joining};
 use crate::cluster::model::{Server, Survey};
-use crate::model::cause::Cause;
 use crate::model::cluster::NodeId;
-use crate::model::problem::Problem;
+use crate::model::{Cause, Problem};
 
 /// From 7.2, servers pass the ban on a forgotten ID around, which takes a moment.
 const BAN_MARGIN: Duration = Duration::from_secs(3);
@@ -23,10 +22,10 @@ pub(super) fn next(PlannedNode { survey, server, .. }: PlannedNode) -> Next {
             format!("it joins again in under {} s", left.as_secs().next_multiple_of(10).max(10)),
         ));
     }
-    // A blank node is left to its own agent, so that nobody draws in a stranger's.
+    // A blank node is left to its own agent, as it may belong to another installation.
     let others = survey.present().filter(|(_, other)| other.id() != server.id() && !other.blank());
     let others: Vec<_> = others.filter(|(_, o)| ban_left(survey, o.id()).is_none()).collect();
-    // A blank node would be the bridge between two clusters, which then fight over every slot.
+    // A blank node that met two clusters would merge them, and they would fight over every slot.
     let reference =
         if server.blank() { others.first().map_or(server, |(_, first)| first) } else { server };
     let (kin, foreign): (Vec<_>, Vec<_>) =
@@ -58,9 +57,9 @@ pub(super) fn next(PlannedNode { survey, server, .. }: PlannedNode) -> Next {
     }
 }
 
-/// Two new nodes that meet with epoch 0 settle that by one taking the highest epoch of all. Valkey
-/// may then ignore its news of having become a replica for good, as older than what it knows.
-/// So each takes an epoch of its own, below those of the members listed earlier and of all owners.
+/// When two new nodes meet with epoch 0, one takes the highest epoch of all. Valkey may then treat
+/// the news that it has become a replica as stale, and ignore it forever. So each takes its own
+/// epoch, below those of the members listed earlier and of all slot owners.
 fn first_epoch(survey: &Survey, server: &Server) -> Option<u64> {
     let from_the_end = survey.peers.iter().rev().position(|peer| peer.id() == Some(server.id()))?;
     let epoch = from_the_end as u64 + 1;
@@ -85,6 +84,6 @@ fn acquainted(server: &Server, other: &Server) -> bool {
 fn ban_left(survey: &Survey, id: NodeId) -> Option<Duration> {
     let ban = survey.answering().map(|(_, server)| server.ban).max()? + BAN_MARGIN;
     let left = (survey.departures.left_at(id)? + ban).since(survey.at);
-    // More than the whole ban is another machine's clock, and no reason to wait.
+    // A remainder far longer than the ban comes from clock skew, so do not wait for it.
     (!left.is_zero() && left <= ban.saturating_mul(2)).then_some(left)
 }

@@ -1,5 +1,7 @@
 //! Decisions about a Redis Cluster's membership. Slots are moved by [`super::slots::plan`].
 
+pub mod dismiss;
+pub mod effect;
 mod elect;
 pub mod electable;
 pub mod fitness;
@@ -7,17 +9,20 @@ mod follow;
 mod form;
 pub mod gate;
 mod ghosts;
+pub mod join;
 pub mod leave;
 mod meet;
+pub mod overrides;
 pub mod promote;
+pub mod reconciler;
 pub mod switchover;
-#[cfg(test)]
-mod tests;
+
+use std::time::Duration;
 
 use super::model::{Peer, Server, Survey};
-use crate::model::cause::Cause;
 use crate::model::cluster::{NodeId, Place, SlotSet};
-use crate::model::problem::Problem;
+use crate::model::{Cause, Problem};
+
 pub use follow::head_of;
 
 /// One change to one node. Each is safe to repeat.
@@ -37,7 +42,7 @@ pub enum Step {
         epoch: Option<u64>,
     },
     Follow(NodeId),
-    /// The one step that goes to other nodes: a node that is missed teaches the rest again.
+    /// The only step that runs on other nodes, since one that is missed gossips the ID back.
     Forget {
         ghost: NodeId,
         on: Vec<NodeId>,
@@ -54,7 +59,7 @@ pub enum Step {
 pub enum Election {
     /// By a majority of the primaries, without waiting for the node timeout.
     Force,
-    /// On its own word.
+    /// Without a vote.
     Takeover,
 }
 
@@ -89,7 +94,7 @@ pub fn next(survey: &Survey, peer: &Peer, digest: Option<&str>) -> Next {
     if founding != Next::Settled && survey.present().all(|(_, server)| server.nodes.alone()) {
         return founding;
     }
-    // A wait for one thing holds up no step for another, and the first wait is the one told.
+    // Any step goes ahead of a wait. If there is no step, the first wait is reported.
     let mut waiting = None;
     for next in [founding, meet::next(subject), follow::next(subject), ghosts::next(survey)] {
         match next {
@@ -101,7 +106,7 @@ pub fn next(survey: &Survey, peer: &Peer, digest: Option<&str>) -> Next {
     waiting.unwrap_or(Next::Settled)
 }
 
-fn absent(peer: &Peer, cure: &str) -> Problem {
+pub(super) fn absent(peer: &Peer, cure: &str) -> Problem {
     let why = peer.server.as_ref().err().map(ToString::to_string).unwrap_or_default();
     Problem::new(Cause::MemberAbsent, format!("{} {why}", peer.name()), cure)
 }
@@ -129,4 +134,15 @@ pub fn member_named<'a>(survey: &'a Survey, text: &str) -> Result<&'a Peer, Prob
             "write it as host:port, or give its node ID",
         )),
     }
+}
+
+/// Between the surveys of an action. The servers talk to each other ten times a second.
+pub const POLL: Duration = Duration::from_millis(100);
+
+fn stopped() -> Problem {
+    Problem::new(
+        Cause::Cancelled,
+        "the action was cancelled, or gave way to a drain",
+        "run it again to finish",
+    )
 }

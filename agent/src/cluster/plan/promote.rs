@@ -1,12 +1,68 @@
 //! Making a running node the primary of a shard that cannot elect one.
 
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::effect::{Effect, describe};
 use super::elect::{Voters, best_replica, is_starting_with_keys, rank};
 use super::follow::{missing_owner, slots_of};
-use super::{Election, Step, fitness};
-use crate::cluster::model::{Absence, Peer, Server, Survey};
-use crate::model::cause::Cause;
+use super::{Election, POLL, Step, fitness};
+use crate::cluster::model::{Peer, Server, Survey};
 use crate::model::cluster::Node;
-use crate::model::problem::Problem;
+use crate::model::{Cause, Decision, Machine, Outcome, Problem, Tick, Unreachable};
+
+/// Allows for the voters' cooldown of two node timeouts between votes.
+const DEADLINE: Duration = Duration::from_secs(60);
+
+pub struct Promote {
+    accept_data_loss: bool,
+    deadline: Instant,
+    changed: bool,
+}
+
+impl Promote {
+    pub fn new(accept_data_loss: bool, now: Instant) -> Self {
+        Self { accept_data_loss, deadline: now + DEADLINE, changed: false }
+    }
+}
+
+impl Machine for Promote {
+    type Seen = Survey;
+    type Step = Effect;
+    type Verdict = Outcome;
+
+    fn decide(&mut self, seen: Result<Survey>, tick: Tick) -> Result<Decision<Effect, Outcome>> {
+        let survey = &seen?;
+        let planned = survey.own().and_then(|(me, server)| {
+            Ok((me, server, step(survey, me, server, self.accept_data_loss)?))
+        });
+        Ok(Decision::end(match planned {
+            Ok((_, server, None)) => {
+                let when = if self.changed { "now" } else { "already" };
+                Outcome::Done(format!(
+                    "this node is {when} the primary of {} slots",
+                    server.me().slots.len()
+                ))
+            }
+            Ok((me, _, Some(step))) if tick.now < self.deadline && !tick.should_stop => {
+                self.changed = true;
+                let again = Decision::again(POLL * 2).noting(describe(survey, me, &step));
+                return Ok(again.after(Effect::take(survey, me, &step)));
+            }
+            Ok(_) => {
+                let cure = "see the server's log, and check that the bus ports are reachable";
+                Outcome::Failed(Problem::new(
+                    Cause::ElectionLost,
+                    "this node was not elected",
+                    cure,
+                ))
+            }
+            Err(problem) if self.changed => Outcome::Failed(problem),
+            Err(problem) => Outcome::Refused(problem),
+        }))
+    }
+}
 
 /// `None` if it already has its shard's slots.
 pub fn step(
@@ -27,7 +83,7 @@ pub fn step(
     // Until its timeout, the bus shows a node that it is merely dialling as connected.
     let is_down = survey.peers.iter().any(|peer| {
         survey.roster.get(&owner.id) == Some(&peer.member)
-            && peer.server.as_ref().err() == Some(&Absence::Down)
+            && peer.server.as_ref().err() == Some(&Unreachable::NotListening)
     });
     if survey.node(owner.id).is_some() || (!is_down && survey.present().any(in_touch)) {
         let cure = "run `switchover` in its pod, which loses nothing";

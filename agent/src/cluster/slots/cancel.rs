@@ -6,20 +6,17 @@ use anyhow::Result;
 
 use super::mover::{Mover, Until};
 use super::plan::Step;
-use super::view::View;
+use super::plan::view::View;
 use crate::cluster::model::Peer;
-use crate::model::action::{ActionState, Outcome};
-use crate::model::cause::Cause;
 use crate::model::cluster::{NodeId, SlotSet};
-use crate::model::problem::Problem;
-use crate::model::settings::Topology;
 use crate::model::state::slot_moves::SlotState;
+use crate::model::{ActionState, Cause, Outcome, Problem, Topology};
 use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 
-/// For the other agents to finish their batch, or to roll it back.
+/// Time for the other agents to finish their batch, or to roll it back.
 const DEADLINE: Duration = Duration::from_secs(60);
-/// For a slot that no agent is working on, or a move that waits for something to return.
+/// The timeout when no agent is working on an open slot, or a move waits for an absent node.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
 

@@ -3,13 +3,13 @@
 use anyhow::{Context, Result};
 
 use super::act::functions;
+use super::plan::view::View;
 use super::plan::{Profile, lacks_memory, mismatch, missing_libraries, transfers};
-use super::view::View;
 use crate::client::Link;
 use crate::cluster::model::Peer;
 use crate::cluster::observe::link;
+use crate::model::Problem;
 use crate::model::cluster::NodeId;
-use crate::model::problem::Problem;
 use crate::model::state::slot_moves::SlotState;
 use crate::pod::PodContext;
 
@@ -43,7 +43,7 @@ pub async fn compare(
     let (receiver, destination) = profile(pod, peer(to)?).await?;
     let mut problem = mismatch(&giver, &receiver);
     for (replica, _) in view.survey.present().filter(|(_, it)| it.me().primary == Some(to)) {
-        // One that does not answer holds no move up.
+        // A replica that does not answer does not block the move.
         if let Ok((replica, _)) = profile(pod, replica).await {
             problem = problem.or_else(|| mismatch(&giver, &replica));
         }

@@ -6,10 +6,11 @@ use anyhow::Result;
 
 use super::act::migration_user;
 use crate::cluster::observe::migration_running;
+use crate::model::StableFor;
 use crate::pod::PodContext;
-use crate::pod::streak::StableFor;
+use crate::store::clock;
 
-/// Longer than from the making of the user to the start of its migration.
+/// Longer than the time between creating the user and starting its migration.
 const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
@@ -26,7 +27,7 @@ impl MigrationUsers {
             || migration_running(&link, link.info("server").await?.version()).await?
         {
             self.unused.end();
-        } else if self.unused.see(existing.clone()) >= GRACE {
+        } else if self.unused.see(existing.clone(), clock::instant()) >= GRACE {
             for name in &existing {
                 migration_user::take_back(pod, &link, name).await?;
                 tracing::info!("took back the user {name} of a slot migration that has ended");

@@ -8,7 +8,7 @@ mod mover;
 mod orders;
 pub mod plan;
 mod transfer;
-pub mod view;
+mod view;
 
 pub use self::cancel::{await_closed, call_off, close_own};
 pub use self::orders::{perform, welcome_back};

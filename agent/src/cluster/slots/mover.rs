@@ -6,13 +6,11 @@ use anyhow::Result;
 
 use super::act::by_key;
 use super::plan::Step;
+use super::plan::view::View;
 use super::transfer::Transfer;
-use super::view::View;
-use crate::client::{Fault, FaultKind};
-use crate::model::cause::Cause;
 use crate::model::cluster::NodeId;
-use crate::model::problem::Problem;
 use crate::model::state::slot_moves::{SlotState, Stuck};
+use crate::model::{Backoff, Cause, Fault, FaultKind, Problem, Schedule};
 use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 
@@ -21,10 +19,9 @@ const STALL_LIMIT: Duration = Duration::from_secs(300);
 /// A step that is refused this often in a row is rolled back.
 const TRIES: u32 = 3;
 const BETWEEN_TRIES: Duration = Duration::from_millis(250);
-/// So is one that fails for this long, of causes that usually pass.
+/// A step that keeps failing with transient errors for this long is rolled back too.
 const TIMEOUT: Duration = Duration::from_secs(30);
-const FIRST_POLL: Duration = Duration::from_millis(20);
-const LONGEST_POLL: Duration = Duration::from_secs(1);
+const POLLS: Schedule = Schedule::millis(20, 1.1, 1000);
 const NOTIFY_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +48,7 @@ impl<'a> Mover<'a> {
 
     /// Gives the last view.
     pub async fn run(&mut self, mut view: View, until: Until) -> Result<View> {
-        let began = Instant::now();
+        let (began, mut backoff) = (Instant::now(), Backoff::default());
         let (mut remaining, mut advanced, mut notified) = (usize::MAX, began, began);
         loop {
             if let Some(now) = view.remaining().filter(|now| *now != remaining) {
@@ -63,7 +60,7 @@ impl<'a> Mover<'a> {
             let closes_slots = view.closes_slots(&step);
             let waits_for = match step {
                 Step::Done => {
-                    view.note_stuck(self.pod, None)?;
+                    view.note_stuck(self.pod, None).await?;
                     view.record(self.pod, SlotState::close_order).await?;
                     return Ok(view);
                 }
@@ -73,7 +70,7 @@ impl<'a> Mover<'a> {
                     match Box::pin(self.take(&view, &step, remaining)).await {
                         Ok(waits_for) => {
                             self.failing = None;
-                            view.note_stuck(self.pod, None)?;
+                            view.note_stuck(self.pod, None).await?;
                             waits_for
                         }
                         Err(error) if self.is_hopeless(&error) => {
@@ -107,7 +104,7 @@ impl<'a> Mover<'a> {
                     return Err(problem.into());
                 }
                 self.progress.note(problem.detail);
-                tokio::time::sleep((began.elapsed() / 10).clamp(FIRST_POLL, LONGEST_POLL)).await;
+                tokio::time::sleep(backoff.next(POLLS)).await;
             }
             view = View::take(self.pod).await?;
         }
@@ -159,7 +156,7 @@ impl<'a> Mover<'a> {
             );
         }
         let stuck = Stuck::given_up(problem.clone(), &view.persisted);
-        if let Err(unwritten) = view.note_stuck(self.pod, Some(stuck)) {
+        if let Err(unwritten) = view.note_stuck(self.pod, Some(stuck)).await {
             tracing::warn!("cannot record that the move is stuck: {unwritten}");
         }
         problem

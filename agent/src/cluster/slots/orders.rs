@@ -6,14 +6,12 @@ use anyhow::Result;
 
 use super::checks;
 use super::mover::{Mover, Until};
+use super::plan::view::{Proposal, View, propose};
 use super::plan::{Layout, Step, transfers};
-use super::view::View;
 use crate::cluster;
-use crate::model::action::{Outcome, Request};
-use crate::model::cause::Cause;
+use crate::cluster::plan::dismiss::Dismiss;
 use crate::model::cluster::NodeId;
-use crate::model::problem::Problem;
-use crate::model::state::slot_moves::SlotState;
+use crate::model::{Cause, Outcome, Problem, Request};
 use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 use crate::store::clock;
@@ -106,50 +104,14 @@ async fn leave(
     if members.is_empty() {
         return Ok(Outcome::Done(format!("no member of shard {shard} is in the cluster")));
     }
-    let outcome = cluster::dismiss(pod, &Vec::from_iter(members), progress).await?;
+    let outcome = cluster::run(pod, Dismiss::new(&Vec::from_iter(members)), progress).await?;
     Ok(if had_slots { outcome.after_a_change() } else { outcome })
 }
-
-/// The orders as they would be, or why they cannot be carried out.
-type Proposal = Result<(Layout, SlotState), Problem>;
 
 async fn checked(pod: &PodContext, view: &View, leaving: Option<&str>) -> Result<Proposal> {
     let proposal = propose(view, leaving);
     let Ok((_, ordered)) = &proposal else { return Ok(proposal) };
     Ok(checks::objection(pod, view, ordered).await?.map_or(proposal, Err))
-}
-
-fn propose(view: &View, leaving: Option<&str>) -> Proposal {
-    let (layout, mut persisted) = (view.layout.clone()?, view.persisted.clone());
-    let shards = || layout.holders.iter().filter_map(|holder| holder.shard.as_deref());
-    let mut bystanders = BTreeSet::new();
-    if let Some(leaving) = leaving {
-        persisted.set_leaving(leaving, true, clock::now());
-        // A shard that the caller's `peers` lacks goes next, so its slots would move twice.
-        let listed = view.survey.shards();
-        bystanders = shards().filter(|shard| !listed.contains(shard)).map(str::to_owned).collect();
-    }
-    if !shards().any(|shard| !persisted.is_leaving(shard) && !bystanders.contains(shard)) {
-        return Err(Problem::new(
-            Cause::LastShard,
-            "no shard would be left to take the slots",
-            "add a shard, or `join` one that has left",
-        ));
-    }
-    persisted.open_order(layout.newcomers(), bystanders, clock::now());
-    let moves = transfers(&layout, &persisted);
-    let ends = moves
-        .iter()
-        .flat_map(|transfer| [transfer.from, transfer.to])
-        .filter_map(|id| layout.holder(id)?.hindrance.clone());
-    // The other hindrances pass by themselves.
-    let mut lasting = ends.filter(|problem| {
-        problem.cause == Cause::PeerPaused || problem.cause == Cause::AgentUnreachable
-    });
-    match lasting.next() {
-        Some(problem) => Err(problem),
-        None => Ok((layout, persisted)),
-    }
 }
 
 fn cancelled() -> Problem {

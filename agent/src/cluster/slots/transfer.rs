@@ -1,4 +1,4 @@
-//! One stretch of a move, from this pod's server to one other primary.
+//! One part of a slot move, from this pod's server to one other primary.
 
 use std::time::{Duration, Instant};
 
@@ -9,13 +9,12 @@ use super::act::keys::Lister;
 use super::act::notice::Notice;
 use super::act::{End, by_key, functions, roll_back};
 use super::checks;
+use super::plan::view::View;
 use super::plan::{Holder, Layout, room};
-use super::view::View;
 use crate::cluster::observe::migration_running;
-use crate::cluster::plan::switchover::slots_moving;
-use crate::model::cause::Cause;
+use crate::cluster::plan::switchover::candidate::slots_moving;
 use crate::model::cluster::{NodeId, Slot, SlotSet};
-use crate::model::problem::Problem;
+use crate::model::{Cause, Problem};
 use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 
@@ -71,7 +70,7 @@ impl<'a> Transfer<'a> {
         ));
         let descending: Vec<Slot> = slots.iter().rev().collect();
         let method = Method::between(source.server.version, destination.server.version);
-        // A migration outlives the agent that began it, and a lost order to cancel it.
+        // A migration keeps running if its agent dies, or if the command to cancel it is lost.
         if method.is_some() && migration_running(&source.link, source.server.version).await? {
             return Ok(Some(slots_moving("an atomic migration is still running")));
         }
@@ -109,8 +108,8 @@ impl<'a> Transfer<'a> {
             let batch = lister.next_batch(&slots[moved..]).await?;
             destination.check_room(batch.bytes).await?;
             by_key::open_destination(source, destination, &batch.slots).await?;
-            // A handover makes itself known before it looks for open slots, and this opens them
-            // before it looks for a handover. So one of the two always sees the other.
+            // A switchover announces itself and then checks for open slots. This opens the slots
+            // and then checks for a switchover, so at least one of the two sees the other.
             if !resumed && let Some(problem) = self.hindrance().await? {
                 by_key::abandon(destination, &batch.slots).await?;
                 return Ok(Some(problem));
@@ -125,8 +124,8 @@ impl<'a> Transfer<'a> {
         Ok(None)
     }
 
-    /// The first of `slots` for one atomic migration. The receiver takes one in whatever its
-    /// `maxmemory` is, so the keys are weighed unless even all of the giver's would fit.
+    /// The first of `slots` for one atomic migration. The destination ignores its `maxmemory`
+    /// during one, so the keys are sized first unless all of the source's data would fit.
     async fn atomic_part(&self, slots: &[Slot]) -> Result<SlotSet> {
         let room = room(&self.destination.link.info("memory").await?);
         let used = self.source.server.used_memory;
@@ -146,7 +145,7 @@ impl<'a> Transfer<'a> {
         Ok(slots[..length].iter().copied().collect())
     }
 
-    /// What has changed since the view was taken, so that no new slot may be opened.
+    /// Why no new slot may be opened, if something has changed since the view was taken.
     async fn hindrance(&self) -> Result<Option<Problem>> {
         for end in [&self.source, &self.destination] {
             if Notice::Handover.count(end).await? > 0 {

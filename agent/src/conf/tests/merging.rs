@@ -1,6 +1,6 @@
 use super::{merged, target};
 use crate::conf::{defaults, syntax, table};
-use crate::model::settings::{SecretSource, Settings, Topology};
+use crate::model::{SecretSource, Settings, Topology};
 
 /// The lines that stay, then the warnings; or the faults.
 pub(super) fn check(settings: &Settings, version: &str, text: &str) -> String {

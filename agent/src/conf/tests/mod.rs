@@ -1,4 +1,4 @@
-//! Text in, config out.
+//! Tests that turn a user's redis.conf text into the server's config.
 
 mod merging;
 mod rules;
@@ -8,7 +8,7 @@ mod words;
 use super::line::{Faults, Line};
 use super::merge::{self, Merged, Target};
 use super::{syntax, table};
-use crate::model::settings::Settings;
+use crate::model::Settings;
 
 fn lines(text: &str) -> Vec<Line> {
     let numbered = syntax::parse(text.as_bytes()).unwrap().into_iter();
@@ -17,7 +17,7 @@ fn lines(text: &str) -> Vec<Line> {
         .collect()
 }
 
-/// In a container of 1000 MB.
+/// Describes a server in a container with a 1000 MB memory limit.
 fn target<'a>(settings: &'a Settings, version: &str) -> Target<'a> {
     Target { settings, version: version.parse().unwrap(), memory_limit: Some(1_000_000_000) }
 }

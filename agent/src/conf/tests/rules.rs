@@ -159,6 +159,6 @@ fn no_command_that_the_agent_sends_can_be_renamed() {
     let cluster = settings(Cluster);
     let can_hide =
         |name: &&str| fate(&cluster, "redis-8.8", &format!("rename-command {name} x")) == "kept";
-    // Any reply to this one will do, an error too.
+    // ECHO may be renamed, because the liveness check accepts any reply, even an error.
     assert_eq!(sent.into_iter().filter(can_hide).collect::<Vec<_>>(), ["ECHO"]);
 }

@@ -2,11 +2,10 @@
 
 use super::{merged, target};
 use crate::conf::render;
-use crate::model::password::Password;
 use crate::model::secrets::StartupSecrets;
 use crate::model::secrets::testing::Authority;
-use crate::model::settings::{
-    AuthClients, KeyPairFiles, SecretSource, Settings, TlsSettings, Topology,
+use crate::model::{
+    AuthClients, KeyPairFiles, Password, SecretSource, Settings, TlsSettings, Topology,
 };
 
 fn settings(topology: Topology, announce: &str, ip: &str) -> Settings {

@@ -5,8 +5,7 @@ use super::lines;
 use crate::conf::complaint::{self, Complaint};
 use crate::conf::syntax::{self, BadLine};
 use crate::conf::{arguments, values};
-use crate::model::directive::Directive;
-use crate::model::version::ServerVersion;
+use crate::model::{Directive, ServerVersion};
 
 #[test]
 fn a_line_splits_as_the_server_splits_it() {

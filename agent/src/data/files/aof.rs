@@ -12,7 +12,7 @@ use crate::store::files;
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 const MAX_NAME_BYTES: usize = 255;
 
-/// Of several, the one that was written last.
+/// If there are several AOFs, returns the one that was written last.
 pub fn find(dir: &Path, layout: &Layout, depth: Depth) -> io::Result<Option<Aof>> {
     let is_ours = |name: &str| name.eq_ignore_ascii_case(&layout.aof_name);
     let in_dir = names_in(&dir.join(&layout.aof_dir))?;
@@ -93,7 +93,7 @@ fn is_file_name(name: &str) -> bool {
     name.len() <= MAX_NAME_BYTES && !name.contains(['/', '\0'])
 }
 
-/// Without their manifest the server would start empty and write over the parts.
+/// Finds AOF parts with no manifest. The server would start empty and overwrite them.
 fn orphans(dir: &Path, layout: &Layout, in_dir: &[String]) -> io::Result<Option<Aof>> {
     let prefix = layout.aof_name.to_ascii_lowercase();
     for name in in_dir.iter().filter(|name| name.to_ascii_lowercase().starts_with(&prefix)) {

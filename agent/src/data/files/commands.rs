@@ -74,7 +74,7 @@ impl<R: BufRead> Walk<R> {
         Ok(())
     }
 
-    /// Leaves a short one in `line`, and skips a long one.
+    /// Reads a short argument into `line`, and skips a long one.
     fn argument(&mut self) -> io::Result<()> {
         let length = self.count(b'$')?;
         let kept = if length <= MAX_NAME_BYTES { length } else { 0 };

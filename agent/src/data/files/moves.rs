@@ -33,7 +33,7 @@ pub fn set_aside(dir: &Path, layout: &Layout, with_snapshot: bool) -> io::Result
 pub fn link_aside(dir: &Path, layout: &Layout) -> io::Result<PathBuf> {
     let target = new_aside(dir);
     files::create_private_dir(&dir.join(SET_ASIDE_DIR))?;
-    // Each try would otherwise leave a part of the files behind.
+    // Clean up after a failure, or each retry would leave a partial copy behind.
     link_all(dir, &target, data_names(dir, layout, true)?)
         .inspect_err(|_| drop(fs::remove_dir_all(&target)))?;
     sync(&dir.join(SET_ASIDE_DIR)).map(|()| target)
@@ -69,8 +69,8 @@ fn data_names(dir: &Path, layout: &Layout, with_snapshot: bool) -> io::Result<Ve
     Ok(names)
 }
 
-/// Makes a copy of the snapshot the start of a new AOF. A link would do, until someone copies a
-/// backup over the snapshot.
+/// Starts a new AOF from a copy of the snapshot. A hard link is not used, because copying a backup
+/// over the snapshot would then change the AOF too.
 pub fn start_aof_from_snapshot(dir: &Path, layout: &Layout, in_parts: bool) -> io::Result<()> {
     let staging = dir.join(STAGING_DIR);
     remove_staging(dir)?;
@@ -103,8 +103,8 @@ pub fn start_aof_from_snapshot(dir: &Path, layout: &Layout, in_parts: bool) -> i
     remove_staging(dir).and(result)
 }
 
-/// Gives the files the names that the config now has for them, and says which. A file that has
-/// such a name already is the one that the user means.
+/// Renames the files to the names in the current config, and lists the renames. A file that already
+/// has the new name is not replaced, because it is the one that the user means.
 pub fn follow_names(dir: &Path, before: &StartedWith, now: &Layout) -> io::Result<Vec<String>> {
     let manifest = |name: &str| format!("{name}.manifest");
     let mut renamed = Vec::new();
@@ -132,7 +132,7 @@ pub fn follow_names(dir: &Path, before: &StartedWith, now: &Layout) -> io::Resul
     Ok(renamed)
 }
 
-/// Makes no file of the AOF look later than `modified`.
+/// Sets back the modification time of each AOF file that is newer than `modified`.
 pub fn backdate_aof(dir: &Path, layout: &Layout, modified: Duration) -> io::Result<()> {
     let (time, aof_dir) = (UNIX_EPOCH + modified, dir.join(&layout.aof_dir));
     let parts = names_in(&aof_dir)?.into_iter().map(|name| aof_dir.join(name));

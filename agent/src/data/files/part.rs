@@ -1,4 +1,4 @@
-//! One data file: an RDB, AOF commands, or the one followed by the other.
+//! Inspects one data file: an RDB, AOF commands, or an RDB preamble followed by commands.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -46,12 +46,12 @@ pub fn read(
     describe(&path, name, layout, kind, depth).map_err(naming(&path))
 }
 
-/// How many bytes of a sound snapshot are its content. An AOF would take the rest for commands.
+/// The length of a valid snapshot without trailing bytes, which an AOF load would read as commands.
 pub fn content_length(file: &File) -> io::Result<u64> {
     let bytes = file.metadata()?.len();
     let tail = sample(file, bytes.saturating_sub(SAMPLE), bytes)?;
     let mark = rdb::transfer_mark(&tail);
-    // The end of an RDB is one byte, which other trailing bytes can hold by chance.
+    // The RDB end marker is a single byte, so trailing bytes can contain it by chance.
     let is_plain = bytes > SMALL_FILE && rdb::is_trailer(&tail[..tail.len() - mark]);
     let unmarked = bytes - mark as u64;
     let Some(head) = rdb::head(BufReader::new(file)).filter(|_| !is_plain) else {
@@ -105,7 +105,7 @@ fn describe(
     if depth == Depth::Whole || (depth == Depth::Quick && !looks_whole) {
         let (length, mut used) = (stored.bytes - mark as u64, Used::default());
         let damage = find_damage(&file, length, stored.format, layout, kind, &mut used)?;
-        // Told to ignore the checksum, the server reads any snapshot that has an end.
+        // With `rdbchecksum no`, the server loads any snapshot that has an end marker.
         let passes = !layout.checks_checksum && ends_as_rdb && !ends_in_command;
         stored.damage = damage.filter(|_| !passes).map(|what| format!("{name} {what}"));
         (stored.commands, stored.highest_database) = (used.names, used.highest_database);

@@ -2,18 +2,18 @@
 
 use std::io::{self, BufRead, Read};
 
+use crate::model::ServerVersion;
 use crate::model::data_files::{Position, RdbFormat};
-use crate::model::version::ServerVersion;
 
 const AUX: u8 = 250;
 const MODULE_AUX: u8 = 247;
 const FUNCTION: u8 = 245;
 const END: u8 = 255;
-/// Strings longer than this are skipped: none that matters is.
+/// Longer strings are skipped, because no field that the agent needs is that long.
 const MAX_STRING: u64 = 256;
-/// Functions and module data come before the first key. Past this much, keys are assumed.
+/// Functions and module data precede the keys. Past this many bytes, assume that there are keys.
 const MAX_HEAD: u64 = 1 << 20;
-/// Servers write about ten, and those that matter come first.
+/// Servers write about ten AUX fields, and those that the agent needs come first.
 const MAX_FIELDS: usize = 64;
 const FIRST_WITH_CHECKSUM: RdbFormat = RdbFormat(5);
 
@@ -63,8 +63,8 @@ pub fn is_trailer(tail: &[u8]) -> bool {
     tail.len() >= 9 && tail[tail.len() - 9] == END
 }
 
-/// How many of these last bytes are the mark that ends a diskless transfer. `redis-cli --rdb -`
-/// cannot take it off its output, and a server stops reading before it.
+/// The length of the EOF mark of a diskless sync at the end of `tail`, or 0. `redis-cli --rdb -`
+/// leaves the mark in its output, and a server stops reading before it.
 pub fn transfer_mark(tail: &[u8]) -> usize {
     const LENGTH: usize = 40;
     let Some((content, mark)) = tail.split_last_chunk::<LENGTH>() else { return 0 };
@@ -92,7 +92,7 @@ pub fn find_end(mut input: impl BufRead, format: RdbFormat) -> io::Result<End> {
             if behind == END && ahead == crc {
                 return Ok(End::At(read));
             }
-            // A value can hold these bytes too, so they count only before the end or a command.
+            // A zero checksum can also occur in a value, so it counts only before EOF or a command.
             unchecked = (behind == END && ahead == 0)
                 || (unchecked && (ahead & (u64::MAX >> 8) != 0 || matches!(byte, b'*' | b'#')));
         }

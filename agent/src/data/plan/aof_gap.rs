@@ -1,18 +1,17 @@
 //! Whether the AOF must be rewritten after a failed write.
 //!
-//! A multi-part AOF is not opened for appending. When the server cuts off half a write, its next
-//! one still starts where that half ended. The zeros in between make the file unloadable.
+//! A multi-part AOF is not opened in append mode. After the server truncates a partial write, it
+//! goes on writing at the old position. The zeros in between make the file unloadable.
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::info::Info;
-use crate::model::version::Capability;
+use crate::model::{Capability, Info};
 
 /// What is known about one run of the server.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watch {
     run_id: String,
-    /// They show a failure that no look saw, also one from before the agent started.
+    /// The count of MISCONF errors. It reveals failures between polls or before the agent started.
     refused_writes: u64,
     aof: Aof,
 }
@@ -29,12 +28,12 @@ enum Aof {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
     Nothing,
-    /// Of about this many bytes, at most.
+    /// A rewrite is needed, and will write at most about this many bytes.
     Rewrite(u64),
     AwaitRewrite,
 }
 
-/// How many bytes the server thinks that its AOF has, and after how many rewrites.
+/// The AOF's size according to the server, and the number of rewrites so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Count {
     pub bytes: u64,
@@ -53,14 +52,14 @@ impl Count {
         })
     }
 
-    /// The zeros are not counted. `on_disk` was measured between `self` and `after`.
+    /// The server's count leaves out a gap's zeros. `on_disk` was read between `self` and `after`.
     pub fn shows_a_gap(self, on_disk: u64, after: Self) -> bool {
         self.rewrites == after.rewrites && on_disk > after.bytes
     }
 }
 
 impl Watch {
-    /// For a failure too short for a look or a refused write to show it.
+    /// Records a gap from a failure that was too short to show in INFO or to refuse a write.
     pub fn note_gap(&mut self) {
         self.aof = Aof::Failing;
     }
@@ -79,7 +78,7 @@ impl Watch {
             && info.version().is_some_and(|version| version.has(Capability::MultiPartAof));
         let (begun, rewriting) = (number("aof_rewrites"), info.is("aof_rewrite_in_progress", "1"));
         let has_succeeded = !rewriting && info.is("aof_last_bgrewrite_status", "ok");
-        // A snapshot that cannot be saved has writes refused too.
+        // A failed snapshot also makes the server refuse writes.
         let cannot_write = info.is("aof_last_write_status", "err")
             || self.refused_writes > before && info.is("rdb_last_bgsave_status", "err");
         self.aof = match self.aof {
@@ -102,7 +101,7 @@ mod tests {
     use super::Need::{AwaitRewrite, Nothing, Rewrite};
     use super::*;
 
-    /// Each look is the fields that differ from those of a healthy server.
+    /// Each step lists the INFO fields that differ from those of a healthy server.
     #[track_caller]
     fn check(looks: &[(&str, Need)]) {
         let usual = "redis_version:7.2.4 run_id:a aof_enabled:1 aof_rewrites:1 used_memory:900 \

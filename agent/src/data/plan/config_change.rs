@@ -8,15 +8,12 @@ use std::path::Path;
 
 use crate::conf::line::Line;
 use crate::conf::table;
-use crate::model::cause::Cause;
 use crate::model::data_files::{Layout, StartedWith, Stored};
-use crate::model::directive::Directive;
 use crate::model::password::sha256_hex;
-use crate::model::problem::Problem;
-use crate::model::settings::Topology;
+use crate::model::{Cause, Directive, Problem, Topology};
 
-/// A config under which an AOF loads, so that it can be written anew without what the present
-/// one lacks.
+/// A temporary config that can load the AOF, so that the AOF can be rewritten into a form that the
+/// current config can load.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Rewrite {
     pub lines: Vec<Directive>,
@@ -53,24 +50,24 @@ fn databases_directive(topology: Topology) -> (&'static str, u32) {
     if topology == Topology::Cluster { ("cluster-databases", 1) } else { ("databases", 16) }
 }
 
-/// A command's new name is a secret, so the state file holds only this.
+/// A renamed command's new name is a secret, so the state file holds only its hash.
 fn digest(name: &str) -> String {
     sha256_hex(name.as_bytes())[..16].to_owned()
 }
 
-/// Whether an AOF may hold what `now` cannot replay, so that it has to be read through.
+/// Whether the AOF may hold commands that the config `now` cannot replay, so it must be scanned.
 pub fn may_not_replay(before: &StartedWith, now: &StartedWith, died_loading: bool) -> bool {
     before.renamed != now.renamed
         || now.databases < before.databases
         || (died_loading && !now.renamed.is_empty())
 }
 
-/// Whether only a load can tell that the files still suit the config.
+/// Whether the config has lost databases or modules. Only a test load shows if the files still fit.
 pub fn is_narrowed(before: &StartedWith, now: &StartedWith) -> bool {
     now.databases < before.databases || !before.modules.is_subset(&now.modules)
 }
 
-/// `None` if the server can replay `aof`, which was read through, as it is.
+/// `None` if the server can replay `aof` as it is. `aof` must have been scanned in full.
 pub fn rewrite(
     aof: &Stored,
     before: &StartedWith,
@@ -117,7 +114,7 @@ fn place_of_databases(lines: &[Line]) -> String {
     line.map(|line| format!(" ({}: `{}`)", line.origin, line.name())).unwrap_or_default()
 }
 
-/// Those of `lines` that bear on reading data files, apart from `databases` and `rename-command`.
+/// The lines that affect loading data files, apart from `databases` and `rename-command`.
 pub fn for_loading(lines: &[Line]) -> Vec<Directive> {
     const NAMES: [&str; 7] = [
         "loadmodule",
@@ -144,8 +141,8 @@ pub fn as_configured(now: &StartedWith, lines: &[Line]) -> Vec<Directive> {
     renames.chain([Directive::set("databases", now.databases)]).collect()
 }
 
-/// Why the server ended, if its `log` puts that down to the files. It has other reasons to end
-/// that the real start may not have.
+/// Why the test server exited, if its `log` blames the data files. Other failures are ignored,
+/// because they may not happen at the real start.
 pub fn failed_load(
     log: &str,
     before: &StartedWith,

@@ -1,14 +1,11 @@
 //! Which of a volume's files holds the data, and what makes the server load that one.
 //!
-//! The server reads only the kind of file that `appendonly` names, whichever is newer.
+//! The server loads only the kind of file that `appendonly` selects, even if the other is newer.
 
-use crate::model::cause::Cause;
 use crate::model::data_files::{
     DataFiles, DataState, Layout, Position, RdbFormat, Source, Stored, Volume, can_sync_from,
 };
-use crate::model::info::Info;
-use crate::model::problem::Problem;
-use crate::model::version::{Capability, ServerVersion};
+use crate::model::{Capability, Cause, Info, Permit, Problem, ServerVersion, Topology, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Preparation {
@@ -36,14 +33,14 @@ pub fn source(volume: &Volume, layout: &Layout, persisted: &DataState) -> Source
         // A clean stop leaves a later snapshot of the same data, which is not worth a copy.
         snapshot_is_later && !persisted.aof_current && rdb.has_keys && rdb.damage.is_none()
     } else {
-        // An AOF that was in use has all that a damaged snapshot had.
+        // An AOF that was in use holds everything that the damaged snapshot held.
         snapshot_is_later && !(rdb.damage.is_some() && persisted.aof_current)
     };
     if snapshot_wins { Source::Rdb } else { Source::Aof }
 }
 
-/// Whether the snapshot was taken after the AOF's last write, as by a clean stop, or is all that the
-/// AOF was started from.
+/// Whether the snapshot was taken after the AOF's last write, as by a clean shutdown, or the AOF
+/// was started from it and holds nothing more.
 fn holds_all_of(rdb: &Stored, aof: &Stored) -> bool {
     let is_later = rdb.as_of >= aof.as_of && rdb.modified >= aof.modified;
     (is_later && rdb.has_keys) || (rdb.bytes > 0 && rdb.fingerprint == aof.fingerprint)
@@ -71,7 +68,7 @@ pub fn describe(
         _ => return DataFiles::default(),
     };
     let position = volume.rdb.as_ref().filter(|rdb| rdb.damage.is_none()).and_then(|rdb| {
-        // Times are whole seconds, and the first keys can follow a first sync within one.
+        // Times are in whole seconds, and the first keys can arrive in the same second as a sync.
         let exact = rdb.as_of > stored.as_of
             || (rdb.as_of == stored.as_of && rdb.has_keys == stored.has_keys);
         Some(Position { exact, ..rdb.position.clone()? })
@@ -89,7 +86,7 @@ pub fn describe(
     }
 }
 
-/// A replica empties itself before it finds that it cannot read what its primary sends.
+/// Checks the RDB version first, as a replica flushes its data before it finds a sync unreadable.
 pub fn sync_obstacle(replica: ServerVersion, primary: &Info) -> Option<Problem> {
     let (field_ttls, primary) = (primary.has_field_ttls(), primary.version()?);
     (!can_sync_from(replica, primary, field_ttls)).then(|| {
@@ -138,6 +135,23 @@ fn corrupt(stored: &Stored, source: Source) -> Option<Problem> {
     ))
 }
 
+/// `None` if unloadable files may be set aside. The flag in `primary` says whether the start gate
+/// chose it, because an empty primary in a shard may just be a new node.
+///
+/// Invariant: they are set aside only if a primary can replace them, or a person has allowed it.
+pub fn damage_verdict(
+    damage: &Problem,
+    has_keys: bool,
+    primary: Option<(&Info, bool)>,
+    permit: Option<Permit>,
+    topology: Topology,
+) -> Option<Verdict> {
+    let can_resync = damage.cause != Cause::DataNeedsConfig
+        && primary.is_some_and(|(info, is_chosen)| is_chosen || info.keys() > 0 || !has_keys);
+    let hopeless = damage.cause == Cause::DataTooNew && topology == Topology::Standalone;
+    let verdict = if hopeless { Verdict::Refuse } else { Verdict::Wait };
+    (!can_resync && !permit.is_some_and(|it| it.accept_data_loss)).then(|| verdict(damage.clone()))
+}
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,19 +5,18 @@
 
 use std::fmt::Display;
 
-use crate::model::cause::Cause;
 use crate::model::data_files::Position;
-use crate::model::problem::Problem;
+use crate::model::{Cause, Problem};
 
 /// What is known of the data that a member holds.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Held {
-    /// How far it reaches. For an AOF this is only a lower bound.
+    /// The replication offset of the data. For an AOF this is only a lower bound.
     pub offset: u64,
     pub exact: bool,
     /// The member was the primary of this data when it stopped or was cut off.
     pub was_primary: bool,
-    /// It stopped on purpose as the primary while a replica was behind.
+    /// It was shut down on purpose as the primary while a replica was lagging.
     pub stopped_ahead: bool,
 }
 
@@ -38,8 +37,8 @@ pub enum Remedy {
     SetFilesAside,
 }
 
-/// `fork` is where the primary's data left the history that the member is in. It is inexact if the
-/// primary took over from an AOF or without a whole copy, and absent if nobody recorded it.
+/// `fork` is the offset at which the primary's history diverged from the member's. It is inexact if
+/// the primary was promoted from an AOF or without a complete copy, and absent if unrecorded.
 ///
 /// An AOF has no offset, so after an ordinary crash nothing shows that it is ahead. That counts as
 /// `Nothing`, or each crash would leave another copy on the volume.

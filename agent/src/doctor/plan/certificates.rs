@@ -3,11 +3,8 @@
 use std::time::Duration;
 
 use super::{Examination, Findings, Level};
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::secrets::Certificate;
-use crate::model::settings::Settings;
-use crate::model::time::Timestamp;
+use crate::model::{Cause, Problem, Settings, Timestamp};
 
 /// Issuers renew with a third of the lifetime left, so a fifth means that renewal is overdue.
 const OVERDUE_SHARE: u32 = 5;

@@ -2,13 +2,10 @@
 
 use std::time::Duration;
 
-use crate::model::address::{Endpoint, Host};
-use crate::model::info::Info;
-use crate::model::problem::Problem;
 use crate::model::secrets::Certificate;
-use crate::model::settings::{Settings, Topology};
 use crate::model::status::Status;
 use crate::model::status::secrets::Trust;
+use crate::model::{Endpoint, Host, Info, Problem, Settings, Topology};
 use crate::sentinel::model::SentinelViews;
 
 #[derive(Clone, Debug, Default)]
@@ -26,7 +23,7 @@ pub struct Examination {
     pub syncs: Option<Syncs>,
 }
 
-/// What the primary of this pod's data says, while a replica of it has no link.
+/// The sync statistics of this pod's primary, read while one of its replicas has no link.
 #[derive(Clone, Debug)]
 pub struct Syncs {
     pub primary: Endpoint,
@@ -35,7 +32,7 @@ pub struct Syncs {
     pub buffer_limits: String,
 }
 
-/// One server, approached as a client and its peers would.
+/// The result of connecting to one server as its clients and peers would.
 #[derive(Clone, Debug)]
 pub struct Visit {
     pub place: Place,
@@ -44,7 +41,7 @@ pub struct Visit {
     pub reach: Reach,
     pub certificate: Option<Certificate>,
     pub open_to_anyone: bool,
-    /// The user of replication or Sentinel, if it refuses that login.
+    /// The replication or Sentinel user, if the server refuses its login.
     pub refused_user: Option<String>,
     pub bus_fault: Option<String>,
     /// Its agent's status, or why there is none. This pod's own is not asked.

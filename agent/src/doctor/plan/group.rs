@@ -1,9 +1,8 @@
-//! Findings about failover and slots, from the servers' own word.
+//! Findings about failover and slots, based on what the servers themselves report.
 
 use super::{Examination, Findings};
-use crate::model::cause::Cause;
 use crate::model::cluster::SLOT_COUNT;
-use crate::model::settings::Settings;
+use crate::model::{Cause, Settings};
 use crate::sentinel::model::{Consensus, SentinelViews};
 
 pub(super) fn check(settings: &Settings, seen: &Examination, found: &mut Findings) {

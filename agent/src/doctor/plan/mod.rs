@@ -11,14 +11,12 @@ mod tests;
 use serde::Serialize;
 
 pub use self::examination::{Examination, Place, Reach, Syncs, Visit};
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
-use crate::model::settings::{Settings, Topology};
 use crate::model::status::Status;
+use crate::model::{Cause, Problem, Settings, Topology};
 
-/// Above this share of the limit, buffers and the pages that a save copies have too little room.
+/// Above this share of the memory limit, buffers and a save's copy-on-write have too little room.
 const MAX_MEMORY_PERCENT: u64 = 85;
-/// The troubles with which everything works.
+/// These problems are only warnings, because everything still works.
 const FILES_TO_LOOK_AT: [Cause; 2] = [Cause::SetAside, Cause::WritesSetAside];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -59,7 +57,7 @@ pub fn findings(settings: &Settings, seen: &Examination) -> Vec<Finding> {
     found.0
 }
 
-/// The sidecar follows changes to the config; without it, only those of the start are known.
+/// The sidecar tracks config changes. Without it, only the directives dropped at start are known.
 pub fn dropped_directives(status: &Status) -> &[String] {
     let at_start = status.launch.as_ref().filter(|_| !status.sidecar_running);
     at_start.map_or(&status.config.dropped, |launch| &launch.dropped)
@@ -112,7 +110,7 @@ fn check_server(settings: &Settings, status: &Status, found: &mut Findings) {
 
 impl Findings {
     fn add(&mut self, level: Level, mut problem: Problem) {
-        // An older agent, as a peer or as the sidecar, may send the reader back to this command.
+        // An older agent's cure may say to run `doctor`, which the user is already doing.
         if problem.cure.contains("doctor`") {
             problem.cure = "the logs of that pod's server and sidecar say more".into();
         }

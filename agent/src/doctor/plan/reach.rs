@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use super::{Examination, Findings, Level, Place, Reach, Visit};
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
-use crate::model::settings::{Settings, Topology};
 use crate::model::status::Status;
+use crate::model::{Cause, Problem, Settings, Topology};
 
 /// Sentinel looks names up in its event loop, and enters TILT after a stall of 2 s.
 const SLOW_LOOKUP: Duration = Duration::from_secs(1);
@@ -25,7 +23,7 @@ pub(super) fn check(settings: &Settings, seen: &Examination, visit: &Visit, foun
     if visit.place == Place::Announced {
         return check_announced(settings, seen, visit, found);
     }
-    // A start that waits or was refused has a cause of its own, which says more than a closed port.
+    // A blocked or refused start has its own cause, which says more than a closed port.
     let start_held = seen.status.launch.as_ref().is_some_and(|launch| launch.problem.is_some());
     let is_explained = |problem: &Problem| start_held && problem.cause == Cause::ServerUnreachable;
     if let Some(problem) = obstacle(settings, visit).filter(|problem| !is_explained(problem)) {
@@ -115,7 +113,7 @@ fn lacks_its_name(settings: &Settings, visit: &Visit) -> bool {
 }
 
 fn check_announced(settings: &Settings, seen: &Examination, visit: &Visit, found: &mut Findings) {
-    // What fails on the port itself is reported there.
+    // A failure of the local port is reported by that port's own check.
     let Some(Reach::LoggedIn { run_id: own }) = seen.own_port().map(|own| &own.reach) else {
         return;
     };
@@ -129,7 +127,7 @@ fn check_announced(settings: &Settings, seen: &Examination, visit: &Visit, found
         Reach::Unreachable(why) => (Cause::AnnounceUnreachable, why.as_str()),
         _ => (Cause::AnnounceElsewhere, "leads to another server"),
     };
-    // A lone server sends nobody to its address.
+    // A standalone server never redirects clients to its address, so this is only a warning.
     let level =
         if settings.topology == Topology::Standalone { Level::Warning } else { Level::Error };
     let cure = "set `announce` to an address that leads to this pod alone, from clients and peers";

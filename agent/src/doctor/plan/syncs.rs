@@ -1,14 +1,13 @@
 //! The finding for a full sync that starts over and over.
 
 use super::{Findings, Level, Syncs};
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::text::mebibytes;
+use crate::model::{Cause, Problem};
 
 pub(super) fn check(Syncs { primary, info, buffer_limits }: &Syncs, found: &mut Findings) {
     let syncs = info.number::<u64>("sync_full").unwrap_or(0);
     let replicas = info.number::<u64>("connected_slaves").unwrap_or(0).max(1);
-    // Older servers do not count these, so there it is only the likeliest cause.
+    // Older servers lack this counter, so for them the buffer limit is only the likeliest cause.
     let (level, evidence) = match info.number::<u64>("client_output_buffer_limit_disconnections") {
         Some(dropped @ 1..) if syncs > 1 => {
             (Level::Error, format!("it has dropped {dropped} connections at such a limit"))

@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::info::Info;
+use crate::model::Info;
 
 fn found(seen: &Examination) -> Vec<Finding> {
     findings(&Settings::defaults(Topology::Standalone), seen)

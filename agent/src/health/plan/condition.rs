@@ -1,11 +1,9 @@
-//! Each way in which a server can be unwell, with its words.
+//! The unhealthy states of a server, each with its message and cure.
 
 use std::time::Duration;
 
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
-use crate::model::settings::Topology;
 use crate::model::silence;
+use crate::model::{Cause, Problem, Topology};
 
 pub enum Condition {
     Starting,

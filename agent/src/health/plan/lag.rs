@@ -1,16 +1,14 @@
-//! How far a replica may be behind, as a load balancer asks it.
+//! The `max_lag` limit that a load balancer can set on a replica.
 
 use std::str::FromStr;
 
-use crate::model::cause::Cause;
-use crate::model::info::Info;
-use crate::model::problem::Problem;
+use crate::model::{Cause, Info, Problem};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MaxLag {
-    /// Of the replication stream.
+    /// Bytes of the replication stream.
     Bytes(u64),
-    /// Since the primary was last heard.
+    /// Seconds since the replica last heard from the primary.
     Seconds(u64),
 }
 
@@ -38,7 +36,7 @@ impl FromStr for MaxLag {
 }
 
 impl MaxLag {
-    /// A lag that cannot be measured is too large.
+    /// A lag that cannot be measured counts as over the limit.
     pub fn exceeded(self, replica: &Info, bytes_behind: Option<u64>) -> Option<Problem> {
         let (lag, limit, unit) = match self {
             Self::Bytes(limit) => (bytes_behind, limit, "bytes"),

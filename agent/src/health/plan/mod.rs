@@ -1,4 +1,4 @@
-//! Liveness, readiness and role, from one look at the server.
+//! Decides liveness, readiness and role from one observation of the server.
 
 mod condition;
 pub mod lag;
@@ -9,15 +9,13 @@ pub mod troubles;
 use std::time::Duration;
 
 use self::condition::Condition;
-use crate::model::assessment::RoleAssessment;
-use crate::model::info::{Info, Role};
-use crate::model::launch::{LaunchRecord, Phase};
-use crate::model::problem::Problem;
-use crate::model::settings::{Settings, Topology};
 use crate::model::silence::ActivitySigns;
-use crate::model::snapshot::{PAUSED, PortState, ServerState, Snapshot};
+use crate::model::{
+    Info, LaunchRecord, PAUSED, Phase, PortState, Problem, Role, RoleAssessment, ServerState,
+    Settings, Snapshot, Topology,
+};
 
-/// From the exec until the server has its sockets open, on a starved CPU and with modules to load.
+/// The time allowed from exec until the server listens, enough for a starved CPU and modules.
 const TIME_TO_LISTEN: Duration = Duration::from_secs(30);
 /// A pass over the group ends well within this time, also when peers do not answer.
 const ASSESSMENT_EXPIRES_AFTER: Duration = Duration::from_secs(15);
@@ -27,7 +25,7 @@ pub struct Facts<'a> {
     pub settings: &'a Settings,
     pub snapshot: &'a Snapshot,
     pub assessment: &'a RoleAssessment,
-    /// The time since the pass that gave or kept `assessment`.
+    /// The time since a reconciler's pass last produced or confirmed `assessment`.
     pub assessment_age: Duration,
     pub signs: ActivitySigns,
     /// Needed only while the server is down.
@@ -59,7 +57,7 @@ pub fn judge(facts: Facts) -> Health {
     Health { dead, not_started, not_ready, role: role(facts) }
 }
 
-/// Whether a replica holds a whole copy in this run. One that restarted has yet to catch up.
+/// Whether a replica has a complete copy of the data. After a restart it must sync again first.
 pub fn has_synced(info: &Info, had_synced: bool) -> bool {
     info.role() == Some(Role::Replica) && info.holds_whole_copy(had_synced)
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::time::Timestamp;
+use crate::model::Timestamp;
 
 const PRIMARY: &str = "redis_mode:standalone\nrun_id:a\nrole:master\n";
 const REPLICA: &str = "redis_mode:standalone\nrun_id:a\nrole:slave\nmaster_host:p\nmaster_port:1\n";

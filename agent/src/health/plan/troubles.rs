@@ -1,21 +1,19 @@
-//! What is wrong with a server that should still get traffic.
+//! Problems that are reported but do not make the server unready.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::condition::Condition;
 use super::{ASSESSMENT_EXPIRES_AFTER, primary_of};
-use crate::model::cause::Cause;
-use crate::model::info::{Info, Role, part};
-use crate::model::problem::Problem;
-use crate::model::snapshot::Snapshot;
+use crate::model::info::part;
 use crate::model::text::mebibytes;
+use crate::model::{Cause, Info, Problem, Role, Snapshot};
 
-/// What limits its writes, or keeps it from following its primary.
+/// The problems that make the server refuse writes or break its replication link.
 pub fn of_server(snapshot: &Snapshot) -> Vec<Problem> {
     let Some(info) = snapshot.info() else { return Vec::new() };
     let is_primary = info.role() == Some(Role::Primary);
-    // The server counts them only while `min-replicas-to-write` is in force.
+    // INFO has this field only while `min-replicas-to-write` is in force.
     let good_replicas = info.number::<u64>("min_slaves_good_slaves");
     let too_few = good_replicas.is_some_and(|good| good < snapshot.min_replicas.unwrap_or(1));
     let conditions = [
@@ -39,7 +37,7 @@ fn is_over_the_limit(info: &Info) -> bool {
     number("maxmemory") > 0 && counted > number("maxmemory")
 }
 
-/// A cache lives at its limit. It refuses a write only when no key is left that it may evict.
+/// A cache is normally at `maxmemory`. It refuses writes only when it has no key left to evict.
 fn can_evict(info: &Info) -> bool {
     let candidates = match info.get("maxmemory_policy").and_then(|it| it.split('-').next()) {
         Some("allkeys") => "keys",
@@ -50,7 +48,7 @@ fn can_evict(info: &Info) -> bool {
     databases.filter_map(|(_, value)| part(value, candidates)).any(|count| count != "0")
 }
 
-/// `idle` is the time since the loop that checks the group and the data files last came round.
+/// `idle` is the time since the loop that checks the group and the data files last ran.
 pub fn of_reconciler(idle: Duration) -> Option<Problem> {
     (idle >= ASSESSMENT_EXPIRES_AFTER).then(|| Condition::ReconcileStalled(idle).into())
 }

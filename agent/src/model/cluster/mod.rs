@@ -4,9 +4,9 @@ mod node;
 mod nodes;
 mod slot_set;
 
-pub use node::{BadField, Direction, Flags, Node, NodeAddress, NodeId, OpenSlot, Place};
-pub use nodes::{BadNodes, Nodes};
-pub use slot_set::{BadSlots, SLOT_COUNT, Slot, SlotSet};
+pub use node::{Direction, Flags, Node, NodeAddress, NodeId, OpenSlot, Place};
+pub use nodes::Nodes;
+pub use slot_set::{SLOT_COUNT, Slot, SlotSet};
 
 /// Property tests that try the same cases on every run.
 #[cfg(test)]

@@ -6,11 +6,14 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::slot_set::{Slot, SlotSet, parse_range, parse_slot};
-use crate::model::address::{Endpoint, Host, stored_as_text};
+use super::slot_set::{parse_range, parse_slot};
+use super::{Slot, SlotSet};
+use crate::model::address::stored_as_text;
+use crate::model::{Endpoint, Host};
 
 /// Forty hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub struct NodeId([u8; 40]);
 
@@ -52,11 +55,11 @@ pub struct Flags {
     pub myself: bool,
     pub primary: bool,
     pub replica: bool,
-    /// `fail?`: this node alone finds it silent.
+    /// `fail?` (PFAIL): the node that lists it gets no reply from it.
     pub suspected: bool,
-    /// `fail`: a majority of the primaries does.
+    /// `fail` (FAIL): a majority of the primaries agree that it is down.
     pub failed: bool,
-    /// Being met. The ID is made up until that ends.
+    /// The `CLUSTER MEET` handshake is in progress. The ID is temporary until it ends.
     pub handshake: bool,
     /// Another node answered at its address.
     pub no_address: bool,
@@ -64,6 +67,7 @@ pub struct Flags {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct OpenSlot {
     pub slot: Slot,
     pub direction: Direction,
@@ -72,6 +76,7 @@ pub struct OpenSlot {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Direction {
     Migrating,
@@ -94,7 +99,7 @@ impl NodeId {
         str::from_utf8(&self.0).unwrap_or_default()
     }
 
-    /// Enough of it for a person.
+    /// Returns the first eight digits, for display.
     pub fn short(&self) -> &str {
         &self.as_str()[..8]
     }
@@ -106,7 +111,7 @@ impl Node {
         self.flags.primary && !self.slots.is_empty()
     }
 
-    /// Whether the node that lists it is in touch with it.
+    /// Whether the node that lists it has a bus link to it and sees no failure.
     pub fn healthy(&self) -> bool {
         let Flags { suspected, failed, handshake, no_address, .. } = self.flags;
         self.connected && !(suspected || failed || handshake || no_address)
@@ -118,7 +123,7 @@ impl NodeAddress {
         self.host.as_ref()?.ip()
     }
 
-    /// Leaves out the client port, which a TLS cluster shows as 0 on its unix socket.
+    /// Compares the IP and bus port only. Over its unix socket, a TLS node shows client port 0.
     pub fn is_at(&self, place: Place) -> bool {
         self.ip() == Some(place.ip) && self.bus_port == place.bus_port
     }

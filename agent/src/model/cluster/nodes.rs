@@ -29,7 +29,7 @@ impl Nodes {
         &self.me
     }
 
-    /// The other nodes, without those that are still being met.
+    /// The other nodes, except those that are still in a handshake.
     pub fn others(&self) -> impl Iterator<Item = &Node> {
         self.others.iter().filter(|node| !node.flags.handshake)
     }

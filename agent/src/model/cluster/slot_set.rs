@@ -15,6 +15,7 @@ const LAST_SLOT: Slot = 16383;
 
 /// Written as `0-99,200`. It holds ranges, not bits: a survey has one for each pair of nodes.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(into = "String", try_from = "String")]
 pub struct SlotSet {
     /// First and last, ascending, with a gap between neighbours.

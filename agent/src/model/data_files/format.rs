@@ -4,10 +4,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::version::{Flavour, Release, ServerVersion};
+use crate::model::{Flavour, Release, ServerVersion};
 
 /// The number in an RDB header. Redis and Valkey share those up to 11; Valkey's own start at 80.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct RdbFormat(pub u16);
 
@@ -42,7 +43,7 @@ impl RdbFormat {
         }
     }
 
-    /// `writer` is the server that made the file, which settles formats newer than the table.
+    /// For a format newer than the table, the version of the file's `writer` decides.
     pub fn is_readable_by(self, server: ServerVersion, writer: Option<ServerVersion>) -> bool {
         if self.owner().is_some_and(|flavour| flavour != server.flavour) {
             return false;

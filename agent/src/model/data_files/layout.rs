@@ -1,4 +1,4 @@
-//! Where the server's config says that its data files are, and what it lets pass in them.
+//! Where the server's config puts its data files, and which defects it tolerates in them.
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {

@@ -17,15 +17,16 @@ use super::time::Timestamp;
 use super::version::ServerVersion;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct DataFiles {
     /// What the server will load. The other fields describe that.
     pub source: Source,
     pub format: Option<RdbFormat>,
-    /// False only when it is certain that there are none. Damaged files may hold keys.
+    /// False only if the files certainly hold no keys. Damaged files may hold keys.
     pub has_keys: bool,
     pub position: Option<Position>,
-    /// Equal for copies of one file, and empty if there is no file. It covers size and both ends.
+    /// A hash of the file's size, start and end. Equal for copies, and empty if there is no file.
     pub fingerprint: String,
     /// The second of its last write, by that pod's clock. Zero if unknown.
     pub written_at: u64,
@@ -36,6 +37,7 @@ pub struct DataFiles {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     Rdb,
@@ -45,8 +47,9 @@ pub enum Source {
     Nothing,
 }
 
-/// A place in a replication history.
+/// A replication ID and offset.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Position {
     pub replication_id: String,
@@ -74,7 +77,7 @@ pub struct Stored {
     pub damage: Option<String>,
     /// The names of an AOF's commands, in lower case. Known only if it was read through.
     pub commands: BTreeSet<String>,
-    /// The highest that those commands select.
+    /// The highest database number that those commands `SELECT`.
     pub highest_database: u32,
 }
 
@@ -102,11 +105,11 @@ pub struct DataState {
     pub aof_current: bool,
     /// The server was started with the AOF on only so that it would load it.
     pub aof_on_for_loading: bool,
-    /// Set at a start and cleared once the data has loaded. Found set, it calls for a full check.
+    /// Set at a start and cleared after loading. If still set, the next start checks whole files.
     pub loading_since: Option<Timestamp>,
     /// Who used the volume last.
     pub owner: Option<Owner>,
-    /// The volume was found to be a clone, and the state file no longer speaks of its source.
+    /// The volume is a clone, and the history of its source has been removed from the state file.
     pub history_dropped: bool,
     pub started_with: Option<StartedWith>,
     #[serde(flatten)]
@@ -142,10 +145,10 @@ pub struct Owner {
 }
 
 impl DataState {
-    /// Marks the volume as this installation's, once nothing on it leads elsewhere.
+    /// Marks the volume as this installation's, once its files name no foreign members.
     pub fn claim(&mut self, group: &Group) {
         let (new, owner) = (Owner::of(group), self.owner.get_or_insert_default());
-        // A start with no group at all leaves the history alone, and so whose history it is.
+        // A standalone start does not change the history, so it keeps the recorded owner too.
         if new.group.is_some() || !group.peers.is_empty() || !group.sentinels.is_empty() {
             (owner.group, owner.names) = (new.group, new.names);
         }
@@ -160,7 +163,7 @@ impl Owner {
         Self { group: group.name.clone(), names, unknown: UnknownFields::new() }
     }
 
-    /// What either side does not state is no evidence.
+    /// Compares the group name and the DNS names, each only if both sides have it.
     pub fn differs_from(&self, other: &Self) -> bool {
         let renamed = self.group.as_ref().zip(other.group.as_ref()).is_some_and(|(a, b)| a != b);
         let both_named = !self.names.is_empty() && !other.names.is_empty();
@@ -178,7 +181,7 @@ impl DataFiles {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::settings::Member;
+    use crate::model::Member;
 
     fn group(name: &str, hosts: &str) -> Group {
         let member = |host| Member {

@@ -137,7 +137,7 @@ impl User {
             && matches!(self.last(databases), None | Some("reset" | "alldbs"))
     }
 
-    /// The last of the rules that decide one matter.
+    /// Returns the last rule that matches `decides` or is `reset`, as later rules win.
     fn last(&self, decides: impl Fn(&str) -> bool) -> Option<&str> {
         self.rules.iter().map(String::as_str).rfind(|rule| *rule == "reset" || decides(rule))
     }

@@ -14,9 +14,8 @@ use x509_cert::ext::pkix::{BasicConstraints, ExtendedKeyUsage, KeyUsage, Subject
 use x509_cert::name::Name;
 use x509_cert::time::Time;
 
-use crate::model::address::Host;
 use crate::model::password::sha256_hex;
-use crate::model::time::Timestamp;
+use crate::model::{Host, Timestamp};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -33,7 +32,7 @@ pub struct Certificate {
     /// The DER of its SubjectPublicKeyInfo.
     pub public_key: Vec<u8>,
     pub is_authority: bool,
-    /// It says which key signed it, and not only which name.
+    /// It has an Authority Key Identifier, which names the issuer's key and not only its name.
     pub names_issuer_key: bool,
     pub(super) max_path_length: Option<u8>,
     /// It has name constraints, or a critical extension that only a full verifier may judge.

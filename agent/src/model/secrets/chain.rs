@@ -1,8 +1,8 @@
 //! Decides whether a certificate is trusted, as the server's OpenSSL will decide it.
 //!
-//! webpki judges every chain that it can read. The path built here adds the rules that only
-//! OpenSSL has (a path ends at a self-signed root, whose dates count), and stands alone for the
-//! two kinds of leaf that webpki refuses to look at: version 1, and CA:TRUE.
+//! webpki verifies every chain that it can parse. The path search here adds OpenSSL's extra rules:
+//! a path ends at a self-signed root, whose validity dates are checked. It is the only check for
+//! the two kinds of leaf that webpki rejects outright: version 1, and CA:TRUE.
 
 use std::time::Duration;
 
@@ -12,9 +12,9 @@ use rustls::pki_types::{
 use webpki::{ALL_VERIFICATION_ALGS, EndEntityCert, KeyUsage, RawPublicKeyEntity};
 
 use super::certificate::{Certificate, Usage};
-use crate::model::time::Timestamp;
+use crate::model::Timestamp;
 
-/// With the limit on depth, it bounds the work that a peer's chain can ask for.
+/// Together with `MAX_DEPTH`, this limits the CPU time that a peer's chain can cost.
 const MAX_SIGNATURE_CHECKS: u32 = 64;
 /// webpki allows one issuer fewer, in the chains that it judges.
 const MAX_DEPTH: usize = 8;
@@ -41,7 +41,7 @@ pub enum Distrust {
     Refused { certificate: String, reason: String },
 }
 
-/// Verifies `chain`, leaf first. Returns those of `trusted` that the proof rests on.
+/// Verifies `chain`, leaf first. Returns the certificates of `trusted` that it depends on.
 pub fn verify<'a>(
     chain: &'a [Certificate],
     trusted: &'a [Certificate],

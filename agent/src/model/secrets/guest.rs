@@ -2,13 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::address::Endpoint;
+use crate::model::Endpoint;
 
 /// What a member without a password says in its status.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Passwordless {
-    /// The SHA-256 of the random key that its agent logs in with. It cannot be guessed from this.
+    /// The SHA-256 of the random key that its agent logs in with. The hash does not reveal the key.
     pub key_hash: String,
     /// It lacks the data servers' password.
     pub data: bool,

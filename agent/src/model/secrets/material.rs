@@ -11,16 +11,15 @@ use super::certificate::{Certificate, Usage};
 use super::chain;
 use super::guest::Guest;
 use super::staged::Secret;
-use crate::model::password::{Password, sha256_hex};
-use crate::model::problem::Problem;
+use crate::model::password::sha256_hex;
 use crate::model::status::secrets::Trust;
-use crate::model::time::Timestamp;
+use crate::model::{Password, Problem, Timestamp};
 
 /// What it takes to reach this pod's server and its peers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Credentials {
-    /// Of the default user on the data servers, in the order to try. The server accepts them all,
-    /// and replicates with the first.
+    /// The default user's passwords on the data servers, in the order to try. The server accepts
+    /// them all, and replicates with the first.
     pub passwords: Vec<Password>,
     /// The same for the Sentinels.
     pub sentinel_passwords: Vec<Password>,
@@ -36,7 +35,7 @@ pub struct Credentials {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StartupSecrets {
     pub access: Credentials,
-    /// Those of `acl_file`.
+    /// The users of `acl_file`.
     pub users: Vec<User>,
     pub warnings: Vec<Problem>,
 }
@@ -44,7 +43,7 @@ pub struct StartupSecrets {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TlsMaterial {
     pub identities: Identities,
-    /// Empty only for a lone server that verifies nobody.
+    /// The trusted CAs. Empty only for a standalone server that verifies no certificates.
     pub authorities: Vec<Certificate>,
 }
 
@@ -102,7 +101,7 @@ impl Identities {
         sorted_ids(proofs.into_iter().flatten().flatten())
     }
 
-    /// When the first of the certificates runs out.
+    /// When the first of the certificates expires.
     pub fn expiry(&self) -> Option<Timestamp> {
         self.server.chain.iter().chain(&self.outgoing().chain).map(|step| step.not_after).min()
     }

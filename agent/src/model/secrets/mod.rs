@@ -12,7 +12,7 @@ pub mod testing;
 
 pub use super::text::without_bom;
 pub use acl::User;
-pub use certificate::{BadCertificate, Certificate, Usage};
+pub use certificate::{Certificate, Usage};
 pub use guest::{Guest, Passwordless};
 pub use material::{Credentials, Identities, KeyPair, StartupSecrets, TlsMaterial};
 pub use staged::{

@@ -1,4 +1,4 @@
-//! PEM as people save it. Unlike the parser in rustls, it keeps the headers of an encrypted key.
+//! A lenient PEM parser. Unlike the one in rustls, it keeps the headers of an encrypted key.
 
 use base64ct::{Base64, Encoding};
 use zeroize::Zeroizing;

@@ -1,4 +1,4 @@
-//! The last good secrets, and how far the replacement of older ones has come.
+//! The last good secrets, and the progress of their rotation.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,10 +10,9 @@ use super::acl::User;
 use super::certificate::Certificate;
 use super::guest::Guest;
 use super::material::{Credentials, Identities, TlsMaterial};
-use crate::model::password::Password;
 use crate::model::state::UnknownFields;
-use crate::model::status::secrets::StartContext;
-use crate::model::time::Timestamp;
+use crate::model::status::secrets::FirstSeen;
+use crate::model::{Password, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,7 +24,7 @@ pub struct Staged {
     pub acl: Option<StagedAcl>,
     pub guest_key: Option<Secret>,
     pub guests: Vec<Guest>,
-    /// The running server has yet to hear of a change to the passwords.
+    /// A password change has not been applied to the running server yet.
     pub logins_pending: bool,
     /// The running Sentinel logs in to the data servers with an older password until it restarts.
     pub login_needs_restart: bool,
@@ -41,14 +40,14 @@ pub struct StagedTls {
     pub retiring: Vec<Replaced<Certificate>>,
 }
 
-/// The identities that stay in force until the peers trust the mounted ones.
+/// The old certificates and keys, which stay in use until the peers trust the mounted ones.
 pub type HeldBack = Replaced<Identities>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StagedPassword {
     pub mounted: Secret,
     #[serde(default)]
-    pub start: StartContext,
+    pub start: FirstSeen,
     /// Still accepted; the newest first.
     pub retiring: Vec<Replaced<Secret>>,
     /// The one of `retiring` to log in with, while a peer refuses the mounted one.
@@ -67,11 +66,11 @@ pub struct Replaced<T> {
 #[serde(default)]
 pub struct StagedAcl {
     pub users: Vec<User>,
-    /// A server has taken these users. Only a server knows every command that a rule may name.
+    /// A server has accepted these users. Only a server knows every command that a rule may name.
     pub proven: bool,
 }
 
-/// A password or key that can be written out. Only private files hold one.
+/// A password or key that can be serialized. It is only ever written to private files.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Secret(pub Password);
@@ -142,7 +141,7 @@ impl StagedPassword {
     pub fn settled(mounted: Password) -> Self {
         Self {
             mounted: Secret(mounted),
-            start: StartContext::default(),
+            start: FirstSeen::default(),
             retiring: Vec::new(),
             held_back: None,
             accepted_since: None,

@@ -3,8 +3,7 @@
 use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer};
 
 use super::{Certificate, Identities, KeyPair, Secret, TlsMaterial};
-use crate::model::password::Password;
-use crate::model::time::Timestamp;
+use crate::model::{Password, Timestamp};
 
 /// 1 January 2030.
 pub const NOW: Timestamp = Timestamp(1_893_456_000_000);

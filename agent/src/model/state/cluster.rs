@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::UnknownFields;
-use crate::model::address::Endpoint;
 use crate::model::cluster::{Node, NodeId, Place};
-use crate::model::settings::Member;
-use crate::model::time::Timestamp;
+use crate::model::{Endpoint, Member, Timestamp};
 
 /// The oldest are dropped, so that the state file stays small.
 const MAX_DEPARTURES: usize = 128;
@@ -20,7 +18,7 @@ pub struct ClusterState {
     pub node: Option<NodeId>,
     /// Set by the gate, so that peers can correct their nodes.conf before this server listens.
     pub starting_at: Option<Place>,
-    /// It has been part of a working cluster, and so never founds one.
+    /// It has been part of a working cluster, and so never creates a new one.
     pub formed: bool,
     /// The server had keys when it was last seen, so a volume without any has lost them.
     pub held_keys: bool,
@@ -28,45 +26,46 @@ pub struct ClusterState {
     pub keeps_nothing: bool,
     /// Another member of its shard was last seen with a config that keeps data.
     pub shard_keeps_data: bool,
-    /// The run of the server that has been found fit. It stays so, whatever befalls its peers.
+    /// The `run_id` of the server once it was found fit to serve. Peer failures do not undo that.
     pub admitted_run: String,
-    pub borrowed: ConfigOverrides,
+    #[serde(rename = "borrowed")]
+    pub overrides: ConfigOverrides,
     pub term: Option<Term>,
-    /// No vote about this node's place as primary is later than this.
+    /// The latest time at which the primaries may have voted in a failover to or from this node.
     pub voted_on_at: Timestamp,
     pub roster: Roster,
     pub departures: Departures,
-    /// The replicas whose primary stopped on purpose ahead of them. Each is back once it has
-    /// caught up, and must not be elected until then.
+    /// The replicas that were lagging when their primary shut down on purpose. They must not be
+    /// elected until they have caught up.
     pub left_behind: Departures,
     pub taking_back: Option<TakingBack>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
 
-/// Settings that the agent has changed for a while, and will give back.
+/// The server settings that the agent has overridden for now, and will restore.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ConfigOverrides {
     /// `cluster-replica-no-failover`, until the node holds a complete copy.
     pub election_barred: bool,
-    /// Full syncs from this node are put off, until no stranger follows its address.
+    /// Full syncs from this node are delayed until no other node's replica points at its address.
     pub syncs_held: bool,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
 
-/// One stretch of this node as a primary.
+/// One uninterrupted period in which this node is a primary.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Term {
     pub epoch: u64,
     pub replication_id: String,
-    /// No replica of this node has stood for election later than this.
+    /// No replica of this node has started a failover election later than this.
     pub quiet_since: Timestamp,
     /// The replicas that were keeping up. After a crash, any other is behind this node's AOF.
     pub in_step: Vec<Endpoint>,
-    /// The offset that it had reached while a replica was not keeping up. An AOF does not tell.
+    /// Its replication offset while a replica was lagging. The AOF does not record offsets.
     pub written: u64,
     #[serde(flatten)]
     pub unknown: UnknownFields,
@@ -81,11 +80,11 @@ pub struct TakingBack {
     pub unknown: UnknownFields,
 }
 
-/// Which member each node ID was last found at. It names the nodes that no longer answer.
+/// The member at which each node ID was last seen, to identify nodes that no longer answer.
 pub type Roster = BTreeMap<NodeId, Member>;
 
-/// The nodes that have left, or were left behind. Agents merge each other's, and the latest word
-/// counts.
+/// The nodes that have left the cluster, or were lagging at a shutdown. Agents merge each other's
+/// records, and the latest timestamp wins.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Departures(BTreeMap<NodeId, Departure>);
@@ -133,8 +132,8 @@ impl ClusterState {
         }
     }
 
-    /// Notes the node's role. Moving a slot changes only the epoch, and a first replica only the
-    /// replication ID; when both have changed, it was deposed and elected again unseen.
+    /// Records the node's role. A slot move changes only the epoch, and a first replica only the
+    /// replication ID. If both changed, the node was demoted and re-elected between observations.
     pub fn note_role(&mut self, primary_in: Option<(u64, &str)>, now: Timestamp) {
         let old = self.term.take();
         let lasting = old.clone().filter(|term| {
@@ -151,7 +150,7 @@ impl ClusterState {
         });
     }
 
-    /// An election may start at any moment until `latest`, whether or not it succeeds.
+    /// Records that a failover election may start at any time until `latest`, even if it fails.
     pub fn note_election(&mut self, latest: Timestamp) {
         self.voted_on_at = latest;
         if let Some(term) = &mut self.term {
@@ -170,7 +169,7 @@ impl Departures {
         self.0.get(&id).map(|departure| departure.left_at)
     }
 
-    /// Outdates any earlier word, even one from a clock that runs ahead.
+    /// Supersedes any earlier record, even one from a clock that runs ahead.
     pub fn record_leave(&mut self, id: NodeId, now: Timestamp) {
         if !self.has_left(id) {
             let departure = self.0.entry(id).or_default();

@@ -5,9 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::UnknownFields;
-use crate::model::address::Endpoint;
 use crate::model::data_files::Position;
-use crate::model::time::Timestamp;
+use crate::model::{Endpoint, Timestamp};
 
 /// Each promotion and each start of a primary adds one or two ids.
 const MAX_HISTORY: usize = 64;
@@ -19,15 +18,15 @@ pub struct ReplicationState {
     pub term: Term,
     /// The state file was damaged, so nothing shows what the data files hold.
     pub history_lost: bool,
-    /// How far this primary had written while a replica was missing. An AOF does not tell.
+    /// This primary's offset while a replica was missing. The AOF does not record offsets.
     pub written: Option<Position>,
-    /// It was drained as the primary while a replica was behind, so its files hold the most.
+    /// It was drained as the primary while a replica lagged, so its files hold the newest data.
     pub stopped_ahead: bool,
     /// The replication id under which the running server's files were linked into `set-aside/`.
     pub files_kept: String,
-    /// The run of the server whose priority was raised after its first sync.
+    /// The `run_id` of the server whose `replica-priority` was raised after its first sync.
     pub electable_run: String,
-    /// The run of the server whose priority was lowered for a full sync.
+    /// The `run_id` of the server whose `replica-priority` was lowered for a full sync.
     pub barred_run: String,
     /// Written before the first step of a switchover, and removed after the last.
     pub handover: Option<SwitchoverRecord>,
@@ -49,7 +48,7 @@ pub struct Term {
     pub sentinel_epoch: u64,
     /// The replication ids that this data has had, oldest first. Copies of one data set share some.
     pub history: Vec<String>,
-    /// For the ids in `history` that it is known of, the offset at which this data left that id.
+    /// The offset at which this data switched away from each id in `history`, where known.
     pub forks: Vec<Position>,
     /// The group began from existing data, so members may hold older copies with no history.
     pub inherited: bool,
@@ -69,13 +68,13 @@ pub struct SwitchoverRecord {
     /// Set before `FAILOVER` is sent: from then on `to` may be a primary.
     pub sent: Option<Timestamp>,
     pub steered: Vec<Steered>,
-    /// Sentinels that were told to forget the group, and must be given it again.
+    /// The Sentinels that were told to remove the group, and must be told to monitor it again.
     pub cleared: Vec<Endpoint>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
 
-/// A replica whose priority is zero for the length of a handover.
+/// A replica whose `replica-priority` is set to zero during a switchover.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Steered {
@@ -123,7 +122,7 @@ impl ReplicationState {
         }
     }
 
-    /// A record made from an older look at the group never replaces a newer one.
+    /// Stores `term` unless it is an older epoch of the same data set.
     pub fn record(&mut self, term: &Term) {
         let other_data = !term.history.is_empty() && !self.term.shares(&term.history);
         self.history_lost &= term.history.is_empty();
@@ -143,7 +142,7 @@ impl SwitchoverRecord {
 }
 
 impl Membership {
-    /// At equal versions staying wins, as the gate then waits for the member.
+    /// At equal versions, a join beats a leave, so that the start gate waits for the member.
     pub fn rank(&self) -> (u64, bool) {
         (self.version, !self.left)
     }

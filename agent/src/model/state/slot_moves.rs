@@ -8,11 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::UnknownFields;
-use crate::model::cause::Cause;
 use crate::model::cluster::NodeId;
-use crate::model::info::Info;
-use crate::model::problem::Problem;
-use crate::model::time::Timestamp;
+use crate::model::{Cause, Info, Problem, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,9 +18,9 @@ pub struct SlotState {
     pub order: Order,
     /// Orders up to this one are fulfilled or cancelled.
     pub closed: Timestamp,
-    /// The latest word on each shard that was ever told to leave.
+    /// The latest decision on each shard that was ever told to leave.
     pub shards: BTreeMap<String, ShardWord>,
-    /// This agent's own, which is never merged.
+    /// Why this agent's own slot moves are stuck. It is never merged from peers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stuck: Option<Stuck>,
     #[serde(flatten)]
@@ -34,7 +31,7 @@ pub struct SlotState {
 #[serde(default)]
 pub struct Order {
     pub at: Timestamp,
-    /// The primaries that had no slots then. They cause no second order if this one is cancelled.
+    /// The primaries that had no slots then. If this is cancelled, they trigger no new rebalance.
     pub newcomers: BTreeSet<NodeId>,
     /// Shards that neither give nor receive, as they are about to leave too.
     pub bystanders: BTreeSet<String>,
@@ -143,7 +140,7 @@ pub fn databases_in_use(info: &Info) -> impl Iterator<Item = u32> {
     info.fields().filter_map(|(name, _)| name.strip_prefix("db")?.parse().ok())
 }
 
-/// Outdates `earlier` even if that came from a clock that runs ahead.
+/// Returns a time after `earlier`, even if that came from a clock that runs ahead.
 fn after(earlier: Timestamp, now: Timestamp) -> Timestamp {
     now.max(Timestamp(earlier.0.saturating_add(1)))
 }

@@ -4,14 +4,15 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::Role;
 use crate::model::cluster::{Direction, Node, NodeId, Nodes, OpenSlot, SLOT_COUNT, SlotSet};
-use crate::model::info::Role;
 use crate::model::state::cluster::Roster;
 
-/// More ranges than this are left to `--json`.
+/// With more slot ranges than this, the text shows only their count. `--json` lists them all.
 const RANGES_SHOWN: usize = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct ClusterReport {
     /// `cluster_state` is `ok`.
@@ -25,6 +26,7 @@ pub struct ClusterReport {
 
 /// A primary and its replicas.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct ShardReport {
     /// The shard of its primary in `peers`.
@@ -35,6 +37,7 @@ pub struct ShardReport {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct NodeReport {
     pub id: Option<NodeId>,
@@ -45,6 +48,7 @@ pub struct NodeReport {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum NodeHealth {
     Ok,
@@ -175,7 +179,7 @@ impl fmt::Display for ClusterReport {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::settings::Member;
+    use crate::model::Member;
 
     #[test]
     fn shows_shards_in_order_with_what_is_wrong() {

@@ -7,6 +7,7 @@ pub mod config;
 pub mod replication;
 pub mod secrets;
 pub mod sentinel;
+pub mod shared;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,7 @@ use self::config::ConfigReport;
 use self::replication::ReplicationReport;
 use self::secrets::SecretsReport;
 use self::sentinel::SentinelReport;
+use self::shared::SharedState;
 use super::action::ActionRecord;
 use super::address::Endpoint;
 use super::info::{Info, Role};
@@ -22,15 +24,16 @@ use super::launch::LaunchRecord;
 use super::password::sha256_hex;
 use super::problem::Problem;
 use super::settings::{Member, Topology};
-use super::state::{Pause, State};
+use super::state::Pause;
 use super::time::Timestamp;
 use super::version::ServerVersion;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Status {
     pub agent_version: String,
-    /// False when `status` had to look for itself.
+    /// False when no sidecar answered, and the `status` command queried the server itself.
     pub sidecar_running: bool,
     pub at: Timestamp,
     pub topology: Option<Topology>,
@@ -49,7 +52,7 @@ pub struct Status {
     pub troubles: Vec<Problem>,
     /// Absent unless the server answers.
     pub server: Option<ServerSummary>,
-    /// Of the certificate that the client port really serves.
+    /// When the certificate that the client port actually serves expires.
     pub certificate_expiry: Option<Timestamp>,
     pub certificate_start: Option<Timestamp>,
     /// The size of the files in `set-aside/`. Absent while the volume hangs.
@@ -59,7 +62,8 @@ pub struct Status {
     /// Whether the process that wrote `launch` still exists, at its gate or as the server.
     pub launch_running: bool,
     /// Absent if the state file cannot be read.
-    pub state: Option<State>,
+    #[cfg_attr(test, schemars(with = "Option<crate::model::state::UnknownFields>"))]
+    pub state: Option<SharedState>,
     /// Why the settings file is not in force.
     pub bad_settings: Option<Problem>,
     pub secrets: SecretsReport,
@@ -72,6 +76,7 @@ pub struct Status {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct ServerSummary {
     pub version: Option<ServerVersion>,

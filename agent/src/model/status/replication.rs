@@ -4,11 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::address::Endpoint;
-use crate::model::time::Timestamp;
-use crate::model::version::ServerVersion;
+use crate::model::{Endpoint, ServerVersion, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct ReplicationReport {
     /// When the other members were last asked. A settled group is asked seldom.
@@ -28,6 +27,7 @@ pub struct ReplicationReport {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct MemberReport {
     pub endpoint: Option<Endpoint>,
@@ -41,6 +41,7 @@ pub struct MemberReport {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum MemberState {
     Primary,

@@ -1,16 +1,15 @@
-//! What status says about secrets. Peers pace their own rotations by it.
+//! The secrets section of `status`. Peers read it to coordinate their own rotations.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::problem::Problem;
 use crate::model::reload::ReloadKind;
-use crate::model::secrets::Certificate;
-use crate::model::secrets::guest::Passwordless;
-use crate::model::time::Timestamp;
+use crate::model::secrets::{Certificate, Passwordless};
+use crate::model::{Problem, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct SecretsReport {
     /// Whether the settings ask for TLS.
@@ -23,8 +22,8 @@ pub struct SecretsReport {
     pub ca_rotation: Option<Rotating>,
     pub password_rotation: Option<Rotating>,
     pub sentinel_password_rotation: Option<Rotating>,
-    pub password_arrival: Option<StartContext>,
-    pub sentinel_password_arrival: Option<StartContext>,
+    pub password_arrival: Option<FirstSeen>,
+    pub sentinel_password_arrival: Option<FirstSeen>,
     /// Set on a member that lacks a password which others of its group may have.
     pub passwordless: Option<Passwordless>,
     /// Equal on members that have the same users in force from `acl_file`.
@@ -38,6 +37,7 @@ pub struct SecretsReport {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct CertificateSummary {
     pub serial: String,
@@ -49,18 +49,20 @@ pub struct CertificateSummary {
 
 /// CAs by their `Certificate::id`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Trust {
-    /// Those that both the server and its agent accept.
+    /// The CAs that both the server and its agent trust.
     pub trusts: Vec<String>,
-    /// Those that a peer needs in order to accept the server and its agent.
+    /// The CAs that a peer must trust in order to accept the server and its agent.
     pub rests_on: Vec<String>,
 }
 
 /// When this member got its mounted password. It shows who lags, and nothing about the password.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
-pub struct StartContext {
+pub struct FirstSeen {
     pub at: Timestamp,
     /// False if the pod started with it.
     pub is_change: bool,
@@ -68,15 +70,17 @@ pub struct StartContext {
 
 /// An old CA or password is accepted beside the new one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Rotating {
     pub phase: Phase,
-    /// The latest time at which the old one goes.
+    /// The latest time at which the old CA or password is dropped.
     pub deadline: Timestamp,
     pub waiting_for: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     /// This member presents the new certificate, or logs in with the new password.
@@ -99,7 +103,7 @@ impl From<&Certificate> for CertificateSummary {
 }
 
 impl Trust {
-    /// What peers can count on while some of this member runs on `self` and some on `other`.
+    /// Combines two TLS configs in use at once: the CAs that both trust, and that either needs.
     pub fn together_with(mut self, other: &Self) -> Self {
         self.trusts.retain(|id| other.trusts.contains(id));
         self.rests_on.extend(other.rests_on.iter().cloned());

@@ -1,4 +1,4 @@
-//! The server's own `FAILOVER`, seen through to its end.
+//! Runs the server's `FAILOVER` command and waits for it to end.
 
 use std::time::{Duration, Instant};
 
@@ -6,10 +6,11 @@ use anyhow::{Result, ensure};
 use redis::cmd;
 use tokio::io::AsyncWriteExt;
 
-use super::{reach, unless_it_says};
+use super::reach;
+use crate::client::Link;
 use crate::client::stream::{Stream, within};
-use crate::client::{Fault, Link};
-use crate::model::address::Endpoint;
+use crate::model::fault::ignore_reply;
+use crate::model::{Endpoint, Fault};
 use crate::pod::{PodContext, full_server};
 use crate::replication::model::{Failover, Server};
 use crate::replication::plan::switchover::abort::{Abort, LONGEST_STALL};
@@ -26,8 +27,8 @@ pub async fn run(
     listed_as: &Endpoint,
     down_after: Option<Duration>,
 ) -> Result<()> {
-    // Sentinel takes a primary whose writes are paused for dead, so both halves of the pause
-    // together stay under its `down-after`.
+    // Sentinel sees a primary with paused writes as down. The pause can last twice this long, which
+    // must stay under `down-after`.
     let pause = match pod.settings.group.sentinels.is_empty() {
         true => MAX_PAUSE,
         false => {
@@ -71,7 +72,7 @@ async fn see_out(
             Failover::None => return Ok(server),
             _ if abort.is_due(asked, began.elapsed()) => {
                 let aborted = link.run(cmd("FAILOVER").arg("ABORT")).await;
-                unless_it_says(aborted, "No failover in progress")?;
+                ignore_reply("No failover in progress", aborted)?;
                 return Ok(Server::new(&link.info("replication").await?));
             }
             Failover::CatchingUp => request_ack(&mut ack_stream).await,

@@ -7,34 +7,31 @@ use anyhow::{Context, Result};
 use redis::{Cmd, cmd};
 
 use super::model::Step;
-use super::observe::own_endpoint;
-use crate::client::{Fault, FaultKind, Link};
-use crate::model::address::Endpoint;
-use crate::model::info::Role;
-use crate::model::state::replication::ReplicationState;
+use crate::client::Link;
+use crate::model::fault::ignore_reply;
+use crate::model::{Endpoint, Fault, FaultKind, Role};
 use crate::pod::PodContext;
+use crate::pod::drive::Apply;
 use crate::sentinel::model::Fields;
 
 const REDIALS: usize = 2;
 
-/// In order, stopping at the first that fails.
-pub async fn apply(pod: &PodContext, steps: &[Step]) -> Result<()> {
-    for step in steps {
+impl Apply<Step> for PodContext {
+    async fn apply(&self, step: &Step) -> Result<()> {
         if !step.is_record() {
             tracing::info!("{step}");
         }
-        let mut result = Box::pin(apply_one(pod, step)).await;
-        // A demoted server's agent and Sentinel both close its clients, this one among them.
+        let mut result = Box::pin(apply_one(self, step)).await;
+        // A demoted server's agent and Sentinel both kill its clients, so retry if we were cut off.
         for _ in 0..REDIALS {
             if !matches!(step, Step::FailOver { .. } | Step::TakeRole { .. })
                 && result.as_ref().is_err_and(was_cut_off)
             {
-                result = Box::pin(apply_one(pod, step)).await;
+                result = Box::pin(apply_one(self, step)).await;
             }
         }
-        result.with_context(|| format!("cannot {step}"))?;
+        result.with_context(|| format!("cannot {step}"))
     }
-    Ok(())
 }
 
 fn was_cut_off(error: &anyhow::Error) -> bool {
@@ -42,16 +39,22 @@ fn was_cut_off(error: &anyhow::Error) -> bool {
 }
 
 async fn apply_one(pod: &PodContext, step: &Step) -> Result<()> {
+    let record = async || {
+        let step = step.clone();
+        pod.state.change(move |state| step.record(&mut state.replication)).await
+    };
     match step {
-        Step::Record(term) => persist(pod, |persisted| persisted.record(term))?,
-        Step::RecordSwitchover(handover) => persist(pod, |it| it.handover.clone_from(handover))?,
-        Step::RecordMembership(entry) => persist(pod, |persisted| persisted.learn(entry))?,
-        Step::RecordElectable { run_id } => persist(pod, |it| it.record_electable(run_id))?,
-        Step::RecordBarred { run_id } => persist(pod, |it| it.record_barred(run_id))?,
-        Step::RecordStoppedAhead(ahead) => persist(pod, |it| it.stopped_ahead = *ahead)?,
-        Step::KeepFiles { replication_id, why } => {
+        Step::Record(_)
+        | Step::RecordSwitchover(_)
+        | Step::RecordMembership(_)
+        | Step::RecordElectable { .. }
+        | Step::RecordBarred { .. }
+        | Step::RecordStoppedAhead(_)
+        | Step::RecordWritten(_) => record().await?,
+        Step::ClearPermit => pod.run_dir.clear_permit()?,
+        Step::KeepFiles { why, .. } => {
             crate::data::set_aside::keep_copy(pod, why).await?;
-            persist(pod, |it| it.files_kept.clone_from(replication_id))?
+            record().await?
         }
         Step::TakeRole { from, to, unwritten_since } => {
             take_role::run(pod, from, to, *unwritten_since).await?
@@ -92,12 +95,12 @@ async fn apply_one(pod: &PodContext, step: &Step) -> Result<()> {
             let link = pod.dialer.sentinel(sentinel).await?;
             let now: Fields = link.call(&about_group(pod, "MASTER")?).await?;
             if now.get("config-epoch") == Some(&epoch.to_string()) {
-                unless_it_says(link.run(&about_group(pod, "FAILOVER")?).await, "INPROG")?;
+                ignore_reply("INPROG", link.run(&about_group(pod, "FAILOVER")?).await)?;
             }
         }
         Step::Forget { sentinel } => {
             let link = pod.dialer.sentinel(sentinel).await?;
-            unless_it_says(link.run(&about_group(pod, "REMOVE")?).await, "No such master")?;
+            ignore_reply("No such master", link.run(&about_group(pod, "REMOVE")?).await)?;
         }
         Step::Register { sentinel, primary } => {
             crate::sentinel::act::register(pod, sentinel, primary).await?
@@ -106,12 +109,8 @@ async fn apply_one(pod: &PodContext, step: &Step) -> Result<()> {
     Ok(())
 }
 
-pub fn persist(pod: &PodContext, change: impl FnOnce(&mut ReplicationState)) -> Result<()> {
-    Ok(pod.state.update(|state| change(&mut state.replication))?)
-}
-
 async fn reach(pod: &PodContext, server: &Endpoint) -> Result<Link, Fault> {
-    if server == own_endpoint(pod) { pod.local().await } else { pod.dialer.peer(server).await }
+    pod.link(Some(server).filter(|it| *it != pod.settings.own_endpoint())).await
 }
 
 fn replica_of(primary: &Endpoint) -> Cmd {
@@ -121,9 +120,4 @@ fn replica_of(primary: &Endpoint) -> Cmd {
 fn about_group(pod: &PodContext, subcommand: &str) -> Result<Cmd> {
     let group = pod.settings.group.name.as_deref().context("`group` is not set")?;
     Ok(cmd("SENTINEL").arg(subcommand).arg(group).clone())
-}
-
-/// For an error that means that the step has already been taken.
-fn unless_it_says(result: Result<(), Fault>, text: &str) -> Result<(), Fault> {
-    result.or_else(|fault| if fault.says(text) { Ok(()) } else { Err(fault) })
 }

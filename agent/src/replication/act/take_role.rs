@@ -8,8 +8,7 @@ use redis::{FromRedisValue, Value, cmd};
 use super::{reach, replica_of};
 use crate::client::Link;
 use crate::data::backlog;
-use crate::model::address::Endpoint;
-use crate::model::info::{Info, Role};
+use crate::model::{Endpoint, Info, Role};
 use crate::pod::PodContext;
 
 /// The server ends the pause by itself if this agent dies.
@@ -41,7 +40,7 @@ pub async fn run(
     demoted
 }
 
-/// Of two members that take the role at the same moment, only the first may go on.
+/// Fails if the server was already demoted, so only one of two racing members takes over.
 async fn demote_first(link: &Link, to: &Endpoint) -> Result<()> {
     let mut commands = redis::pipe();
     commands.cmd("MULTI").cmd("CONFIG").arg("SET").arg("replica-read-only").arg("yes");

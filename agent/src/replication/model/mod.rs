@@ -1,4 +1,4 @@
-//! A primary and its replicas: what each member remembers, and one look at all of them.
+//! A primary and its replicas: what each member stores, and a survey of all of them.
 
 mod node;
 mod server;

@@ -1,10 +1,9 @@
 //! One member, as its server and its agent describe it.
 
 use super::Server;
-use crate::model::address::Endpoint;
 use crate::model::data_files::{DataFiles, can_sync_from};
 use crate::model::state::replication::{ReplicationState, Term};
-use crate::model::version::ServerVersion;
+use crate::model::{Endpoint, ServerVersion, Unreachable};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -17,12 +16,14 @@ pub struct Node {
     pub presence: Presence,
     pub version: Option<ServerVersion>,
     pub agent: Option<Agent>,
+    /// Why its agent gave no answer.
+    pub agent_fault: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Presence {
-    /// No usable answer, and why. It is evidence of nothing.
-    Silent(String),
+    /// No usable answer. Replication treats every reason alike.
+    Silent(Unreachable),
     /// Its `launch` waits at the gate, so its server does not run.
     Gated,
     Running(Server),
@@ -44,6 +45,18 @@ pub struct Agent {
 }
 
 impl Node {
+    pub fn new(endpoint: Endpoint, presence: Presence) -> Self {
+        let (version, agent, agent_fault) = Default::default();
+        Self { endpoint, aliases: Vec::new(), listed: true, presence, version, agent, agent_fault }
+    }
+
+    /// Why it gave no answer, for a person to read.
+    pub fn silence(&self) -> Option<String> {
+        let Presence::Silent(why) = &self.presence else { return None };
+        let agent = self.agent_fault.as_ref().map(|it| format!(", and {it}")).unwrap_or_default();
+        Some(format!("{} {why}{agent}", self.endpoint))
+    }
+
     pub fn is(&self, endpoint: &Endpoint) -> bool {
         self.endpoint == *endpoint
             || self.aliases.contains(endpoint)
@@ -85,7 +98,7 @@ impl Node {
         self.agent.as_ref().map(|agent| &agent.persisted)
     }
 
-    /// Absent unless it has been in a group.
+    /// `None` if it has never been in a group.
     pub fn term(&self) -> Option<&Term> {
         self.persisted().map(|persisted| &persisted.term).filter(|term| term.epoch > 0)
     }
@@ -107,7 +120,7 @@ impl Node {
 
     /// True too if a version is unknown.
     pub fn can_sync_from(&self, primary: &Self) -> bool {
-        // A member at its gate has no server to ask, and holds what the other does.
+        // A member at its gate has no server to ask, so assume it has the same data as the other.
         let field_ttls = [self, primary].iter().any(|it| it.server().is_some_and(|s| s.field_ttls));
         let versions = self.version.zip(primary.version);
         versions.is_none_or(|(mine, theirs)| can_sync_from(mine, theirs, field_ttls))
@@ -121,13 +134,13 @@ impl Node {
         self.agent.as_ref().is_some_and(|agent| agent.draining)
     }
 
-    /// The priority that it has when nothing holds it at zero.
+    /// Its `replica-priority` when the agent is not overriding it with zero.
     pub fn wanted_priority(&self) -> u32 {
         let configured = self.agent.as_ref().and_then(|agent| agent.priority);
         configured.or_else(|| self.server()?.priority).unwrap_or(super::DEFAULT_PRIORITY)
     }
 
-    /// It was made a primary while empty and before any sync, so its history is not its data's.
+    /// It was promoted while empty and before any sync, so its recorded history does not apply.
     pub fn was_promoted_while_empty(&self) -> bool {
         self.server().zip(self.term()).is_some_and(|(server, term)| {
             server.is_primary()
@@ -137,7 +150,7 @@ impl Node {
         })
     }
 
-    /// Every name of its data: recorded ids, those of the running server, or those of its files.
+    /// Every id of its data: the recorded ones, plus those of the running server or of its files.
     pub fn ids(&self) -> Vec<&str> {
         let term = self.term().filter(|_| !self.was_promoted_while_empty());
         let mut ids: Vec<&str> =

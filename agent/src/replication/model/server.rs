@@ -1,8 +1,7 @@
 //! What a running server says about replication.
 
-use crate::model::address::Endpoint;
 use crate::model::data_files::Position;
-use crate::model::info::{AttachedReplica, Info};
+use crate::model::{AttachedReplica, Endpoint, Info};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Server {
@@ -76,7 +75,16 @@ impl Server {
         self.upstream.is_none()
     }
 
-    /// As `Info::fork`.
+    /// A server that was demoted or loaded a snapshot has an offset, although it has not synced.
+    pub fn position(&self) -> Option<Position> {
+        (self.offset > 1).then(|| Position {
+            replication_id: self.id.clone(),
+            offset: self.offset,
+            exact: true,
+        })
+    }
+
+    /// Where it left its previous replication id when it was promoted. See `Info::fork`.
     pub fn fork(&self) -> Option<Position> {
         let offset = self.forked_at.filter(|_| self.has_backlog).unwrap_or(0);
         let replication_id = Some(self.previous_id.clone()).filter(|id| !id.is_empty())?;

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use crate::model::address::Endpoint;
-use crate::model::problem::Problem;
-use crate::model::state::replication::{Membership, SwitchoverRecord, Term};
+use super::Server;
+use crate::model::data_files::Position;
+use crate::model::state::replication::{Membership, ReplicationState, SwitchoverRecord, Term};
+use crate::model::{Endpoint, Problem};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -18,6 +19,10 @@ pub enum Step {
         run_id: String,
     },
     RecordStoppedAhead(bool),
+    /// Lets this primary prove after a restart that its AOF is ahead of a lagging replica.
+    RecordWritten(Position),
+    /// Removes the permit that `promote` left for the gate.
+    ClearPermit,
     /// Links this member's data files into `set-aside/`, where a full sync leaves them alone.
     KeepFiles {
         replication_id: String,
@@ -53,7 +58,7 @@ pub enum Step {
         from: Endpoint,
         to: Endpoint,
         listed_as: Endpoint,
-        /// The shortest of the Sentinels' own, which this pod's settings need not know.
+        /// The shortest `down-after` that the Sentinels report. This pod's settings may differ.
         down_after: Option<std::time::Duration>,
     },
     AbortFailover {
@@ -67,7 +72,7 @@ pub enum Step {
         sentinel: Endpoint,
         epoch: u64,
     },
-    /// Keeps a Sentinel from starting a failover by itself, or lets it again.
+    /// Stops a Sentinel from starting a failover by itself, or allows that again.
     SetHold {
         sentinel: Endpoint,
         quorum: u16,
@@ -89,6 +94,26 @@ pub fn nowhere(server: &Endpoint) -> Endpoint {
 }
 
 impl Step {
+    pub fn record_written(server: &Server) -> Self {
+        let (replication_id, offset) = (server.id.clone(), server.offset);
+        Self::RecordWritten(Position { replication_id, offset, exact: false })
+    }
+
+    /// Makes this step's change to the state file, if it has one.
+    pub fn record(&self, state: &mut ReplicationState) {
+        match self {
+            Self::Record(term) => state.record(term),
+            Self::RecordSwitchover(record) => state.handover.clone_from(record),
+            Self::RecordMembership(entry) => state.learn(entry),
+            Self::RecordElectable { run_id } => state.record_electable(run_id),
+            Self::RecordBarred { run_id } => state.record_barred(run_id),
+            Self::RecordStoppedAhead(ahead) => state.stopped_ahead = *ahead,
+            Self::RecordWritten(position) => state.written = Some(position.clone()),
+            Self::KeepFiles { replication_id, .. } => state.files_kept.clone_from(replication_id),
+            _ => {}
+        }
+    }
+
     /// Whether it only writes the state file.
     pub fn is_record(&self) -> bool {
         matches!(
@@ -99,6 +124,7 @@ impl Step {
                 | Self::RecordElectable { .. }
                 | Self::RecordBarred { .. }
                 | Self::RecordStoppedAhead(_)
+                | Self::RecordWritten(_)
         )
     }
 }
@@ -112,6 +138,8 @@ impl fmt::Display for Step {
             Self::RecordElectable { .. } => write!(f, "record the completed sync"),
             Self::RecordBarred { .. } => write!(f, "record the full sync"),
             Self::RecordStoppedAhead(_) => write!(f, "record whether a replica is behind"),
+            Self::RecordWritten(_) => write!(f, "record how far the primary has written"),
+            Self::ClearPermit => write!(f, "take back the permit to start"),
             Self::KeepFiles { .. } => write!(f, "set the data files aside"),
             Self::TakeRole { from, .. } => write!(f, "take the primary's role back from {from}"),
             Self::SetHold { sentinel, held: true, .. } => {

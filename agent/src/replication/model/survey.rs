@@ -1,9 +1,8 @@
-//! One look at the whole group.
+//! What every member and Sentinel of the group answered.
 
 use super::{Node, Presence};
-use crate::model::address::Endpoint;
 use crate::model::state::replication::{Membership, ReplicationState, SwitchoverRecord};
-use crate::model::time::Timestamp;
+use crate::model::{Endpoint, Timestamp, Unreachable};
 use crate::sentinel::model::{Answer, SentinelViews};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,15 +18,15 @@ pub struct Survey {
     pub unwritten: Unwritten,
 }
 
-/// Which backlogs prove that no client has written since this member's data and the primary's
-/// parted. They are read only while this member seems to hold writes that the primary lacks.
+/// Whether each backlog proves that no client has written since this member and the primary
+/// diverged. They are read only while this member seems to hold writes that the primary lacks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Unwritten {
     pub primary: bool,
     pub own: bool,
 }
 
-/// What the Sentinels say as a body.
+/// What the Sentinels agree on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SentinelConsensus<'a> {
     NoSentinels,
@@ -48,9 +47,9 @@ impl Survey {
         before.iter().chain([&self.me]).chain(after)
     }
 
-    /// A stale name and a reused IP can make one server answer for two members. Its answer then
-    /// counts for the one that this pod is, or whose agent answered too, and else for neither.
-    /// Returns the members whose answers do not count.
+    /// A stale name and a reused IP can make one server answer for two members. The answer then
+    /// counts for this pod, or for the only one whose agent also answered, or else for neither.
+    /// Returns the members whose answers were discarded.
     pub fn discard_repeated_answers(&mut self) -> Vec<Endpoint> {
         let run_id = |node: &Node| node.server().map(|server| server.run_id.clone());
         let is_doubtful = |node: &Node| {
@@ -62,7 +61,7 @@ impl Survey {
         let doubtful = self.others.iter().filter(|node| is_doubtful(node));
         let doubtful: Vec<_> = doubtful.map(|node| node.endpoint.clone()).collect();
         for node in self.others.iter_mut().filter(|node| doubtful.contains(&node.endpoint)) {
-            let why = format!("{} leads to the server of another member", node.endpoint);
+            let why = Unreachable::Foreign("leads to the server of another member".into());
             (node.presence, node.version, node.agent) = (Presence::Silent(why), None, None);
         }
         doubtful
@@ -109,7 +108,7 @@ impl Survey {
         self.me.persisted()?.handover.as_ref()
     }
 
-    /// Handovers that other agents are carrying out. One whose server is down cannot go on.
+    /// Switchovers that other agents are running. An agent whose server is down is left out.
     pub fn foreign_switchovers(&self) -> impl Iterator<Item = (&Node, &SwitchoverRecord)> {
         let running = self.others.iter().filter(|node| node.server().is_some());
         running.filter_map(|node| Some((node, node.persisted()?.handover.as_ref()?)))
@@ -147,7 +146,7 @@ impl Survey {
         self.sentinels.latest().map(|monitor| monitor.epoch)
     }
 
-    /// The address by which to follow `primary`. Sentinel corrects any spelling but its own.
+    /// The address for `REPLICAOF`. Sentinel repoints a replica that uses any form but its own.
     pub fn address_of(&self, primary: &Node) -> Endpoint {
         let named = self.sentinels.latest().map(|monitor| &monitor.primary);
         named.filter(|named| primary.is(named)).unwrap_or(&primary.endpoint).clone()

@@ -5,18 +5,17 @@ use std::time::Duration;
 use futures_util::future::join;
 use tokio::time::timeout;
 
-use super::no_answer;
-use crate::client::{Fault, FaultKind};
-use crate::model::address::Endpoint;
-use crate::model::info::{Info, Role};
-use crate::model::launch::Phase;
-use crate::model::settings::{Member, Topology};
+use super::too_slow;
 use crate::model::status::Status;
-use crate::pod::PodContext;
+use crate::model::{Endpoint, Fault, FaultKind, Info, Member, Phase, Role, Topology, Unreachable};
+use crate::pod::access::PodAccess;
 use crate::replication::model::{Agent, DEFAULT_PRIORITY, Node, Presence, Server};
 
-pub async fn ask(pod: &PodContext, member: &Member, max_wait: Duration) -> Node {
-    let status = timeout(max_wait, pod.dialer.agent_status(member));
+/// Invariant: an answer counts only if it comes from the member that was asked. A stale name or a
+/// reused IP can lead to another pod.
+pub async fn ask(pod: &impl PodAccess, member: &Member, max_wait: Duration) -> Node {
+    let group = &pod.settings().group;
+    let status = timeout(max_wait, pod.agent_status(member));
     let (mut node, status) = join(ask_server(pod, &member.endpoint, max_wait), status).await;
     let status = status.map_err(|_| "its agent is silent".to_owned());
     let status = status.and_then(|status| status.map_err(|fault| fault.to_string()));
@@ -24,28 +23,24 @@ pub async fn ask(pod: &PodContext, member: &Member, max_wait: Duration) -> Node 
         Ok(status) => status.member.as_ref().map(|it| it.endpoint.clone()),
         Err(_) => timeout(max_wait, announced_member(pod, &node)).await.ok().flatten(),
     };
-    // A stale name or a reused IP can lead to another pod.
-    let disown = |node: Node, why: String| {
-        pod.dialer.hang_up(member);
-        let presence = Presence::Silent(format!("{} {why}", member.endpoint));
-        Node { presence, version: None, ..node }
+    let disown = |why: String| {
+        pod.hang_up(member);
+        Node::new(member.endpoint.clone(), Presence::Silent(Unreachable::Foreign(why)))
     };
-    if let Some(other) =
-        answered.filter(|it| pod.settings.group.is_another_member(&node.endpoint, it))
-    {
-        return disown(node, format!("leads to another member, {other}"));
+    if let Some(other) = answered.filter(|it| group.is_another_member(&node.endpoint, it)) {
+        return disown(format!("leads to another member, {other}"));
     }
     let status = match status {
         Ok(status) => status,
-        Err(why) => return explained(node, &why),
+        Err(why) => return Node { agent_fault: Some(why), ..node },
     };
     if status.topology.is_some_and(|topology| topology != Topology::Replication)
-        || status.group.as_ref().zip(pod.settings.group.name.as_ref()).is_some_and(|(a, b)| a != b)
+        || status.group.as_ref().zip(group.name.as_ref()).is_some_and(|(a, b)| a != b)
     {
-        return disown(node, "belongs to another installation".into());
+        return disown("belongs to another installation".into());
     }
     if node.server().is_none() {
-        // Once a gate has opened it shows no problem, though its phase may still say gated.
+        // The phase may still say gated after the gate has opened, so also require a problem.
         let waiting = status.launch.as_ref().filter(|launch| {
             launch.phase == Phase::Gated && launch.problem.is_some() && launch.data.is_some()
         });
@@ -56,52 +51,34 @@ pub async fn ask(pod: &PodContext, member: &Member, max_wait: Duration) -> Node 
     Node { agent: agent(status), ..node }
 }
 
-async fn ask_server(pod: &PodContext, endpoint: &Endpoint, max_wait: Duration) -> Node {
-    let info =
-        once_more_if_dropped(async || pod.dialer.peer(endpoint).await?.info("default").await);
-    let (presence, version) = match timeout(max_wait, info).await {
+async fn ask_server(pod: &impl PodAccess, endpoint: &Endpoint, max_wait: Duration) -> Node {
+    let why = match timeout(max_wait, ask_info(pod, Some(endpoint))).await {
         Ok(Ok(info)) if info.mode() == Some("standalone") => {
-            (Presence::Running(Server::new(&info)), info.version())
+            let node = Node::new(endpoint.clone(), Presence::Running(Server::new(&info)));
+            return Node { version: info.version(), ..node };
         }
-        Ok(Ok(_)) => {
-            (Presence::Silent(format!("{endpoint} is a Sentinel or a cluster node")), None)
-        }
-        Ok(Err(fault)) => (Presence::Silent(fault.to_string()), None),
-        Err(_) => (Presence::Silent(no_answer(endpoint)), None),
+        Ok(Ok(_)) => Unreachable::Foreign("is a Sentinel or a cluster node".into()),
+        Ok(Err(fault)) => fault.into(),
+        Err(_) => too_slow(),
     };
-    Node { presence, version, listed: true, ..unanswered(endpoint.clone(), String::new()) }
+    Node::new(endpoint.clone(), Presence::Silent(why))
 }
 
 /// The member that a server announces itself as, for when its agent does not say.
-async fn announced_member(pod: &PodContext, node: &Node) -> Option<Endpoint> {
+async fn announced_member(pod: &impl PodAccess, node: &Node) -> Option<Endpoint> {
     node.server()?;
-    let link = pod.dialer.peer(&node.endpoint).await.ok()?;
-    let host = link.config_get("replica-announce-ip").await.ok()??.parse().ok()?;
-    let port = link.config_get("replica-announce-port").await.ok()??.parse().ok()?;
-    let announced = Endpoint::new(host, port);
-    pod.settings.group.peers.iter().any(|it| it.endpoint == announced).then_some(announced)
+    let get = async |name| pod.config_get(Some(&node.endpoint), name).await.ok()?;
+    let host = get("replica-announce-ip").await?.parse().ok()?;
+    let announced = Endpoint::new(host, get("replica-announce-port").await?.parse().ok()?);
+    pod.settings().group.peers.iter().any(|it| it.endpoint == announced).then_some(announced)
 }
 
-/// A demoted or promoted server drops its clients, and with them the kept connection.
-pub async fn once_more_if_dropped(
-    ask: impl AsyncFn() -> Result<Info, Fault>,
-) -> Result<Info, Fault> {
-    match ask().await {
-        Err(Fault { kind: FaultKind::Dropped(_), .. }) => ask().await,
+/// It asks twice if need be, because a server that changes its role closes the kept connection.
+pub async fn ask_info(pod: &impl PodAccess, server: Option<&Endpoint>) -> Result<Info, Fault> {
+    match pod.info(server, "default").await {
+        Err(Fault { kind: FaultKind::Dropped(_), .. }) => pod.info(server, "default").await,
         answer => answer,
     }
-}
-
-pub fn unanswered(endpoint: Endpoint, why: String) -> Node {
-    let presence = Presence::Silent(why);
-    Node { endpoint, aliases: Vec::new(), listed: false, presence, version: None, agent: None }
-}
-
-fn explained(mut node: Node, about_agent: &str) -> Node {
-    if let Presence::Silent(why) = &mut node.presence {
-        *why = format!("{why}, and {about_agent}");
-    }
-    node
 }
 
 /// Absent while the agent has no valid settings, as it then knows nothing of its volume.
@@ -110,7 +87,7 @@ fn agent(status: Status) -> Option<Agent> {
     // The state file says nothing about a server that `launch` did not start.
     let launched = status.launch.is_some();
     let state = status.state.filter(|_| launched);
-    // Until its first report, a zero on its server is the gate's and not the user's.
+    // Before its first report, assume that a priority of 0 was set by the gate, not by the user.
     let unreported = launched.then_some(DEFAULT_PRIORITY);
     Some(Agent {
         persisted: state.map(|state| state.replication).unwrap_or_default(),

@@ -1,56 +1,48 @@
-//! Puts the answers together.
+//! Combines the answers of the members and the Sentinels into a `Survey`.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::{join, join_all};
+use tokio::time::timeout;
 
-use super::{TIMEOUT, own, peer, sentinels};
-use crate::data::backlog;
-use crate::model::address::Endpoint;
-use crate::model::launch::LaunchRecord;
-use crate::model::settings::Member;
-use crate::pod::PodContext;
+use super::{ReplicationAccess, TIMEOUT, own, peer, too_slow};
+use crate::model::{Endpoint, Haste, LaunchRecord, Member, Unreachable};
 use crate::replication::model::{Node, Presence, Survey, Unwritten};
 use crate::replication::plan::{gate, rejoin};
-use crate::sentinel::model::SentinelViews;
+use crate::sentinel;
+use crate::sentinel::model::{Answer, SentinelView, SentinelViews};
+use crate::sentinel::observe::SentinelAccess;
 use crate::store::clock;
 
 const SHORT_TIMEOUT: Duration = Duration::from_millis(250);
 const FULL_TIMEOUT_EVERY: Duration = Duration::from_secs(5);
 const MAX_UNLISTED: usize = 16;
 
-/// For a series of surveys. It waits only briefly for what was silent just before, so that a dead
-/// node does not hold up every step of a switchover.
+/// Takes repeated surveys. It uses a short timeout for whatever was silent last time, so that a
+/// dead node does not delay every step of a switchover.
 #[derive(Default)]
 pub struct Surveyor {
     silent: Vec<Endpoint>,
-    /// The end of the latest survey that waited in full for everyone.
+    /// When the latest survey with the full timeout for everyone ended.
     thorough_at: Option<Instant>,
 }
 
-pub async fn survey(pod: &PodContext) -> Result<Survey> {
-    Surveyor::default().survey(pod).await
-}
-
-pub async fn survey_at_gate(pod: &PodContext, record: &LaunchRecord) -> Result<Survey> {
-    Surveyor::default().gather(pod, async { own::gated(pod, Some(record)) }).await
-}
-
 impl Surveyor {
-    /// From a member whose server runs.
-    pub async fn survey(&mut self, pod: &PodContext) -> Result<Survey> {
-        if self.thorough_at.is_none_or(|at| at.elapsed() > FULL_TIMEOUT_EVERY) {
-            self.silent.clear();
-        }
-        self.survey_fast(pod).await
+    /// From a member whose server has not started.
+    pub async fn at_gate(pod: &impl ReplicationAccess, record: &LaunchRecord) -> Result<Survey> {
+        Self::default().gather(pod, async { own::gated(pod, Some(record)) }).await
     }
 
-    /// Never goes back to waiting in full: for the moments in which there is no primary to write to.
-    pub async fn survey_fast(&mut self, pod: &PodContext) -> Result<Survey> {
+    /// From a member whose server runs.
+    pub async fn survey(&mut self, pod: &impl ReplicationAccess, haste: Haste) -> Result<Survey> {
+        let is_due = self.thorough_at.is_none_or(|at| clock::instant() - at > FULL_TIMEOUT_EVERY);
+        if haste == Haste::None || (haste == Haste::Some && is_due) {
+            self.silent.clear();
+        }
         let survey = self.gather(pod, own::running(pod)).await?;
         if self.silent.is_empty() {
-            self.thorough_at = Some(Instant::now());
+            self.thorough_at = Some(clock::instant());
         }
         let absent =
             survey.others.iter().filter(|node| matches!(node.presence, Presence::Silent(_)));
@@ -62,24 +54,28 @@ impl Surveyor {
         Ok(survey)
     }
 
-    /// This member is read last: what it does next depends most on its own role.
+    /// This member is read last, so that its own role is the freshest fact in the survey.
     async fn gather(
         &self,
-        pod: &PodContext,
+        pod: &impl ReplicationAccess,
         me: impl Future<Output = Result<Node>>,
     ) -> Result<Survey> {
-        let group = &pod.settings.group;
+        let group = &pod.settings().group;
         let members = group.other_peers().map(|it| peer::ask(pod, it, self.max_wait(&it.endpoint)));
-        let views = (group.sentinels.iter())
-            .map(|it| sentinels::ask(pod, &it.endpoint, self.max_wait(&it.endpoint)));
+        let views = group.sentinels.iter().map(async |it| {
+            let view =
+                timeout(self.max_wait(&it.endpoint), sentinel::observe::view(pod, &it.endpoint));
+            let answer = Answer::Silent(too_slow());
+            view.await.unwrap_or(SentinelView { sentinel: it.endpoint.clone(), answer })
+        });
         let (others, views) = join(join_all(members), join_all(views)).await;
         let my_place = group.peers.iter().position(|it| group.is_me(it)).unwrap_or(others.len());
         let sentinels = SentinelViews(views);
-        let (at, me, unwritten) = (clock::now(), me.await?, Unwritten::default());
+        let (at, me, unwritten) = (pod.wall_clock(), me.await?, Unwritten::default());
         let mut survey = Survey { at, me, my_place, others, sentinels, unwritten };
         let doubtful = survey.discard_repeated_answers();
         let doubtful = group.peers.iter().filter(|it| doubtful.contains(&it.endpoint));
-        doubtful.for_each(|member| pod.dialer.hang_up(member));
+        doubtful.for_each(|member| pod.hang_up(member));
         self.add_unlisted(pod, &mut survey).await;
         survey.unwritten = read_backlogs(pod, &survey).await?;
         Ok(survey)
@@ -90,10 +86,10 @@ impl Surveyor {
     }
 
     /// Adds the servers that `peers` does not list, or lists under another address.
-    async fn add_unlisted(&self, pod: &PodContext, survey: &mut Survey) {
+    async fn add_unlisted(&self, pod: &impl ReplicationAccess, survey: &mut Survey) {
         let ask = async |endpoint: Endpoint| {
             let member =
-                Member { shard: None, endpoint, http_port: pod.settings.network.http_port };
+                Member { shard: None, endpoint, http_port: pod.settings().network.http_port };
             Node { listed: false, ..peer::ask(pod, &member, self.max_wait(&member.endpoint)).await }
         };
         for stranger in join_all(heard_of(survey).into_iter().map(ask)).await {
@@ -107,31 +103,31 @@ impl Surveyor {
                 None => survey.others.push(stranger),
             }
         }
-        // An address that only a volume remembers may be another installation's: it is not dialled.
+        // An address known only from a state file may be another installation's. Do not dial it.
         let recorded = survey.nodes().filter_map(|node| node.term()?.primary.clone());
         for endpoint in recorded.collect::<Vec<_>>() {
             if survey.find_recorded(&endpoint).is_none() {
-                let why = format!("{endpoint}, once the primary, is not in `peers`");
-                survey.others.push(peer::unanswered(endpoint, why));
+                let why =
+                    Unreachable::Unknown("was once the primary, and is not in `peers`".into());
+                survey
+                    .others
+                    .push(Node { listed: false, ..Node::new(endpoint, Presence::Silent(why)) });
             }
         }
     }
 }
 
-async fn read_backlogs(pod: &PodContext, survey: &Survey) -> Result<Unwritten> {
+async fn read_backlogs(pod: &impl ReplicationAccess, survey: &Survey) -> Result<Unwritten> {
     let query = gate::followable(survey).map(|primary| rejoin::backlog_query(survey, primary));
     let query = query.unwrap_or_default();
-    let read = async |server: &Endpoint, offset| {
-        let info = pod.dialer.peer(server).await?.info("default").await?;
-        backlog::unwritten_since(pod, server, &info, offset).await
-    };
+
     let mut unwritten = Unwritten::default();
     if let Some(offset) = query.own {
         // A server that cannot be read may have taken writes, and must still step down.
-        unwritten.own = read(&survey.me.endpoint, offset).await.unwrap_or(false);
+        unwritten.own = pod.unwritten_since(&survey.me.endpoint, offset).await.unwrap_or(false);
     }
     if let Some((primary, offset)) = &query.primary {
-        unwritten.primary = read(primary, *offset).await?;
+        unwritten.primary = pod.unwritten_since(primary, *offset).await?;
     }
     Ok(unwritten)
 }
@@ -141,7 +137,7 @@ fn heard_of(survey: &Survey) -> Vec<Endpoint> {
     let monitors = || survey.sentinels.monitors();
     let known_to_sentinel = monitors().flat_map(|m| &m.replicas).filter(|replica| !replica.down);
     let attached = || servers().flat_map(|server| &server.replicas).map(|it| &it.endpoint);
-    // Outside replicas are none of the group's business, unless one is a member by another name.
+    // Replicas outside the group are ignored, unless one may be a member under another address.
     let misnamed = survey.nodes().any(|node| {
         node.server().is_some_and(|server| server.link_up) && !attached().any(|it| node.is(it))
     });
@@ -156,4 +152,10 @@ fn heard_of(survey: &Survey) -> Vec<Endpoint> {
         }
     }
     unknown
+}
+
+/// Whether each of these Sentinels still names `primary`. It costs one small command apiece.
+pub async fn still_named(pod: &impl SentinelAccess, primary: &Endpoint, by: &[Endpoint]) -> bool {
+    let answers = timeout(TIMEOUT / 4, join_all(by.iter().map(|it| pod.named_primary(it)))).await;
+    answers.is_ok_and(|answers| answers.iter().all(|named| named.as_ref() == Some(primary)))
 }

@@ -2,14 +2,11 @@
 
 use super::leader::{leader, primaries, term_under, two_primaries};
 use super::rejoin::check_follow;
-use crate::model::assessment::RoleAssessment;
-use crate::model::cause::Cause;
-use crate::model::info::Role;
-use crate::model::problem::Problem;
 use crate::model::status::replication::{MemberReport, MemberState, ReplicationReport};
+use crate::model::{Cause, Problem, Role, RoleAssessment};
 use crate::replication::model::{Failover, Node, Presence, SentinelConsensus, Survey};
 
-/// `owned` is false where an operator owns the topology: without Sentinel, its word is the role.
+/// `owned` is false if an operator owns the topology. Without Sentinel, the server's role counts.
 pub fn judge(survey: &Survey, owned: bool) -> RoleAssessment {
     let me = &survey.me;
     let agreed = leader(survey);
@@ -18,7 +15,7 @@ pub fn judge(survey: &Survey, owned: bool) -> RoleAssessment {
             survey.consensus(),
             SentinelConsensus::NoSentinels | SentinelConsensus::Unmonitored
         );
-    // A survey is not one instant, so in a change of primary it may catch both in that role.
+    // A survey is not atomic, so during a failover it may show both servers as primaries.
     let in_change =
         survey.sentinels.failover_in_progress() || survey.foreign_switchovers().next().is_some();
     let mut assessment = RoleAssessment {
@@ -113,9 +110,7 @@ fn describe(survey: &Survey, node: &Node) -> MemberReport {
     ];
     let mut notes: Vec<_> =
         remarks.iter().filter(|(holds, _)| *holds).map(|(_, it)| it.to_string()).collect();
-    if let Presence::Silent(why) = &node.presence {
-        notes.push(why.clone());
-    }
+    notes.extend(node.silence());
     MemberReport {
         endpoint: Some(node.endpoint.clone()),
         state,

@@ -1,11 +1,19 @@
-//! Compares the members' copies of the data. Every answer is a proof, or it is "no".
+//! Compares the members' copies of the data.
+//!
+//! Invariants:
+//! 1. `compare` compares offsets only within one replication id, and only against an exact offset.
+//!    Between two ids, the later one wins (`order`).
+//! 2. `is_ahead_of` and `covers` are false when a position or the order of the ids is unknown,
+//!    except that identical files at two gates cover each other.
+//! 3. `DataCopy::of` gives no copy for a silent member, or for damaged files at a gate.
+//! 4. `check_same_data_set` keeps a member with keys from following an unrelated primary. It may
+//!    allow it if one side has no history, or the member's successor was promoted before it synced.
 
 use std::cmp::Ordering;
 
-use crate::model::cause::Cause;
 use crate::model::data_files::{Position, Source};
-use crate::model::problem::Problem;
-use crate::replication::model::{Node, Survey};
+use crate::model::{Cause, Problem};
+use crate::replication::model::{Node, Server, Survey};
 
 /// The data that a member could serve.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,9 +53,11 @@ impl<'a> DataCopy<'a> {
         }
         let has_keys = server.map_or(files.has_keys, |server| server.keys > 0);
         let logged = files.source == Source::Aof && has_keys;
+        let in_memory = server.filter(|_| has_keys).and_then(Server::position);
         let position = match &files.position {
             // A full sync that broke off has emptied the server since it read its files.
             _ if files.has_keys && !has_keys => None,
+            _ if in_memory.is_some() => in_memory,
             Some(position) if position.exact => Some(position.clone()),
             found if logged => least_position(node, found.as_ref()),
             _ => None,
@@ -55,7 +65,7 @@ impl<'a> DataCopy<'a> {
         Some(Self { node, has_keys, position, live: false, logged })
     }
 
-    /// Whether it says anything about the data. An empty copy with a position may be the newest.
+    /// Whether it takes part in comparisons. An empty copy with a position may be the newest.
     pub fn counts(&self) -> bool {
         self.has_keys || self.position.is_some()
     }
@@ -90,7 +100,7 @@ impl<'a> DataCopy<'a> {
     }
 }
 
-/// An AOF has no position of its own, but it reaches at least what its agent last recorded.
+/// An AOF stores no offset, so the offset that its agent last recorded is used as a lower bound.
 fn least_position(node: &Node, found: Option<&Position>) -> Option<Position> {
     let Some(latest) = node.term().and_then(|term| term.history.last()) else {
         return found.cloned();
@@ -136,7 +146,7 @@ pub fn related(survey: &Survey, first: &Node, second: &Node) -> bool {
     survey.nodes().map(Node::ids).any(|ids| meets(&ids, &first) && meets(&ids, &second))
 }
 
-/// Whether `node` has been in a later stretch of the group's history than `primary`.
+/// Whether `node` has seen a later epoch or replication id of the group than `primary` has.
 pub fn is_superseded_by(survey: &Survey, primary: &Node, node: &Node) -> bool {
     let (Some(mine), Some(server)) = (node.term(), primary.server()) else { return false };
     let Some(latest) = mine.history.last() else { return false };
@@ -157,8 +167,8 @@ pub fn refusal(cause: Cause, node: &Node, primary: &Node, what: &str) -> Problem
     Problem::new(cause, format!("{name} holds data, and the primary {upstream} {what}"), cure)
 }
 
-/// Whether `primary` serves the data set that `node` holds, if it holds any. Nothing but a person
-/// may decide between two data sets.
+/// Checks that `primary` serves the same data set as `node`, if `node` has keys. Only a person may
+/// choose between two data sets.
 pub fn check_same_data_set(survey: &Survey, node: &Node, primary: &Node) -> Result<(), Problem> {
     let Some(server) = primary.server().filter(|server| !server.loading) else {
         let detail = format!("the primary {} is still loading its data", primary.endpoint);
@@ -166,7 +176,7 @@ pub fn check_same_data_set(survey: &Survey, node: &Node, primary: &Node) -> Resu
     };
     let copy = DataCopy::of(node);
     let has_keys = copy.as_ref().map_or(node.is_gated(), |copy| copy.has_keys);
-    // A member that was promoted before its sync has none of the group's ids, and is still its own.
+    // A member promoted before its first sync has none of the group's ids, but belongs to it.
     let is_unsynced_member = server.promoted_unsynced()
         && primary.listed
         && primary.agent.is_some()
@@ -179,12 +189,12 @@ pub fn check_same_data_set(survey: &Survey, node: &Node, primary: &Node) -> Resu
     if server.keys == 0 {
         return refusal(Cause::EmptyPrimary, "is empty");
     }
-    // Without ids to compare, as in a conversion or beside a dead sidecar, keys must do.
+    // In a conversion or with a dead sidecar there are no ids to compare, so having keys must do.
     let unnamed = copy.is_none_or(|copy| !copy.position.is_some_and(|position| position.exact));
     let plausible = match (node.term().is_some_and(|term| !term.history.is_empty()), primary.term())
     {
         (false, None) => unnamed,
-        (false, Some(term)) => unnamed && term.inherited,
+        (false, Some(term)) => unnamed && (term.inherited || node.term().is_some()),
         (true, None) => survey.sentinels.latest().is_some_and(|named| primary.is(&named.primary)),
         (true, Some(_)) => false,
     };

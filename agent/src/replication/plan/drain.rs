@@ -1,26 +1,32 @@
 //! What a member that is about to stop does next.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use anyhow::{Error, Result};
 
 use super::leader::leader;
 use super::switchover::candidate::{self, Unfit};
+use super::switchover::machine::Nested;
 use super::switchover::{busy, prepare};
-use crate::model::address::Endpoint;
-use crate::model::problem::Problem;
 use crate::model::state::replication::SwitchoverRecord;
-use crate::replication::model::{Node, Survey};
+use crate::model::{
+    Cause, Decision, Endpoint, Fault, FaultKind, Haste, Machine, Outcome, Problem, StableFor, Tick,
+};
+use crate::replication::model::{Node, Step, Survey};
 
 /// A replica that is silent or at its gate may be back in a moment.
 const ABSENT_REPLICA: Duration = Duration::from_secs(3);
 /// A replica that is neither linked nor syncing retries every second, so it has a lasting fault.
 const STUCK_REPLICA: Duration = Duration::from_secs(15);
-/// Covers a Sentinel's restart, or its adoption of this member.
+/// Long enough for a Sentinel to restart, or to accept this member as the primary.
 const UNCONFIRMED: Duration = Duration::from_secs(15);
+
+const POLL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Next {
     NothingToHandOver,
-    /// No wait would help: the other members are going too, are paused, or do not exist.
+    /// Waiting would not help: the other members are draining too, are paused, or do not exist.
     Alone(Problem),
     /// For at most this long, or else until the drain's deadline.
     Wait(Problem, Option<Duration>),
@@ -49,7 +55,7 @@ pub fn next(survey: &Survey, failed_targets: &[Endpoint]) -> Next {
         Err(Unfit::NotYet(problem)) => {
             let advancing =
                 |node: &Node| node.replica().is_some_and(|s| s.link_up || s.syncing || s.loading);
-            // A primary that is still writing the snapshot lists its replica, which sees no sync yet.
+            // A primary lists a replica while writing its snapshot, before the replica sees a sync.
             let serving = me.server().is_some_and(|server| !server.replicas.is_empty());
             let max_wait = (!serving && !others().any(advancing)).then_some(STUCK_REPLICA);
             return Next::Wait(problem, max_wait);
@@ -68,4 +74,112 @@ pub fn next(survey: &Survey, failed_targets: &[Endpoint]) -> Next {
         Ok(_) => Next::NothingToHandOver,
         Err(problem) => Next::Wait(problem, Some(UNCONFIRMED)),
     }
+}
+
+/// Switches over to a replica before this pod stops.
+pub struct Drain {
+    deadline: Instant,
+    switchover: Nested,
+    target: Option<Endpoint>,
+    failed_targets: Vec<Endpoint>,
+    moved: Option<Outcome>,
+    causes: StableFor<Cause>,
+}
+
+impl Drain {
+    pub fn until(deadline: Instant) -> Self {
+        let (switchover, target, failed_targets, moved, causes) = Default::default();
+        Self { deadline, switchover, target, failed_targets, moved, causes }
+    }
+
+    fn wait(
+        &mut self,
+        problem: Problem,
+        max_wait: Option<Duration>,
+        tick: Tick,
+    ) -> Decision<Step, Outcome> {
+        let (note, waited) =
+            (problem.detail.clone(), self.causes.see(problem.cause.clone(), tick.now));
+        let decision = if tick.now >= self.deadline || tick.should_stop {
+            Decision::end(Outcome::Failed(problem))
+        } else if max_wait.is_some_and(|max_wait| waited > max_wait) {
+            Decision::end(kept("nothing was handed over", &problem))
+        } else {
+            Decision::again(POLL)
+        };
+        decision.noting(note)
+    }
+}
+
+impl Machine for Drain {
+    type Seen = Survey;
+    type Step = Step;
+    type Verdict = Outcome;
+
+    fn haste(&self, now: Instant) -> Haste {
+        self.switchover.haste(now)
+    }
+
+    fn decide(&mut self, seen: Result<Survey>, tick: Tick) -> Result<Decision<Step, Outcome>> {
+        if let Some(switchover) = self.switchover.running() {
+            return Ok(switchover.decide(seen, tick)?.and_then(|outcome| match outcome {
+                Outcome::Failed(problem) | Outcome::Refused(problem) => {
+                    self.failed_targets.extend(self.target.take());
+                    self.wait(problem, None, tick)
+                }
+                done => {
+                    self.moved = Some(done);
+                    Decision::at_once()
+                }
+            }));
+        }
+        let survey = match seen {
+            Ok(survey) => survey,
+            // A server that is busy with a script answers again when that ends.
+            Err(error) if is_passing(&error) && tick.now < self.deadline => {
+                return Ok(Decision::again(POLL).noting(format!("{error:#}")));
+            }
+            Err(error) => return self.moved.take().map(Decision::end).ok_or(error),
+        };
+        let decision = match next(&survey, &self.failed_targets) {
+            Next::NothingToHandOver => {
+                let nothing = Outcome::Done("this member is not the primary".into());
+                Decision::end(self.moved.take().unwrap_or(nothing))
+            }
+            Next::Alone(problem) => Decision::end(kept("this member stays the primary", &problem)),
+            Next::Wait(problem, max_wait) => self.wait(problem, max_wait, tick),
+            Next::HandOver(record) => {
+                self.target.clone_from(&record.to);
+                self.switchover.begin(vec![Step::RecordSwitchover(Some(record))], self.deadline)
+            }
+        };
+        Ok(decision
+            .after(survey.me.server().filter(|it| it.is_primary()).map(Step::record_written)))
+    }
+
+    fn recover(
+        &mut self,
+        step: &Step,
+        error: Error,
+        rest: &mut Decision<Step, Outcome>,
+        tick: Tick,
+    ) -> Result<()> {
+        if let Step::RecordWritten(_) = step {
+            tracing::warn!("{error:#}");
+            return Ok(());
+        }
+        self.switchover.recover(step, error, rest, tick)
+    }
+}
+
+/// The pod stops either way, so staying the primary is a warning and not a failure.
+fn kept(what: &str, why: &Problem) -> Outcome {
+    let message = format!("{what}, as {}", why.detail);
+    tracing::warn!(cause = why.cause.as_str(), "{message}");
+    Outcome::Done(message)
+}
+
+fn is_passing(error: &anyhow::Error) -> bool {
+    let fault = error.downcast_ref::<Fault>();
+    fault.is_some_and(|fault| fault.says("BUSY") || matches!(fault.kind, FaultKind::Silent(_)))
 }

@@ -1,4 +1,15 @@
 //! Picks the best copy of the data when no primary runs. Every member reaches the same answer.
+//!
+//! Invariants (`promote --accept-data-loss` overrides the result):
+//! 1. Nobody is elected while a member or the last primary is silent or loading
+//!    (`check_all_answer`), except for an unlisted address that only Sentinel remembers and finds
+//!    down.
+//! 2. `elect` never chooses between members whose keys have unrelated recorded histories.
+//! 3. Keys never win over a provably newer copy with different files (`may_resume`, `elect`),
+//!    except after an interrupted switchover, where the end that wrote last wins
+//!    (`switchover_in_doubt`).
+//! 4. If the last primary's files are unreadable, `elect` picks only a running, synced replica. If
+//!    they are corrupt and no drain left them ahead, an AOF of the same replication id may win too.
 
 use std::cmp::Reverse;
 
@@ -6,8 +17,7 @@ use super::copies::{DataCopy, related};
 use super::leader::{incumbent, latest_term};
 use super::names;
 use super::switchover::candidate::preference;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
+use crate::model::{Cause, Problem};
 use crate::replication::model::{Node, Presence, Survey};
 
 const FORCE: &str = "run `promote --accept-data-loss` on the member whose data to keep";
@@ -39,6 +49,18 @@ pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
         });
     }
 
+    if let Some(emptied) =
+        survey.members().find(|node| holders.is_empty() && has_unloaded_files(node))
+    {
+        return Err(Problem::new(
+            Cause::NewestCopyUnreadable,
+            format!(
+                "a full sync has emptied {}, and its files are the last copy",
+                emptied.endpoint
+            ),
+            format!("restart its server, which then loads them; or {FORCE}"),
+        ));
+    }
     let last = last.filter(|node| node.listed && !survey.has_left(node));
     if let Some(last) = last.filter(|last| may_resume(survey, witness, last, &copies)) {
         return Ok(last);
@@ -89,6 +111,16 @@ pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
     }
 }
 
+/// Whether a full sync has emptied the server, while its volume still holds the earlier data.
+fn has_unloaded_files(node: &Node) -> bool {
+    node.replica().filter(|server| server.partial).is_some_and(|server| {
+        // Without its agent, nothing shows that the volume is empty.
+        node.agent
+            .as_ref()
+            .is_none_or(|it| it.files.has_keys || it.persisted.barred_run == server.run_id)
+    })
+}
+
 fn has_latest_id(copy: &DataCopy, of: &Node) -> bool {
     let latest = of.term().and_then(|term| term.history.last());
     copy.position.as_ref().is_some_and(|at| Some(&at.replication_id) == latest)
@@ -125,9 +157,9 @@ fn may_resume(survey: &Survey, witness: &Node, last: &Node, copies: &[DataCopy])
     })
 }
 
-/// Silence is unknown: a member that does not answer may hold the newest data.
+/// A member that does not answer may hold the newest data, so the election waits for it.
 fn check_all_answer(survey: &Survey, last: Option<&Node>) -> Result<(), Problem> {
-    // An address that only Sentinel remembers is an old one, once Sentinel finds it dead.
+    // Do not wait for an unlisted address that only Sentinel remembers and finds down.
     let forsaken = |node: &Node| {
         let recorded = survey.nodes().filter_map(Node::term).filter_map(|t| t.primary.as_ref());
         let dead = survey.sentinels.latest().is_some_and(|monitor| monitor.watched.down);
@@ -141,7 +173,7 @@ fn check_all_answer(survey: &Survey, last: Option<&Node>) -> Result<(), Problem>
     let missing: Vec<_> =
         (survey.members().chain(last).chain(survey.others.iter().filter(feeding)))
             .filter_map(|node| match &node.presence {
-                Presence::Silent(why) => Some((node, why.clone())),
+                Presence::Silent(_) => Some((node, node.silence()?)),
                 Presence::Running(server) if server.loading => {
                     Some((node, format!("{} is loading its data", node.endpoint)))
                 }

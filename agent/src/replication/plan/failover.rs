@@ -1,11 +1,20 @@
-//! Keeps Sentinel from electing a copy that it must not, and asks for a failover that it owes.
+//! Keeps Sentinel from electing an incomplete or lagging replica, and restarts a stalled failover.
+//!
+//! Invariants:
+//! 1. `bar` sets `replica-priority 0` on a replica whose data a full sync is replacing or has
+//!    dropped. `unbar` and `end_bar` restore it only on a replica that holds a whole copy.
+//! 2. If a replica is behind, `before_stop` blocks failover on every monitoring Sentinel that
+//!    answers, unless the Sentinels already name another primary.
+//! 3. `release` ends that hold only on the agreed primary, and not while it drains.
+//! 4. `ask_if_stalled` asks only from the first eligible replica, never during a hold or a pause,
+//!    and only a Sentinel whose candidates all hold a whole copy.
 
 use std::time::Duration;
 
 use super::leader::{leader, primaries};
 use super::switchover::candidate::listed_as;
 use super::switchover::steering::{electable, set_priority};
-use crate::model::address::Endpoint;
+use crate::model::Endpoint;
 use crate::model::state::replication::ReplicationState;
 use crate::replication::model::{Node, Presence, SentinelConsensus, Server, Step, Survey};
 use crate::sentinel::model::{Monitor, SentinelView};
@@ -23,13 +32,13 @@ pub fn bar(endpoint: &Endpoint, server: &Server, persisted: &ReplicationState) -
         run_id: run_id(),
         priority: 0,
     });
-    // A zero that a switchover set must outlast that switchover too.
+    // If a switchover set the zero, record the full sync too, so that the zero stays afterwards.
     let is_news = lower.is_some() || persisted.electable_run == server.run_id;
     let record = is_news.then(|| Step::RecordBarred { run_id: run_id() });
     lower.into_iter().chain(record).filter(|_| server.partial).collect()
 }
 
-/// Ends a `bar` where the agent mends nothing else: in a pause, or under an operator.
+/// Undoes `bar` when the agent makes no other repairs: while paused, or under an operator.
 pub fn end_bar(survey: &Survey) -> Vec<Step> {
     let me = &survey.me;
     let is_barred =
@@ -54,7 +63,7 @@ pub fn unbar(survey: &Survey, zero_for: Duration, down_after: Duration) -> Vec<S
         && survey.foreign_switchovers().next().is_none()
         && survey.my_switchover().is_none();
     let settled = undisturbed && leader(survey).is_ok_and(|primary| me.is_linked_to(primary));
-    // Without Sentinel's word it may still be raised while the primary is plainly the same one.
+    // Without a Sentinel majority, it is enough to be linked to the only running primary.
     let steady = survey.consensus() == SentinelConsensus::Unknown
         && primaries(survey).all(|primary| me.is_linked_to(primary))
         && server.link_up
@@ -89,15 +98,15 @@ pub fn behind(survey: &Survey) -> impl Iterator<Item = &Node> {
         .filter(move |node| me.is_primary() && !survey.is_me(node) && !in_step(node))
 }
 
-/// What a primary does before it stops with no handover. Nothing if every replica is in step.
+/// What a primary does before it stops with no switchover. Nothing if every replica is in step.
 pub fn before_stop(survey: &Survey) -> Vec<Step> {
     let named_here = survey.sentinels.latest().is_none_or(|named| survey.me.is(&named.primary));
     let steps = hold(survey).into_iter().chain([Step::RecordStoppedAhead(true)]);
     steps.filter(|_| named_here && behind(survey).next().is_some()).collect()
 }
 
-/// Stops the Sentinels from starting a failover by themselves. A frozen replica cannot be told
-/// that it is behind, so they are the only place to do it.
+/// Stops the Sentinels from starting a failover by themselves. This must be done on the Sentinels,
+/// because the priority of a frozen replica cannot be changed.
 pub fn hold(survey: &Survey) -> Vec<Step> {
     set_holds(survey, true)
 }
@@ -111,7 +120,10 @@ pub fn release(survey: &Survey) -> Vec<Step> {
 
 fn set_holds(survey: &Survey, held: bool) -> Vec<Step> {
     let step = |view: &SentinelView| {
-        let quorum = view.monitor().filter(|monitor| monitor.held != held)?.quorum;
+        // One that still finds the primary down counts the others' old votes for another 5 s.
+        let may_change =
+            |monitor: &&Monitor| monitor.held != held && (held || !monitor.watched.down);
+        let quorum = view.monitor().filter(may_change)?.quorum;
         Some(Step::SetHold { sentinel: view.sentinel.clone(), quorum, held })
     };
     survey.sentinels.0.iter().filter_map(step).collect()

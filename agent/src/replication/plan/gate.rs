@@ -1,4 +1,19 @@
 //! The start gate: the role that a member may start in, or what it must wait for.
+//!
+//! Invariants (for `Gate`; `decide_unmanaged` never waits):
+//! 1. No member starts as the primary while another is seen running as one (`decide`), unless it
+//!    first demotes that one because it lacks this member's writes and has none of its own
+//!    (`join`).
+//! 2. Otherwise a member starts as the primary only if `elect` picks it, and not while the
+//!    Sentinels lack a majority or are failing over (`without_a_leader`). `promote` overrides this
+//!    on a first install, or with `--accept-data-loss`, but never for damaged files (`decide`).
+//! 3. `Gate::decide` records a primary's epoch before it starts, and gives a replica priority 0.
+//! 4. A member follows a primary only after `rejoin::decide` has checked its data (`join`).
+
+use std::mem;
+use std::time::Duration;
+
+use anyhow::{Error, Result};
 
 use super::copies::DataCopy;
 use super::election::{elect, is_first_install};
@@ -6,15 +21,17 @@ use super::leader::{self, claim, incumbent, no_majority, primaries, term_under};
 use super::rejoin::{self, Rejoin};
 use super::requests::membership;
 use super::switchover::steering::electable;
-use crate::model::action::Permit;
-use crate::model::address::Endpoint;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::state::replication::Term;
+use crate::model::{
+    Cause, Decision, Directive, Endpoint, Machine, Permit, Problem, StableFor, Then, Tick, Verdict,
+};
 use crate::replication::model::{Node, Presence, SentinelConsensus, Step, Survey};
 
+/// On top of `down-after`, this covers a round of Sentinel's `INFO` and its election.
+const SENTINEL_GRACE: Duration = Duration::from_secs(20);
+
 #[derive(Clone, Debug, PartialEq)]
-pub enum Decision {
+pub enum Start {
     /// The term must be on the volume before the server takes a write.
     Lead(Term),
     /// Take these steps, which demote the running primary, and then start as the primary.
@@ -33,50 +50,121 @@ pub struct GateInputs {
     pub sentinel_overdue: bool,
 }
 
-pub fn decide(survey: &Survey, inputs: GateInputs) -> Decision {
+#[derive(Default)]
+pub struct Gate {
+    /// Timed per Sentinel epoch, so that each failover gets the full timeout.
+    awaiting_failover: StableFor<Option<u64>>,
+    has_refused: bool,
+}
+
+impl Machine for Gate {
+    type Seen = (Survey, Option<Permit>);
+    type Step = Step;
+    type Verdict = Verdict;
+
+    fn decide(
+        &mut self,
+        seen: Result<Self::Seen>,
+        Tick { now, .. }: Tick,
+    ) -> Result<Decision<Step, Verdict>> {
+        let (survey, permit) = seen?;
+        let down_after = survey.sentinels.latest().map(|monitor| monitor.down_after);
+        let max_wait = down_after.unwrap_or_default() + SENTINEL_GRACE;
+        let sentinel_overdue =
+            self.awaiting_failover.of(&survey.sentinel_epoch(), now) > Some(max_wait);
+        // Drop the record of any earlier switchover. Its write pause ended with the server, and the
+        // other agents restore their own priorities.
+        let tidy = before_start(&survey).into_iter().chain([Step::RecordSwitchover(None)]);
+        let (mut steps, problem) = match decide(&survey, GateInputs { permit, sentinel_overdue }) {
+            Start::Lead(term) => {
+                tracing::info!("starting as the primary, in epoch {}", term.epoch);
+                return Ok(Decision::end(Verdict::Start(Vec::new()))
+                    .after(tidy)
+                    .after([Step::Record(term)]));
+            }
+            Start::TakeRoleBack(steps) => {
+                tracing::warn!(
+                    "the primary lacks writes that this member holds, and has no others"
+                );
+                return Ok(Decision::end(Verdict::Start(Vec::new())).after(steps).after(tidy));
+            }
+            Start::Follow(primary, set_aside) => {
+                // Until it has synced, Sentinel must not promote it.
+                let lines = vec![replica_of(&primary), Directive::set("replica-priority", 0)];
+                let start = Decision::end(Verdict::start(set_aside, lines));
+                return Ok(start.after(tidy).after(first_record(&survey)));
+            }
+            Start::Act(steps, problem) => (steps, problem),
+            Start::Wait(problem) => (Vec::new(), problem),
+        };
+        if problem.cause == Cause::AwaitingFailover {
+            self.awaiting_failover.see(survey.sentinel_epoch(), now);
+        }
+        // After one pass the refusal is in the launch record, where `promote` finds it.
+        let refuses = problem.cause == Cause::PromotionMayLoseData;
+        if mem::replace(&mut self.has_refused, refuses) && refuses {
+            steps.push(Step::ClearPermit);
+        }
+        Ok(Decision::end(Verdict::Wait(problem)).after(steps))
+    }
+
+    fn recover(
+        &mut self,
+        _: &Step,
+        error: Error,
+        rest: &mut Decision<Step, Verdict>,
+        _: Tick,
+    ) -> Result<()> {
+        let Then::End(Verdict::Wait(problem)) = &mut rest.then else { return Err(error) };
+        problem.detail = format!("{} ({error:#})", problem.detail);
+        rest.steps.clear();
+        Ok(())
+    }
+}
+
+pub fn decide(survey: &Survey, inputs: GateInputs) -> Start {
     let me = &survey.me;
     if let Some(primary) = followable(survey) {
         return join(survey, primary);
     }
     let decision = without_a_leader(survey, inputs);
-    let (Decision::Wait(problem) | Decision::Act(_, problem), Some(permit)) =
-        (&decision, inputs.permit)
+    let (Start::Wait(problem) | Start::Act(_, problem), Some(permit)) = (&decision, inputs.permit)
     else {
         return decision;
     };
     if let Some(damage) = me.files().and_then(|files| files.damage.clone()) {
-        return Decision::Wait(damage);
+        return Start::Wait(damage);
     }
     if primaries(survey).next().is_some() {
-        return Decision::Wait(problem.clone());
+        return Start::Wait(problem.clone());
     }
     if permit.accept_data_loss || is_first_install(survey) {
-        return Decision::Lead(claim(survey, permit.accept_data_loss));
+        return Start::Lead(claim(survey, permit.accept_data_loss));
     }
     match decision {
-        Decision::Wait(problem) => Decision::Wait(may_lose_data(&problem.detail)),
+        Start::Wait(problem) => Start::Wait(may_lose_data(&problem.detail)),
         acting => acting,
     }
 }
 
-/// Where an operator owns the topology, a member follows only what Sentinel has already settled.
-pub fn decide_unmanaged(survey: &Survey) -> Option<(Endpoint, Option<Problem>)> {
+/// Under an operator, a member follows only a primary that the Sentinels agree on.
+pub fn decide_unmanaged(survey: &Survey) -> Option<Verdict> {
     let primary = leader::leader(survey).ok()?;
     match (survey.consensus(), join(survey, primary)) {
-        (SentinelConsensus::Names { .. }, Decision::Follow(address, set_aside)) => {
-            Some((address, set_aside))
+        (SentinelConsensus::Names { .. }, Start::Follow(address, set_aside)) => {
+            Some(Verdict::start(set_aside, vec![replica_of(&address)]))
         }
         _ => None,
     }
 }
 
-fn join(survey: &Survey, primary: &Node) -> Decision {
+fn join(survey: &Survey, primary: &Node) -> Start {
     let address = survey.address_of(primary);
     match rejoin::decide(survey, primary) {
-        Ok(Rejoin::Follow) => Decision::Follow(address, None),
-        Ok(Rejoin::SetFilesAside(why)) => Decision::Follow(address, Some(why)),
-        Ok(Rejoin::TakeRoleBack(steps)) => Decision::TakeRoleBack(steps),
-        Err(problem) => Decision::Wait(problem),
+        Ok(Rejoin::Follow) => Start::Follow(address, None),
+        Ok(Rejoin::SetFilesAside(why)) => Start::Follow(address, Some(why)),
+        Ok(Rejoin::TakeRoleBack(steps)) => Start::TakeRoleBack(steps),
+        Err(problem) => Start::Wait(problem),
     }
 }
 
@@ -88,7 +176,14 @@ pub fn before_start(survey: &Survey) -> Vec<Step> {
     rejoin.into_iter().collect()
 }
 
-/// With the Sentinels away, the members' own word will do if all of them give it.
+/// Records that the keys a new volume is about to get belong to this group. An AOF does not show
+/// that, and the server may crash after its first sync, before the sidecar has recorded it.
+fn first_record(survey: &Survey) -> Option<Step> {
+    let is_new = survey.me.term().is_none() && survey.me.files().is_some_and(|it| !it.has_keys);
+    Some(Step::Record(term_under(survey, followable(survey).filter(|_| is_new)?)))
+}
+
+/// The primary to follow. Without a Sentinel majority, the records decide if all members answer.
 pub fn followable(survey: &Survey) -> Option<&Node> {
     let all_answer = survey.members().all(|node| !matches!(node.presence, Presence::Silent(_)));
     let undisputed = |node: &&Node| {
@@ -103,47 +198,47 @@ pub fn followable(survey: &Survey) -> Option<&Node> {
     }
 }
 
-fn without_a_leader(survey: &Survey, inputs: GateInputs) -> Decision {
+fn without_a_leader(survey: &Survey, inputs: GateInputs) -> Start {
     if survey.consensus() == SentinelConsensus::Unknown {
-        return Decision::Wait(no_majority(survey));
+        return Start::Wait(no_majority(survey));
     }
     if survey.sentinels.failover_in_progress() {
-        return Decision::Wait(awaiting_failover("Sentinel is failing over"));
+        return Start::Wait(awaiting_failover("Sentinel is failing over"));
     }
     if let (Some(_), Err(problem)) = (primaries(survey).next(), leader::leader(survey)) {
-        return Decision::Wait(problem);
+        return Start::Wait(problem);
     }
     if let Some(decision) = through_sentinel(survey).filter(|_| !inputs.sentinel_overdue) {
         return decision;
     }
     let winner = match elect(survey) {
         Ok(winner) => winner,
-        Err(problem) => return Decision::Wait(problem),
+        Err(problem) => return Start::Wait(problem),
     };
     if survey.is_me(winner) {
-        return Decision::Lead(claim(survey, false));
+        return Start::Lead(claim(survey, false));
     }
     let waiting = Problem::new(
         Cause::AwaitingPrimary,
         format!("{} has the best claim to be the primary", winner.endpoint),
         "wait for it to take over",
     );
-    // Only one agent may promote, or two could pick differently from different moments.
+    // Only the old primary's gate promotes. Two agents could each pick a different winner.
     let was_primary = incumbent(survey, winner).is_some_and(|last| survey.me.is(last));
     if !was_primary || winner.replica().is_none() {
-        return Decision::Wait(waiting);
+        return Start::Wait(waiting);
     }
     if let Some(paused) = [&survey.me, winner].into_iter().find(|node| node.is_paused()) {
         let cure = format!("run `resume` on {}", paused.endpoint);
-        return Decision::Wait(Problem::new(Cause::Paused, waiting.detail, cure));
+        return Start::Wait(Problem::new(Cause::Paused, waiting.detail, cure));
     }
-    // A gate killed between the two leaves a record that the winner's own agent carries out.
+    // If the gate dies between the two steps, the winner's agent finishes from the record.
     let promote = Step::Promote { server: winner.endpoint.clone() };
-    Decision::Act(vec![Step::Record(term_under(survey, winner)), promote], waiting)
+    Start::Act(vec![Step::Record(term_under(survey, winner)), promote], waiting)
 }
 
 /// Has Sentinel replace this former primary, if a running replica holds its data.
-fn through_sentinel(survey: &Survey) -> Option<Decision> {
+fn through_sentinel(survey: &Survey) -> Option<Start> {
     let SentinelConsensus::Names { primary, epoch } = survey.consensus() else { return None };
     let me = &survey.me;
     let replicas: Vec<_> = (survey.others.iter().filter(|node| node.follows(me)))
@@ -175,11 +270,10 @@ fn through_sentinel(survey: &Survey) -> Option<Decision> {
         })
     });
     Some(match sure.filter(|_| !survey.nodes().any(Node::is_paused)) {
-        Some(view) => Decision::Act(
-            vec![Step::AskFailover { sentinel: view.sentinel.clone(), epoch }],
-            reason,
-        ),
-        None => Decision::Wait(reason),
+        Some(view) => {
+            Start::Act(vec![Step::AskFailover { sentinel: view.sentinel.clone(), epoch }], reason)
+        }
+        None => Start::Wait(reason),
     })
 }
 
@@ -190,4 +284,8 @@ fn awaiting_failover(detail: &str) -> Problem {
 pub(super) fn may_lose_data(doubt: &str) -> Problem {
     let detail = format!("`promote` may lose data here: {doubt}");
     Problem::new(Cause::PromotionMayLoseData, detail, "wait, or run `promote --accept-data-loss`")
+}
+
+fn replica_of(primary: &Endpoint) -> Directive {
+    Directive::new("replicaof", [primary.host.to_string(), primary.port.to_string()])
 }

@@ -3,16 +3,15 @@
 use super::copies::{DataCopy, related};
 use super::election::switchover_in_doubt;
 use super::names;
-use crate::model::address::Endpoint;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
+use crate::model::data_files::Position;
 use crate::model::state::replication::Term;
+use crate::model::{Cause, Endpoint, Problem};
 use crate::replication::model::{Failover, Node, SentinelConsensus, Survey};
 
-/// A forced promotion outranks whatever the members that it could not ask have recorded.
+/// A forced promotion adds this to the epoch, to outrank what unreachable members have recorded.
 pub const FORCED_EPOCHS: u64 = 1000;
 
-/// The running primary that Sentinel names or, where none monitors the group, that the records do.
+/// The running primary that Sentinel names. If no Sentinel monitors the group, the records decide.
 pub fn leader(survey: &Survey) -> Result<&Node, Problem> {
     match survey.consensus() {
         SentinelConsensus::Names { primary, .. } => {
@@ -34,7 +33,7 @@ pub fn recorded_leader(survey: &Survey) -> Result<&Node, Problem> {
     let is_vouched = |node: &&Node| match recorded_primary(survey, node) {
         Some(recorded) if node.is(recorded) => true,
         _ if primaries.len() > 1 => false,
-        // A promotion that nobody has recorded yet stands once the old primary has stepped down.
+        // A promotion that nobody has recorded yet counts once the old primary has stepped down.
         Some(recorded) => survey.find(recorded).is_some_and(|old| {
             old.is_gated() || old.replica().is_some_and(|old| old.failover == Failover::None)
         }),
@@ -87,7 +86,7 @@ pub fn no_majority(survey: &Survey) -> Problem {
     )
 }
 
-/// The latest record among the members that do not hold another data set than `node`.
+/// The record with the highest epoch, ignoring members that hold another data set than `node`.
 pub fn latest_term<'a>(survey: &'a Survey, node: &Node) -> Option<&'a Term> {
     let unnamed = node.term().is_none_or(|term| term.history.is_empty());
     let applies = |other: &&Node| {
@@ -114,7 +113,7 @@ pub fn incumbent<'a>(survey: &'a Survey, node: &Node) -> Option<&'a Endpoint> {
     }
 }
 
-/// This member's record once `primary` is the primary. Its own history is as it was.
+/// This member's record once `primary` is the primary. Its own history is left unchanged.
 pub fn term_under(survey: &Survey, primary: &Node) -> Term {
     let latest = latest_term(survey, primary);
     // Sentinel may have elected another member in between, with no agent there to record it.
@@ -167,13 +166,23 @@ pub fn claim(survey: &Survey, forced: bool) -> Term {
     {
         term.record_fork(position);
     }
+    // Record the later ids that its files lack, as an unreachable member may still hold their data.
+    if let Some(copy) = DataCopy::of(me).filter(|copy| !copy.live && !copy.logged) {
+        let own = copy.position.and_then(|at| term.index_of(&at.replication_id));
+        let first_lacked = own.map(|index| index + 1).or((!copy.has_keys).then_some(0));
+        for replication_id in
+            term.history.clone().into_iter().skip(first_lacked.unwrap_or(usize::MAX))
+        {
+            term.record_fork(Position { replication_id, ..Position::default() });
+        }
+    }
     if terms().next().is_none() {
         term.inherited = me.server().is_some() || me.files().is_some_and(|files| files.has_keys);
     }
     if forced {
         term.epoch =
             terms().map(|term| term.epoch).max().unwrap_or(0).saturating_add(FORCED_EPOCHS);
-        // It also outranks what silent Sentinels remember. Their first answer replaces this.
+        // Outrank the epoch of any silent Sentinel too. Their first answer replaces this value.
         if survey.consensus() == SentinelConsensus::Unknown {
             term.sentinel_epoch = u32::MAX.into();
         }

@@ -1,5 +1,6 @@
 //! Who is primary, who may start as what, and the next step of a switchover or a repair.
 
+pub mod action;
 pub mod assessment;
 pub mod copies;
 pub mod drain;
@@ -7,12 +8,12 @@ pub mod election;
 pub mod failover;
 pub mod gate;
 pub mod leader;
+mod readonly_clients;
+pub mod reconciler;
 pub mod rejoin;
 pub mod repair;
 pub mod requests;
 pub mod switchover;
-#[cfg(test)]
-mod tests;
 
 use super::model::Node;
 

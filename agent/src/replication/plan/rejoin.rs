@@ -1,25 +1,23 @@
 //! What a member that holds data does before it follows the primary.
 //!
-//! `plan::lost_writes` has the rule. This file gathers the evidence for it from a survey.
+//! `data::plan::lost_writes` has the rule. This file gathers the evidence for it from a survey.
 
 use super::copies::{DataCopy, check_same_data_set, is_superseded_by};
 use super::failover;
 use super::leader::{FORCED_EPOCHS, claim};
 use super::switchover::begin;
 use crate::data::plan::lost_writes::{self, Held, Lacks, Remedy};
-use crate::model::address::Endpoint;
-use crate::model::cause::Cause;
-use crate::model::data_files::Position;
-use crate::model::problem::Problem;
+use crate::model::data_files::{Position, Source};
 use crate::model::state::replication::Term;
-use crate::replication::model::{Node, Step, Survey};
+use crate::model::{Cause, Endpoint, Problem};
+use crate::replication::model::{Node, Server, Step, Survey};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Rejoin {
     Follow,
     /// These steps make the primary a replica of this member.
     TakeRoleBack(Vec<Step>),
-    /// Keep the data files out of the full sync's way, and report this.
+    /// Set the data files aside so that the full sync does not overwrite them, and report this.
     SetFilesAside(Problem),
 }
 
@@ -42,13 +40,15 @@ pub fn decide(survey: &Survey, primary: &Node) -> Result<Rejoin, Problem> {
     let Some((held, lacks)) = compare(survey, me, primary).filter(|_| !survey.unwritten.own) else {
         return Ok(Rejoin::Follow);
     };
-    let since = shared_offset(me, primary);
+    // A snapshot can be older than the record beside it, and then lacks writes that the primary has.
+    let is_snapshot = me.is_gated() && me.files().is_some_and(|files| files.source != Source::Aof);
+    let since = shared_offset(me, primary).filter(|since| !is_snapshot || held.offset >= *since);
     let is_blank = primary.server().is_some_and(|it| it.promoted_unsynced() && it.keys == 0);
     let unwritten = is_blank || (since.is_some() && survey.unwritten.primary);
     match lost_writes::remedy(&held, lacks, unwritten && may_take_back(survey, primary)) {
         Remedy::Follow => Ok(Rejoin::Follow),
         Remedy::TakeRoleBack => take_back(survey, primary, since).map(Rejoin::TakeRoleBack),
-        // A person chose this member's data over the other's, so it is not given up unasked.
+        // `--accept-data-loss` chose this member's data, so wait for a person to decide.
         Remedy::SetFilesAside if was_forced_over(me, primary) => Err(stale_primary(me, primary)),
         Remedy::SetFilesAside => {
             Ok(Rejoin::SetFilesAside(lost_writes::report(lacks, &primary.endpoint)))
@@ -86,13 +86,7 @@ fn compare(survey: &Survey, node: &Node, primary: &Node) -> Option<(Held, Lacks)
     if server.is_some_and(|it| it.partial || it.link_up || is_kept(&it.id)) {
         return None;
     }
-    // A server that was demoted, or loaded a snapshot, knows its place although it has not synced.
-    let in_memory = server.filter(|server| server.offset > 1).map(|server| Position {
-        replication_id: server.id.clone(),
-        offset: server.offset,
-        exact: true,
-    });
-    let at = in_memory.or(copy.position).unwrap_or_default();
+    let at = server.and_then(Server::position).or(copy.position).unwrap_or_default();
     let latest = node.term().and_then(|term| term.history.last());
     let id = Some(&at.replication_id).filter(|id| !id.is_empty()).or(latest)?;
     let held = Held {
@@ -117,7 +111,7 @@ fn compare(survey: &Survey, node: &Node, primary: &Node) -> Option<(Held, Lacks)
     (lacks != Lacks::Nothing).then_some((held, lacks))
 }
 
-/// Where the data of `primary` left the history `id`.
+/// The position at which the data of `primary` diverged from the replication id `id`.
 fn fork_of(primary: &Node, id: &str) -> Option<Position> {
     let latest = primary.server()?.fork().filter(|fork| fork.replication_id == id || !fork.exact);
     latest.or_else(|| primary.term()?.fork(id).cloned())
@@ -145,7 +139,7 @@ fn may_take_back(survey: &Survey, primary: &Node) -> bool {
 
 /// Whether `promote --accept-data-loss` put the data of `chosen` before that of `other`.
 fn was_forced_over(chosen: &Node, other: &Node) -> bool {
-    // The member that was passed over may have counted a few promotions of its own since.
+    // Half is enough, as the other member may have counted a few promotions of its own since.
     chosen.epoch() > other.epoch().saturating_add(FORCED_EPOCHS / 2)
 }
 

@@ -1,4 +1,4 @@
-//! What a running member records and mends by itself. A settled group plans nothing.
+//! What a running member records and repairs by itself. A settled group plans nothing.
 
 use super::copies::related;
 use super::election::elect;
@@ -7,9 +7,10 @@ use super::leader::{claim, incumbent, latest_term, leader, primaries, term_in_st
 use super::rejoin::{self, Rejoin};
 use super::switchover::begin;
 use super::switchover::steering::{electable, set_priority};
+use crate::model::Endpoint;
 use crate::replication::model::{Failover, Node, SentinelConsensus, Step, Survey, nowhere};
 
-/// What this member should write down. It changes no server.
+/// What this member should write to its state file. It changes no server.
 pub fn records(survey: &Survey) -> Vec<Step> {
     let me = &survey.me;
     let mut steps = Vec::new();
@@ -39,7 +40,8 @@ pub fn records(survey: &Survey) -> Vec<Step> {
     steps
 }
 
-/// Changes of role or upstream. They yield to any failover or switchover that is under way.
+/// Repairs this member's role or upstream. It waits for a switchover or `FAILOVER` to end. During a
+/// Sentinel failover it repoints no replica, but may still demote a replaced primary.
 pub fn topology(survey: &Survey) -> Vec<Step> {
     let me = &survey.me;
     let switching = |node: &Node| node.server().is_some_and(|s| s.failover != Failover::None);
@@ -59,12 +61,13 @@ pub fn topology(survey: &Survey) -> Vec<Step> {
         {
             Vec::new()
         }
+        Err(_) if me.is_primary() && is_in_the_way(survey) => demote(me, nowhere(&me.endpoint)),
         Err(_) if me.is_primary() => tell_sentinel(survey),
         Err(_) => failover::ask_if_stalled(survey).map_or_else(|| take_over(survey), |it| vec![it]),
     }
 }
 
-/// A replica of nothing keeps its data, takes no writes and never passes for a primary.
+/// Points it at a closed port. It keeps its data, takes no writes and never looks like a primary.
 pub(super) fn detach(node: &Node) -> Vec<Step> {
     let (server, primary) = (node.endpoint.clone(), nowhere(&node.endpoint));
     let attached = node.server().is_some_and(|it| it.upstream.as_ref() != Some(&primary));
@@ -75,24 +78,35 @@ pub(super) fn detach(node: &Node) -> Vec<Step> {
 fn follow(survey: &Survey, primary: &Node) -> Vec<Step> {
     let me = &survey.me;
     let (server, address) = (|| me.endpoint.clone(), || survey.address_of(primary));
-    let demote = |primary| {
-        vec![Step::Demote { server: server(), primary }, Step::DropClients { server: server() }]
-    };
+
     let repoint = (!me.follows(primary) && !survey.sentinels.failover_in_progress())
         .then(|| Step::Follow { server: server(), primary: address() });
     match rejoin::decide(survey, primary) {
         Err(_) => Vec::new(),
         Ok(Rejoin::TakeRoleBack(steps)) => steps,
-        Ok(Rejoin::Follow) if me.is_primary() => demote(address()),
+        Ok(Rejoin::Follow) if me.is_primary() => demote(me, address()),
         Ok(Rejoin::Follow) => repoint.into_iter().collect(),
         Ok(Rejoin::SetFilesAside(why)) => {
-            // It stops taking writes first, so that a full volume cannot keep it a second primary.
-            let stop = if me.is_primary() { demote(nowhere(&me.endpoint)) } else { Vec::new() };
+            // Demote first, so that a full volume cannot prolong the split brain.
+            let stop = if me.is_primary() { demote(me, nowhere(&me.endpoint)) } else { Vec::new() };
             let replication_id = me.server().map(|it| it.id.clone()).unwrap_or_default();
             let keep = Step::KeepFiles { replication_id, why };
             stop.into_iter().chain([keep]).chain(repoint).collect()
         }
     }
+}
+
+fn demote(node: &Node, primary: Endpoint) -> Vec<Step> {
+    let server = || node.endpoint.clone();
+    vec![Step::Demote { server: server(), primary }, Step::DropClients { server: server() }]
+}
+
+/// Whether this primary was replaced by a member that now waits at its gate. That gate opens only
+/// once no other primary runs.
+fn is_in_the_way(survey: &Survey) -> bool {
+    let SentinelConsensus::Names { primary, .. } = survey.consensus() else { return false };
+    let is_last = |named: &Node| incumbent(survey, &survey.me).is_some_and(|last| named.is(last));
+    survey.find(primary).is_some_and(|named| named.is_gated() && is_last(named))
 }
 
 /// A second primary steps down if it was replaced, or if it has taken no write of its own.
@@ -111,7 +125,7 @@ fn must_step_down(survey: &Survey, primary: &Node) -> bool {
     replaced || unwritten
 }
 
-/// This primary is the rightful one, and Sentinel still names a server that is not a primary.
+/// Starts updating Sentinel if this is the rightful primary and Sentinel names a non-primary.
 fn tell_sentinel(survey: &Survey) -> Vec<Step> {
     let me = &survey.me;
     let Some(monitor) = survey.sentinels.latest() else { return Vec::new() };
@@ -130,7 +144,7 @@ fn tell_sentinel(survey: &Survey) -> Vec<Step> {
 fn take_over(survey: &Survey) -> Vec<Step> {
     let me = &survey.me;
     let last = incumbent(survey, me).and_then(|last| survey.find(last));
-    // Sentinel replaces a dead primary by itself, and a gated one sees to its own successor.
+    // Sentinel replaces a dead primary, and a primary at its gate arranges its own failover.
     let left_to_sentinel = survey.sentinels.latest().is_some_and(|monitor| {
         let named = survey.find(&monitor.primary);
         named.is_none_or(|named| named.replica().is_none()) && electable(monitor).next().is_some()

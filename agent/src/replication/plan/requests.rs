@@ -1,4 +1,4 @@
-//! What `switchover`, `join`, `leave` and `promote` come to, or why they are refused.
+//! Plans `switchover`, `join`, `leave` and `promote`, or says why they are refused.
 
 use super::copies::DataCopy;
 use super::election::elect;
@@ -8,10 +8,8 @@ use super::rejoin::check_follow;
 use super::switchover::candidate::{self, Unfit};
 use super::switchover::{begin, busy, prepare};
 use super::{names, repair};
-use crate::model::address::Endpoint;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::state::replication::{Membership, SwitchoverRecord};
+use crate::model::{Cause, Endpoint, Problem};
 use crate::replication::model::{Node, SentinelConsensus, Step, Survey};
 use crate::sentinel::model::Answer;
 
@@ -39,7 +37,7 @@ pub fn resolve<'a>(survey: &'a Survey, text: &str) -> Result<&'a Node, Problem> 
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Switchover {
+pub enum Planned {
     Needless(String),
     Begin(SwitchoverRecord),
 }
@@ -48,7 +46,7 @@ pub fn switchover(
     survey: &Survey,
     to: Option<&str>,
     expected: Option<&str>,
-) -> Result<Switchover, Problem> {
+) -> Result<Planned, Problem> {
     let target = to.map(|to| resolve(survey, to)).transpose()?;
     let expected = expected.map(|expected| resolve(survey, expected)).transpose()?;
     if let Some((other, _)) = survey.foreign_switchovers().next() {
@@ -56,7 +54,7 @@ pub fn switchover(
     }
     let primary = leader(survey)?;
     if target == Some(primary) {
-        return Ok(Switchover::Needless(format!("{} is already the primary", primary.endpoint)));
+        return Ok(Planned::Needless(format!("{} is already the primary", primary.endpoint)));
     }
     if let Some(expected) = expected.filter(|expected| *expected != primary) {
         let detail = format!("the primary is {}, not {}", primary.endpoint, expected.endpoint);
@@ -66,10 +64,10 @@ pub fn switchover(
             "look at `status`, and ask again if need be",
         ));
     }
-    // So that a caller who repeats a request does not move the primary a second time.
+    // A repeated request must not move the primary a second time.
     if target.is_none() && expected.is_none() && !survey.is_me(primary) {
         let primary = &primary.endpoint;
-        return Ok(Switchover::Needless(format!("this member is not the primary; {primary} is")));
+        return Ok(Planned::Needless(format!("this member is not the primary; {primary} is")));
     }
     let target = match target {
         Some(target) => candidate::check(survey, primary, target).map(|()| target),
@@ -77,7 +75,7 @@ pub fn switchover(
     };
     let target = target.map_err(Unfit::problem)?;
     candidate::check_format(survey, primary, target)?;
-    prepare(survey, primary, target).map(Switchover::Begin)
+    prepare(survey, primary, target).map(Planned::Begin)
 }
 
 pub(super) fn membership(survey: &Survey, member: &Endpoint, left: bool) -> Step {
@@ -90,7 +88,7 @@ pub(super) fn membership(survey: &Survey, member: &Endpoint, left: bool) -> Step
     })
 }
 
-/// The primary to join, and the steps that make `node` its replica and Sentinel its monitor.
+/// The primary to join, and the steps that make `node` its replica and register it with Sentinel.
 pub fn join<'a>(survey: &'a Survey, node: &'a Node) -> Result<(&'a Node, Vec<Step>), Problem> {
     let primary = leader(survey).or_else(|problem| founder(survey).ok_or(problem))?;
     let mut steps = Vec::new();
@@ -125,7 +123,7 @@ pub fn join<'a>(survey: &'a Survey, node: &'a Node) -> Result<(&'a Node, Vec<Ste
     Ok((primary, steps))
 }
 
-/// Among servers that an operator started side by side: the only one in use, else the first.
+/// The first primary of servers that an operator started: the only one in use, else the first.
 fn founder(survey: &Survey) -> Option<&Node> {
     let formed = survey.nodes().any(|node| node.term().is_some());
     if formed

@@ -1,14 +1,14 @@
-//! A new CA in three steps: trust both, present the new leaf, drop the old CA.
+//! Rotates a CA in three steps: trust both, present the new certificate, drop the old CA.
 
 use std::time::Duration;
 
+use crate::model::Timestamp;
 use crate::model::secrets::{Certificate, Replaced, StagedTls, TlsMaterial};
 use crate::model::status::secrets::{Phase, Rotating, Trust};
-use crate::model::time::Timestamp;
 
 /// An old leaf with less time left than this is replaced, whatever the peers trust.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(600);
-/// How long a member that is down is waited for. After that the kubelet has updated its files.
+/// How long to wait for a member that is down. By then the kubelet has updated its files.
 const TIMEOUT_FOR_ABSENT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,12 +58,12 @@ fn is_ambiguous(staged: &StagedTls) -> bool {
     })
 }
 
-/// Ends whatever has run out of time.
+/// Ends each step of the rotation whose timeout has passed.
 pub fn expire(mut staged: StagedTls, overlap: Duration, now: Timestamp) -> StagedTls {
-    // After a step back of the clock, a time in the future would stretch the wait.
+    // If the clock was set back, a timestamp in the future would lengthen the wait.
     staged.held_back.iter_mut().for_each(|held| held.since = held.since.min(now));
     staged.retiring.iter_mut().for_each(|authority| authority.since = authority.since.min(now));
-    // Half the overlap, so that all have switched well before the first drops the old CA.
+    // Switch after half the overlap, so that all members do so well before any drops the old CA.
     staged.held_back.take_if(|held| {
         let expiring = held.old.expiry().is_some_and(|expiry| expiry <= now + EXPIRY_MARGIN);
         expiring || now >= held.since + overlap / 2
@@ -108,7 +108,7 @@ pub fn advance(
     (staged, rotating)
 }
 
-/// `None` once it is settled.
+/// The rotation's progress for the status, or `None` if no rotation is running.
 pub fn describe(staged: &StagedTls, overlap: Duration, waiting_for: String) -> Option<Rotating> {
     let held = staged.held_back.as_ref().map(|held| held.since + overlap / 2);
     let retiring = staged.retiring.iter().map(|authority| authority.since + overlap);

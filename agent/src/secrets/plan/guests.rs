@@ -1,14 +1,12 @@
-//! Which members are let in without the password.
+//! Decides which members are guests, which may log in without the group's password.
 //!
 //! A pod that was started without the password cannot learn it. So while the password is added or
-//! removed pod by pod, the members that have it let the others in, and no client but those.
+//! removed pod by pod, members that have it admit those that do not, but no other client.
 
-use crate::model::address::Endpoint;
-use crate::model::password::Password;
 use crate::model::secrets::{Guest, Passwordless};
-use crate::model::settings::{Member, Settings, Topology};
+use crate::model::{Endpoint, Member, Password, Settings, Topology};
 
-/// Whether this member lacks the password of the data servers, and of the Sentinels, that it lists.
+/// Whether this member lists data servers, and Sentinels, for which it has no password.
 fn lacks(settings: &Settings) -> (bool, bool) {
     let (auth, group) = (&settings.auth, &settings.group);
     let grouped = settings.topology != Topology::Standalone;
@@ -27,8 +25,8 @@ pub fn report(settings: &Settings, key: &Password) -> Option<Passwordless> {
     (data || sentinels).then(|| Passwordless { key_hash: key.acl_hash(), data, sentinels })
 }
 
-/// `answers` holds what each agent that answered said. A guest that gave none stays if it is still
-/// listed and `is_recent`, as its server and its `drain` work without the sidecar.
+/// `answers` holds the replies of the agents. A guest whose agent gave none is kept while it is
+/// listed and `is_recent`, because its server and its `drain` work without the sidecar.
 pub fn next(
     settings: &Settings,
     before: &[Guest],
@@ -49,7 +47,7 @@ pub fn next(
 fn admit(settings: &Settings, member: &Member, said: &Passwordless) -> Option<Guest> {
     let is_data = settings.topology != Topology::Sentinel;
     let lacks_ours = if is_data { said.data } else { said.sentinels };
-    // It becomes part of an ACL rule.
+    // The hash goes into an ACL rule, so anything but 64 hex digits is refused.
     let is_hash = said.key_hash.len() == 64
         && said.key_hash.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
     let is_sentinel = settings.group.sentinels.contains(member);
@@ -65,7 +63,7 @@ fn admit(settings: &Settings, member: &Member, said: &Passwordless) -> Option<Gu
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::settings::SecretSource;
+    use crate::model::SecretSource;
 
     fn member(shard: Option<&str>, host: &str) -> Member {
         let endpoint = format!("{host}:1").parse().unwrap();

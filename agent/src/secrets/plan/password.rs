@@ -1,13 +1,12 @@
-//! A new password in three steps: accept both, log in with the new, refuse the old.
+//! Rotates a password in three steps: accept both, log in with the new, refuse the old.
 
 use std::time::Duration;
 
-use crate::model::password::Password;
 use crate::model::secrets::{Replaced, Secret, StagedPassword};
-use crate::model::status::secrets::{Phase, Rotating, StartContext};
-use crate::model::time::Timestamp;
+use crate::model::status::secrets::{FirstSeen, Phase, Rotating};
+use crate::model::{Password, Timestamp};
 
-/// How far a member that lags can stretch the grace period.
+/// The longest that a lagging member can extend the grace period.
 const TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_RETIRING: usize = 8;
 
@@ -15,11 +14,11 @@ const MAX_RETIRING: usize = 8;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Peer {
     pub name: String,
-    /// This server logs in there, or will after a failover.
+    /// This server logs in to the peer, or will after a failover.
     pub is_target: bool,
-    /// This server depends on its login there now.
+    /// The peer is the current primary, so this server needs its login to work now.
     pub is_primary: bool,
-    /// Those of the staged passwords that it takes.
+    /// The staged passwords that the peer accepts.
     pub accepts: Vec<Secret>,
 }
 
@@ -27,20 +26,20 @@ pub struct Peer {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Others {
     pub answering: Vec<Peer>,
-    /// A member that, going by its agent, still logs in with an old password.
+    /// A member whose agent reports that it still logs in with an old password.
     pub using_old: Option<String>,
-    /// A member that may be running, and of which it is not known what it accepts or logs in with.
+    /// A member that may be running but did not answer, so its passwords are unknown.
     pub unanswered: Option<String>,
 }
 
-/// Takes a newly mounted password. It drops none, so the agent is never locked out of a server
-/// that has yet to hear of the change.
+/// Stages a newly mounted password. The old ones are kept, so the agent is not locked out of a
+/// server that does not have the new one yet.
 pub fn take(before: &StagedPassword, mounted: Password, now: Timestamp) -> StagedPassword {
     if before.mounted.0 == mounted {
         return before.clone();
     }
     let mut staged = StagedPassword::settled(mounted);
-    staged.start = StartContext { at: now, is_change: true };
+    staged.start = FirstSeen { at: now, is_change: true };
     let replaced = Replaced { old: before.mounted.clone(), since: now };
     let all = [replaced].into_iter().chain(before.retiring.iter().cloned());
     staged.retiring = all.filter(|it| it.old != staged.mounted).take(MAX_RETIRING).collect();
@@ -48,9 +47,9 @@ pub fn take(before: &StagedPassword, mounted: Password, now: Timestamp) -> Stage
     tidy(staged)
 }
 
-/// Ends whatever has run out of time.
+/// Drops each old password whose deadline has passed.
 pub fn expire(mut staged: StagedPassword, grace: Duration, now: Timestamp) -> StagedPassword {
-    // After a step back of the clock, a time in the future would stretch the wait.
+    // If the clock was set back, a timestamp in the future would lengthen the wait.
     staged.retiring.iter_mut().for_each(|password| password.since = password.since.min(now));
     staged.accepted_since = staged.accepted_since.map(|since| since.min(now));
     staged.retiring.retain(|password| now < deadline(password, grace));
@@ -70,9 +69,9 @@ pub fn advance(
         let accepting = || targets().filter(|peer| peer.accepts.contains(password));
         (accepting().any(|peer| peer.is_primary), accepting().count())
     };
-    // The first of equals wins, which is the newest.
+    // On a tie the first password wins, which is the newest.
     let best = staged.newest_first().min_by_key(|password| std::cmp::Reverse(merit(password)));
-    // With no answer at all, nothing says that the new one would work.
+    // If no target answered, keep the current login: nothing shows that the new one works.
     if targets().next().is_some() || others.unanswered.is_none() {
         staged.held_back = best.cloned();
     }
@@ -99,13 +98,13 @@ pub fn advance(
     (staged, rotating)
 }
 
-/// Whether a member has the change that reached this one. For members that only log in with the
-/// password, and so cannot be asked to accept it.
-pub fn has_arrived(theirs: StartContext, ours: StartContext) -> bool {
+/// Whether a member has received the same password change as this one, judged by the times. It is
+/// for members that only log in with the password, so that it cannot be tested on them.
+pub fn has_arrived(theirs: FirstSeen, ours: FirstSeen) -> bool {
     theirs.at >= ours.at || theirs.is_change && theirs.at + TIMEOUT >= ours.at
 }
 
-/// `None` once it is settled.
+/// The rotation's progress for the status, or `None` if no rotation is running.
 pub fn describe(staged: &StagedPassword, grace: Duration, waiting_for: String) -> Option<Rotating> {
     Some(Rotating {
         phase: if staged.held_back.is_some() { Phase::UsingOld } else { Phase::UsingNew },
@@ -114,7 +113,7 @@ pub fn describe(staged: &StagedPassword, grace: Duration, waiting_for: String) -
     })
 }
 
-/// A grace of zero is for a password that has leaked, so it waits for nobody.
+/// A grace period of zero is meant for a leaked password, so lagging members get no extra time.
 fn deadline(password: &Replaced<Secret>, grace: Duration) -> Timestamp {
     if grace.is_zero() { password.since } else { password.since + grace + TIMEOUT }
 }
@@ -209,7 +208,7 @@ mod tests {
 
     #[test]
     fn a_member_has_a_change_if_it_saw_one_lately_or_started_since() {
-        let ours = StartContext { at: at(1000), is_change: true };
+        let ours = FirstSeen { at: at(1000), is_change: true };
         for (second, is_change, expected) in [
             (940, true, true),
             (1060, true, true),
@@ -218,7 +217,7 @@ mod tests {
             (1001, false, true),
         ] {
             assert_eq!(
-                has_arrived(StartContext { at: at(second), is_change }, ours),
+                has_arrived(FirstSeen { at: at(second), is_change }, ours),
                 expected,
                 "{second}"
             );

@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::conf::credentials::{self, DEFAULT_USER};
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::secrets::{Credentials, User, acl, without_bom};
-use crate::model::settings::Settings;
 use crate::model::text::lines;
+use crate::model::{Cause, Problem, Settings};
 
 /// The lines of `ACL LIST`, by user.
 pub type Listing = BTreeMap<String, Vec<u8>>;
@@ -19,8 +17,8 @@ pub struct Changes<'a> {
     pub delete: Vec<String>,
 }
 
-/// Drops those of a file's users that are the agent's to define, with a warning for each. `place`
-/// gives the file and line of a user.
+/// Drops the ACL file's users that the agent manages itself, with a warning for each. `place` gives
+/// the file and line of a user.
 pub fn admit(
     settings: &Settings,
     users: Vec<User>,
@@ -70,7 +68,7 @@ pub fn place_of(name: &str, path: &Path, text: &[u8]) -> String {
     format!("{}:{}", path.display(), above + 1)
 }
 
-/// The warning for an `acl_store` whose default user is restricted, as `merge_store` undoes that.
+/// Warns if `acl_store` restricts the default user, because `merge_store` drops the restriction.
 pub fn overruled_in_store(path: &Path, stored: &[u8]) -> Option<Problem> {
     let line = lines(stored).find(|line| name_in(line).as_deref() == Some(DEFAULT_USER))?;
     acl::parse(line).ok()?.pop().filter(|user| !user.is_on() || !user.may_do_all())?;
@@ -82,9 +80,9 @@ pub fn overruled_in_store(path: &Path, stored: &[u8]) -> Option<Problem> {
     ))
 }
 
-/// The replication users that take a password which this member does not, each with the password
-/// rules that it should have. The agent of another shard sets such a user for a slot migration,
-/// with the passwords that it knew then, and may die before it takes the user back.
+/// Finds replication users that accept a password which this member does not, and gives their
+/// correct password rules. Another shard's agent creates such a user for a slot migration, with the
+/// passwords that it knew then, and may crash before it cleans up.
 pub fn stray_passwords(settings: &Settings, access: &Credentials, listed: &Listing) -> Vec<User> {
     let is_login = |rule: &&str| rule.starts_with('#') || *rule == "nopass";
     let managed = credentials::managed_users(settings, access);
@@ -104,7 +102,7 @@ pub fn stray_passwords(settings: &Settings, access: &Credentials, listed: &Listi
 
 /// `before` and `settled` are the users last applied and what the server listed right afterwards.
 ///
-/// A user that is as it was then is left alone, so its clients notice nothing.
+/// A user that has not changed since then is left alone, so its clients notice nothing.
 pub fn changes<'a>(
     settings: &Settings,
     users: &'a [User],
@@ -129,7 +127,7 @@ pub fn listing(lines: impl IntoIterator<Item = Vec<u8>>) -> Listing {
     lines.into_iter().filter_map(|line| Some((name_in(&line)?, line))).collect()
 }
 
-/// The content of `acl_store` with `users` as the agent's own. Other users stay as they are.
+/// Replaces the agent-managed users in the content of `acl_store` with `users`, and keeps the rest.
 pub fn merge_store(settings: &Settings, stored: &[u8], users: &[User]) -> Vec<u8> {
     let replaced = |name: String| credentials::is_managed(settings, &name);
     let lines = without_bom(stored).split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
@@ -149,8 +147,7 @@ fn name_in(line: &[u8]) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::password::Password;
-    use crate::model::settings::{SecretSource, Topology};
+    use crate::model::{Password, SecretSource, Topology};
 
     fn users(text: &str) -> Vec<User> {
         acl::parse(text.as_bytes()).unwrap()

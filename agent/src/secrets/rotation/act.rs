@@ -1,15 +1,14 @@
-//! Has this pod's server take new certificates, passwords and users.
+//! Sends new certificates, passwords and users to this pod's server.
 
 use std::time::Duration;
 
 use redis::cmd;
 
 use crate::client::stream::within;
-use crate::client::{Dialer, Fault, FaultKind, Link, raw_command};
+use crate::client::{Dialer, Link, raw_command};
 use crate::conf::credentials::{self, GUEST_USER, TRIAL_USER};
-use crate::model::password::Password;
 use crate::model::secrets::{Credentials, TlsMaterial, User};
-use crate::model::settings::Settings;
+use crate::model::{Fault, FaultKind, Password, Settings};
 use crate::secrets::plan::users::{self, Listing};
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(4);
@@ -35,12 +34,12 @@ pub async fn served_leaf(
     served.await
 }
 
-/// All of the rules or none, in one step. Open connections stay.
+/// Replaces the user's rules atomically. Its open connections are not closed.
 pub async fn set_user(link: &Link, user: &User) -> Result<(), Fault> {
     link.run(cmd("ACL").arg("SETUSER").arg(&user.name).arg("reset").arg(&user.rules)).await
 }
 
-/// Gives every user of the agent's making the passwords of `access`, and no others.
+/// Gives every agent-managed user the passwords of `access`, and no others.
 pub async fn set_managed_users(
     link: &Link,
     settings: &Settings,
@@ -85,7 +84,7 @@ async fn save_users(link: &Link, settings: &Settings) -> Result<(), Fault> {
     link.run(cmd("ACL").arg("SAVE")).await
 }
 
-/// Has the server check the rules on a user that is switched off. `Some` says what it refuses.
+/// Tests the rules on a temporary, disabled user. `Some` names what the server refuses.
 pub async fn objection_to(link: &Link, user: &User) -> Result<Option<String>, Fault> {
     let refused = async |rules: &[String]| {
         let trial = User { name: TRIAL_USER.into(), rules: [rules, &["off".into()]].concat() };
@@ -107,14 +106,14 @@ pub async fn objection_to(link: &Link, user: &User) -> Result<Option<String>, Fa
     Ok(Some(format!("the rules of the user {:?}", user.name)))
 }
 
-/// How this Sentinel logs in to the other Sentinels.
+/// Sets the password with which this Sentinel logs in to the other Sentinels.
 pub async fn set_sentinel_login(link: &Link, password: &Password) -> Result<(), Fault> {
     link.run(cmd("SENTINEL").arg("CONFIG").arg("SET").arg("sentinel-pass").arg(password.expose()))
         .await
 }
 
-/// How this Sentinel logs in to the data servers. A group that it monitors only later gets the
-/// password then.
+/// Sets the password with which this Sentinel logs in to the data servers. If it does not monitor
+/// the group yet, it gets the password when it starts to.
 pub async fn set_monitor_login(link: &Link, group: &str, password: &Password) -> Result<(), Fault> {
     match link
         .run(cmd("SENTINEL").arg("SET").arg(group).arg("auth-pass").arg(password.expose()))

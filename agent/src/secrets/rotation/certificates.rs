@@ -1,35 +1,32 @@
-//! Follows the mounted TLS files, and leads a change of CA through its steps.
+//! Watches the mounted TLS files, and carries out the steps of a CA rotation.
 
 use std::time::Duration;
 
-use super::observe;
 use super::pass::{RotationError, RotationPass, Server};
 use super::serve_tls::ServeTls;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
+use super::{AFTER_A_REFUSAL, BETWEEN_LOOKS, observe};
 use crate::model::reload::ReloadKind::Certificate as KIND;
 use crate::model::secrets::{Certificate, StagedTls, TlsMaterial};
-use crate::model::settings::{TlsSettings, Topology};
-use crate::pod::pace::Pace;
+use crate::model::{Backoff, Cause, Problem, TlsSettings, Topology};
 use crate::secrets::plan::authority;
 use crate::secrets::sources::TlsFiles;
 use crate::secrets::stage::{Loaded, PersistedRotation};
 use crate::store::clock;
 
-/// Files that are written in place do not match for a moment.
+/// The delay before a second read, as files written in place briefly do not match.
 const SETTLING: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Certificates {
-    /// The latest reading, and what it came to.
+    /// The files as last read, and the result of validating them.
     mounted: Option<(Result<TlsFiles, Problem>, Result<TlsMaterial, Problem>)>,
-    /// Why the server did not take the latest change.
+    /// Why the server rejected the latest change.
     rejected: Option<Problem>,
-    retry: Pace,
-    look: Pace,
+    retry: Backoff,
+    look: Backoff,
     waiting_for: String,
     serve: ServeTls,
-    /// Of the material in force, kept because it takes signature checks.
+    /// A cached summary of the TLS files in force, as computing it verifies signatures.
     summary: Option<(TlsMaterial, Loaded)>,
 }
 
@@ -43,13 +40,13 @@ impl Certificates {
         let mounted = self.read(pass, tls).await;
         let mounted =
             mounted.map_err(|problem| pass.set_back(KIND, RotationError::Refused(problem))).ok();
-        // The server would read the bad files, as it has no staged ones.
+        // An externally started server reads the mounted files, so it must not reload bad ones.
         if mounted.is_some() || !pass.foreign {
             match self.follow(pass, tls, mounted).await {
                 Ok(()) => {}
                 Err(RotationError::Failed(problem)) => {
                     self.rejected = Some(problem);
-                    self.retry.failed();
+                    self.retry.delay(AFTER_A_REFUSAL, clock::instant());
                 }
                 Err(other) => pass.set_back(KIND, other),
             }
@@ -103,8 +100,9 @@ impl Certificates {
             let first = PersistedRotation::read(&pod.settings).resume_tls(mounted);
             return pass.lock_and_commit(|staged| staged.tls = Some(first));
         };
-        // Files that the server has refused do not keep an earlier rotation from running out.
-        let news = mounted.filter(|mounted| *mounted != staged.mounted && self.retry.is_due());
+        // Files that the server refused must not keep an earlier rotation from timing out.
+        let news = mounted
+            .filter(|mounted| *mounted != staged.mounted && self.retry.is_due(clock::instant()));
         let is_news = news.is_some();
         let mut next = news.map_or_else(|| staged.clone(), |it| authority::take(&staged, it, now));
 
@@ -112,18 +110,19 @@ impl Certificates {
             let overlap = if pass.foreign { Duration::ZERO } else { tls.ca_overlap };
             next = authority::expire(next, overlap, now);
             // Peers are asked only once this member trusts both CAs.
-            let may_look =
-                !is_news && self.look.is_due() || observe::others(&pod.settings).is_empty();
+            let may_look = !is_news && self.look.is_due(clock::instant())
+                || observe::others(&pod.settings).is_empty();
             if may_look && !next.is_settled() {
                 let rotating;
                 (next, rotating) =
                     authority::advance(next, &observe::trust(pod).await, overlap, now);
                 self.waiting_for = rotating.map(|it| it.waiting_for).unwrap_or_default();
-                self.look.looked();
+                self.look.delay(BETWEEN_LOOKS, clock::instant());
             }
         }
 
-        let behind = self.retry.is_due() && self.serve.is_behind(pass, &staged.in_force());
+        let behind =
+            self.retry.is_due(clock::instant()) && self.serve.is_behind(pass, &staged.in_force());
         if next != staged || behind {
             pass.unless_paused()?;
             self.serve.put_in_force(pass, &staged, &next).await?;
@@ -133,11 +132,11 @@ impl Certificates {
             if let Some(step) = describe(&staged, &next, pass) {
                 pass.applied(KIND, step);
             }
-        } else if self.retry.is_due() {
+        } else if self.retry.is_due(clock::instant()) {
             self.rejected = None;
         }
         if !next.is_settled() && pass.may_change {
-            pass.again_within(self.look.remaining());
+            pass.again_within(self.look.remaining(clock::instant()));
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Lets in the members that have no password, while the group's is added or removed pod by pod.
+//! Admits members without a password as guests, while the password is added or removed pod by pod.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -8,35 +8,30 @@ use tokio::task::JoinHandle;
 
 use super::observe;
 use super::pass::{RotationError, RotationPass, Server};
-use crate::client::FaultKind;
 use crate::conf::credentials;
-use crate::model::address::Endpoint;
-use crate::model::cause::Cause;
-use crate::model::info::Info;
-use crate::model::problem::Problem;
 use crate::model::reload::ReloadKind::Password as KIND;
 use crate::model::secrets::{Guest, Passwordless};
-use crate::model::settings::{Member, Topology};
+use crate::model::{Cause, Endpoint, FaultKind, Info, Member, Problem, Topology};
 use crate::pod::PodContext;
 use crate::secrets::plan::guests;
 use crate::secrets::{self, stage};
 
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
-/// A client that keeps failing to log in must not make a large cluster's agents flood each other.
+/// Limits polling, so that repeated failed logins cannot make a large cluster flood itself.
 const REST_PER_MEMBER: Duration = Duration::from_millis(100);
 const WHILE_LOOKING: Duration = Duration::from_millis(200);
-/// How long a guest stays one while its agent does not answer.
+/// How long a guest keeps its access while its agent does not answer.
 const TIMEOUT: Duration = Duration::from_secs(300);
-/// The most that a silent Sentinel delays a start.
+/// The longest that an unresponsive Sentinel can delay a start.
 const LOOK_AT_START: Duration = Duration::from_secs(1);
-/// Three passes of the data members' agents.
+/// Long enough for three passes of the data members' agents.
 const WAIT_AT_START: Duration = Duration::from_secs(15);
 
 type Answers = Vec<(Member, Option<Passwordless>)>;
 
 #[derive(Default)]
 pub struct Guests {
-    /// In the background: a silent member must not delay a new certificate.
+    /// Runs in the background, so that an unresponsive member cannot delay a new certificate.
     looking: Option<JoinHandle<Answers>>,
     looked: Option<Instant>,
     /// The server's count of failed logins when all members were last asked.
@@ -68,8 +63,8 @@ impl Guests {
         self.look(pass);
     }
 
-    /// Asks all members at a start and after a failed login, which is how one without the password
-    /// shows itself. So a group that has its password everywhere pays nothing for this.
+    /// Polls all members only at a start and after a failed login, which a member without the
+    /// password causes. So a group that has its password everywhere does no extra work.
     fn look(&mut self, pass: &mut RotationPass<'_>) {
         let refusals = match pass.server {
             Server::Answering(info) => Some(refusals(info)),
@@ -151,8 +146,8 @@ fn trouble(guests: &[Guest]) -> Option<Problem> {
     })
 }
 
-/// A Sentinel logs in only when it connects. Refused once, it takes the server for dead from then
-/// on. So a Sentinel without the password must be let in before it first meets a server with one.
+/// A Sentinel logs in only when it connects, and after one refusal it keeps the server marked down.
+/// So a Sentinel without the password must be admitted before it connects to a server with one.
 pub async fn before_start(pod: &PodContext) {
     let settings = &pod.settings;
     match (settings.topology, &settings.auth.password) {

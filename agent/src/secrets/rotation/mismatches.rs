@@ -1,4 +1,4 @@
-//! Looks now and then for a member with another protocol, CA or password.
+//! Checks periodically for a member with a different protocol, CA or password.
 
 use std::time::{Duration, Instant};
 
@@ -7,11 +7,9 @@ use tokio::task::JoinHandle;
 
 use super::observe::{mismatch, others};
 use super::pass::{RotationPass, Server};
-use crate::model::info::{Info, Role};
-use crate::model::problem::Problem;
-use crate::model::settings::{Member, Settings, Topology};
+use crate::model::{Info, Member, Problem, Role, Settings, Topology};
 
-/// A few at a time, so that the cost does not grow with the cluster.
+/// Only a few members are checked at a time, so that the cost does not grow with the cluster.
 const MEMBERS_A_LOOK: usize = 3;
 const WHEN_WELL: Duration = Duration::from_secs(60);
 const WHEN_CUT_OFF: Duration = Duration::from_secs(4);
@@ -20,7 +18,7 @@ const WHILE_LOOKING: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub struct Mismatches {
     found: Vec<(Member, Problem)>,
-    /// In the background: a silent member must not delay a new certificate.
+    /// Runs in the background, so that an unresponsive member cannot delay a new certificate.
     looking: Option<JoinHandle<Vec<(Member, Problem)>>>,
     looked: Option<Instant>,
     turn: usize,

@@ -14,18 +14,17 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use self::guests::before_start;
 use self::pass::{RotationPass, Store};
 use super::sources;
-use crate::model::problem::Problem;
 use crate::model::reload::{Reload, ReloadKind};
 use crate::model::secrets::Credentials;
-use crate::model::settings::Settings;
-use crate::model::snapshot::Snapshot;
 use crate::model::status::secrets::SecretsReport;
+use crate::model::{Problem, Schedule, Settings, Snapshot};
 use crate::pod::PodContext;
 
-/// Holds only what saves work. Whatever a rotation needs to go on is staged, so a new one resumes.
+pub use self::guests::before_start;
+
+/// Holds only caches. The state of a rotation is staged, so a new `Rotator` resumes it.
 #[derive(Default)]
 pub struct Rotator {
     store: Store,
@@ -34,12 +33,12 @@ pub struct Rotator {
     passwords: passwords::Passwords,
     users: users::Users,
     mismatches: mismatches::Mismatches,
-    /// So that a lasting fault is counted and logged once.
+    /// The faults already reported, so that a lasting one is counted and logged once.
     announced: BTreeMap<ReloadKind, Vec<Problem>>,
 }
 
 pub struct Rotation {
-    /// Set when it differs from the pod's.
+    /// The new credentials, if they differ from those that the pod uses.
     pub access: Option<Credentials>,
     pub report: SecretsReport,
     pub reloads: Vec<Reload>,
@@ -73,3 +72,7 @@ impl Rotator {
         self.users = users::Users::default();
     }
 }
+
+/// How often to poll peers: twice a second at first, every 3 s after a minute, 15 s at the slowest.
+pub const BETWEEN_LOOKS: Schedule = Schedule::millis(500, 1.05, 15_000);
+pub const AFTER_A_REFUSAL: Schedule = Schedule::millis(1000, 2.0, 60_000);

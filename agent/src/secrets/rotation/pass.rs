@@ -4,15 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Rotation;
-use crate::client::{Fault, FaultKind};
-use crate::model::cause::Cause;
-use crate::model::info::Info;
-use crate::model::launch::Phase;
-use crate::model::problem::Problem;
 use crate::model::reload::{Reload, ReloadKind, ReloadOutcome};
 use crate::model::secrets::Staged;
-use crate::model::snapshot::{ServerState, Snapshot};
 use crate::model::status::secrets::SecretsReport;
+use crate::model::{Cause, Fault, FaultKind, Info, Phase, Problem, ServerState, Snapshot};
 use crate::pod::PodContext;
 use crate::secrets::stage::{self, Loaded, PersistedRotation};
 use crate::store::lock::Lock;
@@ -26,22 +21,22 @@ pub struct Store {
     version: Option<stage::Version>,
     staged: Staged,
     loaded: Option<Loaded>,
-    /// Why the volume does not hold the rotation.
+    /// Why the rotation state could not be saved on the volume.
     not_carried: Option<Problem>,
 }
 
 #[derive(Clone, Copy)]
 pub enum Server<'a> {
     Answering(&'a Info),
-    /// The next one starts from whatever is staged by then.
+    /// No server is running. The next one starts with whatever is staged by then.
     Absent,
-    /// Starting, busy or silent.
+    /// The server is starting, busy or unresponsive.
     Unavailable,
 }
 
 /// Why a change is not in force.
 pub enum RotationError {
-    /// Nothing is wrong with it; it is tried again soon.
+    /// The change is valid but cannot be applied yet, so it is retried soon.
     Wait(Problem),
     Refused(Problem),
     Failed(Problem),
@@ -51,7 +46,7 @@ pub struct RotationPass<'a> {
     pub pod: &'a PodContext,
     pub snapshot: &'a Snapshot,
     pub server: Server<'a>,
-    /// A server is there that `launch` did not start.
+    /// The running server was started externally, not by `launch`.
     pub foreign: bool,
     pub may_change: bool,
     pub report: SecretsReport,
@@ -160,7 +155,7 @@ impl<'a> RotationPass<'a> {
         self.reloads.push(Reload { kind, outcome: ReloadOutcome::Applied(what) });
     }
 
-    /// The first setback of a kind is the one in the report.
+    /// Records an error. The report shows only the first one of each kind.
     pub fn set_back(&mut self, kind: ReloadKind, error: RotationError) {
         let (problem, outcome) = match error {
             RotationError::Wait(problem) => {
@@ -210,7 +205,7 @@ impl RotationError {
         Self::waiting_for("the server is not answering")
     }
 
-    /// `change` is what the server was asked to take.
+    /// `change` names what the server was asked to apply.
     pub fn from_fault(change: &str, fault: &Fault) -> Self {
         let cure = match &fault.kind {
             // Redis 6.2 refuses CONFIG SET while it loads.

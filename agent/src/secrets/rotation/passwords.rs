@@ -1,42 +1,38 @@
-//! Follows the mounted passwords and token, and leads a change of password through its steps.
+//! Watches the mounted passwords and token, and carries out the steps of a password rotation.
 
 use std::time::Duration;
 
 use super::pass::{RotationError, RotationPass, Server};
-use super::{act, observe};
-use crate::client::{Dialer, Fault, Link};
-use crate::model::info::Info;
-use crate::model::password::Password;
-use crate::model::problem::Problem;
+use super::{BETWEEN_LOOKS, act, observe};
+use crate::client::{Dialer, Link};
 use crate::model::reload::ReloadKind::Password as KIND;
 use crate::model::secrets::{Credentials, Secret, StagedPassword};
-use crate::model::settings::{SecretSource, Topology};
-use crate::model::snapshot::PortState;
 use crate::model::status::secrets::Phase;
-use crate::model::version::Capability;
-use crate::pod::pace::Pace;
+use crate::model::{
+    Backoff, Capability, Fault, Info, Password, PortState, Problem, SecretSource, Topology,
+};
 use crate::secrets::plan::password;
 use crate::secrets::sources;
 use crate::secrets::stage::PersistedRotation;
 use crate::store::clock;
 use crate::store::run_dir::Mark;
 
-/// A file that is written in place is empty or short for a moment.
+/// The delay before a second read, as a file written in place is briefly empty or truncated.
 const SETTLING: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Passwords {
-    /// Of the data servers, then of the Sentinels.
+    /// The state for the data servers' password, then for the Sentinels'.
     follows: [Follow; 2],
-    /// What the server had before the change that is being applied. A Sentinel drops its links
-    /// when it is given a login, so it is not given one that it has.
+    /// The credentials that the server had before the current change. A Sentinel drops its
+    /// connections whenever a password is set, so an unchanged one is not sent again.
     told: Option<Credentials>,
 }
 
 #[derive(Default)]
 struct Follow {
     seen: Option<Result<Password, Problem>>,
-    look: Pace,
+    look: Backoff,
     waiting_for: String,
 }
 
@@ -44,7 +40,7 @@ fn name(of_sentinels: bool) -> &'static str {
     if of_sentinels { "the Sentinels' password" } else { "the password" }
 }
 
-/// Sentinels that share the data servers' password take the same steps, which are told once.
+/// Whether the Sentinels share the data servers' password. Each step is then reported only once.
 fn is_echo(pass: &RotationPass<'_>, of_sentinels: bool) -> bool {
     let auth = &pass.pod.settings.auth;
     of_sentinels && auth.password == auth.sentinel_password
@@ -59,7 +55,7 @@ fn announce(pass: &mut RotationPass<'_>, of_sentinels: bool, step: &str) {
 
 impl Passwords {
     pub fn hurry(&mut self) {
-        self.follows.iter_mut().for_each(|follow| follow.look = Pace::default());
+        self.follows.iter_mut().for_each(|follow| follow.look = Backoff::default());
     }
 
     pub async fn reconcile(&mut self, pass: &mut RotationPass<'_>) {
@@ -100,7 +96,7 @@ impl Passwords {
         pass.report.restart_needed |= pass.staged().login_needs_restart;
     }
 
-    /// Stages a new password before the server hears of it, so that no process is locked out.
+    /// Stages a new password before the server gets it, so that no process is locked out.
     async fn take(
         &mut self,
         pass: &mut RotationPass<'_>,
@@ -160,11 +156,11 @@ impl Passwords {
                 pass.staged().password(of_sentinels).filter(|it| !it.retiring.is_empty());
             let Some(staged) = rotating.cloned().filter(|_| pass.may_change) else { continue };
             let follow = &mut self.follows[usize::from(of_sentinels)];
-            let due = follow.look.is_due();
+            let due = follow.look.is_due(clock::instant());
             if due {
-                follow.look.looked();
+                follow.look.delay(BETWEEN_LOOKS, clock::instant());
             }
-            pass.again_within(follow.look.remaining());
+            pass.again_within(follow.look.remaining(clock::instant()));
             if !due {
                 continue;
             }
@@ -249,7 +245,7 @@ impl Passwords {
     }
 }
 
-/// In every pass, as a slot migration can bring an old password back after it was retired.
+/// Runs in every pass, because a slot migration can bring back a retired password.
 async fn drop_stray_passwords(pass: &RotationPass<'_>) {
     let (pod, staged) = (pass.pod, pass.staged());
     let migrates = pod.settings.topology == Topology::Cluster && staged.password.is_some();
@@ -297,7 +293,7 @@ fn take_token(pass: &mut RotationPass<'_>, source: &SecretSource) -> Result<(), 
     Ok(())
 }
 
-/// The agent does not change a foreign server's password, so it keeps the old one while needed.
+/// Whether an externally started server still refuses the new password, which the agent never sets.
 async fn own_server_refuses(
     pass: &RotationPass<'_>,
     staged: &StagedPassword,

@@ -5,13 +5,8 @@ use std::time::{Duration, Instant};
 use super::act::{reload_tls, served_leaf};
 use super::pass::{RotationError, RotationPass, Server};
 use crate::conf::credentials::SELF_RELOAD_SECONDS;
-use crate::model::cause::Cause;
-use crate::model::info::Info;
-use crate::model::problem::Problem;
 use crate::model::secrets::{Certificate, StagedTls, TlsMaterial};
-use crate::model::settings::Topology;
-use crate::model::snapshot::PortState;
-use crate::model::version::Capability;
+use crate::model::{Capability, Cause, Info, PortState, Problem, Topology};
 use crate::secrets::stage::{self, Loaded};
 use crate::store::clock;
 use crate::store::lock::Lock;
@@ -22,7 +17,7 @@ const SELF_RELOAD_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct ServeTls {
-    /// The leaf that this pass has seen served, which is newer than the snapshot's.
+    /// The certificate that this pass saw served, which is more recent than the snapshot's.
     pub confirmed: Option<Certificate>,
     /// When a Sentinel that reloads by itself was given new files.
     offered: Option<Instant>,
@@ -68,7 +63,7 @@ impl ServeTls {
             if let Err(error) = self.reload(pass, &new).await {
                 if !pass.foreign {
                     write(&old)?;
-                    // If this fails too, `is_behind` sees it.
+                    // If this rollback fails too, `is_behind` detects it in a later pass.
                     let _ = async { reload_tls(&pass.pod.local().await?).await }.await;
                 }
                 return Err(error);
@@ -102,7 +97,7 @@ impl ServeTls {
         self.confirm(pass, new, cure).await
     }
 
-    /// A full server refuses the handshake whatever it would serve. `is_behind` checks it later.
+    /// Checks the served certificate. At `maxclients` no handshake works; `is_behind` checks later.
     async fn confirm(
         &mut self,
         pass: &RotationPass<'_>,
@@ -133,7 +128,7 @@ impl ServeTls {
         Ok(())
     }
 
-    /// A Sentinel has no command that reloads.
+    /// A Sentinel has no command to reload TLS files. It must reload by itself or be restarted.
     async fn follow_sentinel(
         &mut self,
         pass: &mut RotationPass<'_>,

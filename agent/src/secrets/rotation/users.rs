@@ -9,17 +9,16 @@ use zeroize::Zeroizing;
 
 use super::act;
 use super::pass::{RotationError, RotationPass, Server};
-use crate::client::{Fault, Link};
+use crate::client::Link;
 use crate::conf::credentials::{self, DEFAULT_USER};
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::reload::ReloadKind::Acl as KIND;
 use crate::model::secrets::{StagedAcl, User, acl};
+use crate::model::{Cause, Fault, Problem};
 use crate::secrets::plan::users::{self, Changes, Listing};
 use crate::secrets::sources;
 use crate::store::run_dir::Mark;
 
-/// A file that is written in place lacks users for a moment.
+/// The delay before a second read, as a file written in place briefly lacks some users.
 const SETTLING: Duration = Duration::from_millis(100);
 const WHILE_SUSPENDED: Duration = Duration::from_millis(500);
 
@@ -27,7 +26,7 @@ const WHILE_SUSPENDED: Duration = Duration::from_millis(500);
 pub struct Users {
     text: Option<Result<Zeroizing<Vec<u8>>, Problem>>,
     mounted: Option<Result<Vec<User>, Problem>>,
-    /// About lines of the mounted file that are not in force.
+    /// Warnings about lines of the mounted file that are not in force.
     warnings: Vec<Problem>,
     settled: Option<Settled>,
 }
@@ -74,7 +73,7 @@ impl Users {
             .clone()
             .and_then(|text| sources::acl_users(&pass.pod.settings, path, &text, before));
         if let Ok((_, warnings)) = &users {
-            // `launch` has told of those in the first reading.
+            // `launch` has already logged the warnings of the first read.
             for new in
                 warnings.iter().filter(|it| self.text.is_some() && !self.warnings.contains(it))
             {
@@ -150,8 +149,8 @@ impl Users {
     }
 }
 
-/// Ends the suspension of the default user once the AOF has loaded. That finishes a start, so a
-/// pause does not hold it back. False while it has to wait.
+/// Enables the default user again once the AOF has loaded, and returns false until then. This is
+/// part of starting the server, so it also runs while the agent is paused.
 async fn restore_default(pass: &mut RotationPass<'_>) -> Result<bool, RotationError> {
     let pod = pass.pod;
     if !pod.run_dir.has(Mark::DefaultUserSuspended) {
@@ -161,12 +160,12 @@ async fn restore_default(pass: &mut RotationPass<'_>) -> Result<bool, RotationEr
     if !matches!(pass.server, Server::Answering(info) if !info.loading()) {
         return Ok(false);
     }
-    // With this held, no later start can set the mark that is about to be cleared.
+    // The lock keeps a new server start from setting the mark just before it is cleared here.
     let _lock = pass.lock()?;
     let users = pass.staged().acl.as_ref().map_or(&[][..], |acl| &acl.users);
     let restore = async {
         let link = pod.local().await?;
-        // The snapshot may be of an earlier run.
+        // Ask again, because the snapshot may be from before a server restart.
         if link.info("persistence").await?.loading() {
             return Ok(false);
         }

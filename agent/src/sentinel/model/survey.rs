@@ -1,14 +1,14 @@
-//! A Sentinel's look at its whole group.
+//! What a Sentinel's agent has learned from every Sentinel and data member of its group.
 
 use super::views::{Monitor, SentinelView, SentinelViews};
-use crate::model::address::Endpoint;
+use crate::model::Endpoint;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Survey {
     pub me: SentinelPeer,
     /// The other listed Sentinels.
     pub others: Vec<SentinelPeer>,
-    /// The listed data members, but for those that the primary records as having left.
+    /// The listed data members, except those that the primary records as having left.
     pub members: Vec<DataMember>,
     /// Whether the server that the Sentinels name answers this agent. `None` if it refuses the
     /// login, which shows only that something runs there.
@@ -38,7 +38,7 @@ pub struct DataMember {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PeerAgent {
     pub announce: Option<Endpoint>,
-    /// It drains, runs an action, or wants its turn.
+    /// It is draining, runs an action, or is waiting for its turn to reset or restart.
     pub busy: bool,
     /// It is moving the primary, and may be rewriting the Sentinels' monitors.
     pub hands_over: bool,
@@ -62,7 +62,7 @@ impl Survey {
         self.members.iter().find(|member| member.is_at(endpoint))
     }
 
-    /// Only when every member's address is known can an address be said to be none of theirs.
+    /// Whether the address is no member's. False unless every member's address is known.
     pub fn is_no_member(&self, endpoint: &Endpoint) -> bool {
         !self.members.is_empty()
             && self.members.iter().all(|member| member.agent.is_some() && !member.is_at(endpoint))

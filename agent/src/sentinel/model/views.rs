@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::model::address::Endpoint;
 use crate::model::sentinel::QUORUM_HOLD;
+use crate::model::{Endpoint, Unreachable};
 
 /// The name and value pairs in which Sentinel describes one server.
 pub type Fields = BTreeMap<String, String>;
@@ -22,8 +22,8 @@ pub struct SentinelView {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
-    /// No usable answer, and why. It is evidence of nothing.
-    Silent(String),
+    /// No usable answer. It is evidence of nothing.
+    Silent(Unreachable),
     NotMonitoring,
     Monitoring(Box<Monitor>),
 }
@@ -72,9 +72,9 @@ pub struct Instance {
     pub disconnected: bool,
     /// Whether its latest INFO said that it is a primary.
     pub says_primary: bool,
-    /// A Sentinel's: it has announced itself in the last few seconds.
+    /// For a Sentinel: it has sent a hello message in the last few seconds.
     pub says_hello: bool,
-    /// This and the following are a replica's.
+    /// This field and the following ones apply only to a replica.
     pub priority: u32,
     pub follows: Option<Endpoint>,
     pub link_up: bool,
@@ -208,9 +208,9 @@ impl SentinelViews {
     }
 
     /// The Sentinels that gave no answer, each with the reason.
-    pub fn silent(&self) -> impl Iterator<Item = (&Endpoint, &str)> {
+    pub fn silent(&self) -> impl Iterator<Item = (&Endpoint, String)> {
         self.0.iter().filter_map(|view| match &view.answer {
-            Answer::Silent(why) => Some((&view.sentinel, why.as_str())),
+            Answer::Silent(why) => Some((&view.sentinel, format!("{} {why}", view.sentinel))),
             _ => None,
         })
     }

@@ -5,12 +5,52 @@ mod survey;
 use futures_util::future::{join, join_all};
 use redis::{FromRedisValue, Value};
 
-pub use self::survey::survey;
 use super::model::{Answer, Fields, Monitor, SentinelView, SentinelViews};
-use crate::client::{Fault, FaultKind, Link};
-use crate::model::address::Endpoint;
+use crate::client::Link;
 use crate::model::sentinel::stable_id;
+use crate::model::{Endpoint, Fault, FaultKind, Unreachable};
 use crate::pod::PodContext;
+use crate::pod::access::PodAccess;
+
+pub use self::survey::survey;
+
+pub trait SentinelAccess: PodAccess {
+    /// What a Sentinel monitors, and its ID if it tells. Without an address, it is this pod's own.
+    async fn ask_sentinel(
+        &self,
+        sentinel: Option<&Endpoint>,
+    ) -> Result<(Answer, Option<String>), Fault>;
+    /// The primary that a Sentinel sends clients to.
+    async fn named_primary(&self, sentinel: &Endpoint) -> Option<Endpoint>;
+}
+
+impl SentinelAccess for PodContext {
+    async fn ask_sentinel(
+        &self,
+        sentinel: Option<&Endpoint>,
+    ) -> Result<(Answer, Option<String>), Fault> {
+        let link = link(self, sentinel).await?;
+        let group = self.settings.group.name.as_deref();
+        let (answer, id) =
+            join(ask(&link, group), link.text(redis::cmd("SENTINEL").arg("MYID"))).await;
+        Ok((answer?, id.ok()))
+    }
+
+    async fn named_primary(&self, sentinel: &Endpoint) -> Option<Endpoint> {
+        let mut command = redis::cmd("SENTINEL");
+        command.arg("GET-MASTER-ADDR-BY-NAME").arg(self.settings.group.name.as_deref()?);
+        let (host, port): (String, u16) =
+            self.dialer.sentinel(sentinel).await.ok()?.call(&command).await.ok()?;
+        Some(Endpoint::new(host.parse().ok()?, port))
+    }
+}
+
+pub async fn link(pod: &PodContext, sentinel: Option<&Endpoint>) -> Result<Link, Fault> {
+    match sentinel {
+        Some(endpoint) => pod.dialer.sentinel(endpoint).await,
+        None => pod.local().await,
+    }
+}
 
 /// Asks every listed Sentinel at once.
 pub async fn views(pod: &PodContext) -> SentinelViews {
@@ -18,26 +58,24 @@ pub async fn views(pod: &PodContext) -> SentinelViews {
     SentinelViews(join_all(asks).await)
 }
 
-pub async fn view(pod: &PodContext, sentinel: &Endpoint) -> SentinelView {
-    let group = pod.settings.group.name.as_deref();
-    let ask = async {
-        let link = pod.dialer.sentinel(sentinel).await?;
-        let (answer, id) =
-            join(ask(&link, group), link.text(redis::cmd("SENTINEL").arg("MYID"))).await;
+pub async fn view(pod: &impl SentinelAccess, sentinel: &Endpoint) -> SentinelView {
+    let listed = || pod.settings().group.sentinels.iter();
+    let answer = match pod.ask_sentinel(Some(sentinel)).await {
+        Err(fault) => Answer::Silent(fault.into()),
         // One Sentinel that answers for two would count twice towards a majority.
-        let listed = || pod.settings.group.sentinels.iter();
-        let has_id = |at| id.as_ref().is_ok_and(|id| *id == stable_id(&pod.settings, at));
-        match listed().map(|it| &it.endpoint).find(|at| *at != sentinel && has_id(at)) {
-            Some(other) => {
-                listed()
-                    .filter(|it| it.endpoint == *sentinel)
-                    .for_each(|it| pod.dialer.hang_up(it));
-                Ok(Answer::Silent(format!("leads to another Sentinel, {other}")))
-            }
-            None => answer,
+        Ok((answer, id)) => {
+            let has_id = |at| id.as_ref().is_some_and(|id| *id == stable_id(pod.settings(), at));
+            listed().map(|it| &it.endpoint).find(|at| *at != sentinel && has_id(at)).map_or(
+                answer,
+                |other| {
+                    listed().filter(|it| it.endpoint == *sentinel).for_each(|it| pod.hang_up(it));
+                    Answer::Silent(Unreachable::Foreign(format!(
+                        "leads to another Sentinel, {other}"
+                    )))
+                },
+            )
         }
     };
-    let answer = ask.await.unwrap_or_else(|fault| Answer::Silent(fault.kind.to_string()));
     SentinelView { sentinel: sentinel.clone(), answer }
 }
 

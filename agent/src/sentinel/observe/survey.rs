@@ -2,24 +2,19 @@
 
 use futures_util::future::{join, join_all};
 
-use super::{ask, view};
-use crate::client::{Fault, FaultKind};
-use crate::model::action::ActionState;
-use crate::model::address::Endpoint;
-use crate::model::info::{Info, Role};
-use crate::model::settings::Member;
-use crate::model::state::State;
+use super::{SentinelAccess, view};
 use crate::model::status::Status;
-use crate::pod::PodContext;
+use crate::model::status::shared::SharedState;
+use crate::model::{ActionState, Fault, FaultKind, Info, Member, Role};
 use crate::sentinel::model::{DataMember, PeerAgent, SentinelPeer, SentinelView, Survey};
 
-pub async fn survey(pod: &PodContext) -> anyhow::Result<Survey> {
-    let group = &pod.settings.group;
+pub async fn survey(pod: &impl SentinelAccess) -> anyhow::Result<Survey> {
+    let group = &pod.settings().group;
     let my_place = group.sentinels.iter().position(|member| group.is_me(member));
     let others = group.sentinels.iter().enumerate().filter(|(place, _)| Some(*place) != my_place);
     let others = others.map(async |(place, member)| {
-        // An agent gives up its turn after its step, so this order shows the one or the other.
-        let agent = says(pod.dialer.agent_status(member).await);
+        // Ask the agent first: it holds its turn until its step ends, so we see one or the other.
+        let agent = says(pod.agent_status(member).await);
         let goes_first = my_place.is_none_or(|mine| place < mine);
         SentinelPeer { agent, view: view(pod, &member.endpoint).await, goes_first }
     });
@@ -33,10 +28,10 @@ pub async fn survey(pod: &PodContext) -> anyhow::Result<Survey> {
         members.retain(|member| member.is_primary || !state.replication.has_left(&member.listed));
     }
 
-    let announce = pod.settings.network.announce.clone();
+    let announce = pod.settings().network.announce.clone();
     let sentinel = group.me.as_ref().map_or(&announce, |me| &me.endpoint).clone();
-    let answer = ask(&pod.local().await?, group.name.as_deref()).await?;
-    let departed = pod.state.read()?.sentinel.departed;
+    let (answer, _) = pod.ask_sentinel(None).await?;
+    let departed = pod.state()?.sentinel.departed.clone();
     let me = SentinelPeer {
         view: SentinelView { sentinel, answer },
         agent: Some(PeerAgent { announce: Some(announce), departed, ..PeerAgent::default() }),
@@ -46,7 +41,7 @@ pub async fn survey(pod: &PodContext) -> anyhow::Result<Survey> {
     if let Some(named) = survey.views().latest().map(|monitor| &monitor.primary) {
         survey.named_primary_answers = match survey.member_at(named) {
             Some(member) => Some(member.is_primary),
-            None => match replication(pod, named).await {
+            None => match pod.info(Some(named), "replication").await {
                 Err(fault) if fault.kind == FaultKind::Auth || fault.says("NOAUTH") => None,
                 answer => Some(answer.is_ok_and(|info| is_primary(&info))),
             },
@@ -55,16 +50,19 @@ pub async fn survey(pod: &PodContext) -> anyhow::Result<Survey> {
     Ok(survey)
 }
 
-async fn data_member(pod: &PodContext, member: &Member) -> (DataMember, Option<State>) {
+async fn data_member(
+    pod: &impl SentinelAccess,
+    member: &Member,
+) -> (DataMember, Option<SharedState>) {
     let (status, info) =
-        join(pod.dialer.agent_status(member), replication(pod, &member.endpoint)).await;
-    let group = &pod.settings.group;
+        join(pod.agent_status(member), pod.info(Some(&member.endpoint), "replication")).await;
+    let group = &pod.settings().group;
     let foreign = status.as_ref().is_ok_and(|status| {
         let is_another = |it: &Member| group.is_another_member(&member.endpoint, &it.endpoint);
         status.group != group.name || status.member.as_ref().is_some_and(is_another)
     });
     if foreign {
-        pod.dialer.hang_up(member);
+        pod.hang_up(member);
     }
     let info = info.ok().filter(|_| !foreign);
     let state = status.as_ref().ok().and_then(|status| status.state.clone());
@@ -75,10 +73,6 @@ async fn data_member(pod: &PodContext, member: &Member) -> (DataMember, Option<S
         agent: if foreign { None } else { says(status) },
     };
     (seen, state)
-}
-
-async fn replication(pod: &PodContext, endpoint: &Endpoint) -> Result<Info, Fault> {
-    pod.dialer.peer(endpoint).await?.info("replication").await
 }
 
 fn is_primary(info: &Info) -> bool {

@@ -1,9 +1,7 @@
 //! When a Sentinel may leave.
 
 use super::turns::reset_obstacle;
-use crate::model::address::Endpoint;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
+use crate::model::{Cause, Endpoint, Problem};
 use crate::sentinel::model::{Answer, SentinelPeer, Survey};
 
 /// The Sentinels that may count `leaver`, and must forget it.

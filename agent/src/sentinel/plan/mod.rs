@@ -1,8 +1,10 @@
 //! What a Sentinel's agent does next. Sentinel detects failures and elects; the agent only tells
 //! it what to monitor, and when to forget or restart.
 
+pub mod action;
 mod leave;
 mod monitor;
+pub mod reconciler;
 #[cfg(test)]
 mod tests;
 mod troubles;
@@ -10,18 +12,16 @@ mod turns;
 
 use std::time::Duration;
 
+use super::model::{Monitor, Survey};
+use crate::model::sentinel::{managed_group, tuning};
+use crate::model::{Cause, Endpoint, Problem, Settings};
+
 pub use self::leave::{leave_obstacle, staying};
 pub use self::monitor::primary_to_monitor;
 pub use self::troubles::troubles;
 pub use self::turns::{Turn, attached_replicas, is_whole, turn};
-use super::model::{Monitor, Survey};
-use crate::model::address::Endpoint;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
-use crate::model::sentinel::{managed_group, tuning};
-use crate::model::settings::Settings;
 
-/// A handover may itself be waiting for this Sentinel, so it is given time and no more.
+/// A switchover may itself be waiting for this Sentinel, so the wait for it is limited.
 const WAIT_FOR_HANDOVER: Duration = Duration::from_secs(10);
 const END_HOLD_AFTER: Duration = Duration::from_secs(10);
 
@@ -31,12 +31,22 @@ pub enum Step {
     /// Stop monitoring an address from which no failover can lead to the real primary.
     Remove,
     Tune,
-    /// Start no failover, as another Sentinel was told. The value is the quorum to keep.
+    /// Block failovers, as another Sentinel already does. The value is the normal quorum.
     Hold(u16),
     /// Forget members that are gone.
     Reset,
     /// Load what a running Sentinel cannot: a certificate, a password, a member's new address.
     Restart,
+    /// Make another Sentinel monitor the primary.
+    Register {
+        sentinel: Endpoint,
+        primary: Endpoint,
+    },
+    /// Record that this Sentinel has left, and make it stop monitoring. One that cannot be reached
+    /// is only forgotten, and if it runs, its next hello brings it back.
+    Dismiss(Option<Endpoint>),
+    /// As `Reset`, for a `leave`. Without an address, it is this pod's own Sentinel.
+    Forget(Option<Endpoint>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +63,7 @@ pub struct Local {
     pub run_id: String,
     pub quorum_ok: bool,
     pub restart_needed: bool,
-    /// The served certificate has so little time left that waiting would cost more than a restart.
+    /// The served certificate expires so soon that waiting is riskier than a restart.
     pub expiring: bool,
     pub supervised: bool,
 }
@@ -86,14 +96,14 @@ pub fn next(settings: &Settings, survey: &Survey, local: &Local) -> Plan {
         Some(own) if monitor::is_misled(survey, own) => {
             Plan::Do(Step::Remove, own.down_after.saturating_mul(2).max(courtesy))
         }
-        // The primary ends a hold by itself, unless it came back with an agent that knows of none.
+        // The primary's agent normally ends a hold. This covers one that does not know about it.
         Some(own) if own.held && primary_stays(survey, own) => Plan::Do(Step::Tune, END_HOLD_AFTER),
         Some(own) if own.held => Plan::Done,
         Some(own) if missed_a_hold(survey, own) => Plan::Do(Step::Hold(own.quorum), Duration::ZERO),
         Some(own) if is_untuned(settings, own) => Plan::Do(Step::Tune, Duration::ZERO),
         Some(own) => turns::prune(survey, own, !settings.group.sentinels.is_empty()),
     };
-    // An old certificate can be the reason why no repair is possible, so a wait does not hold it up.
+    // An old certificate may be what blocks the repair, so a restart does not wait for it.
     match repair {
         Plan::Done | Plan::Wait(_) if local.restart_needed => turns::restart(survey, local),
         repair => repair,

@@ -1,8 +1,6 @@
 //! Which server a Sentinel should monitor.
 
-use crate::model::address::Endpoint;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
+use crate::model::{Cause, Endpoint, Problem};
 use crate::sentinel::model::{Answer, Consensus, DataMember, Monitor, Survey};
 
 /// For a Sentinel that monitors nothing. It never guesses from the order of `peers`.
@@ -11,7 +9,7 @@ pub fn primary_to_monitor(survey: &Survey) -> Result<Endpoint, Problem> {
     let wait = |detail: String, cure: &str| Err(Problem::new(Cause::NotMonitoring, detail, cure));
     let Some(named) = views.latest().map(|monitor| &monitor.primary) else {
         if views.consensus() != Consensus::NothingMonitored {
-            let silent = views.silent().map(|(sentinel, why)| format!("{sentinel} {why}"));
+            let silent = views.silent().map(|(_, why)| why);
             let detail = format!("too few Sentinels answer: {}", join(silent));
             return wait(detail, "waiting for a majority, since one of them may know the primary");
         }
@@ -51,7 +49,7 @@ pub fn primary_to_monitor(survey: &Survey) -> Result<Endpoint, Problem> {
     }
 }
 
-/// Whether this Sentinel holds on to a primary that neither a failover nor a hello will replace.
+/// Whether this Sentinel monitors a wrong primary that neither a failover nor a hello will correct.
 pub(super) fn is_misled(survey: &Survey, own: &Monitor) -> bool {
     let views = survey.views();
     if views.failover_in_progress() {

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::settings::{Member, Topology};
+use crate::model::{Member, Topology, Unreachable};
 use crate::sentinel::model::{
     Answer, Consensus, DataMember, Instance, PeerAgent, SentinelPeer, SentinelView,
 };
@@ -81,8 +81,8 @@ type Change = fn(&mut Survey);
 const I_AM_NEW: Change = |s| s.me.view.answer = Answer::NotMonitoring;
 const S0_NEW: Change = |s| s.others[0].view.answer = Answer::NotMonitoring;
 const S2_NEW: Change = |s| s.others[1].view.answer = Answer::NotMonitoring;
-const S0_SILENT: Change = |s| s.others[0].view.answer = Answer::Silent("hung".into());
-const S2_SILENT: Change = |s| s.others[1].view.answer = Answer::Silent("hung".into());
+const S0_SILENT: Change = |s| s.others[0].view.answer = Answer::Silent(Unreachable::NoSuchName);
+const S2_SILENT: Change = |s| s.others[1].view.answer = Answer::Silent(Unreachable::NoSuchName);
 const S2_DEAD: Change = |s| {
     S2_SILENT(s);
     seen(&mut s.me).sentinels[1].down = true;

@@ -1,9 +1,8 @@
 //! What is wrong with a Sentinel, as its own report shows.
 
 use super::monitor::join;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::status::sentinel::SentinelReport;
+use crate::model::{Cause, Problem};
 use crate::sentinel::model::{Monitor, Survey};
 
 pub fn troubles(

@@ -1,15 +1,14 @@
-//! Resets and restarts, which leave a Sentinel useless for a moment and so go one at a time.
+//! Resets and restarts take a Sentinel out of service for a moment, so they go one at a time.
 
 use std::time::Duration;
 
 use super::{Local, Plan, Step};
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
+use crate::model::{Cause, Problem};
 use crate::sentinel::model::{Answer, Instance, Monitor, SentinelPeer, Survey};
 
 /// How long an entry stays after Sentinel marks it down, in case the lists are about to change.
 const PRUNE_AFTER: Duration = Duration::from_secs(3);
-/// How long another Sentinel may be away before the rest stop taking it for a restart.
+/// How long another Sentinel may be absent before the others stop assuming that it is restarting.
 const GIVE_UP_ON_ABSENT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,8 +36,8 @@ pub(super) fn prune(survey: &Survey, own: &Monitor, sentinels_listed: bool) -> P
     let is_unlisted = |known: &Instance| {
         survey.others.iter().all(|peer| peer.agent.is_some() && !peer.is_at(&known.endpoint))
     };
-    // A reset does not rid a Sentinel of what it would learn of again at once: a Sentinel that still
-    // announces itself, or an outside replica that is attached and that it cannot log in to.
+    // A reset is useless for entries that would come back at once: a Sentinel that still sends
+    // hellos, or an attached outside replica that this Sentinel cannot log in to.
     let is_gone = |known: &Instance| known.down && !known.says_hello && is_unlisted(known);
     let stale_sentinel =
         own.addressless_sentinels > 0 || (sentinels_listed && own.sentinels.iter().any(is_gone));
@@ -110,7 +109,7 @@ pub(super) fn restart(survey: &Survey, local: &Local) -> Plan {
         return wait(obstacle, soon);
     }
     let Some(own) = survey.own() else { return Plan::Do(Step::Restart, Duration::ZERO) };
-    // A primary that only this Sentinel cannot reach may be the very fault that a restart cures.
+    // If only this Sentinel cannot reach the primary, the restart may be the fix, so do not wait.
     let primary_lost = !own.watched.is_up() && survey.named_primary_answers == Some(false);
     if primary_lost && own.replicas.iter().any(Instance::is_up) {
         return wait("the primary is down".into(), soon);

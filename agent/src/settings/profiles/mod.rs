@@ -70,7 +70,7 @@ impl<'a> Derived<'a> {
         self.get(variable).and_then(truth).unwrap_or(false)
     }
 
-    /// As `is_on`, where taking an odd value for "off" would do harm.
+    /// As `is_on`, but reports an unrecognised value, because treating it as "off" would be unsafe.
     fn asks_for(&mut self, key: &str, variable: &str) -> bool {
         if let Some(odd) = self.get(variable).filter(|value| truth(value).is_none()) {
             self.fault(key, variable, format!("{odd:?} is neither true nor false"));
@@ -87,7 +87,7 @@ impl<'a> Derived<'a> {
         self.raw.set(key, value, Source::Profile(variable.to_owned()));
     }
 
-    /// A value that the operator's layout fixes.
+    /// Sets a value that follows from the operator's conventions, not from a variable.
     fn fix(&mut self, key: &'static str, value: impl Into<Value>) {
         self.set(key, value, "conventions");
     }

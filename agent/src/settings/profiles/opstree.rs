@@ -1,4 +1,4 @@
-//! The OpsTree redis-operator. It forms and repairs the topology itself, so the agent joins nothing.
+//! The OpsTree redis-operator. It forms and repairs the topology itself, so `auto_join` is off.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use crate::store::files;
 
 const EXTERNAL_CONFIG: &str = "/etc/redis/external.conf.d";
 const MAX_ACL_BYTES: u64 = 16 << 20;
-/// The image's script and the operator's init container spell it differently.
+/// The image's script and the operator's init container spell the AOF's name differently.
 const AOF_NAMES: [&str; 2] = ["Appendonly.aof", "appendonly.aof"];
 
 pub fn read(known: &Known, machine: &Machine) -> RawSettings {
@@ -155,7 +155,7 @@ fn node_port(derived: &mut Derived) {
     }
 }
 
-/// The spelling that was written to last. Under the other, the server would not find its data.
+/// Picks the spelling of the newest AOF. With the other, the server would not find its data.
 fn aof_name(data_dir: &Path) -> &'static str {
     let last_write = |name: &&str| {
         let dirs = [data_dir.to_owned(), data_dir.join("appendonlydir")];

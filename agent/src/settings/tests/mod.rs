@@ -10,7 +10,7 @@ use std::fs;
 
 use super::machine::Machine;
 use super::{Flags, read};
-use crate::model::settings::Settings;
+use crate::model::Settings;
 
 struct Case {
     dir: tempfile::TempDir,

@@ -3,8 +3,7 @@ use std::fs;
 use rcgen::{CertificateParams, DnType, KeyPair};
 
 use super::{Case, announced};
-use crate::model::action::Request;
-use crate::model::settings::{EndpointType, Member, SecretSource, Topology};
+use crate::model::{EndpointType, Member, Request, SecretSource, Topology};
 use crate::settings::profiles::kubeblocks::{actions, lists};
 use crate::store::run_dir::RunDir;
 

@@ -1,7 +1,7 @@
-//! The manual and the sample file are held against the table of keys.
+//! Checks docs/settings.md and the sample file against the table of keys.
 
 use super::Case;
-use crate::model::settings::Settings;
+use crate::model::Settings;
 use crate::settings::keys;
 
 const MANUAL: &str = include_str!("../../../../docs/settings.md");

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::Case;
-use crate::model::settings::{AuthClients, SecretSource, Settings, Topology};
+use crate::model::{AuthClients, SecretSource, Settings, Topology};
 use crate::settings::{keys, machine, or_last_good, persist};
 
 #[test]

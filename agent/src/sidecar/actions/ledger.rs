@@ -2,10 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::model::action::{ActionRecord, ActionState, Outcome, Request};
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
-use crate::model::time::Timestamp;
+use crate::model::{ActionRecord, ActionState, Cause, Outcome, Problem, Request, Timestamp};
 use crate::pod::progress::Progress;
 
 const KEPT_FINISHED: usize = 64;
@@ -52,7 +49,7 @@ impl Ledger {
         let rivals = self.running.iter().filter(|other| {
             other.request.changes_topology() && admitted.request.changes_topology()
         });
-        // What the agent began by itself gives way, and is taken up again later.
+        // An action that the agent started itself yields to a requested one, and resumes later.
         let in_the_way = rivals.clone().find(|other| unasked || !other.unasked);
         // A drain stops whatever runs, and waits for the lock.
         match in_the_way.filter(|_| !matches!(admitted.request, Request::Drain { .. })) {

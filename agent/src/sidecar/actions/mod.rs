@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, MutexGuard, mpsc, watch};
 
 use self::ledger::{Admission, Ledger, Running};
 pub use self::perform::Performer;
-use crate::model::action::{ActionRecord, ActionState, Outcome, Request};
+use crate::model::{ActionRecord, ActionState, Outcome, Request};
 use crate::pod::progress::Progress;
 use crate::store::clock;
 use crate::store::run_dir::RunDir;
@@ -19,7 +19,7 @@ use crate::store::run_dir::RunDir;
 pub struct Actions {
     ledger: watch::Sender<Ledger>,
     admitted: mpsc::UnboundedSender<Running>,
-    /// Held while the agent may change something unasked, so that `pause` can wait that out.
+    /// Held while the agent may make a change on its own, so that `pause` can wait for it.
     unasked: Mutex<()>,
     run_dir: RunDir,
 }
@@ -63,7 +63,7 @@ impl Actions {
         }
     }
 
-    /// The action once it has ended, or as it stands after `max_wait`.
+    /// The action's record once it has ended, or its current state after `max_wait`.
     pub async fn await_end(&self, id: &str, max_wait: Duration) -> Option<ActionRecord> {
         let ended = |ledger: &Ledger| {
             ledger.get(id).is_none_or(|record| record.state != ActionState::Running)

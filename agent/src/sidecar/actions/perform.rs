@@ -10,13 +10,12 @@ use super::Actions;
 use super::ledger::{Running, busy};
 use crate::cluster::slots;
 use crate::health::monitor::HealthMonitor;
-use crate::model::action::{ActionState, Outcome, Permit, Request};
-use crate::model::cause::Cause;
-use crate::model::launch::{LaunchRecord, Phase};
-use crate::model::problem::Problem;
-use crate::model::settings::Topology;
 use crate::model::state::Pause;
+use crate::model::{
+    ActionState, Cause, LaunchRecord, Outcome, Permit, Phase, Problem, Request, Topology,
+};
 use crate::pod::PodContext;
+use crate::pod::drive::wait_until;
 use crate::pod::progress::Progress;
 use crate::settings;
 use crate::sidecar::drain::{self, Stop};
@@ -70,7 +69,7 @@ impl Performer {
             Request::Reload {} => Ok(self.reloads.force().await),
             Request::Cancel {} => cancel(&pod, actions).await,
             Request::Pause { seconds } => pause(&pod, actions, *seconds).await,
-            Request::Resume {} => resume(&pod),
+            Request::Resume {} => resume(&pod).await,
             Request::Drain { stop } => {
                 drain::drain(&pod, if *stop { Stop::Now } else { Stop::No }, progress).await
             }
@@ -90,14 +89,12 @@ impl Performer {
         }
     }
 
-    /// Whoever asked for a `leave` may probe at once, before the reconciler's next pass.
+    /// Waits for the pod to turn unready, since the caller may probe right after `leave`.
     async fn await_unready(&self, pod: &PodContext) {
         let deadline = Instant::now() + UNREADY_TIMEOUT;
-        while pod.settings.topology != Topology::Sentinel
-            && Instant::now() < deadline
-            && self.monitor.for_probe().await.health.not_ready.is_none()
-        {
-            tokio::time::sleep(POLL).await;
+        let is_unready = async || self.monitor.for_probe().await.health.not_ready.is_some();
+        if pod.settings.topology != Topology::Sentinel {
+            wait_until(deadline, POLL, is_unready).await;
         }
     }
 }
@@ -115,7 +112,7 @@ async fn change_topology(
 }
 
 async fn cancel(pod: &PodContext, actions: &Actions) -> Result<Outcome> {
-    // First, or the agents would take an interrupted move up again.
+    // Cancel the order first, or the agents would resume the interrupted slot migration.
     let called_off = Box::pin(slots::call_off(pod)).await?;
     Ok(match stop_running(actions, |_| true).await {
         Outcome::Done(_) if called_off => Box::pin(slots::await_closed(pod)).await?,
@@ -144,7 +141,9 @@ async fn stop_running(actions: &Actions, chosen: impl Fn(&Running) -> bool) -> O
 async fn pause(pod: &PodContext, actions: &Actions, seconds: Option<u64>) -> Result<Outcome> {
     let since = clock::now();
     let until = seconds.map(|seconds| since + Duration::from_secs(seconds));
-    pod.state.update(|state| state.pause = Some(Pause { since, until, ..Pause::default() }))?;
+    pod.state
+        .change(move |state| state.pause = Some(Pause { since, until, ..Pause::default() }))
+        .await?;
     // A pass that began before the pause may still take a step.
     drop(actions.unasked_turn().await);
     Ok(match stop_running(actions, |running| running.unasked).await {
@@ -156,13 +155,14 @@ async fn pause(pod: &PodContext, actions: &Actions, seconds: Option<u64>) -> Res
     })
 }
 
-fn resume(pod: &PodContext) -> Result<Outcome> {
+async fn resume(pod: &PodContext) -> Result<Outcome> {
     if pod.run_dir.drain_running() {
         return Ok(Outcome::Refused(busy("a drain")));
     }
     let was_draining = pod.run_dir.has(Mark::Draining);
     pod.run_dir.clear(Mark::Draining)?;
-    let was_paused = pod.state.update(|state| state.pause.take().is_some())?;
+    let was_paused = pod.state.peek()?.pause.is_some();
+    pod.state.change(|state| state.pause = None).await?;
     let said = match was_paused || was_draining {
         true => "resumed",
         false => "nothing to do: not paused or draining",
@@ -175,9 +175,9 @@ fn at_gate(pod: &PodContext) -> bool {
         && pod.run_dir.launch_record().is_some_and(|record| record.phase == Phase::Gated)
 }
 
-/// A permit that the gate does not use is taken back: it must not open some later gate.
+/// Lets a waiting start gate pass. An unused permit is removed, so it cannot affect a later start.
 async fn open_gate(pod: &PodContext, permit: Permit, progress: &Progress) -> Result<Outcome> {
-    // Only replication's gate can prove a start harmless, and none can on damaged files.
+    // Only the replication gate can prove that a start loses no data, and not with damaged files.
     if let Some(LaunchRecord { problem: Some(problem), data, .. }) = pod.run_dir.launch_record()
         && !permit.accept_data_loss
         && (pod.settings.topology != Topology::Replication
@@ -187,14 +187,9 @@ async fn open_gate(pod: &PodContext, permit: Permit, progress: &Progress) -> Res
     }
     pod.run_dir.leave_permit(permit)?;
     progress.note("left a permit for the waiting gate");
-    let deadline = Instant::now() + GATE_TIMEOUT;
-    while at_gate(pod)
-        && pod.run_dir.permit().is_some()
-        && Instant::now() < deadline
-        && !progress.should_stop()
-    {
-        tokio::time::sleep(POLL).await;
-    }
+    let is_over =
+        async || !at_gate(pod) || pod.run_dir.permit().is_none() || progress.should_stop();
+    wait_until(Instant::now() + GATE_TIMEOUT, POLL, is_over).await;
     pod.run_dir.clear_permit()?;
     Ok(match pod.run_dir.launch_record().and_then(|record| record.problem) {
         Some(problem) => Outcome::Refused(problem),

@@ -1,15 +1,15 @@
-//! Caps the waits that the state file dates on the wall clock.
+//! Keeps a backward step of the clock from stretching the waits recorded in the state file.
 //!
-//! They outlive a process and a machine, so no monotonic clock can measure them. One that began in
-//! the future shows that the clock was set back, and begins again now. A step therefore adds at
-//! most the wait's own length.
+//! These waits survive restarts and moves to other machines, so they cannot use a monotonic clock.
+//! A start time in the future shows that the clock was set back, and is reset to now. A clock step
+//! therefore at most doubles a wait.
 
 use std::time::Duration;
 
+use crate::model::Timestamp;
 use crate::model::state::State;
-use crate::model::time::Timestamp;
 
-/// A switchover dates its election ahead on purpose, by less than this.
+/// A switchover records its election time in the future on purpose, but by less than this.
 const ELECTION_LEAD: Duration = Duration::from_secs(60);
 
 pub fn is_ahead(state: &State, now: Timestamp) -> bool {

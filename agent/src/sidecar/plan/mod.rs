@@ -1,3 +1,4 @@
 //! Decisions that are the same for every topology.
 
 pub mod clock_step;
+pub mod verdict;

@@ -8,24 +8,21 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 pub use self::settings_file::SettingsFile;
-use super::reconcile::is_paused;
 use crate::health::monitor::HealthMonitor;
 use crate::live_config;
-use crate::model::action::Outcome;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::reload::{Reload, ReloadKind, ReloadOutcome};
 use crate::model::status::config::ConfigReport;
 use crate::model::status::secrets::SecretsReport;
+use crate::model::{Cause, Outcome, Problem};
 use crate::pod::PodContext;
 use crate::secrets::rotation;
 use crate::store::watch::FileHints;
 
-/// Finds what the watcher misses, such as a change behind a symlink.
+/// Polling finds what the file watcher misses, such as a change behind a symlink.
 const PERIOD: Duration = Duration::from_secs(5);
 const FORCE_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// How the watched files stand after the latest pass.
+/// The state of the watched files after the latest pass.
 #[derive(Clone, Default)]
 pub struct Inputs {
     pub secrets: SecretsReport,
@@ -49,7 +46,7 @@ impl Inputs {
         self.bad_settings.iter().chain(self.secrets.failing.values()).chain(&self.config.failing)
     }
 
-    /// The watcher is usually faster than whoever asks, who still needs to know what is pending.
+    /// Adds what is still pending, as the watcher usually applies a change before `reload` runs.
     fn standing_after(&self, applied: String) -> String {
         let mut pending = self.config.pending_restart.clone();
         pending.extend(self.settings_pending.as_ref().map(|_| "the changed settings".into()));
@@ -140,7 +137,7 @@ impl Reloads {
             let mut again_in = PERIOD;
             if settings_file.usable() {
                 let observation = monitor.for_task(PERIOD).await;
-                let may_change = forced || !is_paused(&pod);
+                let may_change = forced || !pod.authority().paused;
                 if forced {
                     rotator.hurry();
                 }
@@ -175,7 +172,7 @@ impl Reloads {
     }
 }
 
-/// Logs and counts each reload, and gives the words of those that were applied.
+/// Logs and counts each reload, and returns the messages of those that were applied.
 fn record(
     reloads: Vec<Reload>,
     counts: &mut BTreeMap<(ReloadKind, &'static str), u64>,

@@ -2,11 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::reload::{Reload, ReloadKind, ReloadOutcome};
-use crate::model::settings::Settings;
-use crate::model::time::Timestamp;
+use crate::model::{Cause, Problem, Settings, Timestamp};
 use crate::pod::PodContext;
 use crate::settings::live::adopt;
 use crate::settings::{self, Flags};

@@ -1,8 +1,8 @@
 //! `acl_file`, and the users in `acl_store`.
 
-use redis_agent::model::secrets::acl;
-use redis_agent::model::settings::{Settings, Topology};
-use redis_agent::secrets::plan::users;
+use redis_agent::internals::model::secrets::acl;
+use redis_agent::internals::model::{Settings, Topology};
+use redis_agent::internals::secrets::plan::users;
 
 use super::texts;
 

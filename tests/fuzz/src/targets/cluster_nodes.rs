@@ -1,9 +1,9 @@
 //! `CLUSTER NODES` and nodes.conf: read, reported, corrected and rebuilt.
 
-use redis_agent::cluster::model::nodes_file::{self, Correction};
-use redis_agent::model::cluster::{Nodes, Place, SLOT_COUNT};
-use redis_agent::model::state::cluster::Roster;
-use redis_agent::model::status::cluster::ClusterReport;
+use redis_agent::internals::cluster::model::nodes_file::{self, Correction};
+use redis_agent::internals::model::cluster::{Nodes, Place, SLOT_COUNT};
+use redis_agent::internals::model::state::cluster::Roster;
+use redis_agent::internals::model::status::cluster::ClusterReport;
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let [a, b, c] = ["a", "b", "c"].map(|digit| digit.repeat(40));

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use redis_agent::data::files::{self, Depth};
-use redis_agent::model::data_files::Layout;
+use redis_agent::internals::data::files::{self, Depth};
+use redis_agent::internals::model::data_files::Layout;
 
 const COMMANDS: &[u8] = b"#TS:1\r\n*3\r\n$3\r\nSET\r\n$1\r\na\r\n$1\r\nb\r\n";
 

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redis_agent::metrics::{self, Scrape};
-use redis_agent::model::info::Info;
-use redis_agent::model::status::{ServerSummary, Status};
+use redis_agent::internals::metrics::{self, Scrape};
+use redis_agent::internals::model::Info;
+use redis_agent::internals::model::status::{ServerSummary, Status};
 
 use super::texts;
 

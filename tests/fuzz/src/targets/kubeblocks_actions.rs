@@ -1,9 +1,8 @@
 //! The `KB_*` parameters of KubeBlocks' lifecycle actions, among a pod's other variables.
 
-use redis_agent::model::action::Request;
-use redis_agent::model::settings::Settings;
-use redis_agent::settings::kubeblocks_actions::{account_statement, complete};
-use redis_agent::settings::{self, Machine};
+use redis_agent::internals::model::{Request, Settings};
+use redis_agent::internals::settings::kubeblocks_actions::{account_statement, complete};
+use redis_agent::internals::settings::{self, Machine};
 
 use super::variables;
 

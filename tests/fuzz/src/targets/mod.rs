@@ -11,8 +11,8 @@ pub mod sentinel_conf;
 pub mod settings_file;
 pub mod variables;
 
-use redis_agent::conf::syntax;
-use redis_agent::model::directive::Directive;
+use redis_agent::internals::conf::syntax;
+use redis_agent::internals::model::Directive;
 
 fn texts(seeds: &[&str]) -> Vec<Vec<u8>> {
     seeds.iter().map(|seed| seed.as_bytes().to_vec()).collect()

@@ -1,9 +1,8 @@
 //! PEM, and the certificates and keys in it. The bytes are also tried as DER.
 
-use redis_agent::model::password::Password;
-use redis_agent::model::secrets::{Certificate, Usage, chain, pem};
-use redis_agent::model::time::Timestamp;
-use redis_agent::secrets::decrypt::decrypt;
+use redis_agent::internals::model::secrets::{Certificate, Usage, chain, pem};
+use redis_agent::internals::model::{Password, Timestamp};
+use redis_agent::internals::secrets::decrypt::decrypt;
 
 /// The PKCS#8 wrapping of a key: PBES2, one round of PBKDF2, AES-128-CBC.
 const WRAPPED_KEY: &[u8] = b"\x30\x5c\x30\x48\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x05\x0d\x30\x3b\

@@ -1,11 +1,10 @@
 //! redis.conf, the arguments after `--`, and a server's complaint about either.
 
-use redis_agent::conf::line::Line;
-use redis_agent::conf::merge::{self, Target};
-use redis_agent::conf::{arguments, complaint, render, syntax, table, values};
-use redis_agent::model::directive::Directive;
-use redis_agent::model::secrets::StartupSecrets;
-use redis_agent::model::settings::{SecretSource, Settings, Topology};
+use redis_agent::internals::conf::line::Line;
+use redis_agent::internals::conf::merge::{self, Target};
+use redis_agent::internals::conf::{arguments, complaint, render, syntax, table, values};
+use redis_agent::internals::model::secrets::StartupSecrets;
+use redis_agent::internals::model::{Directive, SecretSource, Settings, Topology};
 
 use super::{assert_reads_as, directives, texts};
 

@@ -1,11 +1,9 @@
 //! sentinel.conf, as what Sentinel has learned and as the user's lines.
 
-use redis_agent::conf::credentials::Login;
-use redis_agent::conf::sentinel::{self, Learned};
-use redis_agent::conf::syntax;
-use redis_agent::model::directive::Directive;
-use redis_agent::model::password::Password;
-use redis_agent::model::settings::{Settings, Topology};
+use redis_agent::internals::conf::credentials::Login;
+use redis_agent::internals::conf::sentinel::{self, Learned};
+use redis_agent::internals::conf::syntax;
+use redis_agent::internals::model::{Directive, Password, Settings, Topology};
 
 use super::{assert_reads_as, directives, texts};
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use redis_agent::conf::{credentials, defaults, owned, syntax};
-use redis_agent::model::secrets::StartupSecrets;
-use redis_agent::model::settings::{Member, Settings};
-use redis_agent::settings::{self, Flags, Machine};
+use redis_agent::internals::conf::{credentials, defaults, owned, syntax};
+use redis_agent::internals::model::secrets::StartupSecrets;
+use redis_agent::internals::model::{Member, Settings};
+use redis_agent::internals::settings::{self, Flags, Machine};
 
 use super::assert_reads_as;
 

@@ -1,17 +1,17 @@
-//! Replication goes by address and checks no ID, so a reused IP fills a replica with a stranger's
-//! keys. The gate guards both ends of that.
+//! Replication goes by address and checks no node ID, so a reused IP can fill a replica with the
+//! wrong node's keys. The gate protects both a starting replica and the replicas of other nodes.
 
 use std::time::Duration;
 
 use super::{GateDecision, Identity, StartContext};
 use crate::cluster::model::nodes_file::Correction;
-use crate::cluster::model::{Absence, Peer, Server, Survey};
+use crate::cluster::model::{Peer, Server, Survey};
 use crate::cluster::plan::elect::Voters;
-use crate::model::cause::Cause;
+use crate::cluster::plan::follow::missing_owner;
 use crate::model::cluster::{Node, NodeId, Nodes, Place};
-use crate::model::problem::Problem;
+use crate::model::{Cause, Problem, Unreachable};
 
-/// On top of the time that it takes to find a primary failed.
+/// Added to the time that the cluster takes to detect a failed primary.
 const ELECTION_MARGIN: Duration = Duration::from_secs(5);
 
 /// Where the starting node, whose file is `nodes`, should look for `node`.
@@ -24,15 +24,21 @@ pub fn correction(survey: &Survey, nodes: &Nodes, node: &Node, cloned: bool) -> 
             survey.peers.iter().find(|peer| peer.id() == Some(node.id) && peer.launching())?;
         peer.persisted()?.starting_at
     };
+    // A former primary follows its successor as soon as it hears of the election.
+    let will_follow = || {
+        let owner =
+            survey.me().and_then(Peer::shard).and_then(|shard| missing_owner(survey, shard));
+        owner.is_some_and(|owner| owner.id == node.id && owner.epoch > nodes.me().epoch)
+    };
     match survey.node(node.id).and_then(|(_, server)| server.place).or_else(starting) {
         Some(place) => Correction::MoveTo(place),
-        None if cloned || nodes.me().primary == Some(node.id) => Correction::Blank,
+        None if cloned || nodes.me().primary == Some(node.id) || will_follow() => Correction::Blank,
         None => Correction::Keep,
     }
 }
 
 pub(super) fn start(survey: &Survey, context: &StartContext, identity: Identity) -> GateDecision {
-    // A primary that has been replaced is as much a stranger to its old replicas as any other.
+    // A primary that has been replaced must not serve a full sync to its old replicas either.
     let stays_primary = super::returning::former_primary(survey, context).is_some();
     let id = match identity {
         Identity::Restored(id) => Some(id),
@@ -75,23 +81,28 @@ pub fn may_release_syncs(survey: &Survey, server: &Server) -> bool {
         && !has_silent_orphan(survey, &server.nodes, was_here)
 }
 
-/// Whether a primary that had this address is away, and a replica of it may be running, unheard.
+/// Whether a primary that had this address is away, and a silent replica of it may be running.
 fn has_silent_orphan(survey: &Survey, view: &Nodes, was_here: impl Fn(&Node) -> bool) -> bool {
     let away = view.owners().filter(|owner| was_here(owner) && survey.node(owner.id).is_none());
     away.flat_map(|owner| view.replicas_of(owner.id)).any(|replica| survey.is_silent(replica.id))
 }
 
-/// A replica with keys that takes `place` for the address of a node other than `id`.
+/// A replica that takes `place` for the address of a node other than `id`. A full sync from there
+/// would overwrite its keys, or make a replica that has never synced look like a valid copy.
 fn misled(survey: &Survey, place: Option<Place>, id: Option<NodeId>) -> Option<(&Peer, &Server)> {
     let endpoint = place?.endpoint();
     survey.present().find(|(_, server)| {
-        server.keys > 0 && server.follows.as_ref() == Some(&endpoint) && server.me().primary != id
+        (server.keys > 0 || !server.has_synced)
+            && server.follows.as_ref() == Some(&endpoint)
+            && server.me().primary != id
     })
 }
 
-/// Whether a member of this node's shard may be running, unheard.
+/// Whether a member of this node's shard does not answer, but may be running.
 fn unsure(survey: &Survey) -> bool {
     let shard = survey.me().and_then(Peer::shard);
     let mut mates = survey.peers.iter().filter(|peer| !peer.is_me && peer.shard() == shard);
-    mates.any(|peer| peer.server.as_ref().is_err_and(|absence| *absence != Absence::Down))
+    mates.any(|peer| {
+        peer.server.as_ref().is_err_and(|absence| *absence != Unreachable::NotListening)
+    })
 }

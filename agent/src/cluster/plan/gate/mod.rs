@@ -1,6 +1,20 @@
 //! Whether a cluster node may start, given what its volume holds and what the others say.
+//!
+//! Invariants:
+//! 1. A returning primary does not start while its best replica is known to have a better copy. It
+//!    has that replica elected, or waits (`returning::judge`).
+//! 2. A primary that lost its keys does not start empty under its old ID (`returning::judge`),
+//!    unless it has no persistence, a synced replica is empty too, or `--accept-data-loss` is
+//!    given.
+//! 3. A node with keys and no nodes.conf gets a rebuilt file, has its files set aside, or waits
+//!    (`entry`, `adopt`), unless all other members are new or `--accept-data-loss` is given.
+//! 4. If a replica that answers would sync from this address by mistake, the node waits, or starts
+//!    with its full syncs held back (`addresses::start`).
+//! 5. If an answering new primary is known to lack this node's writes, `following` takes the slots
+//!    back or sets the files aside. The exception is an election that this gate called itself.
 
 mod addresses;
+pub mod machine;
 mod new_file;
 mod replaced;
 mod returning;
@@ -9,12 +23,12 @@ use std::time::Duration;
 
 use super::Election;
 use super::follow::missing_owner;
-use crate::cluster::model::{Absence, Peer, Survey};
-use crate::model::cause::Cause;
+use crate::cluster::model::{Peer, Survey};
 use crate::model::cluster::{NodeId, Nodes, Place, SlotSet};
 use crate::model::data_files::DataFiles;
-use crate::model::problem::Problem;
 use crate::model::state::cluster::ClusterState;
+use crate::model::{Cause, Problem, Unreachable};
+
 pub use addresses::{correction, may_release_syncs};
 pub use new_file::new_file;
 pub use replaced::{Following, following};
@@ -45,12 +59,12 @@ pub enum GateDecision {
     Wait(Problem),
 }
 
-/// Started with keys and no nodes.conf, a server would claim their slots. So it is given a file.
+/// The node ID to start with. Given keys and no nodes.conf, a server would claim their slots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Identity {
     /// What nodes.conf says; without one, a new ID.
     AsFound,
-    /// The primary that it was, because its copy is the best.
+    /// Its old ID as a primary, because its copy is the best.
     Restored(NodeId),
     /// A new ID, as a replica of this primary.
     ReplicaOf(NodeId),
@@ -79,7 +93,7 @@ fn has_stray_keys(survey: &Survey, context: &StartContext) -> bool {
     context.nodes.is_none() && context.files.has_usable_keys() && served == SlotSet::all()
 }
 
-/// It has keys and no nodes.conf, and nobody takes it for a primary.
+/// The identity for a node with keys and no nodes.conf, which no node lists as a primary.
 fn adopt(survey: &Survey, context: &StartContext) -> Result<Identity, GateDecision> {
     let shard = survey.me().and_then(Peer::shard);
     let in_cluster = |owner: &&_| {
@@ -88,10 +102,10 @@ fn adopt(survey: &Survey, context: &StartContext) -> Result<Identity, GateDecisi
     if let Some(owner) = shard.and_then(|shard| missing_owner(survey, shard)).filter(in_cluster) {
         return Ok(Identity::ReplicaOf(owner.id));
     }
-    // Backups that are restored to new volumes found a new cluster.
+    // If every other member is new too, this is a restore of backups, which forms a new cluster.
     let is_new = |peer: &Peer| match &peer.server {
         Ok(server) => server.nodes.alone(),
-        Err(Absence::Loading) => false,
+        Err(Unreachable::Loading) => false,
         Err(_) => peer.launching() && peer.persisted().is_some_and(|m| m.starting_at.is_none()),
     };
     match survey.peers.iter().find(|peer| !peer.is_me && !is_new(peer)) {

@@ -2,7 +2,7 @@
 
 use super::{Identity, correction};
 use crate::cluster::model::{Survey, nodes_file};
-use crate::model::address::Host;
+use crate::model::Host;
 use crate::model::cluster::{Flags, Node, NodeAddress, NodeId, Nodes, Place, SlotSet};
 
 /// `None` for a node that needs none. `new_id` is used only for a replica.

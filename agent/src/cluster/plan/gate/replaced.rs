@@ -6,11 +6,9 @@ use crate::cluster::model::{Peer, Server, Survey};
 use crate::cluster::plan::elect::{SAME_AGE_SECONDS, Voters};
 use crate::cluster::plan::follow::missing_owner;
 use crate::data::plan::lost_writes::{self, Held, Lacks};
-use crate::model::cause::Cause;
 use crate::model::cluster::{Node, NodeId};
-use crate::model::data_files::DataFiles;
-use crate::model::problem::Problem;
-use crate::model::time::Timestamp;
+use crate::model::data_files::{DataFiles, Source};
+use crate::model::{Cause, Phase, Problem, Timestamp, Unreachable};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Following {
@@ -71,8 +69,13 @@ fn compare(context: &StartContext, peer: &Peer, primary: &Server) -> (Held, Lack
     let lacks = match fork {
         Some(_) => lost_writes::lacks(&held, fork),
         None if primary.fork.is_none() && began_with_less(context, peer, primary) => Lacks::Perhaps,
-        None if held.stopped_ahead || was_emptied => Lacks::Perhaps,
-        // A later election or a restart hides where the two copies parted, and that is ordinary.
+        None if held.stopped_ahead
+            || was_emptied
+            || loaded_an_older_snapshot(context, peer, primary) =>
+        {
+            Lacks::Perhaps
+        }
+        // After a later election or a restart, the point of divergence is unknown. That is normal.
         None => Lacks::Nothing,
     };
     (held, lacks)
@@ -92,8 +95,23 @@ fn began_with_less(context: &StartContext, peer: &Peer, primary: &Server) -> boo
         && launch.is_some_and(|launch| Timestamp::from_seconds(written_at) < launch.since)
 }
 
-/// Once it runs, the server follows that primary as soon as it returns.
+/// Decides while the new primary is silent. Once started, the server would follow it on its return.
 fn unheard_primary(survey: &Survey, context: &StartContext, owner: &Node) -> Following {
+    // Its gate has opened without hearing this member, and its snapshot may be the older one.
+    let loads_a_snapshot = |peer: &&Peer| {
+        let launch =
+            peer.agent.as_ref().filter(|_| peer.launching()).and_then(|it| it.launch.as_ref());
+        peer.id() == Some(owner.id)
+            && launch.is_some_and(|launch| launch.phase == Phase::Started)
+            && peer.files().is_some_and(|files| files.source == Source::Rdb)
+            && matches!(peer.server, Err(Unreachable::Loading | Unreachable::NotListening))
+    };
+    if let Some(peer) =
+        survey.peers.iter().find(loads_a_snapshot).filter(|_| !context.accept_data_loss)
+    {
+        let detail = format!("the primary {} is still loading its data", peer.name());
+        return Following::Wait(Problem::new(Cause::PrimaryLoading, detail, "wait for it"));
+    }
     let was_primary = context.nodes.is_some_and(|nodes| nodes.me().serves_slots());
     if !(was_primary && context.persisted.left_behind.has_left(owner.id))
         || context.accept_data_loss
@@ -107,4 +125,16 @@ fn unheard_primary(survey: &Survey, context: &StartContext, owner: &Node) -> Fol
         "bring it back; if it is gone, run `promote --accept-data-loss` here twice: once to start \
          the server, and once to take the slots",
     ))
+}
+
+/// Whether the primary has served since its start, from a snapshot that is older than this one.
+fn loaded_an_older_snapshot(context: &StartContext, peer: &Peer, primary: &Server) -> bool {
+    let is_older = |files: &DataFiles| {
+        let loaded = files.position.as_ref().zip(primary.fork.as_ref());
+        loaded.is_some_and(|(position, fork)| position == fork)
+            && files.written_at < context.files.written_at
+    };
+    let own = context.files.position.as_ref();
+    own.is_some_and(|it| it.replication_id != primary.replication_id)
+        && peer.files().is_some_and(is_older)
 }

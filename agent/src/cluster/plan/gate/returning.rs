@@ -1,23 +1,22 @@
-//! A primary that comes back before it was replaced. Its replicas copy whatever it then holds.
+//! A primary that restarts before it was replaced. Its replicas will copy whatever it starts with.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{GateDecision, Identity, StartContext};
-use crate::cluster::model::{Absence, Peer, Server, Survey};
+use crate::cluster::model::{Peer, Server, Survey};
 use crate::cluster::plan::Election;
 use crate::cluster::plan::elect::{Voters, best_replica, is_starting_with_keys};
-use crate::model::cause::Cause;
 use crate::model::cluster::{Node, NodeId, SlotSet};
-use crate::model::data_files::{Position, Source};
-use crate::model::problem::Problem;
+use crate::model::data_files::{DataFiles, Position, Source};
+use crate::model::{Cause, Problem, Unreachable};
 
-/// How long a replica that is down gets to show itself, when this node's own copy may well do.
+/// How long to wait for a replica that is down, when this node's own copy is probably enough.
 const COLD_START_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long an election is tried for that is only a precaution.
+/// The timeout for an election that is only a precaution.
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// This node as the primary that it was.
+/// This node's ID and replicas from when it was a primary.
 pub(super) struct Former {
     id: NodeId,
     replicas: Vec<NodeId>,
@@ -101,7 +100,7 @@ pub(super) fn judge(
     if let Some(damage) = &context.files.damage {
         return Err(GateDecision::Wait(damage.clone()));
     }
-    // Under a new ID it is nobody's primary, and the replicas can be heard later.
+    // Under a new ID no replica follows it, so it need not wait for the replicas to answer.
     let is_new = context.nodes.is_none() && own == Identity::AsFound;
     if is_new || context.accept_data_loss || has_aof {
         return Ok(own);
@@ -109,12 +108,12 @@ pub(super) fn judge(
     let emptied_on_purpose = best.is_some_and(|(_, replica)| replica.has_synced);
     let lost_keys = !usable && expects_keys && !emptied_on_purpose;
     let remembers = context.persisted.formed || context.persisted.roster.contains_key(&former.id);
-    // After a drain, or with no replica keeping up, none has more than the snapshot is meant to.
+    // After a drain, or if no replica was keeping up, the snapshot is taken as the best copy.
     let may_be_stale = persisted.term.as_ref().is_none_or(|term| !term.in_step.is_empty());
     let may_have_more = |peer: &Peer| match peer.server {
-        // Its own gate keeps its files.
-        Err(Absence::Down) => !usable && (lost_keys || !remembers),
-        Err(Absence::Nameless) => !usable && (persisted.held_keys || !remembers),
+        // That replica is down, and its own gate protects its files.
+        Err(Unreachable::NotListening) => !usable && (lost_keys || !remembers),
+        Err(Unreachable::NoSuchName) => !usable && (persisted.held_keys || !remembers),
         _ => !usable || may_be_stale,
     };
     let must_hear = |peer: &&Peer| {
@@ -176,7 +175,8 @@ fn may_be_better<'a>(
 }
 
 fn replica_unheard(peer: &Peer) -> Problem {
-    let why = peer.server.as_ref().map_or_else(Absence::to_string, |_| "is in a full sync".into());
+    let why =
+        peer.server.as_ref().map_or_else(Unreachable::to_string, |_| "is in a full sync".into());
     Problem::new(
         Cause::ReplicaUnheard,
         format!("a replica may have a better copy than this volume: {} {why}", peer.name()),
@@ -184,8 +184,8 @@ fn replica_unheard(peer: &Peer) -> Problem {
     )
 }
 
-/// Primaries that keep nothing all come back empty, and would wait for each other's votes for good.
-/// No vote is needed when the whole shard is accounted for, as nobody else can have its slots.
+/// Without persistence all primaries restart empty, and would wait forever for each other's votes.
+/// No vote is needed when the whole shard answers, as no other node can have its slots.
 fn needs_no_vote(survey: &Survey, context: &StartContext, replica: &Server) -> bool {
     let shard = survey.me().and_then(Peer::shard).unwrap_or_default();
     let follows = |server: &Server| server.me().primary == replica.me().primary;
@@ -220,7 +220,7 @@ fn behind(survey: &Survey, context: &StartContext, peer: &Peer, replica: &Server
         let starts_as_before = context.nodes.is_some() && context.files.damage.is_none();
         return if replica.keys == 0 && starts_as_before { Behind::No } else { Behind::Yes };
     }
-    // A server that loads an AOF forgets its place in the history, but its files may tell.
+    // A server that loads an AOF forgets its replication offset, but its files may show one.
     let stored = peer.files().and_then(|files| files.position.as_ref());
     let (history, offset) = match stored.filter(|_| !replica.has_synced) {
         Some(position) => (&position.replication_id, position.offset),
@@ -236,10 +236,15 @@ fn behind(survey: &Survey, context: &StartContext, peer: &Peer, replica: &Server
     let of_last_term = context.files.position.as_ref().zip(context.persisted.term.as_ref());
     let is_latest = context.files.source == Source::Aof
         || of_last_term.is_some_and(|(own, last)| own.replication_id == last.replication_id);
+    let is_newer = |files: &DataFiles| !is_latest && files.written_at > context.files.written_at;
     match (context.files.source, term) {
         _ if is_latest && survey.is_left_behind(replica.id()) => Behind::No,
         // Its snapshot is from before the history that the replica shares with it.
         (Source::Rdb, Some(_)) => Behind::Yes,
+        // The sidecar did not record this node's latest term, so only the snapshots' ages can tell.
+        (Source::Rdb, None) if stored.is_some() && peer.files().is_some_and(is_newer) => {
+            Behind::Yes
+        }
         _ if !replica.has_synced => Behind::No,
         (Source::Rdb, None) => Behind::Yes,
         (_, Some(term)) if endpoint.is_some_and(|it| !term.in_step.contains(&it)) => Behind::No,

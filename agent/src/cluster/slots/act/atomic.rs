@@ -12,7 +12,7 @@ use crate::cluster::observe::migration_running;
 use crate::conf::credentials;
 use crate::model::cluster::SlotSet;
 use crate::model::secrets::User;
-use crate::model::version::{Capability, ServerVersion};
+use crate::model::{Backoff, Capability, Schedule, ServerVersion};
 use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 use crate::secrets::rotation::act::set_user;
@@ -20,8 +20,7 @@ use crate::secrets::rotation::act::set_user;
 const DEADLINE: Duration = Duration::from_secs(1800);
 /// Redis runs one migration at a time on a node; after this long the plan is made again.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
-const FIRST_POLL: Duration = Duration::from_millis(2);
-const LONGEST_POLL: Duration = Duration::from_millis(200);
+const POLLS: Schedule = Schedule::millis(2, 1.05, 200);
 /// Redis would retry a failing import for ever.
 const MAX_RETRIES: u64 = 2;
 
@@ -71,7 +70,7 @@ pub async fn migrate(
     });
     if let Some(user) = &user {
         set_user(&other.link, user).await?;
-        // Its agent then watches the user, in case this one dies.
+        // Notify the other agent, so that it removes the user if this agent dies.
         pod.dialer.notify_peer(&other.peer.member).await;
     }
     let moved = run(method, &driver.link, source, destination, slots, progress).await;
@@ -106,7 +105,8 @@ async fn run(
             .arg(destination.server.id().as_str()),
     };
     let began = Instant::now();
-    let pause = || tokio::time::sleep((began.elapsed() / 20).clamp(FIRST_POLL, LONGEST_POLL));
+    let mut backoff = Backoff::default();
+    let mut pause = || tokio::time::sleep(backoff.next(POLLS));
     let task: String = loop {
         match driver.call(&start).await {
             Ok(task) => break task,
@@ -138,7 +138,7 @@ async fn run(
         while !progress.should_stop() {
             pause().await;
             let failure = failure(method, driver, &task).await?;
-            // Ownership is the proof, whatever the task says.
+            // Only slot ownership proves that the move is done, whatever the task reports.
             let nodes = source.nodes().await?;
             let owner = nodes.get(destination.server.id());
             if owner.is_some_and(|node| slots.difference(&node.slots).is_empty()) {

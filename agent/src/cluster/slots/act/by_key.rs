@@ -1,4 +1,4 @@
-//! The move that every server has: markers on both sides, MIGRATE, then a new owner.
+//! Key-by-key migration, which every server supports: mark both sides, MIGRATE, set the new owner.
 
 use std::time::Duration;
 
@@ -8,11 +8,11 @@ use redis::Cmd;
 use super::End;
 use super::keys::{self, Batch, Key, Lister};
 use super::notice::Notice;
-use crate::client::Fault;
 use crate::cluster::slots::plan::batch;
+use crate::model::Fault;
 use crate::model::cluster::{NodeId, Slot, SlotSet};
 
-/// For the other side to take in a big key.
+/// Long enough for the destination to load a big key.
 const MIGRATE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub async fn open_destination(
@@ -32,12 +32,12 @@ pub async fn open_destination(
     destination.set_slots(slots, "IMPORTING", Some(from)).await
 }
 
-/// Takes back `open_destination`. It is safe only while the source has no marker and no key has moved.
+/// Undoes `open_destination`. It is safe only while the source has no marker and no key has moved.
 pub async fn abandon(destination: &End<'_>, slots: &SlotSet) -> Result<()> {
     destination.set_slots(slots, "STABLE", None).await
 }
 
-/// Everything after `open_destination`. After a failure, only slots with keys at the source stay open.
+/// Everything after `open_destination`. On failure, only slots with keys at the source stay open.
 pub async fn complete(
     source: &End<'_>,
     destination: &End<'_>,
@@ -51,7 +51,7 @@ pub async fn complete(
     let hand_over = async {
         let left = if moved.is_ok() { Vec::new() } else { keys::count(source, &slots).await? };
         let emptied = batch.slots.difference(&left.iter().map(|(place, _)| place.slot).collect());
-        // Not sooner: a source deletes the keys of a slot that another node has claimed.
+        // The keys must move first, as a source deletes those of a slot that another node claims.
         destination.set_slots(&emptied, "NODE", Some(to)).await?;
         close(source, &emptied, to).await
     };
@@ -100,7 +100,7 @@ async fn move_keys(
         if left == 0 {
             return Ok(());
         }
-        // One round may miss, as when another key has become the first.
+        // A round may make no progress, for example if another key is now listed first.
         rounds_in_vain = if left < fewest { 0 } else { rounds_in_vain + 1 };
         ensure!(rounds_in_vain < 3, "MIGRATE succeeds, but {left} keys stay on the source");
         fewest = fewest.min(left);

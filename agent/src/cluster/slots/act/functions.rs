@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use redis::{Value, cmd};
 
-use crate::client::{Fault, Link};
+use crate::client::Link;
 use crate::cluster::slots::plan::Libraries;
+use crate::model::Fault;
 use crate::model::password::sha256_hex;
 
 const LOAD_DEADLINE: Duration = Duration::from_secs(30);
@@ -31,7 +32,7 @@ pub async fn libraries(link: &Link) -> Result<Libraries, Fault> {
 pub async fn copy(from: &Link, to: &Link, name: &str) -> Result<()> {
     let Some(code) = code(from, name).await? else { return Ok(()) };
     match to.with_deadline(LOAD_DEADLINE).run(cmd("FUNCTION").arg("LOAD").arg(code)).await {
-        // The agent of another shard came first. A clash of function names is worded otherwise.
+        // Another shard's agent loaded it first. A clash of function names gives another error.
         Err(fault) if fault.says(&format!("Library '{name}' already exists")) => Ok(()),
         loaded => loaded.with_context(|| format!("cannot copy the function library {name:?}")),
     }

@@ -1,4 +1,4 @@
-//! Counts, lists and weighs the keys of slots, in memory that does not depend on the keys.
+//! Counts, lists and sizes the keys of slots, in bounded memory.
 
 use std::time::Duration;
 
@@ -7,12 +7,13 @@ use redis::{Cmd, Value, cmd};
 
 use super::End;
 use super::wire::Wire;
-use crate::client::{Fault, Link};
+use crate::client::Link;
 use crate::cluster::slots::plan::batch::{self, Weight};
+use crate::model::Fault;
 use crate::model::cluster::{Slot, SlotSet};
 use crate::model::state::slot_moves::databases_in_use;
 
-/// A big key may be on its way.
+/// A reply may have to wait for the transfer of a big key.
 const REPLY_DEADLINE: Duration = Duration::from_secs(240);
 
 /// The keys of one slot in one database. Only Valkey has several databases in a cluster.
@@ -27,7 +28,7 @@ pub(super) type Counts = Vec<(Place, u64)>;
 
 pub(super) struct Key {
     pub place: Place,
-    /// `None` if it is too long to hold. It is then the first that the server lists in its place.
+    /// `None` if the name is too long to keep in memory. The key is then listed first in its place.
     pub name: Option<Vec<u8>>,
     pub bytes: u64,
 }
@@ -52,7 +53,7 @@ impl<'a> Lister<'a> {
         Self { end, wire: None, limit: batch::FIRST_KEYS }
     }
 
-    /// The batch that the first of `slots` make.
+    /// The next batch, taken from the start of `slots`.
     pub async fn next_batch(&mut self, slots: &[Slot]) -> Result<Batch> {
         let slots = &slots[..slots.len().min(batch::SLOTS)];
         self.batch_of(slots, &count(self.end, slots).await?).await
@@ -79,7 +80,7 @@ impl<'a> Lister<'a> {
         let (length, bytes) = batch::cut(&slots.iter().map(weight).collect::<Vec<_>>());
         let slots: SlotSet = slots[..length].iter().copied().collect();
         keys.retain(|key| slots.contains(key.place.slot));
-        // A key that is too big then fails before any other has moved.
+        // Biggest first, so that a key that is too big fails before others in its place have moved.
         keys.sort_by_key(|key| (key.place, key.name.is_some(), std::cmp::Reverse(key.bytes)));
         Ok(Batch { slots, bytes, keys })
     }

@@ -1,8 +1,9 @@
 //! The server that drives an atomic migration logs in at the other as its own shard's replication
-//! user, which other shards lack on purpose. So that user is lent for the time of the migration.
+//! user, which other shards lack on purpose. So that user is added there until the migration ends.
 
-use crate::client::{Fault, Link};
+use crate::client::Link;
 use crate::conf::credentials::{managed_users, replicates};
+use crate::model::Fault;
 use crate::model::secrets::User;
 use crate::pod::PodContext;
 use crate::secrets::rotation::act::{delete_user, list_users, set_user};
@@ -12,7 +13,7 @@ const EXPORT_RIGHT: &str = "+cluster|syncslots";
 
 /// The users of this pod's server that a migration has added, or given more rights.
 pub async fn existing(pod: &PodContext, link: &Link) -> Result<Vec<String>, Fault> {
-    // The server's word counts, as the settings may name another shard or group by now.
+    // Ask the server, as the settings may name another shard or group by now.
     let own = link.config_get("masteruser").await?.unwrap_or_default();
     let is_lent = |(name, line): &(String, Vec<u8>)| match *name == own {
         _ if !replicates(&pod.settings, name) => false,

@@ -17,11 +17,11 @@ use redis::Value;
 use self::wire::Wire;
 use super::plan::lacks_room;
 use crate::client::stream::{self, within};
-use crate::client::{Fault, Link, raw_command};
+use crate::client::{Link, raw_command};
 use crate::cluster::model::{Peer, Server};
 use crate::cluster::observe;
 use crate::model::cluster::{NodeId, Nodes, SlotSet};
-use crate::model::version::Capability;
+use crate::model::{Capability, Fault};
 use crate::pod::PodContext;
 
 const DIAL_DEADLINE: Duration = Duration::from_secs(4);

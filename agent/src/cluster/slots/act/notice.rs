@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use super::End;
 use super::wire::Wire;
-use crate::client::{Fault, FaultKind};
+use crate::model::{Fault, FaultKind};
 
 /// Longer than a few rollbacks in a row.
 const TIMEOUT: Duration = Duration::from_secs(90);
@@ -16,7 +16,7 @@ const POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]
 pub enum Notice {
-    /// The server is about to hand its role over, so no slot may be opened there.
+    /// The server is about to switch over, so no slot may be opened there.
     Handover,
     /// Writes are paused there, so a MIGRATE to it would block its source.
     Rollback,
@@ -53,7 +53,7 @@ impl Notice {
             }
             drop(given);
             ensure!(began.elapsed() < TIMEOUT, "other agents keep {} busy", at.peer.name());
-            // Two that came together must not come together again.
+            // Wait a random time, so that two agents that collided do not collide again.
             tokio::time::sleep(POLL * (began.elapsed().subsec_micros() % 8)).await;
         }
     }

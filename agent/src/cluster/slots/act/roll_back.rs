@@ -2,7 +2,7 @@
 //!
 //! MIGRATE cannot do this. An owner redirects a RESTORE while its slot is open, and once the slot
 //! is closed, clients would find keys missing and write over them. So the importer's writes are
-//! paused, and the owner closes the slot and takes its keys back in one uninterrupted run of commands.
+//! paused, and the owner closes the slot and takes its keys back in one unbroken run of commands.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use crate::model::data_files::RdbFormat;
 const COPY_DEADLINE: Duration = Duration::from_secs(20);
 /// It outlasts the copy, and ends by itself if this agent dies.
 const PAUSE: Duration = Duration::from_secs(30);
-/// For a client that was redirected just before a slot closed to reach the importer.
+/// Time for a client that was redirected just before a slot closed to reach the importer.
 const REDIRECTS_IN_FLIGHT: Duration = Duration::from_millis(200);
 const DELETED_AT_ONCE: u64 = 256;
 const POLL: Duration = Duration::from_millis(5);
@@ -127,7 +127,7 @@ impl<'a> Queue<'a> {
         link.run(cmd("CLIENT").arg("UNBLOCK").arg(self.client)).await?;
         for _ in 0..=self.commands {
             match self.wire.line().await {
-                // A key that is on both sides has been served by the owner, so its copy counts.
+                // The owner has been serving a key that is on both sides, so its copy wins.
                 Err(fault) if fault.says("BUSYKEY") => {}
                 reply => drop(reply?),
             }
@@ -192,7 +192,8 @@ impl Reader {
     }
 }
 
-/// The pause holds writes to keys that are only copies by now. They must not be acknowledged.
+/// Kills the clients whose writes the pause is blocking. Those writes are to keys that are about to
+/// be deleted, so they must not be acknowledged.
 async fn drop_blocked_clients(importer: &End<'_>) -> Result<()> {
     let mut wire = importer.wire().await?;
     wire.send(cmd("CLIENT").arg("LIST").arg("TYPE").arg("normal")).await?;

@@ -8,14 +8,14 @@ use redis::{Arg, Cmd};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufStream};
 
 use crate::client::stream::{Stream, within};
-use crate::client::{Fault, FaultKind};
+use crate::model::{Fault, FaultKind};
 
 /// For each read and each write. One big key can keep a server busy for long.
 const DEADLINE: Duration = Duration::from_secs(240);
 const LONGEST_LINE: u64 = 16 << 10;
 const PIECE: u64 = 64 << 10;
 
-/// After a fault other than an error reply it is out of step, and must be dropped.
+/// After a fault other than an error reply, replies no longer match commands, so drop it.
 pub struct Wire {
     stream: BufStream<Stream>,
     target: String,

@@ -8,7 +8,7 @@ pub const SLOTS: usize = 128;
 pub const BYTES: u64 = 4 << 20;
 /// The names that the sidecar holds at a time.
 pub const NAME_BYTES: u64 = 512 << 10;
-/// Nothing is known about the keys yet.
+/// The size of the first listing, when nothing is known about the keys yet.
 pub const FIRST_KEYS: u64 = 32;
 const KEYS: u64 = 2048;
 

@@ -2,12 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::cause::Cause;
 use crate::model::data_files::RdbFormat;
-use crate::model::info::{Info, part};
-use crate::model::problem::Problem;
+use crate::model::info::part;
 use crate::model::state::slot_moves::databases_in_use;
-use crate::model::version::ServerVersion;
+use crate::model::{Cause, Info, Problem, ServerVersion};
 
 /// Parts of the server that some releases list as modules, whether or not anyone uses them.
 const BUILT_IN: [&str; 2] = ["lua", "vectorset"];
@@ -30,7 +28,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// With the settings that every server but Valkey is fixed to.
+    /// Uses the defaults for the two settings that only Valkey can change.
     pub fn new(name: String, info: &Info) -> Self {
         let modules = info.fields().filter(|(field, _)| *field == "module");
         let modules = modules.filter_map(|(_, module)| part(module, "name"));

@@ -5,11 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::cluster::model::{Peer, Server, Survey};
 use crate::cluster::plan::head_of;
-use crate::model::action::ActionState;
-use crate::model::cause::Cause;
 use crate::model::cluster::{NodeId, OpenSlot, Slot, SlotSet};
-use crate::model::problem::Problem;
 use crate::model::status::Status;
+use crate::model::{ActionState, Cause, Problem};
 
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
@@ -31,7 +29,7 @@ pub struct Holder {
     pub keys: u64,
     pub used_memory: u64,
     pub maxmemory: u64,
-    /// Why no new move may start at this end.
+    /// Why no new move to or from this primary may start.
     pub hindrance: Option<Problem>,
 }
 
@@ -40,7 +38,7 @@ impl Layout {
     pub fn of(survey: &Survey) -> Result<Self, Problem> {
         let mut owners: Vec<_> =
             survey.answering().filter(|(_, server)| server.me().serves_slots()).collect();
-        // Two claim a slot for an instant at the end of its move, and the later epoch wins.
+        // At the end of a move, two nodes briefly claim the slot. The higher epoch wins.
         owners.sort_by_key(|(_, server)| Reverse(server.me().epoch));
         let shards: BTreeSet<&str> =
             survey.present().filter_map(|(peer, _)| peer.shard()).collect();
@@ -56,7 +54,7 @@ impl Layout {
             let knows_all = owners.iter().all(|(_, owner)| server.nodes.knows(owner.id()));
             layout.holders.push(Holder::new(peer, server, slots, knows_all));
         }
-        // A slot has no claim if its receiver was asked before the move and its giver after.
+        // No node claims a slot if its destination was asked before the move and its source after.
         for node in owners.iter().flat_map(|(_, owner)| owner.nodes.owners()) {
             if let Some(holder) = layout.holders.iter_mut().find(|holder| holder.id == node.id) {
                 holder.slots = holder.slots.union(&node.slots.difference(&taken));

@@ -6,14 +6,16 @@ mod layout;
 mod shares;
 #[cfg(test)]
 mod tests;
+pub mod view;
+pub mod watch;
 
 pub use self::fit::{Libraries, Profile, lacks_room, mismatch, missing_libraries, room};
 pub use self::layout::{Holder, Layout};
 pub use self::shares::{Transfer, lacks_memory, transfers};
-use crate::model::cause::Cause;
+
 use crate::model::cluster::{Direction, NodeId, SlotSet};
-use crate::model::problem::Problem;
 use crate::model::state::slot_moves::SlotState;
+use crate::model::{Cause, Problem};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {

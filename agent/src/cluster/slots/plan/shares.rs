@@ -2,8 +2,8 @@
 
 use super::fit::too_full;
 use super::{Holder, Layout};
+use crate::model::Problem;
 use crate::model::cluster::NodeId;
-use crate::model::problem::Problem;
 use crate::model::state::slot_moves::SlotState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,8 +15,8 @@ pub struct Transfer {
 
 /// The fewest moves that empty the leaving shards and even out the rest.
 ///
-/// Givers and takers are paired in the order of their names. Carrying out any part of the result
-/// leaves exactly the rest, so agents that look at different moments do not get in each other's way.
+/// Sources and destinations are paired in the order of their names. Carrying out any part of the
+/// result leaves exactly the rest, so agents that plan at different moments do not conflict.
 pub fn transfers(layout: &Layout, persisted: &SlotState) -> Vec<Transfer> {
     let leaving =
         |holder: &Holder| holder.shard.as_deref().is_some_and(|shard| persisted.is_leaving(shard));
@@ -30,7 +30,7 @@ pub fn transfers(layout: &Layout, persisted: &SlotState) -> Vec<Transfer> {
         involved.iter().copied().filter(|holder| !leaving(holder)).collect();
     let total: usize = involved.iter().map(|holder| holder.slots.len()).sum();
     let Some(share) = total.checked_div(staying.len()) else { return Vec::new() };
-    // The slots that do not divide stay with shards that have them.
+    // When the slots do not divide evenly, the remainder stays with shards that already have it.
     staying.sort_by_key(|holder| holder.slots.len() <= share);
     let target = |holder: &Holder| {
         let rank = staying.iter().position(|stays| stays.id == holder.id);

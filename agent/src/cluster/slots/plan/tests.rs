@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use proptest::prelude::*;
 
 use super::*;
+use crate::model::Timestamp;
 use crate::model::cluster::{OpenSlot, Slot, seeded};
-use crate::model::time::Timestamp;
 
 /// Few enough that every slot can carry keys; the planner never assumes 16384.
 const SLOTS: Slot = 60;

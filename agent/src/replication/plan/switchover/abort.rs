@@ -1,7 +1,7 @@
 //! When to abort a `FAILOVER` that does not end.
 //!
-//! An abort that crosses the target's consent leaves two primaries. A server that has just been
-//! held up may be in that very exchange, so it first gets a moment to finish.
+//! An abort just as the target accepts the role causes a split brain. A server that has just
+//! stalled may be in that very exchange, so it first gets a moment to finish.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ pub const LONGEST_STALL: Duration = Duration::from_secs(8);
 const STALL: Duration = Duration::from_millis(100);
 const ABORT_GRACE: Duration = Duration::from_millis(500);
 
-/// All times count from the start of the watch.
+/// All times count from when the agent began to wait for the failover.
 pub struct Abort {
     at: Duration,
 }
@@ -21,7 +21,7 @@ impl Abort {
         Self { at: max_wait.max(ABORT_GRACE) }
     }
 
-    /// For each reply that shows the failover still running.
+    /// Call this for each reply that shows the failover still running.
     pub fn is_due(&mut self, asked: Duration, answered: Duration) -> bool {
         if answered.saturating_sub(asked) > STALL && answered < LONGEST_STALL * 2 {
             self.at = self.at.max(answered + ABORT_GRACE);
@@ -36,7 +36,7 @@ mod tests {
 
     #[test]
     fn a_server_is_aborted_only_after_a_moment_of_prompt_replies() {
-        /// Each one's start and end, in ms.
+        /// When each request was sent and answered, in ms.
         type Looks = &'static [(u64, u64)];
         let cases: [(u64, Looks, bool); 7] = [
             (4000, &[(3990, 3991)], false),
@@ -45,7 +45,7 @@ mod tests {
             (4000, &[(10, 5050), (5500, 5501)], false),
             (4000, &[(10, 5050), (5560, 5561)], true),
             (0, &[(0, 1)], false),
-            // One that is always slow does not keep writes paused for good.
+            // A server that is always slow must not keep writes paused forever.
             (4000, &[(15_000, 15_900), (15_900, 16_800)], true),
         ];
         let ms = Duration::from_millis;

@@ -1,9 +1,9 @@
-//! The second half of a handover: the target is a primary, and everyone else must learn of it.
+//! The second half of a switchover: the target is a primary, and everyone else must learn of it.
 
 use std::time::Duration;
 
 use super::{Next, failed, steering, waiting};
-use crate::model::state::replication::SwitchoverRecord;
+use crate::model::state::replication::{SwitchoverRecord, Term};
 use crate::replication::model::{Node, SentinelConsensus, Step, Survey};
 use crate::replication::plan::leader::{no_majority, term_under};
 use crate::replication::plan::rejoin::check_follow;
@@ -11,7 +11,7 @@ use crate::sentinel::model::{Answer, Monitor};
 
 /// Three of Sentinel's rounds of `INFO`.
 const SENTINEL_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a silent target may be merely slow.
+/// How long to wait for a silent target, which may only be slow.
 const TARGET_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub fn next(survey: &Survey, handover: &SwitchoverRecord, from: Option<&Node>, to: &Node) -> Next {
@@ -54,7 +54,7 @@ pub fn next(survey: &Survey, handover: &SwitchoverRecord, from: Option<&Node>, t
     if survey.consensus() == SentinelConsensus::Unknown {
         return Next::Wait(no_majority(survey));
     }
-    // One that stays behind cannot win an election, and must not keep every priority at zero.
+    // A lagging Sentinel cannot win an election, so restore the priorities after a timeout.
     let lagging = survey.sentinels.monitors().any(|monitor| !to.is(&monitor.primary));
     if lagging && handover.age(survey.at) < SENTINEL_TIMEOUT {
         return Next::Wait(waiting(format!("not every Sentinel names {} yet", to.endpoint)));
@@ -81,8 +81,11 @@ fn sentinel_moved(survey: &Survey, handover: &SwitchoverRecord) -> bool {
 }
 
 fn unrecorded(survey: &Survey, to: &Node) -> Option<Step> {
-    let recorded = survey.me.term().and_then(|term| term.primary.as_ref());
-    recorded.is_none_or(|recorded| !to.is(recorded)).then(|| Step::Record(term_under(survey, to)))
+    let term = term_under(survey, to);
+    // After two quick switchovers, a record from before both names the right member in an old epoch.
+    let is_current =
+        |mine: &Term| mine.epoch >= term.epoch && mine.primary.as_ref().is_some_and(|it| to.is(it));
+    (!survey.me.term().is_some_and(is_current)).then_some(Step::Record(term))
 }
 
 /// Sentinel does not check the role of the replica that it picks, so it can be made to "promote"
@@ -105,7 +108,7 @@ fn persuade_sentinels(survey: &Survey, handover: &SwitchoverRecord, to: &Node) -
         monitor.replicas.iter().any(|r| to.is(&r.endpoint) && (r.priority > 0 || !r.says_primary))
     };
     let overdue = handover.age(survey.at) > SENTINEL_TIMEOUT;
-    // A Sentinel that missed being cleared would bring the old primary back.
+    // All must answer, as a Sentinel that missed the `REMOVE` would bring the old primary back.
     if (overdue || !views.monitors().any(knows)) && views.silent().next().is_none() {
         let monitoring = views.0.iter().filter(|view| view.monitor().is_some());
         let sentinels: Vec<_> = monitoring.map(|view| view.sentinel.clone()).collect();

@@ -1,13 +1,11 @@
 //! Which replica should take over from a running primary.
 
-use crate::model::address::Endpoint;
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
+use crate::model::{Cause, Endpoint, Problem};
 use crate::replication::model::{Node, Survey};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Unfit {
-    /// It is on its way to being fit.
+    /// It is still catching up, so waiting may help.
     NotYet(Problem),
     No(Problem),
 }
@@ -19,7 +17,7 @@ impl Unfit {
     }
 }
 
-/// The best fit replica. `shunned` ones have just failed, and come last.
+/// The best eligible replica. Those in `shunned` have just failed a switchover, and come last.
 pub fn choose<'a>(
     survey: &'a Survey,
     primary: &Node,

@@ -1,21 +1,21 @@
 //! A switchover, one step at a time. The next step follows from the record and a fresh survey,
 //! so whoever finds the record can carry on.
 //!
-//! The server's own `FAILOVER` moves the primary: it holds the write pause and ends it without
-//! the agent. Sentinel is steered before that and told afterwards.
+//! The server's own `FAILOVER` moves the primary, and starts and ends the write pause without the
+//! agent. Beforehand Sentinel is left only the target to choose, and afterwards it is updated.
 
 pub mod abort;
 pub mod adoption;
 pub mod candidate;
+pub mod machine;
 pub mod steering;
 
 use std::time::Duration;
 
 use self::candidate::Unfit;
 use super::leader::{latest_term, leader};
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::state::replication::SwitchoverRecord;
+use crate::model::{Cause, Problem};
 use crate::replication::model::{Failover, Node, SentinelConsensus, Step, Survey};
 
 /// How long a primary may wait for its target's answer before the agent that finds it aborts.
@@ -27,7 +27,7 @@ pub enum Next {
     Wait(Problem),
     /// The target is the agreed primary. These steps tidy up.
     Finish(Vec<Step>),
-    /// It will not be. These steps put back what was changed.
+    /// The target will not become the primary. These steps undo what was changed.
     Unwind(Vec<Step>, Problem),
 }
 
@@ -51,7 +51,7 @@ pub fn prepare(survey: &Survey, from: &Node, to: &Node) -> Result<SwitchoverReco
     Ok(handover)
 }
 
-/// `give_up` is why not to move the primary any more. Once it has moved, the only way is forward.
+/// With `give_up`, a switchover is rolled back, unless the primary has already moved.
 pub fn next(survey: &Survey, handover: &SwitchoverRecord, give_up: Option<&Problem>) -> Next {
     let unwind = |problem| Next::Unwind(steering::release(survey, handover), problem);
     let from = handover.from.as_ref().and_then(|from| survey.find(from));
@@ -128,8 +128,8 @@ fn before_the_switch(
             return Ok(Next::Wait(problem));
         }
     }
-    // The target marks its drain and then looks for this record, and this agent does the reverse,
-    // so one of them sees the other.
+    // The target sets its drain mark and then checks for this record. This agent writes the record
+    // and then checks for the mark, so at least one of them sees the other.
     if handover.sent.is_none() {
         let sent = SwitchoverRecord { sent: Some(survey.at), ..handover.clone() };
         return Ok(Next::Do(vec![Step::RecordSwitchover(Some(sent))]));
@@ -140,7 +140,7 @@ fn before_the_switch(
     Ok(Next::Do(vec![Step::FailOver { from, to, listed_as, down_after }]))
 }
 
-/// Any Sentinel may lead the failover if this agent dies, so all that answer must be steered.
+/// Any Sentinel may lead the failover if this agent dies, so each must see only the target.
 fn sentinels_not_ready(survey: &Survey, from: &Node, to: &Node) -> Option<Problem> {
     let views = &survey.sentinels;
     if views.failover_in_progress() || views.monitors().any(|monitor| !from.is(&monitor.primary)) {

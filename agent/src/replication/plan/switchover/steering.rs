@@ -1,8 +1,7 @@
-//! Leaves Sentinel only one replica to choose. It takes no orders about which to promote.
+//! Leaves Sentinel only one replica to choose, since `SENTINEL FAILOVER` takes no target.
 
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
 use crate::model::state::replication::{Steered, SwitchoverRecord};
+use crate::model::{Cause, Problem};
 use crate::replication::model::{Node, Step, Survey};
 use crate::sentinel::model::{Instance, Monitor};
 
@@ -48,8 +47,8 @@ pub fn steer(
     Ok(steps)
 }
 
-/// Ends a handover. A replica that has restarted or begun a full sync keeps its zero until it has synced, and
-/// one that is silent now is left to its own agent.
+/// Ends a switchover and restores the priorities. A replica that has restarted or begun a full sync
+/// keeps priority 0 until it has synced, and a silent one is left to its own agent.
 pub fn release(survey: &Survey, handover: &SwitchoverRecord) -> Vec<Step> {
     let restore = handover.steered.iter().filter_map(|steered| {
         let is_it = |node: &&Node| node.server().is_some_and(|s| s.run_id == steered.run_id);

@@ -2,11 +2,9 @@
 
 use super::DEADLINE;
 use crate::client::stream::{Stream, tcp, within};
-use crate::client::{FaultKind, http, raw_command};
-use crate::model::cause::Cause;
-use crate::model::problem::Problem;
-use crate::model::settings::Member;
+use crate::client::{http, raw_command};
 use crate::model::status::Status;
+use crate::model::{Cause, FaultKind, Member, Problem};
 use crate::pod::PodContext;
 
 /// `thorough` also dials the member's server, which may log the attempt.
@@ -40,14 +38,14 @@ pub async fn with(pod: &PodContext, member: &Member, thorough: bool) -> Option<P
     let cure = "give every member the same Secret; after an update, the kubelet can take a minute";
     match &fault.kind {
         FaultKind::Auth => Some(Problem::new(Cause::PeerRefusesPassword, fault.to_string(), cure)),
-        // A server that hangs up may only be full, and its agent then still answers over TLS.
+        // A server that hangs up may just be at `maxclients`, if its agent still answers over TLS.
         kind if kind.may_be_full() && dialer.agent_status(member).await.is_ok() => None,
         FaultKind::Tls(_) => Some(Problem::new(Cause::PeerTlsFailed, fault.to_string(), cure)),
         _ => None,
     }
 }
 
-/// In plaintext, which both kinds of agent answer. It feeds a message, never a decision.
+/// Asks in plaintext, which agents answer with TLS on or off. The reply is only used in a message.
 async fn as_its_agent_says(member: &Member) -> Result<Option<bool>, FaultKind> {
     let agent = member.agent();
     let mut connection = http::Connection::over(tcp(&agent).await?, agent.to_string()).await?;
@@ -55,7 +53,7 @@ async fn as_its_agent_says(member: &Member) -> Result<Option<bool>, FaultKind> {
     Ok(status.secrets.tls)
 }
 
-/// A TLS port hangs up on a plaintext command.
+/// Whether the member's port uses TLS. A TLS port hangs up on a plaintext command.
 async fn as_its_port_shows(member: &Member) -> Option<bool> {
     let mut stream: Stream = Box::new(within(DEADLINE, tcp(&member.endpoint)).await.ok()?);
     match within(DEADLINE, raw_command::any_reply(&mut stream)).await {

@@ -1,4 +1,4 @@
-//! What the other members trust and accept.
+//! Finds out which CAs the other members trust and which passwords they accept.
 
 pub mod mismatch;
 
@@ -7,14 +7,12 @@ use std::time::Duration;
 use futures_util::stream::{self, StreamExt};
 
 use crate::client::stream::{tcp, within};
-use crate::client::{Fault, FaultKind};
 use crate::conf::credentials::Login;
-use crate::model::address::Endpoint;
-use crate::model::info::{Info, part};
+use crate::model::info::part;
 use crate::model::secrets::{Passwordless, Secret, StagedPassword};
-use crate::model::settings::{Member, Settings, Topology};
 use crate::model::status::Status;
 use crate::model::status::secrets::{Phase, SecretsReport};
+use crate::model::{Endpoint, Fault, FaultKind, Info, Member, Settings, Topology};
 use crate::pod::PodContext;
 use crate::secrets::plan::authority::{self, View};
 use crate::secrets::plan::password::{self, Others};
@@ -42,7 +40,7 @@ async fn ask(pod: &PodContext, member: &Member) -> Heard {
         let group = &pod.settings.group;
         let is_member = match &status.member {
             Some(it) => !group.is_another_member(&member.endpoint, &it.endpoint),
-            // An operator may tell a Sentinel nothing about the group.
+            // A Kubernetes operator may give a Sentinel no details of its group.
             None => status.topology == Some(Topology::Sentinel) && group.sentinels.contains(member),
         };
         is_member && status.group.as_ref().zip(group.name.as_ref()).is_none_or(|(a, b)| a == b)
@@ -53,7 +51,7 @@ async fn ask(pod: &PodContext, member: &Member) -> Heard {
             pod.dialer.hang_up(member);
             Heard::Unknown
         }
-        // A server outlives its sidecar.
+        // The server may still be running while its sidecar is down.
         Err(fault) if fault.proves_absent() => {
             match within(DEADLINE, tcp(&member.endpoint)).await {
                 Err(kind) if kind.proves_absent() => Heard::Absent,
@@ -92,8 +90,8 @@ pub async fn passwordless(
     seen.into_iter().flatten().collect()
 }
 
-/// Tries the passwords on the servers that have them. Status cannot tell: any digest of a
-/// password would let its readers guess.
+/// Tests the passwords by logging in to the servers. The status cannot carry this, because even a
+/// hash of a password would let its readers guess the password.
 pub async fn logins(
     pod: &PodContext,
     info: &Info,
@@ -102,7 +100,7 @@ pub async fn logins(
 ) -> Others {
     let (settings, group) = (&*pod.settings, &pod.settings.group);
     let primary = if of_sentinels { None } else { primary(settings, info) };
-    // A Sentinel that shares the data servers' source shows by its own password what it has seen.
+    // With a shared password source, a Sentinel's own password shows whether it has the change.
     let shared = settings.auth.password == settings.auth.sentinel_password;
     let mut servers: Vec<(&Endpoint, bool)> = (others(settings).into_iter())
         .map(|member| (&member.endpoint, group.sentinels.contains(member) == of_sentinels))
@@ -160,8 +158,8 @@ pub async fn logins(
     Others { answering, using_old, unanswered }
 }
 
-/// Asks on the agent's open connection, which a full server does not refuse, and about the user
-/// of that connection, as the default user may have passwords of its own.
+/// Tests on the agent's open connection, which still works at `maxclients`. It tests that
+/// connection's user, because the default user may have other passwords.
 async fn accepted(
     pod: &PodContext,
     endpoint: &Endpoint,

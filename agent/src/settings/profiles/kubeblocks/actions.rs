@@ -1,8 +1,6 @@
 //! The parameters of a lifecycle action, which arrive as variables.
 
-use crate::model::action::Request;
-use crate::model::address::Endpoint;
-use crate::model::settings::{Member, Settings, Topology};
+use crate::model::{Endpoint, Member, Request, Settings, Topology};
 use crate::settings::machine::Machine;
 
 /// Whether this process is a child of kbagent, the container that runs the operator's actions.
@@ -41,7 +39,7 @@ pub fn complete(
         },
         Request::Leave { member, shard, peers } => {
             let prefix = format!("{}-", get("CLUSTER_NAME").unwrap_or_default());
-            // An empty name counts as none, and then this pod would leave.
+            // Never strip the name to nothing: with no shard named, this pod itself would leave.
             let short = |full: String| {
                 full.strip_prefix(&prefix).filter(|it| !it.is_empty()).unwrap_or(&full).to_owned()
             };
@@ -50,8 +48,8 @@ pub fn complete(
             Request::Leave { member, shard, peers: peers.or(list) }
         }
         Request::Switchover { to, expect_primary, peers } => {
-            // The operator asks before every update of any pod. Its role label may lag, so the
-            // agent, which does nothing on a replica, goes by the server's own role.
+            // The operator requests a switchover before it updates any pod. Its role label may lag,
+            // so the agent checks the server's own role, and does nothing on a replica.
             let to =
                 to.or(get("KB_SWITCHOVER_CANDIDATE_FQDN")).or(get("KB_SWITCHOVER_CANDIDATE_NAME"));
             let shard = group.me.as_ref().and_then(|me| me.shard.as_ref());
@@ -67,7 +65,7 @@ pub fn complete(
 /// The words of an accountProvision statement. A password stays one word, whatever it holds.
 pub fn account_statement(machine: &Machine) -> Option<Vec<String>> {
     let value = |name: &str| machine.variables.get(name).map_or("", String::as_str);
-    // Neither value is searched for the other's placeholder: the name is printed.
+    // Substitute in one pass, so that the password cannot end up in the name, which is printed.
     let fill = |word: &str| {
         let named = |part: &str| part.replace("${KB_ACCOUNT_NAME}", value("KB_ACCOUNT_NAME"));
         let parts: Vec<_> = word.split("${KB_ACCOUNT_PASSWORD}").map(named).collect();

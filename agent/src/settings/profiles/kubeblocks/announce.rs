@@ -2,7 +2,7 @@
 
 use super::lists::{ordinal, pairs};
 use super::{engine, pod_name};
-use crate::model::settings::Topology;
+use crate::model::Topology;
 use crate::settings::profiles::Derived;
 
 const HOST_IP: &str = "CURRENT_POD_HOST_IP";
@@ -44,7 +44,7 @@ fn by_service(derived: &mut Derived, ports: &str, bus_ports: Option<&str>, balan
         derived.set("announce", host, balancers);
         if host.parse::<std::net::IpAddr>().is_err() {
             derived.copy("announce_ip", POD_IP);
-            // Whatever the certificate covers: clients outside cannot reach the pod's address.
+            // Even if the certificate lacks the name, as outside clients cannot reach the pod IP.
             derived.set("endpoint_type", "hostname", balancers);
         }
         return;

@@ -1,4 +1,4 @@
-//! The members, from lists that go stale: scaling changes the variables of new processes only.
+//! Reads the member lists. They go stale, as scaling changes only the variables of new processes.
 //!
 //! So `launch` and every action that the operator calls leave their lists in `run_dir`. No action
 //! tells a pod of a change in another component, so our definitions also mount the lists as a
@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use super::actions::is_called_by_operator;
 use super::engine;
-use crate::model::settings::{Settings, Topology};
+use crate::model::{Settings, Topology};
 use crate::settings::machine::Machine;
 use crate::settings::profiles::{Derived, Known};
 use crate::store::files;
@@ -131,7 +131,7 @@ fn shards(derived: &Derived) -> Vec<String> {
     shards.into_iter().flat_map(of_shard).collect()
 }
 
-/// Shards are made in parallel, so another's list may not be filled in yet. All are named alike.
+/// Guesses a shard's pods from this shard's names. Shards start in parallel, so lists can be empty.
 fn like_this_shard(derived: &Derived, shard: &str) -> Option<String> {
     let own = derived.get("CURRENT_SHARD_COMPONENT_NAME")?;
     let other = format!("{}-{shard}", derived.get("CLUSTER_NAME")?);

@@ -10,12 +10,12 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::{Derived, Known};
-use crate::model::settings::Topology;
+use crate::model::Topology;
 use crate::settings::machine::Machine;
 use crate::settings::raw::RawSettings;
 use crate::store::files;
 
-/// The modules that the addon loads from a Redis Stack image, whose directory holds other files too.
+/// The modules that the addon loads from a Redis Stack image, whose directory has other files too.
 const STACK_MODULES: [&str; 6] =
     ["rediscompat", "redisearch", "redisgraph", "redistimeseries", "rejson", "redisbloom"];
 const MODULE_ARGS: [(&str, &str); 5] = [
@@ -93,7 +93,7 @@ fn accounts(derived: &mut Derived, known: &Known, topology: Topology) {
     }
     // Backup and restore copy this file.
     derived.fix("acl_store", "users.acl");
-    // The Valkey addon's pods have no other user for a converted one to log in as.
+    // The Valkey addon's pods have only `default`, so a pod with the agent must log in as that.
     let is_valkey = derived.get("VALKEY_POD_FQDN_LIST").is_some();
     for (key, variable, usual) in [
         ("replication_user", "REDIS_REPL_USER", "kbreplicator"),
@@ -118,7 +118,8 @@ fn tls(derived: &mut Derived, known: &Known) {
     }
 }
 
-/// The addon's cluster chart names its shared CA alike, but its leaf names no headless Service.
+/// Detects the KubeBlocks issuer by the CA's name and a headless Service in the leaf. The addon's
+/// cluster chart gives its shared CA a similar name, but its leaf names no headless Service.
 fn is_by_built_in_issuer(dir: &Path) -> bool {
     let read = |name: &str| -> Vec<CertificateDer> {
         let pem = files::read(&dir.join(name), 1 << 20).unwrap_or_default();
@@ -134,7 +135,7 @@ fn is_by_built_in_issuer(dir: &Path) -> bool {
 fn data_server(derived: &mut Derived) {
     derived.copy("port", "SERVICE_PORT");
     derived.copy("bus_port", "CLUSTER_BUS_PORT");
-    // The addon's own share, so that a full data set still fits after a conversion.
+    // Use the addon's percentage, so that the data still fits after a pod switches to the agent.
     derived.fix("maxmemory_percent", "80");
     let configs = ["/etc/conf/redis.conf", "/etc/conf/valkey.conf"];
     if let Some(path) = configs.into_iter().find(|path| (derived.machine.exists)(Path::new(path))) {

@@ -1,0 +1,341 @@
+//! One pass of the sidecar. It watches this node's own view, and asks the other members only while
+//! something is wrong.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::mem;
+use std::time::{Duration, Instant};
+
+use anyhow::{Error, Result, ensure};
+
+use super::effect::{Effect, describe};
+use super::{Next, Step, electable, fitness, overrides};
+use crate::cluster::model::{ClusterView, Server, Survey};
+use crate::model::cluster::{NodeId, Nodes};
+use crate::model::state::cluster::ClusterState;
+use crate::model::status::cluster::{ClusterReport, NodeHealth};
+use crate::model::status::peers_digest;
+use crate::model::{
+    Authority, Backoff, Cause, Decision, Endpoint, Info, Machine, Member, Problem, ReconcileResult,
+    Role, RoleAssessment, Schedule, Tick, Timestamp,
+};
+
+const STEADY_PERIOD: Duration = Duration::from_secs(2);
+
+/// While the node's role or its fitness for an election may change at any moment. Also while a
+/// replica syncs, so that the gate knows of it if this primary is the next to crash.
+pub const ALERT_PERIOD: Duration = Duration::from_millis(250);
+
+const RETRIES_UNREADY: Schedule = Schedule::millis(80, 1.5, 1000);
+const RETRIES: Schedule = Schedule::millis(80, 1.5, 4000);
+/// A restarted primary learns within this time that it was replaced, if gossip reaches it at all.
+const NEWS_SECONDS: u64 = 3;
+
+#[derive(Default)]
+pub struct Reconciler {
+    run_id: String,
+    fingerprint: u64,
+    role: Option<RoleFacts>,
+    had_foreign_bar: Option<bool>,
+    /// `None` while all is well.
+    next_survey: Option<Backoff>,
+    last_step: Option<Step>,
+    /// The latest survey called for a step, so the next one is made under the action lock.
+    wants_lock: bool,
+    /// Why the latest survey found the node not ready, and what its plan waits for.
+    unfit: Option<Problem>,
+    waiting: Option<Problem>,
+    /// The replicas that this agent must bar as soon as they can be reached.
+    pub to_bar: Vec<(NodeId, Endpoint)>,
+}
+
+/// What the pod knows without asking other pods.
+pub struct Local<'a> {
+    pub at: Timestamp,
+    pub info: &'a Info,
+    pub view: ClusterView,
+    pub persisted: ClusterState,
+    pub peers: &'a [Member],
+    pub authority: Authority,
+    pub draining: bool,
+    /// The node is barred from elections, and not by its config.
+    pub is_barred: bool,
+}
+
+pub struct Pass<'a> {
+    state: &'a mut Reconciler,
+    pub local: Local<'a>,
+    has_new_role: bool,
+    /// Whether the action lock was taken before the survey.
+    pub has_lock: bool,
+}
+
+#[derive(Debug)]
+pub enum Seen {
+    Survey(Survey),
+    /// The node's role changed while the survey waited for silent members.
+    NewRole(ClusterView),
+}
+
+/// What `/role` depends on: whether the node is a replica, and in touch with most primaries.
+pub type RoleFacts = (bool, bool);
+
+pub fn role_facts(nodes: &Nodes) -> RoleFacts {
+    (nodes.me().flags.replica, fitness::in_majority(nodes))
+}
+
+impl Reconciler {
+    /// Also gives the effects that need no survey.
+    pub fn begin<'a>(&'a mut self, mut local: Local<'a>) -> (Pass<'a>, Vec<Effect>) {
+        if self.run_id != local.info.run_id() {
+            *self = Self { run_id: local.info.run_id().to_owned(), ..Self::default() };
+        }
+        let mut effects = Vec::new();
+        for effect in self.adopt_foreign_bar(&local).into_iter().chain([note(&local)]) {
+            let before = local.persisted.clone();
+            let effect = effect.applied_to(&mut local.persisted);
+            effects.extend(
+                (local.persisted != before && !local.authority.read_only).then_some(effect),
+            );
+        }
+        let fingerprint = fingerprint(&local);
+        if mem::replace(&mut self.fingerprint, fingerprint) != fingerprint {
+            self.next_survey = Some(Backoff::default());
+        }
+        let role = role_facts(&local.view.nodes);
+        let has_new_role = self.role.replace(role) != Some(role);
+        (Pass { state: self, local, has_new_role, has_lock: false }, effects)
+    }
+
+    /// Another agent can bar this replica from elections, and then be gone before it says why. This
+    /// agent takes the override over, and ends it when the replica has caught up.
+    fn adopt_foreign_bar(&mut self, local: &Local) -> Vec<Effect> {
+        let (me, at, persisted) = (local.view.nodes.me(), local.at, &local.persisted);
+        let is_foreign = local.is_barred
+            && local.authority.may_override()
+            && !persisted.overrides.election_barred;
+        let is_new = self.had_foreign_bar.replace(is_foreign) == Some(false) && is_foreign;
+        let (id, was_behind) = (me.id, persisted.left_behind.left_at(me.id).is_some());
+        let record =
+            Effect::record("being left behind", move |it| it.left_behind.record_leave(id, at));
+        let adopts = is_new && (was_behind || (me.flags.replica && !local.info.link_up()));
+        if adopts { vec![record, Effect::BarOwnElection] } else { Vec::new() }
+    }
+
+    fn retry_later(&mut self, schedule: Schedule, now: Instant) {
+        self.next_survey.get_or_insert_default().delay(schedule, now);
+    }
+}
+
+impl Pass<'_> {
+    /// A survey can take seconds, so a new role is reported first.
+    pub fn wants_survey(&self, now: Instant) -> bool {
+        self.state.next_survey.as_ref().is_some_and(|it| it.is_due(now))
+            && !(self.has_new_role && self.is_admitted(&self.local.persisted))
+    }
+
+    pub fn wants_lock(&self) -> bool {
+        self.state.wants_lock && self.local.authority.may_act()
+    }
+
+    /// Takes the outcome of the survey and its effects.
+    pub fn learn(&mut self, learnt: Result<ClusterState>, now: Instant) {
+        match learnt {
+            Ok(persisted) => self.local.persisted = persisted,
+            Err(error) => {
+                self.state.retry_later(RETRIES_UNREADY, now);
+                (self.state.unfit, self.state.waiting) =
+                    (Some(failure(&error)), Some(failure(&error)));
+            }
+        }
+    }
+
+    pub fn end(self, mut troubles: Vec<Problem>, now: Instant) -> ReconcileResult {
+        let Local { info, view, persisted, .. } = &self.local;
+        // A cluster that is still forming is expected to be down.
+        if persisted.formed {
+            troubles.extend(fitness::troubles(&view.nodes, view.cluster_ok(), &persisted.roster));
+        }
+        let me = view.nodes.me();
+        let syncing = info.replicas().iter().any(|replica| !replica.online);
+        let may_begin_sync = me.flags.replica && !info.link_up() && !me.flags.no_failover;
+        let may_be_cut_off = me.serves_slots() && view.awaits_a_primary;
+        let period =
+            if syncing || may_begin_sync || may_be_cut_off { ALERT_PERIOD } else { STEADY_PERIOD };
+        let again_in =
+            self.state.next_survey.as_ref().map_or(period, |it| it.remaining(now).min(period));
+        ReconcileResult { assessment: self.assessment(troubles), again_in }
+    }
+
+    fn is_admitted(&self, persisted: &ClusterState) -> bool {
+        persisted.admitted_run == self.state.run_id
+    }
+
+    fn assessment(&self, mut troubles: Vec<Problem>) -> RoleAssessment {
+        let (Local { info, view, persisted, authority, .. }, state) = (&self.local, &self.state);
+        let (me, admitted) = (view.nodes.me(), self.is_admitted(persisted));
+        // An operator joins and heals only ready pods, so readiness must not wait for it.
+        let is_operators = !authority.auto_join || !authority.launched;
+        let unfit = match persisted.has_left() {
+            true => Some(fitness::left()),
+            false if admitted || is_operators => None,
+            false => state.unfit.clone(),
+        };
+        let has_had_news = info.number("uptime_in_seconds") >= Some(NEWS_SECONDS);
+        let is_primary = match (admitted, me.serves_slots()) {
+            _ if persisted.has_left() => false,
+            (true, serves_slots) => !serves_slots || fitness::in_majority(&view.nodes),
+            (false, _) => is_operators && (view.nodes.alone() || has_had_news),
+        };
+        let is_news = |problem: &Problem| {
+            problem.cause != Cause::Joining
+                && unfit.as_ref() != Some(problem)
+                && !(is_operators && problem.cause == Cause::Forming)
+        };
+        troubles.extend(state.waiting.clone().filter(is_news));
+        if persisted.overrides.syncs_held {
+            troubles.push(Problem::new(
+                Cause::SyncsHeld,
+                "this node serves no full sync: a replica may take its address for another primary's",
+                "it does again once that replica has a primary; see `status` in the other pods",
+            ));
+        }
+        RoleAssessment {
+            confirmed_role: match me.flags.replica {
+                true => Some(Role::Replica),
+                false => is_primary.then_some(Role::Primary),
+            },
+            unfit,
+            troubles,
+            cluster: Some(ClusterReport::new(&view.nodes, view.cluster_ok(), &persisted.roster)),
+            ..RoleAssessment::default()
+        }
+    }
+}
+
+impl Machine for Pass<'_> {
+    type Seen = Seen;
+    type Step = Effect;
+    /// What the state file holds once the effects are taken.
+    type Verdict = ClusterState;
+
+    fn decide(&mut self, seen: Result<Seen>, tick: Tick) -> Result<Decision<Effect, ClusterState>> {
+        let survey = &match seen? {
+            Seen::Survey(survey) => survey,
+            Seen::NewRole(view) => {
+                (self.state.role, self.local.view) = (Some(role_facts(&view.nodes)), view);
+                return Ok(Decision::end(self.local.persisted.clone()));
+            }
+        };
+        let ((me, server), authority) = (survey.own()?, self.local.authority);
+        ensure!(server.run_id == self.state.run_id, "the server has restarted");
+        let has_left = survey.departures.has_left(server.id());
+        let next = super::next(survey, me, Some(&peers_digest(self.local.peers)));
+        let may_step = authority.may_repair() || (authority.may_act() && has_left);
+        // A step that this agent may not take must not keep a working node unready.
+        let judged = if may_step || matches!(next, Next::Wait(_)) { &next } else { &Next::Settled };
+        self.state.unfit = fitness::admission(survey, server, judged).err();
+        let fit = self.state.unfit.is_none() && !has_left;
+
+        let mut effects = Vec::new();
+        if authority.may_override() {
+            self.state.to_bar = electable::to_bar_on_sight(survey, server);
+            self.state.to_bar.retain(|_| !me.paused());
+            effects = overrides::review(survey, me, server, fit)?;
+        }
+        effects.push(remember(survey, server, fit));
+        let mut persisted = me.persisted().unwrap_or(&self.local.persisted).clone();
+        let mut effects: Vec<_> =
+            effects.into_iter().map(|it| it.applied_to(&mut persisted)).collect();
+
+        // Keep surveying under a primary without slots, as no election shows that it has left. The
+        // flag that `leave` sets also goes unnoticed if it was cleared only a moment before.
+        let primary_may_leave = server.primary().is_some_and(|primary| !primary.serves_slots());
+        let has_bar_to_lift = persisted.overrides.election_barred
+            || !overrides::bars_to_lift(survey, server).is_empty();
+        let calm = self.is_admitted(&persisted)
+            && !primary_may_leave
+            && !persisted.overrides.syncs_held
+            && persisted.taking_back.is_none()
+            && !(has_bar_to_lift && authority.may_override())
+            && server.nodes.others().all(|it| it.healthy() && !survey.is_left_behind(it.id));
+        let schedule =
+            if self.is_admitted(&persisted) || has_left { RETRIES } else { RETRIES_UNREADY };
+        let state = &mut *self.state;
+        let wanted_lock =
+            mem::replace(&mut state.wants_lock, may_step && matches!(next, Next::Take(_)));
+        state.waiting = None;
+        match next {
+            Next::Take(step) if may_step && self.has_lock => {
+                if state.last_step.replace(step.clone()).as_ref() != Some(&step) {
+                    tracing::info!("{}", describe(survey, me, &step));
+                    state.next_survey = None;
+                }
+                effects.extend(Effect::take(survey, me, &step));
+                state.retry_later(schedule, tick.now);
+            }
+            Next::Take(_) if may_step && !wanted_lock => {
+                state.next_survey = Some(Backoff::default())
+            }
+            Next::Wait(problem) => {
+                state.waiting = Some(problem);
+                state.retry_later(schedule, tick.now);
+            }
+            _ if calm && !state.wants_lock => (state.next_survey, state.last_step) = (None, None),
+            _ => state.retry_later(schedule, tick.now),
+        }
+        effects.retain(|_| !authority.read_only);
+        Ok(Decision::end(persisted).after(effects))
+    }
+}
+
+pub fn failure(error: &Error) -> Problem {
+    Problem::from_error(error, Cause::ClusterStep, "the agent keeps trying")
+}
+
+fn note(Local { at, info, view, draining, .. }: &Local) -> Effect {
+    let (me, at, keys) = (view.nodes.me().clone(), *at, info.keys());
+    // After a planned stop, the AOF has every write, and no replica can have more.
+    let in_step = if *draining { Vec::new() } else { electable::in_step(info) };
+    let written = (view.nodes.replicas_of(me.id).count() > in_step.len()).then(|| info.offset());
+    let history = info.get("master_replid").unwrap_or_default().to_owned();
+    Effect::record("the running node", move |persisted| {
+        persisted.note(&me, &history, keys, in_step.clone(), at);
+        if let (Some(term), Some(written)) = (&mut persisted.term, written) {
+            term.written = written;
+        }
+    })
+}
+
+fn remember(survey: &Survey, server: &Server, fit: bool) -> Effect {
+    let (keep, keeps_nothing) = (survey.merger(), survey.own.keeps_nothing);
+    let (run_id, has_left) = (server.run_id.clone(), survey.departures.has_left(server.id()));
+    Effect::record("what the others know", move |persisted| {
+        keep(persisted);
+        persisted.keeps_nothing = keeps_nothing;
+        if fit {
+            persisted.formed = true;
+            persisted.admitted_run.clone_from(&run_id);
+        } else if has_left {
+            persisted.admitted_run.clear();
+            persisted.overrides.election_barred = true;
+        }
+    })
+}
+
+/// A hash of everything that may call for a step. Slots moving between owners do not change it.
+fn fingerprint(Local { info, view, persisted, peers, authority, .. }: &Local) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (peers, authority, persisted.has_left()).hash(&mut hasher);
+    // `leave` sets this flag on the leaver, which tells its agent and those of its replicas.
+    let me = view.nodes.me();
+    let primary = me.primary.and_then(|id| view.nodes.get(id));
+    let barred = (me.flags.no_failover, primary.map(|node| node.flags.no_failover));
+    (view.cluster_ok(), info.link_up(), info.in_full_sync(), barred).hash(&mut hasher);
+    // The server lists nodes in no fixed order.
+    view.nodes.iter().fold(hasher.finish(), |sum, node| {
+        let mut hasher = DefaultHasher::new();
+        (node.id, node.primary, node.serves_slots(), &node.address.host).hash(&mut hasher);
+        NodeHealth::of(node).as_str().hash(&mut hasher);
+        sum.wrapping_add(hasher.finish())
+    })
+}
