@@ -1,0 +1,80 @@
+//! Names, addresses and the faults between pods.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use redis_agent::internals::model::{Endpoint, FaultKind, Host};
+
+use crate::world::{Time, World};
+
+/// What is wrong with one pod and its connections.
+#[derive(Default)]
+pub struct Faults {
+    pub server_frozen: bool,
+    pub pod_frozen: bool,
+    /// The pods that it cannot open a connection to. They may still reach it.
+    pub blocked: Vec<usize>,
+    /// Its answers are this old when they arrive.
+    pub delay: Time,
+    /// Its lookups fail, at once or by a timeout.
+    pub dns_fails_after: Option<Time>,
+    /// Its name still leads to this address.
+    pub stale_ip: Option<IpAddr>,
+    pub clock_offset: i64,
+    /// After this many more steps of its agent, the sidecar dies, or with `true` the whole pod.
+    pub dies_after: Option<(u32, bool)>,
+}
+
+pub const TIMEOUT: Duration = Duration::from_secs(3);
+
+impl Faults {
+    pub fn is_frozen(&self) -> bool {
+        self.server_frozen || self.pod_frozen
+    }
+}
+
+impl World {
+    /// The pod that a connection from `from` arrives at.
+    pub fn route(&self, from: usize, to: &Host) -> Result<usize, FaultKind> {
+        let ip = match to {
+            Host::Ip(ip) => *ip,
+            Host::Name(_) if self.pods[from].faults.dns_fails_after.is_some() => {
+                return Err(FaultKind::Unresolved("no DNS answer".into()));
+            }
+            name => {
+                let pod = self.pods.iter().find(|pod| pod.member.endpoint.host == *name);
+                let ip = pod
+                    .and_then(|pod| pod.faults.stale_ip.or(pod.run_dir.as_ref().map(|_| pod.ip)));
+                ip.ok_or(FaultKind::NoSuchName)?
+            }
+        };
+        let found = self.pods.iter().position(|pod| pod.ip == ip && pod.run_dir.is_some());
+        found
+            .filter(|to| !self.pods[from].faults.blocked.contains(to))
+            .ok_or(FaultKind::Silent(TIMEOUT))
+    }
+
+    /// The server that answers `from` at this address.
+    pub fn dial(&self, from: usize, to: &Endpoint) -> Result<usize, FaultKind> {
+        let pod = self.route(from, &to.host)?;
+        match self.server(pod) {
+            Some(_) if to.port == self.pods[pod].member.endpoint.port => self.awake(pod),
+            _ => Err(FaultKind::Closed),
+        }
+    }
+
+    pub fn awake(&self, pod: usize) -> Result<usize, FaultKind> {
+        match self.server(pod) {
+            None => Err(FaultKind::Closed),
+            Some(_) if self.pods[pod].faults.is_frozen() => Err(FaultKind::Silent(TIMEOUT)),
+            Some(_) => Ok(pod),
+        }
+    }
+
+    /// Whether data flows on an open connection between two servers.
+    pub fn flows(&self, from: usize, to: usize) -> bool {
+        self.awake(from).is_ok()
+            && self.awake(to).is_ok()
+            && !self.pods[from].faults.blocked.contains(&to)
+    }
+}
