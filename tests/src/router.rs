@@ -76,6 +76,21 @@ impl Router {
         replies
     }
 
+    /// Sends the commands once, in one pipeline, to the owner of the first one's key. Returns who that
+    /// was, and for each command whether it succeeded.
+    pub fn send_once(&mut self, commands: &[[&str; 3]]) -> Result<(Vec<bool>, Arc<str>)> {
+        let owner = self.owner(commands[0][1])?;
+        let packed: Vec<_> =
+            commands.iter().flat_map(|it| Cmd::new().arg(it).get_packed_command()).collect();
+        let replies = self
+            .connection(&owner)
+            .and_then(|it| Ok(it.req_packed_commands(&packed, 0, commands.len())?));
+        if !replies.as_ref().is_ok_and(|all| all.iter().all(|it| *it == Value::Okay)) {
+            self.owners.clear();
+        }
+        Ok((replies?.iter().map(|it| *it == Value::Okay).collect(), owner))
+    }
+
     /// Writes `count` keys, `{prefix}:0` and so on, each holding its own name.
     #[track_caller]
     pub fn fill(&mut self, prefix: &str, count: usize) {

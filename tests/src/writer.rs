@@ -13,6 +13,15 @@ use crate::{Router, locked, wait_for};
 const PACE: Duration = Duration::from_millis(5);
 const AFTER_ERROR: Duration = Duration::from_millis(20);
 
+const PIPELINE: usize = 250;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Plain,
+    Confirming,
+    Pipelined,
+}
+
 /// Each write is a new key that holds its own name, so a loss cannot be papered over.
 pub struct Writer {
     shared: Arc<Shared>,
@@ -54,17 +63,23 @@ impl Writer {
     /// `pace` is the rest between two writes.
     #[track_caller]
     pub fn start_paced(router: Router, pace: Duration) -> Self {
-        Self::spawn(router, pace, false)
+        Self::spawn(router, pace, Mode::Plain)
     }
 
     /// Follows each write with `WAIT 1`.
     #[track_caller]
     pub fn start_confirming(router: Router, pace: Duration) -> Self {
-        Self::spawn(router, pace, true)
+        Self::spawn(router, pace, Mode::Confirming)
+    }
+
+    /// Sends [`PIPELINE`] writes at a time. The keys of each pipeline share a slot.
+    #[track_caller]
+    pub fn start_pipelined(router: Router, pace: Duration) -> Self {
+        Self::spawn(router, pace, Mode::Pipelined)
     }
 
     #[track_caller]
-    fn spawn(mut router: Router, pace: Duration, confirms: bool) -> Self {
+    fn spawn(mut router: Router, pace: Duration, mode: Mode) -> Self {
         static WRITERS: AtomicU32 = AtomicU32::new(0);
         let id = WRITERS.fetch_add(1, Ordering::Relaxed);
         let mut writer = Self { shared: Arc::default(), thread: None, router: router.fresh() };
@@ -72,12 +87,8 @@ impl Writer {
         writer.thread = Some(thread::spawn(move || {
             for number in (0_u64..).take_while(|_| !shared.stop.load(Ordering::Relaxed)) {
                 let key = format!("writer{id}:{number}");
-                match router.send(&["SET", &key, &key]) {
-                    Ok((_, by)) => {
-                        let (at, confirmed) =
-                            (Instant::now(), confirms && is_replicated(&mut router, &by));
-                        locked(&shared.acks).push(Ack { key, at, by, confirmed });
-                    }
+                match write(&mut router, key, mode) {
+                    Ok(acks) => locked(&shared.acks).extend(acks),
                     Err(error) => {
                         locked(&shared.errors).push(format!("{error:#}"));
                         thread::sleep(AFTER_ERROR.min(pace * 4));
@@ -170,6 +181,22 @@ impl Written {
     pub fn longest_pause(&self) -> Duration {
         self.acks.windows(2).map(|pair| pair[1].at - pair[0].at).max().unwrap_or_default()
     }
+}
+
+fn write(router: &mut Router, key: String, mode: Mode) -> anyhow::Result<Vec<Ack>> {
+    if mode != Mode::Pipelined {
+        let (_, by) = router.send(&["SET", &key, &key])?;
+        let (at, confirmed) =
+            (Instant::now(), mode == Mode::Confirming && is_replicated(router, &by));
+        return Ok(vec![Ack { key, at, by, confirmed }]);
+    }
+    let keys: Vec<_> = (0..PIPELINE).map(|number| format!("{{{key}}}{number}")).collect();
+    let (succeeded, by) =
+        router.send_once(&Vec::from_iter(keys.iter().map(|key| ["SET", key, key])))?;
+    let acknowledged = keys.into_iter().zip(succeeded).filter(|(_, succeeded)| *succeeded);
+    Ok(acknowledged
+        .map(|(key, _)| Ack { key, at: Instant::now(), by: by.clone(), confirmed: false })
+        .collect())
 }
 
 /// `WAIT` covers the writes of its own connection, which `send` has just left open.

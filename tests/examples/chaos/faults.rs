@@ -116,7 +116,7 @@ pub fn full_disk(world: &mut World) {
     let pod = world.some_data_pod();
     world.doom(&pod);
     let ballast = pod.data_dir().join("ballast");
-    let filled = io::copy(&mut io::repeat(0).take(64 << 20), &mut File::create(&ballast).unwrap());
+    let filled = io::copy(&mut io::repeat(0).take(128 << 20), &mut File::create(&ballast).unwrap());
     assert_eq!(filled.unwrap_err().kind(), io::ErrorKind::StorageFull);
     world.linger(LONGEST_OUTAGE_MILLIS);
     world.revive(&pod);

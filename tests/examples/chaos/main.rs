@@ -2,6 +2,7 @@
 
 mod faults;
 mod ledger;
+mod overlaps;
 mod planned;
 mod random;
 mod world;
@@ -45,7 +46,7 @@ const fn as_root(run: fn(&mut World)) -> Operation {
     Operation { run, needs_root: true }
 }
 
-const OPERATIONS: [(&str, Operation); 17] = [
+const OPERATIONS: [(&str, Operation); 20] = [
     ("switchover", anywhere(planned::switchover)),
     ("drain", anywhere(planned::drain)),
     ("restart-all", anywhere(planned::restart_all)),
@@ -60,6 +61,9 @@ const OPERATIONS: [(&str, Operation); 17] = [
     ("kill-server", anywhere(faults::kill_server)),
     ("freeze-server", anywhere(faults::freeze_server)),
     ("wipe-volume", anywhere(faults::wipe_volume)),
+    ("drain-with-replica-away", anywhere(overlaps::drain_with_replica_away)),
+    ("drain-in-slow-sync", anywhere(overlaps::drain_in_slow_sync)),
+    ("kill-server-without-an-agent", anywhere(overlaps::kill_server_without_an_agent)),
     ("new-address", as_root(faults::new_address)),
     ("partition", as_root(faults::partition)),
     ("full-disk", as_root(faults::full_disk)),

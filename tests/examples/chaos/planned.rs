@@ -139,7 +139,7 @@ fn insist(world: &World, pod: &Pod, args: &[&str]) {
     report(world, &output);
 }
 
-fn report(world: &World, output: &Output) {
+pub fn report(world: &World, output: &Output) {
     let last = output.stdout.lines().last().or(output.stderr.lines().last());
     world.note(format!("exit code {}: {}", output.code, last.unwrap_or_default()));
 }

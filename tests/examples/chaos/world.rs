@@ -14,6 +14,7 @@ use crate::random::Random;
 
 const FIRST_KEYS: usize = 1000;
 const PACE: Duration = Duration::from_millis(15);
+const PIPELINE_PACE: Duration = Duration::from_millis(100);
 /// Sentinel takes up to 36 s to adopt a primary that it was not told of, and cures follow that.
 const SETTLE_LIMIT: Duration = Duration::from_secs(150);
 /// A failover can still begin this long after the primary is back.
@@ -113,12 +114,16 @@ impl<'a> World<'a> {
         world
     }
 
-    /// Runs one operation under two writers. Then the group must settle, and hold their writes.
+    /// Runs one operation under two or three writers. Then the group must settle, and hold their writes.
     pub fn check(&mut self, operation: fn(&mut World), totals: &mut Totals) {
-        let writers = [
+        let mut writers = vec![
             Writer::start_paced(self.group.router(), PACE),
             Writer::start_confirming(self.group.router(), PACE),
         ];
+        if self.random.one_in(5) {
+            self.note("under a pipelined writer");
+            writers.push(Writer::start_pipelined(self.group.router(), PIPELINE_PACE));
+        }
         operation(self);
         self.settle();
         if self.casualty.is_some() && self.topology != Topology::Replication {
@@ -151,7 +156,7 @@ impl<'a> World<'a> {
         pod.set("password_grace", "10s");
         if self.is_isolated {
             let mut mount = Command::new("mount");
-            mount.args(["-t", "tmpfs", "-o", "size=32m", "volume"]).arg(pod.data_dir());
+            mount.args(["-t", "tmpfs", "-o", "size=96m", "volume"]).arg(pod.data_dir());
             self.lab.spawn(&mount).finish().assert_ok();
         }
     }
