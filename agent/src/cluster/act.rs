@@ -68,17 +68,14 @@ impl Apply<Effect> for PodContext {
                 let is_running = migration_running(&link(at).await?, *version).await?;
                 ensure!(!is_running, slots_moving("an atomic migration is running"))
             }
-            Effect::AskToStand(at) => match link(at).await?.run(&cluster("FAILOVER")).await {
-                Err(fault @ Fault { kind: FaultKind::Reply { .. }, .. }) => {
-                    bail!(Problem::new(
-                        Cause::CandidateRefused,
-                        fault.to_string(),
-                        "try again in a few seconds"
-                    ))
-                }
+            Effect::AskToStand(at) => {
                 // Without a reply, the election may be running all the same.
-                _ => {}
-            },
+                let asked = link(at).await?.run(&cluster("FAILOVER")).await;
+                if let Err(fault @ Fault { kind: FaultKind::Reply { .. }, .. }) = asked {
+                    let cure = "try again in a few seconds";
+                    bail!(Problem::new(Cause::CandidateRefused, fault.to_string(), cure))
+                }
+            }
             Effect::AwaitDemotion { old, version, max_wait, lost } => {
                 ensure!(await_demotion(&link(old).await?, *version, *max_wait).await?, lost.clone())
             }

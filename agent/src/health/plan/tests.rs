@@ -120,7 +120,7 @@ fn every_state_has_its_verdict() {
     for (server, port, live, started, cause) in table {
         let case = format!("{server:?} {port:?}");
         let health = health(Topology::Standalone, &RoleAssessment::default(), server, port);
-        let not_ready = health.not_ready.as_ref().map(|problem| &*problem.cause.as_str());
+        let not_ready = health.not_ready.as_ref().map(|problem| problem.cause.as_str());
         assert_eq!(
             (health.dead.is_none(), health.not_started.is_none(), not_ready),
             (live, started, cause),
@@ -220,7 +220,7 @@ fn a_limit_is_a_trouble_only_while_it_refuses_writes() {
         let snapshot =
             Snapshot { min_replicas, ..snapshot(answering(PRIMARY, &more), PortState::Serving) };
         let found = troubles::of_server(&snapshot);
-        assert_eq!(found.first().map(|problem| &*problem.cause.as_str()), cause, "{more}");
+        assert_eq!(found.first().map(|problem| problem.cause.as_str()), cause, "{more}");
     }
 }
 
@@ -236,6 +236,6 @@ fn the_reason_for_setting_files_aside_is_reported_while_those_files_exist() {
     ] {
         let entries: Vec<_> = names.iter().map(|name| (dir.join(name), 1)).collect();
         let found = troubles::of_set_aside(dir, &entries, Some(&why));
-        assert_eq!(found.iter().map(|it| &*it.cause.as_str()).collect::<Vec<_>>(), causes);
+        assert_eq!(found.iter().map(|it| it.cause.as_str()).collect::<Vec<_>>(), causes);
     }
 }

@@ -165,7 +165,7 @@ mod tests {
                 assert!(kept.iter().all(|user| user.name == "app"));
                 warnings.into_iter().map(|it| it.cause.to_string()).collect::<Vec<_>>().join(" ")
             }
-            Err(problem) => format!("error {}", problem.cause.to_string()),
+            Err(problem) => format!("error {}", problem.cause),
         };
         assert_eq!(causes(&settings, "user default on >pw +@all"), "error acl_default_user");
         assert_eq!(causes(&settings, "user default off"), "error acl_default_user");

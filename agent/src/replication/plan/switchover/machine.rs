@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result};
 
 use super::Next;
-use crate::model::state::replication::SwitchoverRecord;
 use crate::model::{Cause, Decision, Endpoint, Fault, Haste, Machine, Outcome, Problem, Tick};
 use crate::replication::model::{Node, Step, Survey};
 
@@ -35,7 +34,7 @@ enum Phase {
     Moving,
     /// A Service has an endpoint again only once the new primary's agent says `primary`.
     AwaitingRole {
-        record: SwitchoverRecord,
+        from: Option<Endpoint>,
         target: Endpoint,
         until: Instant,
     },
@@ -75,12 +74,12 @@ impl Switchover {
             }
             Next::Finish(steps) => match record.to.as_ref().and_then(|to| survey.find(to)) {
                 Some(target) if !survey.is_me(target) && is_unsaid(target) => {
-                    let (record, target) = (record.clone(), target.endpoint.clone());
+                    let (from, target) = (record.from.clone(), target.endpoint.clone());
                     self.phase =
-                        Phase::AwaitingRole { record, target, until: tick.now + ROLE_TIMEOUT };
+                        Phase::AwaitingRole { from, target, until: tick.now + ROLE_TIMEOUT };
                     Decision::again(POLL).after(steps)
                 }
-                Some(target) => self.finish(record, &target.endpoint).after(steps),
+                Some(target) => self.finish(record.from.clone(), &target.endpoint).after(steps),
                 None => self.end(Outcome::Done("the switchover has ended".into())).after(steps),
             },
             Next::Unwind(steps, problem) => self.end(Outcome::Failed(problem)).after(steps),
@@ -96,8 +95,8 @@ impl Switchover {
         self.end(Outcome::Failed(unfinished))
     }
 
-    fn finish(&mut self, record: &SwitchoverRecord, target: &Endpoint) -> Decision<Step, Outcome> {
-        let drop = record.from.clone().map(|server| Step::DropClients { server });
+    fn finish(&mut self, from: Option<Endpoint>, target: &Endpoint) -> Decision<Step, Outcome> {
+        let drop = from.map(|server| Step::DropClients { server });
         self.end(Outcome::Done(format!("{target} is now the primary"))).after(drop)
     }
 
@@ -122,11 +121,11 @@ impl Machine for Switchover {
     }
 
     fn decide(&mut self, seen: Result<Survey>, tick: Tick) -> Result<Decision<Step, Outcome>> {
-        if let Phase::AwaitingRole { record, target, until } = &self.phase {
+        if let Phase::AwaitingRole { from, target, until } = &self.phase {
             let unsaid = seen.ok().is_none_or(|it| it.find(target).is_some_and(is_unsaid));
             return Ok(match unsaid && tick.now < *until {
                 true => Decision::again(POLL),
-                false => self.finish(&record.clone(), &target.clone()),
+                false => self.finish(from.clone(), &target.clone()),
             });
         }
         match seen {
