@@ -70,7 +70,13 @@ impl Description {
         }
         let Some(fields) = value.as_object() else { return Ok(()) };
         if let Some(listed) = schema["properties"].as_object() {
-            ensure!(listed.keys().eq(fields.keys()), "{value} has other fields than {schema}");
+            // A map lists the keys that it may have, and requires none.
+            let is_map = schema["additionalProperties"] == false && schema["required"].is_null();
+            let fits = match is_map {
+                true => fields.keys().all(|key| listed.contains_key(key)),
+                false => listed.keys().eq(fields.keys()),
+            };
+            ensure!(fits, "{value} has other fields than {schema}");
         }
         for (name, field) in fields {
             if let Some(schema) =
