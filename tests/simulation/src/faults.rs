@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use redis_agent::internals::model::Request;
+use redis_agent::internals::model::{Request, Topology};
 use tokio::time::sleep;
 
 use crate::agent::Agent;
@@ -64,8 +64,8 @@ pub enum Kind {
 }
 
 /// Each history draws on a few kinds only, which makes their rare combinations common.
-pub fn events(rng: &mut Rng) -> Vec<Event> {
-    let kinds = [
+pub fn events(rng: &mut Rng, topology: Topology) -> Vec<Event> {
+    let mut kinds = vec![
         Kind::Switchover,
         Kind::Switchover,
         Kind::Promote,
@@ -90,6 +90,10 @@ pub fn events(rng: &mut Rng) -> Vec<Event> {
         Kind::StepClock(rng.i64(-3_600_000..3_600_000)),
         Kind::DieAfterSteps { steps: rng.u32(..6), whole_pod: rng.bool() },
     ];
+    // A cluster's histories are slower, so fewer are played. These faults confuse who a node is.
+    if topology == Topology::Cluster {
+        kinds.extend([Kind::LoseVolume, Kind::DnsFails, Kind::NewAddress].repeat(2));
+    }
     let chosen: Vec<_> = (0..rng.usize(2..6)).map(|_| kinds[rng.usize(..kinds.len())]).collect();
     // Its pace and its share of lasting faults vary too.
     let (slowest, lasting) = (rng.usize(2..=3), [1, 3][rng.usize(..2)]);

@@ -66,7 +66,7 @@ impl History {
             seed,
             setup,
             begins_at_once: rng.u8(..10) == 0,
-            events: crate::faults::events(&mut rng),
+            events: crate::faults::events(&mut rng, topology),
         }
     }
 
