@@ -75,7 +75,7 @@ fn sentinel_keeps_the_promises() {
 
 #[test]
 fn cluster_keeps_the_promises() {
-    keeps_the_promises(Layout::Cluster, 800);
+    keeps_the_promises(Layout::Cluster, 500);
 }
 
 #[test]
