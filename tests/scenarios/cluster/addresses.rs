@@ -1,7 +1,7 @@
 //! Pods change IPs, and IPs change pods.
 
 use anyhow::ensure;
-use redis_agent_tests::{Lab, Pod, Server, wait_for};
+use redis_agent_tests::{Lab, Part, Pod, Server, wait_for};
 
 use super::{KEYS, assert_whole, fill, filled, keys, nodes};
 
@@ -68,6 +68,32 @@ fn isolated_running_replicas_never_copy_whoever_takes_their_primarys_ip() {
     assert_whole(&group);
     assert_eq!([keys(a_replica), keys(b_replica)], counts);
     assert_eq!(a.redis().config("repl-diskless-sync-delay").unwrap(), "0");
+}
+
+#[test]
+fn isolated_a_replica_that_has_copied_another_shard_is_not_elected() {
+    let lab = Lab::isolated(&Server::preferring("redis-7.4"));
+    let group = lab.cluster(3, 2);
+    super::configure(&group, super::NO_AUTOMATIC_FAILOVER);
+    // As under the operators. By default each shard has a user of its own, which prevents the copy.
+    group.pods.iter().for_each(|pod| _ = pod.set("replication_user", "default"));
+    fill(&group);
+    let [a, a_replica, b, b_replica, ..] = &group.pods[..] else { panic!("there are six pods") };
+    b_replica.cli(&["pause"]).assert_ok();
+    swap(a, b);
+    a.start().wait_for_log("syncs_held");
+    a.kill(Part::Serve);
+    a.redis().run(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
+    wait_for("the replica to copy the wrong shard", || {
+        b_replica.info()?.expect("master_link_status", "up")?;
+        ensure!(keys(b_replica) == keys(a_replica));
+        Ok(())
+    });
+    a.start_part(Part::Serve);
+    b_replica.cli(&["resume"]).assert_ok();
+    b.start();
+    assert_whole(&group);
+    assert_eq!(group.primary_of("s1"), *b);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Every member of a cluster, asked at about the same time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Server;
 use crate::model::cluster::NodeId;
@@ -153,6 +153,7 @@ impl Survey {
             survey.left_behind.merge(&persisted.left_behind);
         }
         survey.discard_wrong_answers(&mut peers);
+        discard_foreign_copies(&mut peers);
         let listed_last =
             peers.iter().filter(|p| !p.listed).chain(peers.iter().filter(|p| p.listed));
         for peer in listed_last {
@@ -208,6 +209,25 @@ impl Survey {
         server.link_up
             && server.replication_id == primary.replication_id
             && primary.offset.saturating_sub(server.offset) <= allowed
+    }
+}
+
+/// Replication checks no node ID, so a replica copies whoever has its primary's address. A copy of
+/// a primary with other slots is none of its own shard's: it is neither ready nor electable.
+fn discard_foreign_copies(peers: &mut [Peer]) {
+    let servers = peers.iter().filter_map(|peer| peer.server.as_ref().ok());
+    let primaries = servers.filter(|server| server.me().flags.primary);
+    let sources: BTreeMap<_, _> =
+        primaries.map(|it| (it.replication_id.clone(), it.me().clone())).collect();
+    for server in peers.iter_mut().filter_map(|peer| peer.server.as_mut().ok()) {
+        let ends = server.primary().zip(sources.get(&server.replication_id));
+        if ends.is_some_and(|(own, source)| {
+            own.id != source.id
+                && own.serves_slots()
+                && own.slots.intersection(&source.slots).is_empty()
+        }) {
+            (server.link_up, server.has_synced, server.whole) = (false, false, false);
+        }
     }
 }
 

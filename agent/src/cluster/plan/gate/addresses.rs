@@ -81,21 +81,27 @@ pub fn may_release_syncs(survey: &Survey, server: &Server) -> bool {
         && !has_silent_orphan(survey, &server.nodes, was_here)
 }
 
-/// Whether a primary that had this address is away, and a silent replica of it may be running.
+/// Whether a primary that had this address is away, and a silent node may be following it. The
+/// primary that it replaced is not listed as its replica yet, so its whole shard counts.
 fn has_silent_orphan(survey: &Survey, view: &Nodes, was_here: impl Fn(&Node) -> bool) -> bool {
-    let away = view.owners().filter(|owner| was_here(owner) && survey.node(owner.id).is_none());
-    away.flat_map(|owner| view.replicas_of(owner.id)).any(|replica| survey.is_silent(replica.id))
+    let own_id = survey.me().and_then(Peer::id);
+    let may_follow = |node: &Node, owner: &Node| {
+        let shard = survey.shard_of(owner.id);
+        node.primary == Some(owner.id)
+            || (shard.is_some() && survey.shard_of(node.id) == shard && node.id != owner.id)
+    };
+    let mut away = view.owners().filter(|it| was_here(it) && survey.node(it.id).is_none());
+    away.any(|owner| {
+        let mut others = view.iter().filter(|node| Some(node.id) != own_id);
+        others.any(|node| may_follow(node, owner) && survey.is_silent(node.id))
+    })
 }
 
 /// A replica that takes `place` for the address of a node other than `id`. A full sync from there
-/// would overwrite its keys, or make a replica that has never synced look like a valid copy.
+/// would overwrite its keys, or pass another node's keys off as a valid copy.
 fn misled(survey: &Survey, place: Option<Place>, id: Option<NodeId>) -> Option<(&Peer, &Server)> {
     let endpoint = place?.endpoint();
-    survey.present().find(|(_, server)| {
-        (server.keys > 0 || !server.has_synced)
-            && server.follows.as_ref() == Some(&endpoint)
-            && server.me().primary != id
-    })
+    survey.present().find(|(_, it)| it.follows.as_ref() == Some(&endpoint) && it.me().primary != id)
 }
 
 /// Whether a member of this node's shard does not answer, but may be running.
