@@ -53,13 +53,15 @@ async fn report(pod: &PodContext, why: &Problem, aside: &Path) {
     }
 }
 
-/// Saves a snapshot if the AOF is off, because the latest writes are then only in memory.
+/// Saves a snapshot if the AOF is off, because the latest writes are then only in memory. If a full
+/// sync has emptied the server, its files are the better copy.
 async fn save_unless_logged(pod: &PodContext) -> Result<()> {
     let mut asked = false;
     loop {
         let link = pod.local().await?;
-        let info = link.info("persistence").await?;
-        if info.is("aof_enabled", "1") || info.is("rdb_changes_since_last_save", "0") {
+        let info = link.info("default").await?;
+        let is_saved = info.is("aof_enabled", "1") || info.is("rdb_changes_since_last_save", "0");
+        if is_saved || !info.holds_whole_copy(true) {
             return Ok(());
         }
         if !info.is("rdb_bgsave_in_progress", "1") {

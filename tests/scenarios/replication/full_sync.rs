@@ -67,6 +67,22 @@ fn versions_an_emptied_replica_that_is_elected_without_its_sidecar_overwrites_no
 }
 
 #[test]
+fn versions_an_emptied_replica_keeps_its_snapshot_when_an_older_one_is_elected() {
+    let [_, (server, flushes)] = flushing_servers();
+    let (lab, snapshots) = (Lab::new(&server), "appendonly no\nsave 3600 1000000");
+    let group = running_with(&lab, 2, 0, &format!("{flushes}\n{snapshots}"));
+    let [primary, replica] = members(&group);
+    primary.redis().run(&["SAVE"]);
+    fill(&group, "later");
+    replica.redis().run(&["SAVE"]);
+    crash_in_mid_sync(&primary, &replica);
+    primary.start();
+    settle(&group);
+    assert_all_hold(&group, &["base"]);
+    assert_eq!(count(&recover(&lab, &replica, snapshots), "later").unwrap(), KEYS);
+}
+
+#[test]
 fn a_full_sync_bars_a_paused_replica_too_and_only_until_its_end() {
     let lab = Lab::new(&Server::preferring("redis-7.2"));
     let group = running(&lab, 2, 0);

@@ -78,6 +78,16 @@ fn cluster_keeps_the_promises() {
     keeps_the_promises(Layout::Cluster, 500);
 }
 
+/// Histories beyond the short run, each of which once broke a promise.
+#[test]
+fn rare_histories_keep_the_promises() {
+    let replication = [1031, 3539, 11913].map(|seed| (Layout::Replication, seed));
+    let cluster = [1722, 2914].map(|seed| (Layout::Cluster, seed));
+    for (layout, seed) in replication.into_iter().chain(cluster) {
+        assert_eq!(History::new(layout, seed).violation(), None, "{layout:?} {seed}");
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     for layout in [Layout::Sentinel, Layout::Cluster] {

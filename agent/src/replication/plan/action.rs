@@ -7,6 +7,7 @@ use anyhow::{Error, Result};
 use super::leader::leader;
 use super::requests::{self, Planned};
 use super::switchover::machine::Nested;
+use super::switchover::opening;
 use crate::model::{Cause, Decision, Haste, Machine, Outcome, Problem, Request, Tick};
 use crate::replication::model::{Node, Step, Survey};
 
@@ -76,7 +77,7 @@ impl<'a> Action<'a> {
     ) -> Result<Decision<Step, Outcome>, Problem> {
         Ok(match requests::switchover(survey, to, expected)? {
             Planned::Needless(why) => Decision::end(Outcome::Done(why)),
-            Planned::Begin(record) => self.begin(vec![Step::RecordSwitchover(Some(record))], tick),
+            Planned::Begin(record) => self.begin(opening(survey, record), tick),
         })
     }
 

@@ -7,7 +7,7 @@ use anyhow::{Error, Result};
 use super::leader::leader;
 use super::switchover::candidate::{self, Unfit};
 use super::switchover::machine::Nested;
-use super::switchover::{busy, prepare};
+use super::switchover::{busy, opening, prepare};
 use crate::model::state::replication::SwitchoverRecord;
 use crate::model::{
     Cause, Decision, Endpoint, Fault, FaultKind, Haste, Machine, Outcome, Problem, StableFor, Tick,
@@ -150,7 +150,7 @@ impl Machine for Drain {
             Next::Wait(problem, max_wait) => self.wait(problem, max_wait, tick),
             Next::HandOver(record) => {
                 self.target.clone_from(&record.to);
-                self.switchover.begin(vec![Step::RecordSwitchover(Some(record))], self.deadline)
+                self.switchover.begin(opening(&survey, record), self.deadline)
             }
         };
         Ok(decision

@@ -10,6 +10,8 @@
 //!    (`switchover_in_doubt`).
 //! 4. If the last primary's files are unreadable, `elect` picks only a running, synced replica. If
 //!    they are corrupt and no drain left them ahead, an AOF of the same replication id may win too.
+//! 5. Files that a full sync has dropped from memory cannot be compared. Unless the winner is sure
+//!    to be newer, they are set aside before it is elected (`must_keep_files`).
 
 use std::cmp::Reverse;
 
@@ -23,6 +25,30 @@ use crate::replication::model::{Node, Presence, Survey};
 const FORCE: &str = "run `promote --accept-data-loss` on the member whose data to keep";
 
 pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
+    let winner = best_copy(survey)?;
+    let Some(emptied) = survey.members().find(|node| may_beat_unseen(node, winner)) else {
+        return Ok(winner);
+    };
+    Err(Problem::new(
+        Cause::AwaitingPrimary,
+        format!("a full sync has emptied {}, and its files may be the newest", emptied.endpoint),
+        "its sidecar sets them aside; if that is down or paused, restart its server",
+    ))
+}
+
+/// The winner whose election waits for this member to set its files aside.
+pub fn must_keep_files(survey: &Survey) -> Option<&Node> {
+    best_copy(survey).ok().filter(|winner| may_beat_unseen(&survey.me, winner))
+}
+
+fn may_beat_unseen(node: &Node, winner: &Node) -> bool {
+    let is_newest = |copy: DataCopy| copy.live || (copy.logged && winner.was_primary());
+    let is_kept =
+        node.server().zip(node.persisted()).is_some_and(|(it, on)| on.files_kept == it.id);
+    has_unloaded_files(node) && !is_kept && !DataCopy::of(winner).is_some_and(is_newest)
+}
+
+fn best_copy(survey: &Survey) -> Result<&Node, Problem> {
     let copies: Vec<_> =
         survey.members().filter_map(DataCopy::of).filter(DataCopy::counts).collect();
     let holders: Vec<_> = copies.iter().filter(|copy| copy.has_keys).map(|c| c.node).collect();

@@ -1,28 +1,20 @@
 //! What a running member records and repairs by itself. A settled group plans nothing.
 
 use super::copies::related;
-use super::election::elect;
+use super::election::{elect, must_keep_files};
 use super::failover;
 use super::leader::{claim, incumbent, latest_term, leader, primaries, term_in_step};
 use super::rejoin::{self, Rejoin};
 use super::switchover::begin;
 use super::switchover::steering::{electable, set_priority};
+use crate::data::plan::lost_writes::{self, Lacks};
 use crate::model::Endpoint;
 use crate::replication::model::{Failover, Node, SentinelConsensus, Step, Survey, nowhere};
 
 /// What this member should write to its state file. It changes no server.
 pub fn records(survey: &Survey) -> Vec<Step> {
     let me = &survey.me;
-    let mut steps = Vec::new();
-    if let Ok(primary) = leader(survey)
-        && let (Some(mine), Some(theirs)) = (me.server(), primary.server())
-        && (survey.is_me(primary) || (mine.link_up && mine.id == theirs.id))
-    {
-        let term = term_in_step(survey, primary);
-        if me.term() != Some(&term) {
-            steps.push(Step::Record(term));
-        }
-    }
+    let mut steps = Vec::from_iter(record_term(survey));
     // If it joins again, its next sync counts as its first.
     if survey.has_left(me)
         && me.persisted().is_some_and(|persisted| !persisted.electable_run.is_empty())
@@ -38,6 +30,15 @@ pub fn records(survey: &Survey) -> Vec<Step> {
         steps.extend(latest.cloned().map(Step::RecordMembership));
     }
     steps
+}
+
+/// Records the primary and its replication ids, if this member's server holds that primary's data.
+pub fn record_term(survey: &Survey) -> Option<Step> {
+    let (me, primary) = (&survey.me, leader(survey).ok()?);
+    let (mine, theirs) = (me.server()?, primary.server()?);
+    let in_step = survey.is_me(primary) || (mine.link_up && mine.id == theirs.id);
+    let term = in_step.then(|| term_in_step(survey, primary))?;
+    (me.term() != Some(&term)).then_some(Step::Record(term))
 }
 
 /// Repairs this member's role or upstream. It waits for a switchover or `FAILOVER` to end. During a
@@ -149,6 +150,12 @@ fn take_over(survey: &Survey) -> Vec<Step> {
         let named = survey.find(&monitor.primary);
         named.is_none_or(|named| named.replica().is_none()) && electable(monitor).next().is_some()
     }) && !last.is_some_and(|last| survey.is_me(last));
+    if let (Some(winner), Some(server), None) =
+        (must_keep_files(survey), me.server(), primaries(survey).next())
+    {
+        let why = lost_writes::report(Lacks::Perhaps, &winner.endpoint);
+        return vec![Step::KeepFiles { replication_id: server.id.clone(), why }];
+    }
     if primaries(survey).next().is_some() || last.is_some_and(Node::is_gated) || left_to_sentinel {
         return Vec::new();
     }

@@ -128,8 +128,13 @@ impl Apply<Step> for Agent {
         let refused = |why| Err(FaultKind::reply(why));
         match step {
             Step::KeepFiles { .. } => {
-                let data = self.pod().server.as_ref().context("the server has stopped")?.data;
-                self.pod().volume.set_aside.push(data);
+                let pod = &mut *self.pod();
+                let server = pod.server.as_ref().context("the server has stopped")?;
+                pod.volume.set_aside.push(if server.emptied {
+                    pod.volume.data
+                } else {
+                    server.data
+                });
             }
             Step::SetPriority { server, run_id, priority } => {
                 self.send(Some(server), |world, pod| {

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use self::candidate::Unfit;
 use super::leader::{latest_term, leader};
+use super::repair::record_term;
 use crate::model::state::replication::SwitchoverRecord;
 use crate::model::{Cause, Problem};
 use crate::replication::model::{Failover, Node, SentinelConsensus, Step, Survey};
@@ -49,6 +50,12 @@ pub fn prepare(survey: &Survey, from: &Node, to: &Node) -> Result<SwitchoverReco
         steering::steer(survey, &handover, to)?;
     }
     Ok(handover)
+}
+
+/// The first steps. A server remembers only its last two replication ids, so the current one is
+/// recorded now. After a second quick switchover nothing else would link the members' histories.
+pub fn opening(survey: &Survey, record: SwitchoverRecord) -> Vec<Step> {
+    record_term(survey).into_iter().chain([Step::RecordSwitchover(Some(record))]).collect()
 }
 
 /// With `give_up`, a switchover is rolled back, unless the primary has already moved.
