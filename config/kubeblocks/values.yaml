@@ -1,3 +1,7 @@
+# The release of KubeBlocks, such as 1.0.2. Left empty, it is detected from the cluster. Set it where
+# Helm sees no cluster, as under Argo CD or `helm template`, which otherwise render for the newest.
+kubeblocksVersion: ""
+
 # The agent's image, built from the Dockerfile at the root of the repository.
 agentImage: redis-agent:0.1.0
 
@@ -15,3 +19,6 @@ versions:
 #   accounts:
 #     app: "~app:* +@all -@dangerous"
 accounts: {}
+
+# Further directives that a Reconfiguring request may set, such as those of modules.
+extraParameters: []

@@ -41,7 +41,7 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} keeps data files in set-aside/, which may hold writes that exist nowhere else. Recover what you need, and delete them."
       - alert: RedisAgentDown
-        expr: up{installation!="", component=~"server|sentinel"} == 0
+        expr: up{installation!="", component=~"server|sentinel|node"} == 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -69,6 +69,15 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The certificate that {{ $labels.namespace }}/{{ $labels.pod }} serves expires within 6 hours, or has expired."
+      # cert-manager renews a root, but gives the pods the new one only with their next certificate.
+      - alert: RedisIssuerExpiring
+        expr: |
+          redis_agent_issuer_expiry_timestamp_seconds - time() < 7 * 86400
+          unless redis_agent_issuer_expiry_timestamp_seconds - time() > redis_agent_issuer_lifetime_seconds / 5
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A CA above the certificate of {{ $labels.namespace }}/{{ $labels.pod }} expires within 7 days, or has expired. Renew the CA, and then the certificate."
       - alert: RedisRotationFailed
         expr: redis_agent_reload_failing == 1
         for: 5m

@@ -9,5 +9,7 @@ FROM ${REDIS}
 COPY --from=agent /usr/local/bin/redis-agent /usr/local/bin/redis-agent
 # /tmp is the one place that is writable for any user. The examples mount memory there.
 ENV REDIS_AGENT_PROFILE=opstree REDIS_AGENT_RUN_DIR=/tmp/redis-agent
+# Without `TLS.ca`, the operator's own probes and hooks give redis-cli no CA, and would always fail.
+ENV SSL_CERT_FILE=/tls/ca.crt
 ENTRYPOINT ["/usr/local/bin/redis-agent", "run"]
 CMD []

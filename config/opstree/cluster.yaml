@@ -2,9 +2,10 @@ apiVersion: redis.redis.opstreelabs.in/v1beta2
 kind: RedisCluster
 metadata:
   name: sharded
+  labels: {redis-agent/scrape: "true"}
 spec:
   clusterSize: 3
-  # The agent asks the binary for its version, so a wrong value here does no harm.
+  # Write v6 for Redis 6.2. With v7, the operator introduces the nodes by name, which 6.2 refuses.
   clusterVersion: v7
   persistenceEnabled: true
   kubernetesConfig:
@@ -18,6 +19,7 @@ spec:
     cert: tls.crt
     key: tls.key
     secret: {secretName: redis-tls}
+  redisConfig: {maxMemoryPercentOfLimit: 70}
   podSecurityContext: {runAsUser: 1000, fsGroup: 1000}
   # The agent serves the exporter's metrics on the exporter's port, so leave redisExporter off.
   redisLeader: &pods

@@ -2,6 +2,7 @@ apiVersion: redis.redis.opstreelabs.in/v1beta2
 kind: Redis
 metadata:
   name: single
+  labels: {redis-agent/scrape: "true"}
 spec:
   kubernetesConfig:
     # Built from the Dockerfile beside this file.
@@ -14,6 +15,7 @@ spec:
     cert: tls.crt
     key: tls.key
     secret: {secretName: redis-tls}
+  redisConfig: {maxMemoryPercentOfLimit: 70}
   podSecurityContext: {runAsUser: 1000, fsGroup: 1000}
   # Above the agent's drain_timeout of 90 s, with time left for a last save.
   terminationGracePeriodSeconds: 120

@@ -2,6 +2,7 @@ apiVersion: redis.redis.opstreelabs.in/v1beta2
 kind: RedisReplication
 metadata:
   name: shop
+  labels: {redis-agent/scrape: "true"}
 spec:
   clusterSize: 3
   kubernetesConfig:
@@ -15,6 +16,7 @@ spec:
     cert: tls.crt
     key: tls.key
     secret: {secretName: redis-tls}
+  redisConfig: {maxMemoryPercentOfLimit: 70}
   podSecurityContext: {runAsUser: 1000, fsGroup: 1000}
   # Above the agent's drain_timeout of 90 s, with time left for a last save.
   terminationGracePeriodSeconds: 120

@@ -2,6 +2,7 @@ apiVersion: redis.redis.opstreelabs.in/v1beta2
 kind: RedisSentinel
 metadata:
   name: shop
+  labels: {redis-agent/scrape: "true"}
 spec:
   clusterSize: 3
   redisSentinelConfig:

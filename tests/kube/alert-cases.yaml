@@ -56,6 +56,20 @@ tests:
           - exp_labels: {severity: warning, namespace: n, pod: bad, cause: plaintext}
             exp_annotations: {summary: "n/bad is not ready: plaintext. `redis-agent status` gives the cure."}
 
+  - name: a root that ends before its leaf, and one that is short-lived on purpose
+    interval: 1m
+    input_series:
+      - {series: 'redis_agent_certificate_expiry_timestamp_seconds{pod="bad"}', values: 2592000x10}
+      - {series: 'redis_agent_issuer_expiry_timestamp_seconds{pod="bad"}', values: 259200x10}
+      - {series: 'redis_agent_issuer_lifetime_seconds{pod="bad"}', values: 7776000x10}
+      - {series: 'redis_agent_issuer_expiry_timestamp_seconds{pod="good"}', values: 259200x10}
+      - {series: 'redis_agent_issuer_lifetime_seconds{pod="good"}', values: 345600x10}
+    promql_expr_test:
+      - expr: count by (alertname, pod) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="RedisIssuerExpiring", pod="bad"}', value: 1}
+
   - name: certificates with 30 days, 3 days and one hour left, and short-lived ones
     interval: 1m
     input_series:

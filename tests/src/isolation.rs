@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Write;
+use std::iter::repeat;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -18,7 +19,7 @@ const HOSTS_BYTES: usize = 16 * 1024;
 pub(crate) struct Isolation {
     dir: PathBuf,
     addresses: BTreeSet<Ipv4Addr>,
-    names: BTreeMap<String, Ipv4Addr>,
+    names: BTreeMap<String, Vec<Ipv4Addr>>,
 }
 
 impl Isolation {
@@ -57,11 +58,8 @@ impl Isolation {
         vec!["nsenter".into(), format!("--net={dir}/{ip}"), format!("--uts={dir}/{uts}")]
     }
 
-    pub fn set_name(&mut self, name: &str, ip: Option<Ipv4Addr>) {
-        match ip {
-            Some(ip) => self.names.insert(name.into(), ip),
-            None => self.names.remove(name),
-        };
+    pub fn set_name(&mut self, name: &str, ips: impl IntoIterator<Item = Ipv4Addr>) {
+        self.names.insert(name.into(), ips.into_iter().collect());
         self.write_hosts();
     }
 
@@ -114,7 +112,7 @@ impl Isolation {
     /// that no reader finds it empty.
     fn write_hosts(&self) {
         let mut text = String::from("127.0.0.1 localhost\n::1 localhost\n");
-        for (name, ip) in &self.names {
+        for (name, ip) in self.names.iter().flat_map(|(name, ips)| repeat(name).zip(ips)) {
             text += &format!("{ip} {name} {}\n", name.split('.').next().unwrap_or(name));
         }
         let mut bytes = text.into_bytes();

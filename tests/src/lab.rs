@@ -144,9 +144,9 @@ impl Lab {
         self.isolation().heal();
     }
 
-    /// Adds, changes or removes a line of the private /etc/hosts.
-    pub fn set_name(&self, name: &str, ip: Option<Ipv4Addr>) {
-        self.isolation().set_name(name, ip);
+    /// Adds, changes or removes a name in the private /etc/hosts.
+    pub fn set_name(&self, name: &str, ips: impl IntoIterator<Item = Ipv4Addr>) {
+        self.isolation().set_name(name, ips);
     }
 
     /// Each pod's readiness and the ends of its logs.

@@ -30,9 +30,20 @@ pub async fn ready(State(sidecar): State<Sidecar>) -> Answer {
     answer("ready", sidecar.monitor.for_probe().await.health.not_ready.as_ref())
 }
 
-pub async fn role(State(sidecar): State<Sidecar>) -> Answer {
+#[derive(Deserialize)]
+pub struct RoleQuery {
+    epoch: Option<String>,
+}
+
+pub async fn role(State(sidecar): State<Sidecar>, Query(query): Query<RoleQuery>) -> Answer {
     let health = &sidecar.monitor.for_probe().await.health;
     match health.role {
+        // A replica may learn of its own epoch just before it is promoted, so a primary counts one more.
+        Some(role) if query.epoch.is_some() => {
+            let version =
+                health.epoch.unwrap_or(0).saturating_mul(2) | u64::from(role == Role::Primary);
+            (StatusCode::OK, format!("{} {version}", role.as_str()))
+        }
         Some(role) => (StatusCode::OK, role.as_str().into()),
         None => answer("", Some(&unknown_role(health))),
     }

@@ -9,14 +9,17 @@ use crate::settings::{self, Flags};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Add a number that rises with each new primary, so that a late answer can be told from a new one
+    #[arg(long)]
+    epoch: bool,
     #[command(flatten)]
     target: Target,
 }
 
 pub async fn run(flags: &Flags, args: Args) -> ExitCode {
-    let word = |role: &str| match role == Role::Replica.as_str() {
-        true => settings::best_effort(flags).agent.replica_word,
-        false => role.to_owned(),
+    let word = |answer: &str| match answer.strip_prefix(Role::Replica.as_str()) {
+        Some(rest) => settings::best_effort(flags).agent.replica_word + rest,
+        None => answer.to_owned(),
     };
-    probe::ask(flags, &args.target, "/role", word).await
+    probe::ask(flags, &args.target, if args.epoch { "/role?epoch" } else { "/role" }, word).await
 }

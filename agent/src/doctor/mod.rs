@@ -3,6 +3,8 @@
 pub mod plan;
 mod visit;
 
+use std::path::PathBuf;
+
 use futures_util::future::{join, join_all};
 
 use self::plan::{Examination, Place, Syncs, Visit};
@@ -34,6 +36,7 @@ pub async fn examine(pod: &PodContext, status: Status) -> Examination {
     let tls = pod.dialer.access().tls.as_ref();
     Examination {
         inputs,
+        single_file_mounts: single_file_mounts(pod),
         authorities: tls.map(|material| material.authorities.clone()).unwrap_or_default(),
         trust: tls.map(|material| material.trust(status.at)),
         clients_are_sent_to: clients_are_sent_to(pod).await,
@@ -43,6 +46,13 @@ pub async fn examine(pod: &PodContext, status: Status) -> Examination {
         sentinels,
         status,
     }
+}
+
+fn single_file_mounts(pod: &PodContext) -> Vec<PathBuf> {
+    let table = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
+    let is_mounted = |path: &PathBuf| table.lines().any(|it| it.split(' ').nth(4) == path.to_str());
+    let watched = secrets::rotation::watched(&pod.settings);
+    watched.into_iter().chain(pod.settings.server.redis_config.clone()).filter(is_mounted).collect()
 }
 
 async fn clients_are_sent_to(pod: &PodContext) -> Option<Host> {

@@ -90,6 +90,8 @@ pub fn status(
     troubles.extend(state.iter().flat_map(|state| &state.slots.stuck).map(|it| it.trouble()));
     let served =
         snapshot.served_certificate.as_deref().and_then(|der| Certificate::parse(der).ok());
+    let tls = pod.dialer.access().tls.as_ref();
+    let issuer = tls.and_then(|material| material.first_issuer_to_expire());
     Status {
         agent_version: env!("CARGO_PKG_VERSION").into(),
         at: now,
@@ -97,6 +99,7 @@ pub fn status(
         group: settings.group.name.clone(),
         member: settings.group.me.clone(),
         announce: Some(settings.network.announce.clone()),
+        pod_host: settings.group.discovery.as_ref().map(|it| it.own_name.clone()),
         peers_digest: peers_digest(&settings.group.peers),
         live: health.dead.is_none(),
         ready: health.not_ready.is_none(),
@@ -108,6 +111,8 @@ pub fn status(
         server: snapshot.info().map(|info| ServerSummary::new(info, snapshot.synced)),
         certificate_start: served.as_ref().map(|certificate| certificate.not_before),
         certificate_expiry: served.map(|certificate| certificate.not_after),
+        issuer_start: issuer.map(|issuer| issuer.not_before),
+        issuer_expiry: issuer.map(|issuer| issuer.not_after),
         set_aside_bytes: set_aside.as_deref().map(volume::total),
         launch,
         launch_running: pod.run_dir.launch_running(),

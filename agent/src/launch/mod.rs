@@ -21,7 +21,7 @@ use crate::model::secrets::StartupSecrets;
 use crate::model::{Cause, Directive, LaunchRecord, Phase, Problem, Settings, Topology};
 use crate::pod::PodContext;
 use crate::server::binary::Binary;
-use crate::server::start_record::ConfigRecord;
+use crate::server::start_record::{self, ConfigRecord};
 use crate::server::user::User;
 use crate::server::vetting::{self, Vetted, Vetter};
 use crate::server::{memory, modules, user_config};
@@ -92,6 +92,7 @@ impl Launch {
                 break last;
             }
         };
+        start_record::keep_on_volume(&run_dir, &launch.settings.data_dir);
         lines.extend(render::by_agent(&last));
         let mut command = launch.vetter.binary.command();
         command.arg(launch.write(&lines, start).await?);
@@ -157,13 +158,11 @@ impl Launch {
         own_directories(&settings, user)?;
         users::note_if_new(&settings)?;
         let run_dir = RunDir::new(&settings.run_dir);
-        let before = ConfigRecord::started(&run_dir).filter(|before| before.arguments == arguments);
-        let last_good = before.map(|before| vec![before.latest(&run_dir).read, before.read]);
         Ok(Self {
             vetter: Vetter::new(binary, run_dir.clone()),
             memory_limit: record.memory_limit,
             modules: modules::find(&settings.server.modules_dirs),
-            last_good: last_good.unwrap_or_default(),
+            last_good: start_record::last_good(&run_dir, &settings.data_dir, &arguments),
             defaults: None,
             read: Ok(Vec::new()),
             arguments,
@@ -178,12 +177,16 @@ impl Launch {
         warn(record, start.warnings.iter().map(Problem::to_string));
         self.read = user_config::read(&self.settings, &self.arguments);
         let read = self.read.clone().map_err(|faults| faults.problem());
+        let mut refused = None;
         let (read, Vetted { merged, lines }) = match read.and_then(|read| self.vet(read, &start)) {
             Err(problem) if problem.cause == Cause::BadConfig => {
                 let mut older = self.last_good.clone().into_iter();
                 let vetted =
                     older.find_map(|read| self.vet(read, &start).ok()).ok_or(problem.clone())?;
-                warn(record, [format!("the last good config is used: {problem}")]);
+                let detail = format!("the last good config is used: {}", problem.detail);
+                let problem = Problem { detail, ..problem };
+                warn(record, [problem.to_string()]);
+                refused = self.read.clone().ok().map(|lines| (lines, problem));
                 vetted
             }
             vetted => vetted?,
@@ -200,6 +203,7 @@ impl Launch {
             overruled: merged.overruled,
             pending: Vec::new(),
             defaults: self.defaults.clone().map(|(_, defaults)| defaults).unwrap_or_default(),
+            refused,
         };
         config.write_started(&self.run_dir)?;
         Ok((lines, start))

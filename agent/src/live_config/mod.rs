@@ -19,7 +19,7 @@ use crate::model::reload::{Reload, ReloadKind, ReloadOutcome};
 use crate::model::status::config::ConfigReport;
 use crate::model::{Cause, Info, Problem, Settings, Snapshot, Topology};
 use crate::pod::PodContext;
-use crate::server::start_record::ConfigRecord;
+use crate::server::start_record::{self, ConfigRecord};
 use crate::server::user_config;
 
 /// A file that is rewritten in place is empty or cut short for a moment.
@@ -111,6 +111,12 @@ impl Applier {
             if read() != input {
                 return None;
             }
+        }
+        // The running server would take some values that a start has refused, as pending.
+        let refused = started.refused.as_ref().filter(|(it, _)| input.lines.as_ref() == Ok(it));
+        if let Some((_, problem)) = refused {
+            (self.judged, self.report.failing) = (Some(input), Some(problem.clone()));
+            return Some(ReloadOutcome::Refused(problem.clone()));
         }
         let applied = match &input.lines {
             Ok(lines) => apply(pod, &started, latest, lines).await,
@@ -213,6 +219,7 @@ async fn apply(
         if let Err(error) = record.write_changed(&pod.run_dir) {
             tracing::warn!("the config is in force, but a restart cannot fall back on it: {error}");
         }
+        start_record::keep_on_volume(&pod.run_dir, &pod.settings.data_dir);
     }
     Ok(Some((record, summary)))
 }

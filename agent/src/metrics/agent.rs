@@ -53,6 +53,12 @@ fn inputs(out: &mut Families, status: &Status) {
     let lifetime = validity.map(|(start, end)| end.since(start).as_secs_f64());
     let help = "For how long that certificate was issued.";
     out.number("redis_agent_certificate_lifetime_seconds", help, lifetime);
+    let expiry = status.issuer_expiry.map(|end| end.seconds() as f64);
+    let help = "When the first of the CAs above that certificate expires, the root included.";
+    out.number("redis_agent_issuer_expiry_timestamp_seconds", help, expiry);
+    let validity = status.issuer_start.zip(status.issuer_expiry);
+    let lifetime = validity.map(|(start, end)| end.since(start).as_secs_f64());
+    out.number("redis_agent_issuer_lifetime_seconds", "For how long that CA was issued.", lifetime);
     let failing = ReloadKind::ALL.map(|kind| {
         let is_failing = match kind {
             ReloadKind::Settings => status.bad_settings.is_some(),

@@ -41,6 +41,12 @@ impl Host {
         }
     }
 
+    /// The number that ends the name of a StatefulSet's pod.
+    pub fn ordinal(&self) -> Option<u32> {
+        let Self::Name(name) = self else { return None };
+        name.split('.').next()?.rsplit_once('-')?.1.parse().ok()
+    }
+
     /// Whether `text` is this host, or the leading labels of its name, such as a pod's name.
     pub fn answers_to(&self, text: &str) -> bool {
         match (self, text.parse()) {

@@ -15,6 +15,8 @@ pub struct RoleAssessment {
     pub confirmed_role: Option<Role>,
     /// Why the server should get no traffic.
     pub unfit: Option<Problem>,
+    /// This replica's primary is away, and an operator may bring it back only once this pod is ready.
+    pub awaits_operator: bool,
     /// What is wrong in the group without making this server unfit.
     pub troubles: Vec<Problem>,
     pub cluster: Option<ClusterReport>,

@@ -6,6 +6,8 @@ pub struct Authority {
     pub launched: bool,
     /// False where an operator owns the topology.
     pub auto_join: bool,
+    /// The pods find each other under that operator, and do what it leaves undone.
+    pub discovers: bool,
     pub paused: bool,
     pub action_running: bool,
     /// `status` is looking without a sidecar.
@@ -20,7 +22,7 @@ impl Authority {
 
     /// Whether it may write replication records, which are valid only if the start gate ran.
     pub fn keeps_records(self) -> bool {
-        self.may_override() && self.auto_join
+        self.may_override() && (self.auto_join || self.discovers)
     }
 
     /// Whether it may look after its own server, and finish what an action began.
@@ -30,6 +32,6 @@ impl Authority {
 
     /// Whether it may change roles and membership.
     pub fn may_repair(self) -> bool {
-        self.may_act() && self.auto_join
+        self.may_act() && (self.auto_join || self.discovers)
     }
 }

@@ -124,7 +124,7 @@ causes! {
     SlowDns = "slow_dns", StalePrimary = "stale_primary", Starting = "starting",
     StateFile = "state_file", Steering = "steering", StillRunning = "still_running",
     StillTrimming = "still_trimming", StopRefused = "stop_refused", Stopped = "stopped",
-    StrayKeys = "stray_keys", SwitchoverError = "switchover_error",
+    StrayKeys = "stray_keys", SubPathMount = "sub_path_mount", SwitchoverError = "switchover_error",
     SwitchoverFailed = "switchover_failed", SwitchoverInDoubt = "switchover_in_doubt",
     SwitchoverRunning = "switchover_running", SwitchoverUnfinished = "switchover_unfinished",
     SyncRestarts = "sync_restarts", SyncsHeld = "syncs_held",

@@ -41,8 +41,9 @@ pub use self::machine::{Decision, Haste, Machine, Then, Tick};
 pub use self::password::Password;
 pub use self::problem::Problem;
 pub use self::settings::{
-    AgentSettings, AuthClients, AuthSettings, EndpointType, Group, KeyPairFiles, Member, Network,
-    RunAs, SecretSource, SentinelSettings, ServerSettings, Settings, TlsSettings, Topology,
+    AgentSettings, AuthClients, AuthSettings, Discovery, EndpointType, Group, KeyPairFiles, Member,
+    Network, RunAs, SecretSource, SentinelSettings, ServerSettings, Settings, TlsSettings,
+    Topology,
 };
 pub use self::snapshot::{PAUSED, PortState, ServerState, Snapshot};
 pub use self::time::Timestamp;

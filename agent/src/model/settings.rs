@@ -159,6 +159,21 @@ pub struct Group {
     /// This server. It stays set when a changed list no longer holds it.
     pub me: Option<Member>,
     pub auto_join: bool,
+    /// Set where an operator owns the topology and gives no lists.
+    #[serde(default)]
+    pub discovery: Option<Discovery>,
+    /// A new cluster forms only once `peers` has this many shards.
+    #[serde(default)]
+    pub min_shards: u16,
+}
+
+/// How the pods of a StatefulSet find each other: by headless Services, which name only ready pods.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Discovery {
+    pub peer_services: Vec<Host>,
+    pub sentinel_service: Option<Host>,
+    /// This pod's name under its Service. It outlasts the pod's address.
+    pub own_name: Host,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -205,6 +220,22 @@ impl Network {
             _ => std::net::Ipv4Addr::LOCALHOST.into(),
         };
         Endpoint::new(Host::Ip(ip), self.port)
+    }
+}
+
+impl Discovery {
+    /// Whether a pod with this name belongs to one of `peer_services`.
+    pub fn includes(&self, pod: &Host) -> bool {
+        let name = pod.to_string();
+        let domain = name.split_once('.').and_then(|(_, it)| it.parse::<Host>().ok());
+        domain.is_some_and(|it| self.peer_services.iter().any(|s| it.answers_to(&s.to_string())))
+    }
+
+    /// The name of the pod with this ordinal in this pod's StatefulSet.
+    pub fn sibling(&self, ordinal: u32) -> Option<Host> {
+        let name = self.own_name.to_string();
+        let (pod, domain) = name.split_once('.')?;
+        format!("{}-{ordinal}.{domain}", pod.rsplit_once('-')?.0).parse().ok()
     }
 }
 
@@ -315,7 +346,7 @@ impl Settings {
                 replication_user: None,
                 sentinel_user: None,
             },
-            group: Group { auto_join: true, ..Group::default() },
+            group: Group { auto_join: true, min_shards: 1, ..Group::default() },
             sentinel: SentinelSettings {
                 quorum: None,
                 down_after: Duration::from_secs(5),

@@ -4,13 +4,16 @@
 //! can implement them, and so run the real surveys and state machines.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::PodContext;
+use crate::client::stream;
 use crate::model::state::State;
 use crate::model::status::Status;
 use crate::model::{
-    Endpoint, Fault, Info, LaunchRecord, Member, Permit, Problem, Settings, Timestamp,
+    Endpoint, Fault, FaultKind, Host, Info, LaunchRecord, Member, Permit, Problem, Settings,
+    Timestamp,
 };
 use crate::server::start_record;
 use crate::store::clock;
@@ -41,6 +44,7 @@ pub trait PodAccess {
         name: &str,
     ) -> Result<Option<String>, Fault>;
     async fn agent_status(&self, member: &Member) -> Result<Status, Fault>;
+    async fn resolve(&self, name: &Host) -> Result<Vec<IpAddr>, FaultKind>;
     /// Closes the kept connections to a member.
     fn hang_up(&self, member: &Member);
 }
@@ -98,6 +102,10 @@ impl PodAccess for PodContext {
 
     async fn agent_status(&self, member: &Member) -> Result<Status, Fault> {
         self.dialer.agent_status(member).await
+    }
+
+    async fn resolve(&self, name: &Host) -> Result<Vec<IpAddr>, FaultKind> {
+        stream::resolve(name).await
     }
 
     fn hang_up(&self, member: &Member) {

@@ -1,6 +1,7 @@
 //! The ways to reach this pod's server, its files and its peers.
 
 pub mod access;
+pub mod discovery;
 pub mod drive;
 pub mod full_server;
 pub mod overrides;
@@ -45,6 +46,7 @@ impl PodContext {
         Authority {
             launched: self.run_dir.managed(),
             auto_join: self.settings.group.auto_join,
+            discovers: self.settings.group.discovery.is_some(),
             paused: self.state.peek().map_or(true, |state| state.pause_at(clock::now()).is_some()),
             ..Authority::default()
         }

@@ -38,7 +38,8 @@ pub async fn gate(
     drive(pod, gate, &Progress::default(), observe).await
 }
 
-/// The start gate where an operator owns the topology. It never waits.
+/// The start gate where an operator owns the topology and the pods cannot find each other. It never
+/// waits.
 pub async fn unmanaged_gate(pod: &PodContext, record: &LaunchRecord) -> Verdict {
     // Clear the gate's old records. They would make this unchecked start look like a checked one.
     if let Err(problem) = pod.state.change(|state| state.replication = Default::default()).await {

@@ -2,6 +2,8 @@
 
 use anyhow::Context;
 
+use super::model::Fields;
+use super::observe;
 use crate::client::Link;
 use crate::conf::credentials::{self, Login};
 use crate::model::fault::ignore_reply;
@@ -19,11 +21,35 @@ pub async fn register(
 }
 
 pub async fn monitor(pod: &PodContext, link: &Link, primary: &Endpoint) -> anyhow::Result<()> {
-    let group = group(pod)?;
-    // Sent together, the login is set before Sentinel first connects.
-    let mut commands = redis::pipe();
-    commands.cmd("SENTINEL").arg("MONITOR").arg(group).arg(primary.host.to_string());
-    commands.arg(primary.port).arg(wanted_quorum(&pod.settings)).add_command(tune_command(pod)?);
+    let (group, mut commands) = (group(pod, link).await?, redis::pipe());
+    commands.cmd("SENTINEL").arg("MONITOR").arg(&group).arg(primary.host.to_string());
+    commands.arg(primary.port).arg(wanted_quorum(&pod.settings));
+    commands.add_command(tune_command(pod, &group));
+    send_with_login(pod, link, commands)
+        .await
+        .with_context(|| format!("monitor {group} at {primary}"))
+}
+
+/// Moves a monitor that an operator made to `primary`, with its name, quorum and timings.
+pub async fn repoint(pod: &PodContext, link: &Link, primary: &Endpoint) -> anyhow::Result<()> {
+    let (group, mut commands) = (group(pod, link).await?, redis::pipe());
+    let old: Fields = link.call(redis::cmd("SENTINEL").arg("MASTER").arg(&group)).await?;
+    let quorum: u16 = old.get("quorum").context("the monitor has no quorum")?.parse()?;
+    commands.cmd("SENTINEL").arg("REMOVE").arg(&group);
+    commands.cmd("SENTINEL").arg("MONITOR").arg(&group).arg(primary.host.to_string());
+    commands.arg(primary.port).arg(quorum % QUORUM_HOLD).cmd("SENTINEL").arg("SET").arg(&group);
+    for name in ["down-after-milliseconds", "failover-timeout", "parallel-syncs"] {
+        commands.arg(old.get_key_value(name));
+    }
+    send_with_login(pod, link, commands).await
+}
+
+/// `commands` end with a `SENTINEL SET`. Sent together, the login is set before Sentinel connects.
+async fn send_with_login(
+    pod: &PodContext,
+    link: &Link,
+    mut commands: redis::Pipeline,
+) -> anyhow::Result<()> {
     if let Some(login) = login(pod) {
         if would_log_password(pod, link).await? {
             tracing::warn!(
@@ -33,8 +59,7 @@ pub async fn monitor(pod: &PodContext, link: &Link, primary: &Endpoint) -> anyho
         commands.arg("auth-user").arg(&login.user).arg("auth-pass").arg(login.password.expose());
     }
     for result in link.pipeline::<()>(&commands).await? {
-        ignore_reply("Duplicate", result)
-            .with_context(|| format!("monitor {group} at {primary}"))?;
+        ignore_reply("Duplicate", result)?;
     }
     Ok(())
 }
@@ -56,7 +81,7 @@ pub fn login(pod: &PodContext) -> Option<Login> {
 }
 
 pub async fn tune(pod: &PodContext, link: &Link) -> anyhow::Result<()> {
-    Ok(link.run(&tune_command(pod)?).await?)
+    Ok(link.run(&tune_command(pod, &group(pod, link).await?)).await?)
 }
 
 pub async fn set_hold(
@@ -67,11 +92,12 @@ pub async fn set_hold(
 ) -> anyhow::Result<()> {
     let quorum = if held { quorum + QUORUM_HOLD } else { quorum };
     let mut command = redis::cmd("SENTINEL");
-    Ok(link.run(command.arg("SET").arg(group(pod)?).arg("quorum").arg(quorum)).await?)
+    Ok(link.run(command.arg("SET").arg(group(pod, link).await?).arg("quorum").arg(quorum)).await?)
 }
 
 pub async fn remove(pod: &PodContext, link: &Link) -> anyhow::Result<()> {
-    let removed = link.run(redis::cmd("SENTINEL").arg("REMOVE").arg(group(pod)?)).await;
+    let group = group(pod, link).await?;
+    let removed = link.run(redis::cmd("SENTINEL").arg("REMOVE").arg(group)).await;
     Ok(ignore_reply("No such", removed)?)
 }
 
@@ -80,21 +106,27 @@ pub async fn remove(pod: &PodContext, link: &Link) -> anyhow::Result<()> {
 pub async fn reset(pod: &PodContext, link: &Link) -> anyhow::Result<()> {
     // RESET takes a pattern.
     let escape = |letter| if r"*?[]\".contains(letter) { vec!['\\', letter] } else { vec![letter] };
-    let pattern: String = group(pod)?.chars().flat_map(escape).collect();
+    let pattern: String = group(pod, link).await?.chars().flat_map(escape).collect();
     Ok(link.run(redis::cmd("SENTINEL").arg("RESET").arg(pattern)).await?)
 }
 
-fn tune_command(pod: &PodContext) -> Result<redis::Cmd, Problem> {
+fn tune_command(pod: &PodContext, group: &str) -> redis::Cmd {
     let mut command = redis::cmd("SENTINEL");
-    command.arg("SET").arg(group(pod)?);
+    command.arg("SET").arg(group);
     for (name, value) in tuning(&pod.settings) {
         command.arg(name).arg(value.to_string());
     }
-    Ok(command)
+    command
 }
 
-fn group(pod: &PodContext) -> Result<&str, Problem> {
+/// The setting. Where the Sentinels were discovered, it is the name that they monitor by.
+pub async fn group(pod: &PodContext, link: &Link) -> anyhow::Result<String> {
+    let group = &pod.settings.group;
+    let name = match group.discovery {
+        Some(_) => observe::group_name(link, group.name.as_deref()).await?,
+        None => group.name.clone(),
+    };
     let unnamed =
         || Problem::new(Cause::NoGroup, "this pod does not know the group's name", "set `group`");
-    pod.settings.group.name.as_deref().ok_or_else(unnamed)
+    Ok(name.ok_or_else(unnamed)?)
 }

@@ -1,21 +1,26 @@
 //! The user's config as the server started with it, and as it has been changed since.
 //!
-//! `launch` writes the first file and the sidecar the second. Both may hold passwords.
+//! `launch` writes the first file and the sidecar the second. Both may hold passwords, and so may
+//! the copy on the volume.
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use crate::conf::line::Line;
 use crate::conf::values::Values;
 use crate::conf::{changes, table};
-use crate::model::Timestamp;
 use crate::model::data_files::Layout;
+use crate::model::{Problem, Timestamp};
+use crate::store::files;
 use crate::store::run_dir::RunDir;
 
 const STARTED: &str = "config-started.json";
 const CHANGED: &str = "config-changed.json";
+const ON_VOLUME: &str = "redis-agent-config.json";
+const MAX_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -34,6 +39,17 @@ pub struct ConfigRecord {
     pub pending: Vec<String>,
     /// What each directive returns to when its line is removed.
     pub defaults: BTreeMap<String, String>,
+    /// If the server started on an earlier config: the lines that it refused, and why.
+    pub refused: Option<(Vec<Line>, Problem)>,
+}
+
+/// The copy on the volume, which outlasts the pod.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct LastGood {
+    arguments: Vec<Line>,
+    /// The latest first. It may hold a value that waits for a restart, and that a start refuses.
+    configs: Vec<Vec<Line>>,
 }
 
 impl ConfigRecord {
@@ -53,6 +69,37 @@ impl ConfigRecord {
 
     pub fn write_changed(&self, run_dir: &RunDir) -> io::Result<()> {
         run_dir.write_json(CHANGED, self)
+    }
+}
+
+/// The configs that worked with these arguments, the latest first: in this pod, then on its volume.
+pub fn last_good(run_dir: &RunDir, data_dir: &Path, arguments: &[Line]) -> Vec<Vec<Line>> {
+    let in_pod = ConfigRecord::started(run_dir).map(|started| LastGood::of(run_dir, started));
+    let copies = in_pod.into_iter().chain(LastGood::read(data_dir));
+    copies.filter(|it| it.arguments == arguments).flat_map(|it| it.configs).collect()
+}
+
+/// Copies the config in force to the volume, for the next pod. A failure only loses that fallback.
+pub fn keep_on_volume(run_dir: &RunDir, data_dir: &Path) {
+    let Some(started) = ConfigRecord::started(run_dir) else { return };
+    let wanted = LastGood::of(run_dir, started);
+    let write = || files::write_durable(&data_dir.join(ON_VOLUME), &serde_json::to_vec(&wanted)?);
+    if LastGood::read(data_dir).as_ref() != Some(&wanted)
+        && let Err(error) = write()
+    {
+        tracing::warn!("a new pod cannot fall back on this config: {error}");
+    }
+}
+
+impl LastGood {
+    fn of(run_dir: &RunDir, started: ConfigRecord) -> Self {
+        let mut configs = vec![started.latest(run_dir).read, started.read];
+        configs.dedup();
+        Self { arguments: started.arguments, configs }
+    }
+
+    fn read(data_dir: &Path) -> Option<Self> {
+        serde_json::from_slice(&files::read(&data_dir.join(ON_VOLUME), MAX_BYTES).ok()?).ok()
     }
 }
 

@@ -3,7 +3,7 @@
 use super::machine::Machine;
 use super::members::{self, Form, Marks};
 use super::raw::RawSettings;
-use crate::model::{Group, Member, Settings, Topology};
+use crate::model::{Discovery, Group, Host, Member, Settings, Topology};
 
 /// Reads the group into `settings`, whose topology, `bind` and ports are already read.
 /// `before` is this pod's entry in the last good settings.
@@ -16,6 +16,7 @@ pub fn read(
     let mut group = Group {
         name: raw.word("group", "-_."),
         auto_join: raw.switch("auto_join").unwrap_or(settings.group.auto_join),
+        min_shards: raw.number("min_shards", 1, u16::MAX).unwrap_or(settings.group.min_shards),
         ..Group::default()
     };
     let http_port = raw.port("peer_http_port").unwrap_or(settings.network.http_port);
@@ -46,6 +47,9 @@ pub fn read(
         group.sentinels = members::read(raw, "sentinels", Form { port, http_port, sharded: false });
     }
     require(raw, &group, topology);
+    if !group.auto_join && group.peers.is_empty() && group.sentinels.is_empty() {
+        group.discovery = discovery(raw, topology, machine);
+    }
     let (key, list) = match topology {
         Topology::Sentinel => ("sentinels", &group.sentinels),
         _ => ("peers", &group.peers),
@@ -57,6 +61,24 @@ pub fn read(
         group.me = identify(raw, key, &members::find(list, &marks, machine), &marks);
     }
     group
+}
+
+fn discovery(raw: &mut RawSettings, topology: Topology, machine: &Machine) -> Option<Discovery> {
+    let mut services = |key: &str| -> Vec<Host> {
+        let names = raw.list(key).into_iter().filter(|name| !name.eq_ignore_ascii_case("none"));
+        names.filter_map(|name| name.parse().map_err(|bad| raw.fault(key, bad)).ok()).collect()
+    };
+    let (peer_services, sentinel_service) =
+        (services("peer_services"), services("sentinel_service").pop());
+    let (key, is_wanted) = match topology {
+        Topology::Sentinel => ("sentinel_service", sentinel_service.is_some()),
+        _ => ("peer_services", !peer_services.is_empty()),
+    };
+    let own_name = machine.name_in_stateful_set();
+    if is_wanted && own_name.is_none() {
+        raw.fault(key, "works only in a StatefulSet's pod, whose /etc/hosts has its full name");
+    }
+    Some(Discovery { peer_services, sentinel_service, own_name: own_name.filter(|_| is_wanted)? })
 }
 
 pub fn peers_form(settings: &Settings, http_port: u16) -> Form {

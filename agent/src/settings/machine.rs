@@ -67,6 +67,11 @@ impl Machine {
         })
     }
 
+    /// A name such as `redis-0.redis-headless.default.svc.cluster.local`.
+    pub fn name_in_stateful_set(&self) -> Option<Host> {
+        self.own_entry()?.1.filter(|name| name.ordinal().is_some())
+    }
+
     /// The address that others reach this host at; `None` if there are several to choose from.
     pub fn own_address(&self) -> Option<IpAddr> {
         self.own_entry().map(|(ip, _)| ip).or_else(|| {

@@ -53,8 +53,9 @@ pub async fn run(
                     tracing::warn!(cause = trouble.cause.as_str(), "{trouble}");
                 }
             }
-            let verdict =
-                |s: &RoleAssessment| (s.run_id.clone(), s.confirmed_role, s.unfit.clone());
+            let verdict = |s: &RoleAssessment| {
+                (s.run_id.clone(), s.confirmed_role, s.unfit.clone(), s.awaits_operator)
+            };
             let health_changes = verdict(&assessment) != verdict(&earlier);
             set_if_changed(&assessments, Arc::new(assessment));
             monitor.note_reconciler(true);

@@ -30,12 +30,13 @@ impl Gate {
     }
 
     pub async fn reconcile(&mut self, pod: &PodContext, record: &LaunchRecord) -> Result<Verdict> {
+        let group = &pod.settings.group;
         match self {
             Self::Open => Ok(Verdict::Start(Vec::new())),
             Self::Cluster(gate) => {
                 Box::pin(cluster::gate::run(pod, gate, cluster::gate::starting(pod, record)?)).await
             }
-            Self::Replication(gate) if pod.settings.group.auto_join => {
+            Self::Replication(gate) if group.auto_join || group.discovery.is_some() => {
                 Box::pin(replication::gate(pod, gate, record)).await
             }
             Self::Replication(_) => Ok(Box::pin(replication::unmanaged_gate(pod, record)).await),

@@ -10,6 +10,8 @@ spec:
   shardings:
     - name: shard
       shards: 3
+      # For a password of your own. Leave this and `systemAccounts` out to have one made.
+      shardingDef: redis-agent-own-secret
       template:
         name: redis
         serviceVersion: 8.8.0

@@ -3,6 +3,10 @@
 # This is plain YAML, so that the tests run the very commands and variables that are installed.
 # `vars` is a list of lists, which the template joins. The names of containers, ports, Services,
 # volumes and variables are the stock addon's, so an existing Cluster can switch over.
+# The templates take out what a release lacks, by files/releases.yaml.
+#
+# `resources: {}` and `protocol: TCP` are what the controller would fill in. Without them, its
+# changes conflict with the next `helm upgrade`.
 
 parts:
   # Each also matches the stock definition, for the time that a Cluster is half converted.
@@ -21,8 +25,10 @@ parts:
     - {name: TLS_ENABLED, valueFrom: {tlsVarRef: {optional: true, enabled: Optional}}}
     - {name: TLS_MOUNT_PATH, value: &tls-path /etc/pki/tls}
 
+  # It needs no preStop hook, because `run` drains on SIGTERM.
   - &server
     command: [/tools/redis-agent, run]
+    resources: {}
     env: *own-address
     volumeMounts:
       - {name: data, mountPath: /data}
@@ -37,9 +43,6 @@ parts:
       exec: {command: [/tools/redis-agent, probe, live]}
       periodSeconds: 30
       timeoutSeconds: 10
-    lifecycle:
-      preStop:
-        exec: {command: [/tools/redis-agent, drain, --stop]}
 
   - &pod
     # Above the agent's drain_timeout of 90 s, with time left for a last save.
@@ -49,6 +52,7 @@ parts:
     initContainers:
       - name: init-agent
         args: [install, /tools]
+        resources: {}
         volumeMounts: [{name: tools, mountPath: /tools}]
     volumes:
       - {name: tools, emptyDir: {}}
@@ -77,11 +81,10 @@ parts:
   # An attempt is killed at 60 s. The work goes on in the agent, and the next attempt waits for it.
   - &patient
     timeoutSeconds: 60
-    retryPolicy: {maxRetries: 3, retryIntervalSeconds: 2}
+    retryPolicy: {maxRetries: 3}
   - &join [/tools/redis-agent, join, --wait, 55s]
   - &leave [/tools/redis-agent, leave, --wait, 55s]
   - &switchover [/tools/redis-agent, switchover, --wait, 55s]
-  - &role [/tools/redis-agent, role]
   - &account [/tools/redis-agent, account]
   - &set [/tools/redis-agent, set]
 
@@ -96,39 +99,43 @@ parts:
       - name: redis
         serviceName: redis
         roleSelector: primary
-        spec: {ports: [{name: redis, port: 6379, targetPort: redis}]}
+        spec: {ports: [{name: redis, port: 6379, targetPort: redis, protocol: TCP}]}
       - &node-ports
         name: redis-advertised
         serviceName: redis-advertised
         podService: true
         disableAutoProvision: true
-        spec: {type: NodePort, ports: &data-ports [{name: redis-advertised, port: 6379, targetPort: redis}]}
+        spec:
+          # The members reach each other through these Services in order to become ready.
+          <<: &unready-too {publishNotReadyAddresses: true}
+          type: NodePort
+          ports: &data-ports [{name: redis-advertised, port: 6379, targetPort: redis, protocol: TCP}]
       - &balancers
         name: redis-lb-advertised
         serviceName: redis-lb-advertised
         podService: true
         disableAutoProvision: true
-        spec: {type: LoadBalancer, ports: *data-ports}
+        spec: {<<: *unready-too, type: LoadBalancer, ports: *data-ports}
     configs:
       - name: redis-replication-config
         template: redis.conf
         volumeName: config
         externalManaged: true
         reconfigure: {exec: {container: redis, command: *set, targetPodSelector: All}}
-    # Changes of membership go to all pods, so that each has the new lists before the action ends.
+    # An action for all pods would fail beside a dead one. `Any` picks anew for each attempt.
     lifecycleActions:
-      roleProbe: {periodSeconds: 1, timeoutSeconds: 3, exec: {container: redis, command: *role, env: *own-address}}
+      roleProbe: {periodSeconds: 1, timeoutSeconds: 3, exec: {container: redis, command: [/tools/redis-agent, role, --epoch], env: *own-address}}
       postProvision: {<<: *patient, preCondition: RuntimeReady, exec: {container: redis, command: *join}}
       switchover: {<<: *patient, exec: {container: redis, command: *switchover}}
-      memberJoin: {<<: *patient, exec: {container: redis, command: *join, targetPodSelector: All}}
-      memberLeave: {<<: *patient, exec: {container: redis, command: *leave, targetPodSelector: All}}
+      memberJoin: {<<: *patient, exec: {container: redis, command: *join}}
+      memberLeave: {<<: *patient, exec: {container: redis, command: *leave, targetPodSelector: Any}}
       accountProvision: {exec: {container: redis, command: *account, targetPodSelector: All}}
     runtime:
       <<: *pod
       containers:
         - <<: *server
           name: redis
-          ports: [{name: redis, containerPort: 6379}, {name: http-metrics, containerPort: 9121}]
+          ports: [{name: redis, containerPort: 6379, protocol: TCP}, &agent-port {name: http-metrics, containerPort: 9121, protocol: TCP}]
 
   - &data-vars
     - {name: REDIS_DEFAULT_PASSWORD, valueFrom: {credentialVarRef: {name: default, password: Required}}}
@@ -183,25 +190,28 @@ components:
     services:
       - name: redis-sentinel
         serviceName: redis-sentinel
-        spec: {ports: [{name: redis-sentinel, port: 26379, targetPort: redis-sentinel}]}
+        spec: {ports: [{name: redis-sentinel, port: 26379, targetPort: redis-sentinel, protocol: TCP}]}
       - <<: *node-ports
         name: sentinel-advertised
         serviceName: sentinel-advertised
-        spec: {type: NodePort, ports: &sentinel-ports [{name: sentinel-advertised, port: 26379, targetPort: redis-sentinel}]}
+        spec:
+          <<: *unready-too
+          type: NodePort
+          ports: &sentinel-ports [{name: sentinel-advertised, port: 26379, targetPort: redis-sentinel, protocol: TCP}]
       - <<: *balancers
         name: sentinel-lb-advertised
         serviceName: sentinel-lb-advertised
-        spec: {type: LoadBalancer, ports: *sentinel-ports}
+        spec: {<<: *unready-too, type: LoadBalancer, ports: *sentinel-ports}
     lifecycleActions:
-      memberJoin: {<<: *patient, exec: {container: redis-sentinel, command: *join, env: *own-address, targetPodSelector: All}}
-      memberLeave: {<<: *patient, exec: {container: redis-sentinel, command: *leave, targetPodSelector: All}}
+      memberJoin: {<<: *patient, exec: {container: redis-sentinel, command: *join, env: *own-address}}
+      memberLeave: {<<: *patient, exec: {container: redis-sentinel, command: *leave, targetPodSelector: Any}}
       accountProvision: {exec: {container: redis-sentinel, command: *account, targetPodSelector: All}}
     runtime:
       <<: *pod
       containers:
         - <<: *server
           name: redis-sentinel
-          ports: [{name: redis-sentinel, containerPort: 26379}, {name: http-metrics, containerPort: 9121}]
+          ports: [{name: redis-sentinel, containerPort: 26379, protocol: TCP}, *agent-port]
     vars:
       - *common-vars
       - - {name: SENTINEL_PASSWORD, valueFrom: {credentialVarRef: {name: default, password: Required}}}
@@ -232,12 +242,13 @@ components:
     services:
       - <<: *node-ports
         spec:
+          <<: *unready-too
           type: NodePort
           ports: &shard-ports
-            - {name: redis-advertised, port: 6379, targetPort: redis-cluster}
-            - {name: advertised-bus, port: 16379, targetPort: cluster-bus}
+            - {name: redis-advertised, port: 6379, targetPort: redis-cluster, protocol: TCP}
+            - {name: advertised-bus, port: 16379, targetPort: cluster-bus, protocol: TCP}
       - <<: *balancers
-        spec: {type: LoadBalancer, ports: *shard-ports}
+        spec: {<<: *unready-too, type: LoadBalancer, ports: *shard-ports}
     configs:
       - name: redis-cluster-config
         template: redis-cluster.conf
@@ -245,11 +256,12 @@ components:
         externalManaged: true
         reconfigure: {exec: {container: redis-cluster, command: *set, targetPodSelector: All}}
     lifecycleActions:
-      roleProbe: {periodSeconds: 1, timeoutSeconds: 1, exec: {container: redis-cluster, command: *role, env: *own-address}}
+      roleProbe: {periodSeconds: 1, timeoutSeconds: 1, exec: {container: redis-cluster, command: [/tools/redis-agent, role], env: *own-address}}
       postProvision: {<<: *patient, preCondition: RuntimeReady, exec: {container: redis-cluster, command: *join}}
       switchover: {<<: *patient, exec: {container: redis-cluster, command: *switchover}}
-      memberJoin: {<<: *patient, exec: {container: redis-cluster, command: *join, targetPodSelector: All}}
-      memberLeave: {<<: *patient, exec: {container: redis-cluster, command: *leave, targetPodSelector: All}}
+      memberJoin: {<<: *patient, exec: {container: redis-cluster, command: *join}}
+      memberLeave: {<<: *patient, exec: {container: redis-cluster, command: *leave, targetPodSelector: Any}}
+      preTerminate: {<<: *patient, exec: {container: redis-cluster, command: *leave, targetPodSelector: Any}}
       accountProvision: {exec: {container: redis-cluster, command: *account, targetPodSelector: All}}
     runtime:
       <<: *pod
@@ -257,21 +269,22 @@ components:
         - <<: *server
           name: redis-cluster
           ports:
-            - {name: redis-cluster, containerPort: 6379}
-            - {name: cluster-bus, containerPort: 16379}
-            - {name: http-metrics, containerPort: 9121}
+            - {name: redis-cluster, containerPort: 6379, protocol: TCP}
+            - {name: cluster-bus, containerPort: 16379, protocol: TCP}
+            - *agent-port
     vars:
       - *common-vars
       - - {name: REDIS_DEFAULT_PASSWORD, valueFrom: {credentialVarRef: {name: default, password: Required}}}
         - {name: CURRENT_SHARD_COMPONENT_NAME, valueFrom: {componentVarRef: {componentName: Required}}}
         - {name: CURRENT_SHARD_COMPONENT_SHORT_NAME, valueFrom: {componentVarRef: {shortName: Required}}}
         - {name: CURRENT_SHARD_POD_FQDN_LIST, valueFrom: {componentVarRef: {podFQDNs: Required}}}
+        # Where not all shards are required below, the first to start must not form a cluster alone.
+        - {name: REDIS_AGENT_MIN_SHARDS, value: "3"}
         - name: ALL_SHARDS_COMPONENT_SHORT_NAMES
           valueFrom:
             componentVarRef:
               compDef: *shards
               shortName: Required
-              # A shard that started before the others existed would form a cluster of its own.
               multipleClusterObjectOption: {strategy: combined, requireAllComponentObjects: true}
         - name: ALL_SHARDS_POD_FQDN_LIST
           valueFrom: {componentVarRef: {compDef: *shards, podFQDNs: Required, multipleClusterObjectOption: {strategy: individual}}}
@@ -297,13 +310,7 @@ sharding:
   shardsLimit: {minShards: 3, maxShards: 64}
   provisionStrategy: Parallel
   updateStrategy: Parallel
-  systemAccounts: [{name: default, shared: true}]
-  # Else the built-in issuer gives each shard a CA of its own.
-  tls: {shared: true}
+  # There is no shardAdd, because a shard whose shardAdd is pending is deleted without shardRemove.
+  # The agents move slots to a new shard by themselves.
   lifecycleActions:
-    # To every pod: only the agent beside a slot moves it, so each must hear of the new shard.
-    shardAdd:
-      <<: *patient
-      targetShardSelector: All
-      exec: {container: redis-cluster, command: *join, targetPodSelector: All}
-    shardRemove: {<<: *patient, exec: {container: redis-cluster, command: *leave}}
+    shardRemove: {<<: *patient, exec: {container: redis-cluster, command: *leave, targetPodSelector: Any}}

@@ -1,4 +1,6 @@
+{{- $release := include "addon.release" . | fromYaml }}
 {{- range $kind, $spec := (.Files.Get "files/definitions.yaml" | fromYaml).components }}
+{{- $definition := printf "redis-agent-%s-%s" $kind $.Chart.Version }}
 {{- $vars := list }}
 {{- range $spec.vars }}{{ $vars = concat $vars . }}{{ end }}
 {{- $_ := set $spec "vars" $vars }}
@@ -8,6 +10,26 @@
 {{- $statement := dict "create" $set "update" $set "delete" "ACL DELUSER ${KB_ACCOUNT_NAME}" }}
 {{- $account := dict "name" $name "statement" $statement "passwordConfig" (first $spec.systemAccounts).passwordConfig }}
 {{- $_ = set $spec "systemAccounts" (append $spec.systemAccounts $account) }}
+{{- end }}
+
+{{- range $spec.systemAccounts }}
+{{- $policy := .passwordConfig }}
+{{- $_ = set (unset . "passwordConfig") $release.passwordField $policy }}
+{{- end }}
+{{- if not $release.exclusiveRoles }}
+{{- range $spec.roles }}{{ $_ = unset . "isExclusive" }}{{ end }}
+{{- end }}
+{{- if and $spec.roles (not $release.roleEpoch) }}
+{{- $probe := $spec.lifecycleActions.roleProbe.exec }}
+{{- $_ = set $probe "command" (without $probe.command "--epoch") }}
+{{- end }}
+{{- if $release.shardRemove }}
+{{- $_ = unset $spec.lifecycleActions "preTerminate" }}
+{{- else }}
+{{- /* With it, the variables of a leaving shard cannot be resolved, and preTerminate never runs. */}}
+{{- range $spec.vars }}
+{{- $_ = unset (dig "valueFrom" "componentVarRef" "multipleClusterObjectOption" dict .) "requireAllComponentObjects" }}
+{{- end }}
 {{- end }}
 
 {{- $_ = set (first $spec.scripts) "template" (printf "redis-agent-lists-%s" $.Chart.Version) }}
@@ -28,13 +50,34 @@ kind: ParametersDefinition
 metadata:
   {{- include "addon.versioned" (list $ $kind) | nindent 2 }}
 spec:
-  componentDef: redis-agent-{{ $kind }}-{{ $.Chart.Version }}
+  {{- if $release.reconfigure }}
+  componentDef: {{ $definition }}
   templateName: {{ .name }}
-  fileName: redis.conf
   fileFormatConfig: {format: redis}
+  {{- else }}
+  {{- /* The agent applies the mounted file by itself. */}}
+  reloadAction: {autoTrigger: {processName: redis-server}}
+  {{- end }}
+  fileName: redis.conf
   staticParameters:
     {{- $.Files.Get "files/static-parameters.yaml" | fromYamlArray | toYaml | nindent 4 }}
-{{- $_ = set . "template" (printf "redis-agent-%s-%s" $kind $.Chart.Version) }}
+  parametersSchema:
+    topLevelKey: RedisParameter
+    cue: |
+      {{- include "addon.parameters" $ | nindent 6 }}
+{{- if not $release.reconfigure }}
+{{- $_ = unset . "reconfigure" }}
+---
+apiVersion: parameters.kubeblocks.io/v1alpha1
+kind: ParamConfigRenderer
+metadata:
+  {{- include "addon.versioned" (list $ $kind) | nindent 2 }}
+spec:
+  componentDef: {{ $definition }}
+  parametersDefs: [{{ $definition }}]
+  configs: [{name: redis.conf, templateName: {{ .name }}, fileFormatConfig: {format: redis}}]
+{{- end }}
+{{- $_ = set . "template" $definition }}
 {{- $_ = set . "namespace" $.Release.Namespace }}
 {{- end }}
 ---

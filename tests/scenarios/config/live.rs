@@ -66,6 +66,13 @@ fn a_bad_file_changes_nothing_and_a_restart_uses_the_last_good_one() {
         assert_eq!(pod.metric("redis_agent_reload_failing{kind=\"config\"}").unwrap(), 1.0);
         pod.kill(Part::Launch).start_part(Part::Launch).wait_ready();
         assert_eq!(pod.redis().config("hz").unwrap(), "30");
+
+        // A new pod has only the volume.
+        pod.crash().start().wait_ready();
+        assert_eq!(pod.redis().config("hz").unwrap(), "30");
+        pod.wait_status("say so", |status| !status["config"]["failing"].is_null());
+        assert_eq!(pod.metric("redis_agent_reload_failing{kind=\"config\"}").unwrap(), 1.0);
+        pod.cli(&["doctor"]).assert_says("the last good config is used");
         pod.set_redis_config("hz 50");
         wait_for_value(&pod, "hz", "50");
         pod.wait_status("stop failing", |status| status["config"]["failing"].is_null());

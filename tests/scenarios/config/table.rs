@@ -1,6 +1,7 @@
 //! The table of directives against each installed server.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::repeat;
 use std::process::Command;
 
 use redis_agent_tests::*;
@@ -73,4 +74,40 @@ fn the_table_agrees_with_each_server_in_every_direction() {
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+/// KubeBlocks refuses a request by these types, so they must admit all that a server does.
+#[test]
+fn the_addons_parameter_types_admit_each_servers_defaults_and_name_only_real_directives() {
+    let types: BTreeMap<String, Vec<String>> =
+        serde_saphyr::from_str(include_str!("../../../config/kubeblocks/files/parameters.yaml"))
+            .unwrap();
+    let admits = |kind: &str, value: &str| match kind.strip_prefix("=~\"(?i)") {
+        Some(pattern) => {
+            let script = "printf '%s\\n' \"$0\" | grep -Eiq \"$1\"";
+            let args = ["-c", script, value, pattern.trim_end_matches('"')];
+            Command::new("sh").args(args).status().unwrap().success()
+        }
+        None => kind.split(" & ").all(|part| {
+            let (number, bound) = (value.parse::<i128>(), part.get(2..).map(str::parse::<i128>));
+            match (part.get(..2), number, bound) {
+                (Some(">="), Ok(number), Some(Ok(bound))) => number >= bound,
+                (Some("<="), Ok(number), Some(Ok(bound))) => number <= bound,
+                (_, number, _) => part == "string" || (part == "int" && number.is_ok()),
+            }
+        }),
+    };
+    let known = claims(&Server::newest());
+    for server in Server::installed().into_iter().filter(|server| !server.is_valkey) {
+        let lab = Lab::new(&server);
+        let pod = lab.pod("a");
+        let mut redis = pod.start_bare_tls_server(&[]).redis();
+        let defaults: BTreeMap<String, String> = redis.query(&["CONFIG", "GET", "*"]).unwrap();
+        for (kind, name) in types.iter().flat_map(|(kind, names)| repeat(kind).zip(names)) {
+            let directive = name.split(' ').next().unwrap();
+            assert!(known.contains_key(directive), "no server has {name}");
+            let default = defaults.get(name);
+            assert!(default.is_none_or(|it| admits(kind, it)), "{name} is {default:?} on {server}");
+        }
+    }
 }

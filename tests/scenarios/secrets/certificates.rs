@@ -201,3 +201,45 @@ fn a_lone_server_needs_no_ca_file() {
     pod.start().wait_ready().tls().update(&[("tls.crt", &leaf.cert), ("tls.key", &leaf.key)]);
     wait_at_rest(pod.wait_serving(&leaf));
 }
+
+#[test]
+fn the_metrics_show_the_first_ca_of_the_chain_to_expire() {
+    let lab = Lab::new(&Server::newest());
+    let pod = lab.pod("a");
+    let series = "redis_agent_issuer_lifetime_seconds";
+    let root = pod.start().wait_ready().metric(series).unwrap();
+    let leaf = lab.ca.leaf_by_script(
+        "echo basicConstraints=critical,CA:TRUE >ca.cnf
+         openssl req -newkey rsa:2048 -nodes -keyout middle.key -subj /CN=middle |
+         openssl x509 -req -CA ca.crt -CAkey ca.key -set_serial 1 -days 2 -extfile ca.cnf -out middle.crt
+         openssl req -newkey rsa:2048 -nodes -keyout tls.key -subj /CN=leaf |
+         openssl x509 -req -CA middle.crt -CAkey middle.key -set_serial 2 -days 90 -extfile ext.cnf |
+         cat - middle.crt >tls.crt",
+    );
+    assert!(root > 3000.0 * 86400.0);
+    pod.mount_tls(&leaf, &lab.ca.pem());
+    wait_until("the intermediate CA", || pod.metric(series).is_ok_and(|it| it == 2.0 * 86400.0));
+}
+
+#[test]
+fn replicas_reconnect_after_a_self_signed_certificate_is_renewed() {
+    let lab = Lab::new(&Server::newest());
+    // As cert-manager makes them: one subject, and no key identifiers.
+    let issue = || {
+        lab.ca.leaf_by_script(
+            "printf 'subjectKeyIdentifier=none\\nauthorityKeyIdentifier=none\\n' >>ext.cnf
+             openssl req -newkey rsa:2048 -nodes -keyout tls.key -subj /CN=redis |
+             openssl x509 -req -key tls.key -days 90 -extfile ext.cnf -out tls.crt",
+        )
+    };
+    lab.set_access(lab.access().unverified());
+    let (group, old, new) = (lab.replication(2, 0), issue(), issue());
+    group.pods.iter().for_each(|pod| _ = pod.mount_tls(&old, &old.cert));
+    let primary = group.start().wait_settled().primary();
+    group.pods.iter().for_each(|pod| _ = pod.mount_tls(&new, &new.cert));
+    group.pods.iter().for_each(|pod| _ = pod.wait_serving(&new));
+    primary.redis().run(&["CLIENT", "KILL", "TYPE", "replica"]);
+    primary.redis().run(&["SET", "renewed", "yes"]);
+    let replica = group.others(&primary).remove(0);
+    wait_for("the write to arrive", || replica.connect()?.query::<String>(&["GET", "renewed"]));
+}

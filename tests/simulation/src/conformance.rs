@@ -59,6 +59,7 @@ fn on_the_model(script: &[Command], append_only: bool) -> Vec<Vec<String>> {
         flushes_first: false,
         sync_time: TICK,
         load_time: 0,
+        operator: None,
     };
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use redis_agent::internals::model::{Request, Topology};
+use tokio::task::spawn_local;
 use tokio::time::sleep;
 
 use crate::agent::Agent;
-use crate::world::{Time, Volume, World};
+use crate::world::{Setup, Time, Volume, World};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Event {
@@ -38,6 +39,8 @@ pub enum Kind {
     LeaveAndJoin,
     /// The pod is drained and deleted, and comes back.
     Restart,
+    /// The same for all data pods at once.
+    RestartAll,
     Snapshot,
     CrashServer,
     KillSidecar,
@@ -64,7 +67,7 @@ pub enum Kind {
 }
 
 /// Each history draws on a few kinds only, which makes their rare combinations common.
-pub fn events(rng: &mut Rng, topology: Topology) -> Vec<Event> {
+pub fn events(rng: &mut Rng, Setup { topology, operator, .. }: Setup) -> Vec<Event> {
     let mut kinds = vec![
         Kind::Switchover,
         Kind::Switchover,
@@ -93,6 +96,14 @@ pub fn events(rng: &mut Rng, topology: Topology) -> Vec<Event> {
     // A cluster's histories are slower, so fewer are played. These faults confuse who a node is.
     if topology == Topology::Cluster {
         kinds.extend([Kind::LoseVolume, Kind::DnsFails, Kind::NewAddress].repeat(2));
+    }
+    // There every new pod has a new address, and adding a cluster's nodes is up to the operator.
+    if operator.is_some() {
+        let is_new_node = |it: &Kind| {
+            matches!(it, Kind::LoseVolume | Kind::LoseNodesFile) && topology == Topology::Cluster
+        };
+        kinds.retain(|it| !matches!(it, Kind::NewAddress | Kind::LeaveAndJoin) && !is_new_node(it));
+        kinds.extend([Kind::Restart, Kind::RestartAll, Kind::RestartAll, Kind::DeletePod]);
     }
     let chosen: Vec<_> = (0..rng.usize(2..6)).map(|_| kinds[rng.usize(..kinds.len())]).collect();
     // Its pace and its share of lasting faults vary too.
@@ -140,6 +151,19 @@ impl Event {
                 agent.request(Request::Leave { member: None, shard: None, peers: None })
             }
             Kind::Restart => agent.drain_and_delete().await,
+            Kind::RestartAll => {
+                let agents: Vec<_> =
+                    world.borrow().data_pods().map(|pod| Agent::new(&world, pod)).collect();
+                let restart = |agent: Agent| {
+                    spawn_local(async move {
+                        agent.drain_and_delete().await;
+                        agent.start();
+                    })
+                };
+                for pod in agents.into_iter().map(restart).collect::<Vec<_>>() {
+                    pod.await.unwrap();
+                }
+            }
             fault => agent.world().begin(me, fault),
         }
         let Some(length) = self.lasts else { return };

@@ -14,6 +14,7 @@ use tokio::time::sleep;
 
 use crate::agent::Agent;
 use crate::faults::Event;
+use crate::operator::{self, Habits};
 use crate::promises::Writes;
 use crate::world::network::Faults;
 use crate::world::{Pod, Setup, TICK, Time, World};
@@ -29,6 +30,8 @@ pub enum Layout {
     Replication,
     Sentinel,
     Cluster,
+    OperatorReplication,
+    OperatorCluster,
 }
 
 #[derive(Clone, Debug)]
@@ -51,22 +54,32 @@ impl History {
             Layout::Replication => (Topology::Replication, 1, rng.usize(2..4), 0),
             Layout::Sentinel => (Topology::Replication, 1, rng.usize(2..4), 3),
             Layout::Cluster => (Topology::Cluster, 3, if rng.u8(..8) == 0 { 3 } else { 2 }, 0),
+            Layout::OperatorReplication => {
+                (Topology::Replication, 1, rng.usize(2..4), 3 * rng.usize(..2))
+            }
+            Layout::OperatorCluster => (Topology::Cluster, 3, 2, 0),
         };
+        let is_operated = matches!(layout, Layout::OperatorReplication | Layout::OperatorCluster);
+        let operator = is_operated.then(|| Habits {
+            is_ordered: rng.u8(..3) > 0,
+            dns_ttl: [1000, 5000, 30_000][rng.usize(..3)],
+        });
         let setup = Setup {
             topology,
             shards,
             members,
             sentinels,
-            append_only: rng.u8(..3) > 0,
+            append_only: rng.u8(..3) > 0 || is_operated,
             flushes_first: rng.bool(),
             sync_time: [200, 2000, 8000][rng.usize(..3)],
             load_time: [0, 0, 1000, 8000][rng.usize(..4)],
+            operator,
         };
         Self {
             seed,
             setup,
-            begins_at_once: rng.u8(..10) == 0,
-            events: crate::faults::events(&mut rng, topology),
+            begins_at_once: rng.u8(..10) == 0 && !is_operated,
+            events: crate::faults::events(&mut rng, setup),
         }
     }
 
@@ -127,6 +140,7 @@ pub fn simulate<T>(setup: Setup, seed: u64, script: impl AsyncFnOnce(&Run) -> T)
     let result = tasks.block_on(&runtime, async {
         let run = Run(Rc::new(RefCell::new(World::new(setup, seed))));
         run.start_all();
+        setup.operator.map(|habits| spawn_local(operator::run(run.0.clone(), habits)));
         let world = run.0.clone();
         let ticks = spawn_local(async move {
             for tick in 1.. {
@@ -218,6 +232,9 @@ impl Run {
     fn follow_advice(&self, pod: usize, cause: &Cause) {
         match cause {
             Cause::Left => self.agent(pod).request(Request::Join { member: None, peers: None }),
+            Cause::OrderedStart => {
+                self.0.borrow_mut().setup.operator.iter_mut().for_each(|it| it.is_ordered = false)
+            }
             Cause::NewestCopyUnreadable => {
                 let mut world = self.0.borrow_mut();
                 let is_emptied = |it: &usize| {
@@ -263,6 +280,12 @@ fn needs_a_person(world: &World, cause: &Cause, is_new: bool) -> bool {
         }
         // A member that has left holds keys that the group may lack, so `join` refuses it.
         Cause::Left | Cause::StrayKeys => any(|it| it.has_failed),
+        // Under an operator, a first pod with a new volume cannot know that the others have data.
+        Cause::EmptyPrimary | Cause::UnrelatedPrimary | Cause::UnrelatedData
+            if world.setup.operator.is_some() =>
+        {
+            any(|it| it.has_lost_a_copy)
+        }
         // The first primary crashed before it had recorded the id that it shares with its replicas.
         Cause::UnrelatedPrimary => is_new && any(|it| it.has_failed),
         _ => false,
@@ -303,5 +326,6 @@ fn is_owed_a_failover(world: &World) -> bool {
         world.data_pods().all(|other| other == pod || world.pods[other].container.is_empty())
     };
     world.setup.sentinels > 0
+        && world.setup.operator.is_none()
         && world.data_pods().any(|pod| is_candidate(pod) && others_are_down(pod))
 }

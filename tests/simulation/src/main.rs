@@ -7,6 +7,7 @@ mod cases;
 mod conformance;
 mod faults;
 mod history;
+mod operator;
 mod promises;
 mod world;
 
@@ -76,6 +77,16 @@ fn sentinel_keeps_the_promises() {
 #[test]
 fn cluster_keeps_the_promises() {
     keeps_the_promises(Layout::Cluster, 500);
+}
+
+#[test]
+fn operator_replication_keeps_the_promises() {
+    keeps_the_promises(Layout::OperatorReplication, 400);
+}
+
+#[test]
+fn operator_cluster_keeps_the_promises() {
+    keeps_the_promises(Layout::OperatorCluster, 60);
 }
 
 /// Histories beyond the short run, each of which once broke a promise.

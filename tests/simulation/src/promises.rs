@@ -16,7 +16,7 @@ pub struct Writes {
     issued: u32,
     pub acknowledged: u128,
     /// Every member has had these, so no crash excuses the loss of their last copy.
-    replicated: u128,
+    pub replicated: u128,
     /// The shard's primary has crashed, hung or been cut off, which may lose writes.
     pub has_failed: bool,
     /// A volume was lost, or memory that no volume had a copy of.
@@ -48,6 +48,7 @@ impl World {
                 && server.failover.is_none();
             let is_chosen = match server.bus {
                 Some(_) => self.cluster_ok(pod),
+                None if self.setup.operator.is_some() => self.pods[pod].status.is_labelled,
                 None => self.health(pod).is_some_and(|health| health.role == Some(Role::Primary)),
             };
             let writes = &mut self.ledger.shards[shard];
@@ -193,8 +194,9 @@ impl World {
                 .as_ref()
                 .filter(|it| !it.held && it.failover.is_none())?;
             (*watch.address() == self.pods[primary].member.endpoint
-                && watch.replicas.len() + 1 == self.setup.members)
-                .then_some(())
+                && (watch.replicas.len() + 1 == self.setup.members
+                    || self.setup.operator.is_some()))
+            .then_some(())
         };
         let of_member =
             |pod| Some(format!("m{pod} {}", fault_of(pod).unwrap_or(Some("is not in its place"))?));

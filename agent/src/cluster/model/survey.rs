@@ -28,6 +28,9 @@ pub struct Survey {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct OwnConfig {
     pub auto_join: bool,
+    /// The members were found through headless Services, and their shards are not known.
+    pub discovers: bool,
+    pub min_shards: usize,
     pub keeps_nothing: bool,
     /// The user's config has `cluster-replica-no-failover yes`.
     pub bars_election: bool,

@@ -11,6 +11,7 @@ use crate::model::overrides::ELECTION_BAR;
 use crate::model::status::Status;
 use crate::model::status::shared::SharedState;
 use crate::model::{Endpoint, Host, Member, Topology, Unreachable};
+use crate::pod::discovery;
 
 /// Bounds the memory that handshakes and replies take in a large cluster.
 const AT_ONCE: usize = 16;
@@ -42,7 +43,11 @@ async fn read(pod: &impl ClusterAccess, at: Option<&Endpoint>) -> Result<Server,
 }
 
 async fn ask_listed(pod: &impl ClusterAccess) -> Vec<Peer> {
-    let asked = pod.settings().group.other_peers().map(|member| ask(pod, member.clone(), true));
+    let (group, port) = (&pod.settings().group, pod.settings().network.port);
+    let services = group.discovery.iter().flat_map(|it| &it.peer_services);
+    // Without DNS, the nodes are still found at their addresses on the bus.
+    let found = discovery::ready_pods(pod, services, port).await.unwrap_or_default();
+    let asked = group.other_peers().cloned().chain(found).map(|member| ask(pod, member, true));
     stream::iter(asked).buffered(AT_ONCE).collect().await
 }
 
@@ -79,6 +84,7 @@ fn is_someone_else(
     };
     status.member.as_ref().is_some_and(|found| are_other_names(asked, &found.endpoint.host))
         || group.name.as_ref().zip(status.group.as_ref()).is_some_and(|(ours, its)| ours != its)
+        || discovery::is_foreign(pod, status)
         || status.topology.is_some_and(|topology| topology != Topology::Cluster)
 }
 
@@ -97,6 +103,8 @@ async fn complete(
     peers.insert(position.unwrap_or(peers.len()), me(pod, own, position.is_some()));
     let own = OwnConfig {
         auto_join: group.auto_join,
+        discovers: group.discovery.is_some(),
+        min_shards: group.min_shards.into(),
         keeps_nothing: pod.keeps_nothing(),
         bars_election: bars_election(pod),
     };

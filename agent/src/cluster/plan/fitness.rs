@@ -2,7 +2,7 @@
 
 use super::elect::Voters;
 use super::{Next, joining};
-use crate::cluster::model::{Server, Survey};
+use crate::cluster::model::{Peer, Server, Survey};
 use crate::model::cluster::Nodes;
 use crate::model::state::cluster::Roster;
 use crate::model::status::cluster::NodeHealth;
@@ -54,6 +54,12 @@ pub fn serving(survey: &Survey, server: &Server) -> Result<(), Problem> {
         return Err(joining("it has yet to learn who has some of the slots"));
     }
     Ok(())
+}
+
+/// Whether it is a replica whose primary does not answer, and that no full sync has emptied.
+pub fn is_orphan(survey: &Survey, peer: &Peer, server: &Server) -> bool {
+    let is_emptied = server.keys == 0 && peer.files().is_some_and(|files| files.has_keys);
+    server.me().primary.is_some_and(|id| survey.node(id).is_none()) && !is_emptied
 }
 
 /// A primary that is cut off from the majority may have been replaced without knowing it.

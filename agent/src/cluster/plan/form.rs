@@ -81,6 +81,10 @@ fn founders<'a>(survey: &'a Survey, digest: Option<&str>) -> Result<Vec<&'a Serv
             cure,
         ));
     }
+    if shards.len() < survey.own.min_shards {
+        let detail = format!("`peers` has only {} of `min_shards` shards", shards.len());
+        return Err(Problem::new(Cause::Forming, detail, "the cluster forms once it has them all"));
+    }
     shards.into_iter().map(|shard| founder(survey, shard)).collect()
 }
 

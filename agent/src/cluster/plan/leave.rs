@@ -1,8 +1,8 @@
 //! Taking a node out of the cluster.
 
 use super::{Next, Step, ghosts, member_named};
-use crate::cluster::model::{Server, Survey};
-use crate::model::cluster::NodeId;
+use crate::cluster::model::{Peer, Server, Survey};
+use crate::model::cluster::{Node, NodeId};
 use crate::model::state::slot_moves::SlotState;
 use crate::model::{Cause, Problem};
 
@@ -18,9 +18,31 @@ pub fn ids_named(survey: &Survey, text: &str) -> Vec<NodeId> {
             ids.push(node.id);
         }
     }
+    if let ([], [peer]) = (&ids[..], &survey.named(text)[..]) {
+        ids.extend(by_elimination(survey, peer));
+    }
     ids.sort_unstable();
     ids.dedup();
     ids
+}
+
+/// Behind a node port, a member that died before the others had it in `peers` has no name. Once all
+/// others of its shard answer, it can only be a silent replica there that nobody has a name for.
+fn by_elimination(survey: &Survey, dead: &Peer) -> Vec<NodeId> {
+    let Some((shard, (_, owner))) = dead.shard().and_then(|it| Some((it, survey.owner_of(it)?)))
+    else {
+        return Vec::new();
+    };
+    if survey.members_of(shard).any(|peer| peer.name() != dead.name() && peer.server.is_err()) {
+        return Vec::new();
+    }
+    let replicas = owner.nodes.others().filter(|node| node.primary == Some(owner.id()));
+    let is_nameless = |node: &&Node| {
+        node.address.hostname.is_none()
+            && !survey.roster.contains_key(&node.id)
+            && survey.node(node.id).is_none()
+    };
+    replicas.filter(is_nameless).map(|node| node.id).collect()
 }
 
 /// Refuses a node that any node lists with slots, or that is a primary with keys or slots to come.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Next, PlannedNode, Step, joining};
 use crate::cluster::model::{Server, Survey};
-use crate::model::cluster::NodeId;
+use crate::model::cluster::{NodeId, Place};
 use crate::model::{Cause, Problem};
 
 /// From 7.2, servers pass the ban on a forgotten ID around, which takes a moment.
@@ -55,6 +55,17 @@ pub(super) fn next(PlannedNode { survey, server, .. }: PlannedNode) -> Next {
         Some((peer, _)) => Next::Wait(joining(format!("it has yet to meet {}", peer.name()))),
         None => split.map_or(Next::Settled, Next::Wait),
     }
+}
+
+/// Under an operator: only tells this node the new addresses of nodes that it knows, and that know
+/// it. Adding and removing nodes is left to the operator.
+pub(super) fn moved(survey: &Survey, server: &Server) -> Next {
+    let being_met = |place: &Place| server.nodes.handshakes().any(|it| it.address.is_at(*place));
+    let others = survey.present().map(|(_, other)| other).filter(|it| it.id() != server.id());
+    let known = others.filter(|it| server.nodes.knows(it.id()) && it.nodes.knows(server.id()));
+    let moved = known.filter(|other| !acquainted(server, other)).filter_map(|other| other.place);
+    let places: Vec<_> = moved.filter(|place| !being_met(place)).collect();
+    if places.is_empty() { Next::Settled } else { Next::Take(Step::Meet { places, epoch: None }) }
 }
 
 /// When two new nodes meet with epoch 0, one takes the highest epoch of all. Valkey may then treat

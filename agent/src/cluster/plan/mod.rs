@@ -90,6 +90,9 @@ pub fn next(survey: &Survey, peer: &Peer, digest: Option<&str>) -> Next {
     if survey.departures.has_left(server.id()) {
         return leave::after_leaving(survey, server);
     }
+    if survey.own.discovers {
+        return meet::moved(survey, server);
+    }
     let founding = form::next(subject, digest);
     if founding != Next::Settled && survey.present().all(|(_, server)| server.nodes.alone()) {
         return founding;
@@ -115,7 +118,8 @@ fn joining(detail: impl Into<String>) -> Problem {
     Problem::new(
         Cause::Joining,
         detail,
-        "this passes in seconds; if not, check that the bus ports are reachable",
+        "this passes in seconds; if not, check that the bus ports are reachable, and that a Service \
+         in front of them has `publishNotReadyAddresses`",
     )
 }
 

@@ -44,6 +44,8 @@ pub struct Reconciler {
     /// Why the latest survey found the node not ready, and what its plan waits for.
     unfit: Option<Problem>,
     waiting: Option<Problem>,
+    /// The latest survey did not find this replica's primary.
+    is_orphan: bool,
     /// The replicas that this agent must bar as soon as they can be reached.
     pub to_bar: Vec<(NodeId, Endpoint)>,
 }
@@ -155,6 +157,13 @@ impl Pass<'_> {
         if persisted.formed {
             troubles.extend(fitness::troubles(&view.nodes, view.cluster_ok(), &persisted.roster));
         }
+        // The others may be absent only because the operator has yet to start them.
+        let outage = troubles.iter_mut().find(|it| it.cause == Cause::ClusterDown);
+        if let Some(outage) = outage.filter(|_| self.local.authority.discovers) {
+            outage.cure = "the nodes find each other once their pods are ready; see `status` in \
+                           a pod that is not"
+                .into();
+        }
         let me = view.nodes.me();
         let syncing = info.replicas().iter().any(|replica| !replica.online);
         let may_begin_sync = me.flags.replica && !info.link_up() && !me.flags.no_failover;
@@ -205,6 +214,7 @@ impl Pass<'_> {
                 false => is_primary.then_some(Role::Primary),
             },
             unfit,
+            awaits_operator: authority.discovers && state.is_orphan,
             troubles,
             cluster: Some(ClusterReport::new(&view.nodes, view.cluster_ok(), &persisted.roster)),
             ..RoleAssessment::default()
@@ -234,6 +244,7 @@ impl Machine for Pass<'_> {
         // A step that this agent may not take must not keep a working node unready.
         let judged = if may_step || matches!(next, Next::Wait(_)) { &next } else { &Next::Settled };
         self.state.unfit = fitness::admission(survey, server, judged).err();
+        self.state.is_orphan = fitness::is_orphan(survey, me, server);
         let fit = self.state.unfit.is_none() && !has_left;
 
         let mut effects = Vec::new();

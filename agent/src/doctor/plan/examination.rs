@@ -1,5 +1,6 @@
 //! What `doctor` saw.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::model::secrets::Certificate;
@@ -13,6 +14,8 @@ pub struct Examination {
     pub status: Status,
     /// What is wrong with the settings and secrets as they are mounted now.
     pub inputs: Vec<Problem>,
+    /// The secret and config files that are mount points, as with `subPath`.
+    pub single_file_mounts: Vec<PathBuf>,
     pub authorities: Vec<Certificate>,
     pub trust: Option<Trust>,
     /// The host that a redirect or a Sentinel gives to clients.

@@ -41,6 +41,13 @@ struct Findings(Vec<Finding>);
 pub fn findings(settings: &Settings, seen: &Examination) -> Vec<Finding> {
     let mut found = Findings::default();
     seen.inputs.iter().for_each(|problem| found.add(Level::Error, problem.clone()));
+    for path in &seen.single_file_mounts {
+        found.warning(
+            Cause::SubPathMount,
+            format!("{} is mounted by itself, so Kubernetes never updates it", path.display()),
+            "mount its whole Secret or ConfigMap without `subPath`, or restart the pods after a change",
+        );
+    }
     let status = &seen.status;
     certificates::check(settings, seen, &mut found);
     seen.visits.iter().for_each(|visit| reach::check(settings, seen, visit, &mut found));
@@ -102,7 +109,11 @@ fn check_server(settings: &Settings, status: &Status, found: &mut Findings) {
                      server before it evicts or refuses anything",
                     mib(limit)
                 ),
-                format!("set it to at most {} MiB, or leave it to `maxmemory_percent`", mib(most)),
+                format!(
+                    "set it to at most {} MiB, or leave it to `maxmemory_percent` (under OpsTree, \
+                     `maxMemoryPercentOfLimit`)",
+                    mib(most)
+                ),
             );
         }
     }

@@ -43,6 +43,8 @@ pub struct Health {
     pub not_started: Option<Problem>,
     pub not_ready: Option<Problem>,
     pub role: Option<Role>,
+    /// In a replication group, the epoch in which it has that role.
+    pub epoch: Option<u64>,
 }
 
 pub fn judge(facts: Facts) -> Health {
@@ -54,7 +56,9 @@ pub fn judge(facts: Facts) -> Health {
     };
     let not_started = facts.unconfigured.cloned().or_else(|| port_fault(facts));
     let not_ready = not_started.clone().or_else(|| unfit(facts));
-    Health { dead, not_started, not_ready, role: role(facts) }
+    let assessed = facts.snapshot.info().and_then(|info| assessment(facts, info));
+    let epoch = assessed.and_then(|it| Some(it.replication.as_ref()?.epoch));
+    Health { dead, not_started, not_ready, role: role(facts), epoch }
 }
 
 /// Whether a replica has a complete copy of the data. After a restart it must sync again first.
@@ -119,13 +123,15 @@ fn unfit(facts: Facts) -> Option<Problem> {
         Topology::Standalone | Topology::Replication => "standalone",
         other => other.as_str(),
     };
+    let awaits_operator =
+        !info.in_full_sync() && assessment(facts, info).is_some_and(|it| it.awaits_operator);
     let condition = match &snapshot.port {
         _ if facts.draining => Condition::Draining,
         _ if info.mode() != Some(mode) => {
             Condition::WrongMode(info.mode().unwrap_or("unknown").into(), settings.topology)
         }
         _ if info.loading() => Condition::Loading,
-        _ if info.role() == Some(Role::Replica) && !snapshot.synced => {
+        _ if info.role() == Some(Role::Replica) && !snapshot.synced && !awaits_operator => {
             // The group's reason, such as a dead primary, says more than "not synced".
             let reason = assessment(facts, info).and_then(|assessment| assessment.unfit.clone());
             return Some(reason.unwrap_or_else(|| Condition::NotSynced(primary_of(info)).into()));

@@ -17,7 +17,7 @@ use crate::model::Timestamp;
 /// Together with `MAX_DEPTH`, this limits the CPU time that a peer's chain can cost.
 const MAX_SIGNATURE_CHECKS: u32 = 64;
 /// webpki allows one issuer fewer, in the chains that it judges.
-const MAX_DEPTH: usize = 8;
+pub(super) const MAX_DEPTH: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Distrust {
@@ -135,7 +135,10 @@ impl<'a> Search<'a> {
     }
 }
 
-fn is_signed_by(certificate: &Certificate, issuer: &Certificate) -> Result<bool, Distrust> {
+pub(super) fn is_signed_by(
+    certificate: &Certificate,
+    issuer: &Certificate,
+) -> Result<bool, Distrust> {
     let unsupported = || Distrust::Algorithm(certificate.to_string());
     let signed = certificate.signed().map_err(|_| unsupported())?;
     let ways = ALL_VERIFICATION_ALGS.iter();

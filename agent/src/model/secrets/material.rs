@@ -1,5 +1,6 @@
 //! The keys and passwords that are in force.
 
+use std::iter::successors;
 use std::sync::Arc;
 
 use rustls::pki_types::PrivateKeyDer;
@@ -111,6 +112,25 @@ impl TlsMaterial {
     /// The certificate that the server presents.
     pub fn leaf(&self) -> Option<&Certificate> {
         self.identities.server.chain.first()
+    }
+
+    /// Of the CAs above the certificates that this pod presents. A CA that the file also has in a
+    /// renewed form counts with its later end.
+    pub fn first_issuer_to_expire(&self) -> Option<&Certificate> {
+        let pairs = [&self.identities.server, self.identities.outgoing()];
+        let issuers = pairs.into_iter().flat_map(|pair| {
+            let issuer_of = move |step: &&Certificate| {
+                let known = pair.chain.iter().skip(1).chain(&self.authorities);
+                let named = known.filter(|ca| ca.subject == step.issuer && !step.is_self_issued());
+                // Signatures are costly, and only namesakes need telling apart.
+                let is_sole = named.clone().count() == 1;
+                let signers =
+                    named.filter(|ca| is_sole || chain::is_signed_by(step, ca) == Ok(true));
+                signers.max_by_key(|ca| ca.not_after)
+            };
+            successors(pair.chain.first(), issuer_of).skip(1).take(chain::MAX_DEPTH)
+        });
+        issuers.min_by_key(|ca| ca.not_after)
     }
 
     pub fn trust(&self, now: Timestamp) -> Trust {

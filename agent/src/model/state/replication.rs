@@ -52,6 +52,13 @@ pub struct Term {
     pub forks: Vec<Position>,
     /// The group began from existing data, so members may hold older copies with no history.
     pub inherited: bool,
+    /// The id that this member's server ran under, as a replica that had only loaded its files, when
+    /// its agent elected it. Unlike one that Sentinel promotes, it was compared with the others.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub elected_as: String,
+    /// Under an operator: the pods that Sentinel could elect in this primary's place.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub successors: Vec<Endpoint>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }

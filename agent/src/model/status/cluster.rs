@@ -145,12 +145,8 @@ impl fmt::Display for ClusterReport {
         writeln!(f, "cluster {state}, {assigned} of {SLOT_COUNT} slots assigned")?;
         let width = self.nodes().map(|node| node.member.len()).max().unwrap_or(0);
         for shard in &self.shards {
-            writeln!(
-                f,
-                "  shard {}, {}",
-                shard.name.as_deref().unwrap_or("?"),
-                summary(&shard.slots)
-            )?;
+            let name = shard.name.as_ref().map_or(" with".into(), |name| format!(" {name},"));
+            writeln!(f, "  shard{name} {}", summary(&shard.slots))?;
             for node in &shard.nodes {
                 let role = node.role.map_or("?", Role::as_str);
                 let id = node.id.as_ref().map_or("?", NodeId::short);

@@ -18,7 +18,7 @@ use self::secrets::SecretsReport;
 use self::sentinel::SentinelReport;
 use self::shared::SharedState;
 use super::action::ActionRecord;
-use super::address::Endpoint;
+use super::address::{Endpoint, Host};
 use super::info::{Info, Role};
 use super::launch::LaunchRecord;
 use super::password::sha256_hex;
@@ -40,6 +40,8 @@ pub struct Status {
     pub group: Option<String>,
     pub member: Option<Member>,
     pub announce: Option<Endpoint>,
+    /// The pod's name under its headless Service, where the pods find each other by that.
+    pub pod_host: Option<Host>,
     /// A digest of `peers`, which shows whether two agents have the same list.
     pub peers_digest: String,
     pub live: bool,
@@ -55,6 +57,9 @@ pub struct Status {
     /// When the certificate that the client port actually serves expires.
     pub certificate_expiry: Option<Timestamp>,
     pub certificate_start: Option<Timestamp>,
+    /// The same for the first to expire of the CAs above that certificate, the root included.
+    pub issuer_expiry: Option<Timestamp>,
+    pub issuer_start: Option<Timestamp>,
     /// The size of the files in `set-aside/`. Absent while the volume hangs.
     pub set_aside_bytes: Option<u64>,
     /// Absent beside a server that `launch` did not start.

@@ -29,7 +29,7 @@ pub async fn run(
 ) -> Result<()> {
     // Sentinel sees a primary with paused writes as down. The pause can last twice this long, which
     // must stay under `down-after`.
-    let pause = match pod.settings.group.sentinels.is_empty() {
+    let pause = match down_after.is_none() && pod.settings.group.sentinels.is_empty() {
         true => MAX_PAUSE,
         false => {
             (down_after.unwrap_or(pod.settings.sentinel.down_after) / 3).clamp(MIN_PAUSE, MAX_PAUSE)

@@ -12,6 +12,7 @@ use crate::model::fault::ignore_reply;
 use crate::model::{Endpoint, Fault, FaultKind, Role};
 use crate::pod::PodContext;
 use crate::pod::drive::Apply;
+use crate::sentinel;
 use crate::sentinel::model::Fields;
 
 const REDIALS: usize = 2;
@@ -61,7 +62,7 @@ async fn apply_one(pod: &PodContext, step: &Step) -> Result<()> {
         }
         Step::SetHold { sentinel, quorum, held } => {
             let link = pod.dialer.sentinel(sentinel).await?;
-            crate::sentinel::act::set_hold(pod, &link, *quorum, *held).await?
+            sentinel::act::set_hold(pod, &link, *quorum, *held).await?
         }
         Step::SetPriority { server, run_id, priority } => {
             let link = reach(pod, server).await?;
@@ -93,17 +94,20 @@ async fn apply_one(pod: &PodContext, step: &Step) -> Result<()> {
         }
         Step::AskFailover { sentinel, epoch } => {
             let link = pod.dialer.sentinel(sentinel).await?;
-            let now: Fields = link.call(&about_group(pod, "MASTER")?).await?;
+            let group = sentinel::act::group(pod, &link).await?;
+            let now: Fields = link.call(cmd("SENTINEL").arg("MASTER").arg(&group)).await?;
             if now.get("config-epoch") == Some(&epoch.to_string()) {
-                ignore_reply("INPROG", link.run(&about_group(pod, "FAILOVER")?).await)?;
+                ignore_reply("INPROG", link.run(cmd("SENTINEL").arg("FAILOVER").arg(group)).await)?;
             }
         }
         Step::Forget { sentinel } => {
-            let link = pod.dialer.sentinel(sentinel).await?;
-            ignore_reply("No such master", link.run(&about_group(pod, "REMOVE")?).await)?;
+            sentinel::act::remove(pod, &pod.dialer.sentinel(sentinel).await?).await?
+        }
+        Step::Repoint { sentinel, primary } => {
+            sentinel::act::repoint(pod, &pod.dialer.sentinel(sentinel).await?, primary).await?
         }
         Step::Register { sentinel, primary } => {
-            crate::sentinel::act::register(pod, sentinel, primary).await?
+            sentinel::act::register(pod, sentinel, primary).await?
         }
     }
     Ok(())
@@ -115,9 +119,4 @@ async fn reach(pod: &PodContext, server: &Endpoint) -> Result<Link, Fault> {
 
 fn replica_of(primary: &Endpoint) -> Cmd {
     cmd("REPLICAOF").arg(primary.host.to_string()).arg(primary.port).clone()
-}
-
-fn about_group(pod: &PodContext, subcommand: &str) -> Result<Cmd> {
-    let group = pod.settings.group.name.as_deref().context("`group` is not set")?;
-    Ok(cmd("SENTINEL").arg(subcommand).arg(group).clone())
 }

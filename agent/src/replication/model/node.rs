@@ -1,7 +1,7 @@
 //! One member, as its server and its agent describe it.
 
 use super::Server;
-use crate::model::data_files::{DataFiles, can_sync_from};
+use crate::model::data_files::{DataFiles, Position, can_sync_from};
 use crate::model::state::replication::{ReplicationState, Term};
 use crate::model::{Endpoint, ServerVersion, Unreachable};
 
@@ -9,6 +9,8 @@ use crate::model::{Endpoint, ServerVersion, Unreachable};
 pub struct Node {
     /// As in `peers`, or as first heard of.
     pub endpoint: Endpoint,
+    /// Where members are found by address: the pod's name, by which the records know it.
+    pub name: Option<Endpoint>,
     /// Other addresses of the same server.
     pub aliases: Vec<Endpoint>,
     /// False for a server that only a Sentinel or another server named.
@@ -46,8 +48,17 @@ pub struct Agent {
 
 impl Node {
     pub fn new(endpoint: Endpoint, presence: Presence) -> Self {
-        let (version, agent, agent_fault) = Default::default();
-        Self { endpoint, aliases: Vec::new(), listed: true, presence, version, agent, agent_fault }
+        let (name, aliases, version, agent, agent_fault) = Default::default();
+        Self { endpoint, name, aliases, listed: true, presence, version, agent, agent_fault }
+    }
+
+    /// What the records call it.
+    pub fn recorded_as(&self) -> &Endpoint {
+        self.name.as_ref().unwrap_or(&self.endpoint)
+    }
+
+    pub fn ordinal(&self) -> Option<u32> {
+        self.recorded_as().host.ordinal()
     }
 
     /// Why it gave no answer, for a person to read.
@@ -59,6 +70,7 @@ impl Node {
 
     pub fn is(&self, endpoint: &Endpoint) -> bool {
         self.endpoint == *endpoint
+            || self.recorded_as() == endpoint
             || self.aliases.contains(endpoint)
             || self.announced() == endpoint
     }
@@ -138,6 +150,12 @@ impl Node {
     pub fn wanted_priority(&self) -> u32 {
         let configured = self.agent.as_ref().and_then(|agent| agent.priority);
         configured.or_else(|| self.server()?.priority).unwrap_or(super::DEFAULT_PRIORITY)
+    }
+
+    /// `Server::fork`, unless its own election has recorded where its files end.
+    pub fn fork(&self) -> Option<Position> {
+        let is_recorded = |id: &String| self.term().is_some_and(|term| term.elected_as == *id);
+        self.server()?.fork().filter(|fork| fork.exact || !is_recorded(&fork.replication_id))
     }
 
     /// It was promoted while empty and before any sync, so its recorded history does not apply.

@@ -85,6 +85,11 @@ pub enum Step {
         sentinel: Endpoint,
         primary: Endpoint,
     },
+    /// `Forget` and `Register` in one, which keeps the name and timings that an operator chose.
+    Repoint {
+        sentinel: Endpoint,
+        primary: Endpoint,
+    },
 }
 
 /// What a member that has left follows: a closed port on its own host. Its own port will not do,
@@ -162,7 +167,7 @@ impl fmt::Display for Step {
             Self::Forget { sentinel } => {
                 write!(f, "make Sentinel {sentinel} forget the old primary")
             }
-            Self::Register { sentinel, primary } => {
+            Self::Register { sentinel, primary } | Self::Repoint { sentinel, primary } => {
                 write!(f, "make Sentinel {sentinel} monitor {primary}")
             }
         }

@@ -16,6 +16,10 @@ pub struct Survey {
     pub others: Vec<Node>,
     pub sentinels: SentinelViews,
     pub unwritten: Unwritten,
+    /// An operator owns the topology, and the members are the pods that could be found.
+    pub discovered: bool,
+    /// Why each Sentinel that was found is left out, such as for its password.
+    pub ignored_sentinels: Vec<String>,
 }
 
 /// Whether each backlog proves that no client has written since this member and the primary

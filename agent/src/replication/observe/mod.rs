@@ -1,5 +1,6 @@
 //! Asks every member's server and agent, and every Sentinel, all at once.
 
+mod discovered;
 mod own;
 mod peer;
 mod surveyor;

@@ -27,7 +27,9 @@ pub fn gated(pod: &impl PodAccess, record: Option<&LaunchRecord>) -> Result<Node
         priority: record.map(|_| priority),
     };
     let by_ip = network.announce_ip.map(|ip| Endpoint::new(Host::Ip(ip), network.announce.port));
+    let discovery = pod.settings().group.discovery.as_ref();
     Ok(Node {
+        name: discovery.map(|it| Endpoint::new(it.own_name.clone(), network.port)),
         aliases: by_ip.into_iter().collect(),
         version: record.and_then(|record| record.version),
         agent: Some(agent),

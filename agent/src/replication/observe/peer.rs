@@ -9,6 +9,7 @@ use super::too_slow;
 use crate::model::status::Status;
 use crate::model::{Endpoint, Fault, FaultKind, Info, Member, Phase, Role, Topology, Unreachable};
 use crate::pod::access::PodAccess;
+use crate::pod::discovery;
 use crate::replication::model::{Agent, DEFAULT_PRIORITY, Node, Presence, Server};
 
 /// Invariant: an answer counts only if it comes from the member that was asked. A stale name or a
@@ -35,6 +36,7 @@ pub async fn ask(pod: &impl PodAccess, member: &Member, max_wait: Duration) -> N
         Err(why) => return Node { agent_fault: Some(why), ..node },
     };
     if status.topology.is_some_and(|topology| topology != Topology::Replication)
+        || discovery::is_foreign(pod, &status)
         || status.group.as_ref().zip(group.name.as_ref()).is_some_and(|(a, b)| a != b)
     {
         return disown("belongs to another installation".into());
@@ -48,7 +50,9 @@ pub async fn ask(pod: &impl PodAccess, member: &Member, max_wait: Duration) -> N
             (node.presence, node.version) = (Presence::Gated, launch.version);
         }
     }
-    Node { agent: agent(status), ..node }
+    let name = status.pod_host.clone().filter(|_| group.discovery.is_some());
+    let name = name.map(|host| Endpoint::new(host, member.endpoint.port));
+    Node { name, agent: agent(status), ..node }
 }
 
 async fn ask_server(pod: &impl PodAccess, endpoint: &Endpoint, max_wait: Duration) -> Node {

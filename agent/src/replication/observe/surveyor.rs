@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures_util::future::{join, join_all};
 use tokio::time::timeout;
 
-use super::{ReplicationAccess, TIMEOUT, own, peer, too_slow};
+use super::{ReplicationAccess, TIMEOUT, discovered, own, peer, too_slow};
 use crate::model::{Endpoint, Haste, LaunchRecord, Member, Unreachable};
 use crate::replication::model::{Node, Presence, Survey, Unwritten};
 use crate::replication::plan::{gate, rejoin};
@@ -61,18 +61,36 @@ impl Surveyor {
         me: impl Future<Output = Result<Node>>,
     ) -> Result<Survey> {
         let group = &pod.settings().group;
-        let members = group.other_peers().map(|it| peer::ask(pod, it, self.max_wait(&it.endpoint)));
+        let (found, unresolved) = match &group.discovery {
+            Some(discovery) => discovered::members(pod, discovery).await,
+            None => Default::default(),
+        };
+        let members = group.other_peers().chain(&found);
+        let members = members.map(|it| peer::ask(pod, it, self.max_wait(&it.endpoint)));
         let views = group.sentinels.iter().map(async |it| {
             let view =
                 timeout(self.max_wait(&it.endpoint), sentinel::observe::view(pod, &it.endpoint));
             let answer = Answer::Silent(too_slow());
             view.await.unwrap_or(SentinelView { sentinel: it.endpoint.clone(), answer })
         });
-        let (others, views) = join(join_all(members), join_all(views)).await;
-        let my_place = group.peers.iter().position(|it| group.is_me(it)).unwrap_or(others.len());
-        let sentinels = SentinelViews(views);
-        let (at, me, unwritten) = (pod.wall_clock(), me.await?, Unwritten::default());
-        let mut survey = Survey { at, me, my_place, others, sentinels, unwritten };
+        let views = async {
+            match &group.discovery {
+                Some(it) => discovered::sentinels(pod, it, |at| self.max_wait(at)).await,
+                None => (join_all(views).await, Vec::new()),
+            }
+        };
+        let (mut others, (views, ignored_sentinels)) = join(join_all(members), views).await;
+        others.extend(unresolved);
+        let mut survey = Survey {
+            at: pod.wall_clock(),
+            me: me.await?,
+            my_place: group.peers.iter().position(|it| group.is_me(it)).unwrap_or(others.len()),
+            others,
+            sentinels: SentinelViews(views),
+            unwritten: Unwritten::default(),
+            discovered: group.discovery.is_some(),
+            ignored_sentinels,
+        };
         let doubtful = survey.discard_repeated_answers();
         let doubtful = group.peers.iter().filter(|it| doubtful.contains(&it.endpoint));
         doubtful.for_each(|member| pod.hang_up(member));
@@ -102,6 +120,9 @@ impl Surveyor {
                 Some(known) => known.aliases.push(stranger.endpoint),
                 None => survey.others.push(stranger),
             }
+        }
+        if let Some(discovery) = &pod.settings().group.discovery {
+            return discovered::identify(pod, discovery, survey).await;
         }
         // An address known only from a state file may be another installation's. Do not dial it.
         let recorded = survey.nodes().filter_map(|node| node.term()?.primary.clone());
@@ -144,7 +165,7 @@ fn heard_of(survey: &Survey) -> Vec<Endpoint> {
     let named = (monitors().map(|monitor| &monitor.primary))
         .chain(servers().filter(|server| server.link_up).filter_map(|s| s.upstream.as_ref()))
         .chain(known_to_sentinel.map(|replica| &replica.endpoint))
-        .chain(attached().filter(|_| misnamed));
+        .chain(attached().filter(|_| misnamed || survey.discovered));
     let mut unknown = Vec::new();
     for endpoint in named.filter(|endpoint| survey.find(endpoint).is_none()) {
         if unknown.len() < MAX_UNLISTED && !unknown.contains(endpoint) {

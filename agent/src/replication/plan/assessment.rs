@@ -1,6 +1,7 @@
 //! Judges this member's role and fitness, and describes the group.
 
 use super::leader::{leader, primaries, term_under, two_primaries};
+use super::operator;
 use super::rejoin::check_follow;
 use crate::model::status::replication::{MemberReport, MemberState, ReplicationReport};
 use crate::model::{Cause, Problem, Role, RoleAssessment};
@@ -10,17 +11,18 @@ use crate::replication::model::{Failover, Node, Presence, SentinelConsensus, Sur
 pub fn judge(survey: &Survey, owned: bool) -> RoleAssessment {
     let me = &survey.me;
     let agreed = leader(survey);
-    let operators_word = !owned
-        && matches!(
-            survey.consensus(),
-            SentinelConsensus::NoSentinels | SentinelConsensus::Unmonitored
-        );
+    let unwatched = matches!(
+        survey.consensus(),
+        SentinelConsensus::NoSentinels | SentinelConsensus::Unmonitored
+    );
+    let operators_word = !owned && (unwatched || survey.discovered);
     // A survey is not atomic, so during a failover it may show both servers as primaries.
     let in_change =
         survey.sentinels.failover_in_progress() || survey.foreign_switchovers().next().is_some();
     let mut assessment = RoleAssessment {
         run_id: me.server().map(|server| server.run_id.clone()).unwrap_or_default(),
         replication: Some(report(survey, agreed.as_ref().ok().copied())),
+        awaits_operator: operator::awaits_primary(survey),
         ..RoleAssessment::default()
     };
     if !me.is_primary() {
@@ -35,9 +37,19 @@ pub fn judge(survey: &Survey, owned: bool) -> RoleAssessment {
     if survey.has_left(me) {
         let cure = "delete the pod, or run `join`";
         assessment.unfit = Some(Problem::new(Cause::Left, "this member has left its group", cure));
-    } else if !operators_word {
+    } else if !operators_word || survey.discovered {
         assessment.troubles = troubles(survey, agreed);
     }
+    if me.replica().is_some_and(|server| !server.synced) && !assessment.awaits_operator {
+        assessment.unfit = assessment.unfit.or_else(|| operator::ordered_start(survey));
+    }
+    assessment.troubles.extend(survey.ignored_sentinels.first().map(|why| {
+        Problem::new(
+            Cause::SentinelSilent,
+            format!("a switchover cannot tell the Sentinels, as {why}"),
+            "give this pod their password, by `sentinel_password_variable`",
+        )
+    }));
     assessment
 }
 

@@ -111,10 +111,18 @@ pub fn hold(survey: &Survey) -> Vec<Step> {
     set_holds(survey, true)
 }
 
+/// Under an operator, Sentinel would go on finding this primary's old address down, and replace it.
+pub fn hold_for_new_address(survey: &Survey) -> Vec<Step> {
+    let names_another = survey.sentinels.monitors().any(|it| !survey.me.is(&it.primary));
+    if survey.discovered && names_another { hold(survey) } else { Vec::new() }
+}
+
 /// Ends a hold once this member is the agreed primary and is staying. Sentinels that have not yet
 /// seen it return would replace it at once.
 pub fn release(survey: &Survey) -> Vec<Step> {
-    let stays = !survey.me.is_draining() && leader(survey).is_ok_and(|it| survey.is_me(it));
+    let stays = !survey.me.is_draining()
+        && leader(survey).is_ok_and(|it| survey.is_me(it))
+        && (!survey.discovered || survey.sentinels.monitors().all(|it| survey.me.is(&it.primary)));
     if stays && !survey.sentinels.could_fail_over() { set_holds(survey, false) } else { Vec::new() }
 }
 

@@ -21,6 +21,7 @@ use super::leader::{self, claim, incumbent, no_majority, primaries, term_under};
 use super::rejoin::{self, Rejoin};
 use super::requests::membership;
 use super::switchover::steering::electable;
+use super::{failover, operator};
 use crate::model::state::replication::Term;
 use crate::model::{
     Cause, Decision, Directive, Endpoint, Machine, Permit, Problem, StableFor, Then, Tick, Verdict,
@@ -48,6 +49,7 @@ pub struct GateInputs {
     pub permit: Option<Permit>,
     /// Sentinel has had ample time to replace this member, and has not.
     pub sentinel_overdue: bool,
+    pub waited: Duration,
 }
 
 #[derive(Default)]
@@ -55,6 +57,7 @@ pub struct Gate {
     /// Timed per Sentinel epoch, so that each failover gets the full timeout.
     awaiting_failover: StableFor<Option<u64>>,
     has_refused: bool,
+    waiting: StableFor<()>,
 }
 
 impl Machine for Gate {
@@ -75,11 +78,13 @@ impl Machine for Gate {
         // Drop the record of any earlier switchover. Its write pause ended with the server, and the
         // other agents restore their own priorities.
         let tidy = before_start(&survey).into_iter().chain([Step::RecordSwitchover(None)]);
-        let (mut steps, problem) = match decide(&survey, GateInputs { permit, sentinel_overdue }) {
+        let inputs = GateInputs { permit, sentinel_overdue, waited: self.waiting.see((), now) };
+        let (mut steps, problem) = match decide(&survey, inputs) {
             Start::Lead(term) => {
                 tracing::info!("starting as the primary, in epoch {}", term.epoch);
                 return Ok(Decision::end(Verdict::Start(Vec::new()))
                     .after(tidy)
+                    .after(failover::hold_for_new_address(&survey))
                     .after([Step::Record(term)]));
             }
             Start::TakeRoleBack(steps) => {
@@ -127,7 +132,10 @@ pub fn decide(survey: &Survey, inputs: GateInputs) -> Start {
     if let Some(primary) = followable(survey) {
         return join(survey, primary);
     }
-    let decision = without_a_leader(survey, inputs);
+    let mut decision = without_a_leader(survey, inputs);
+    if survey.discovered && inputs.permit.is_none() {
+        decision = operator::adapt(survey, decision, inputs.waited);
+    }
     let (Start::Wait(problem) | Start::Act(_, problem), Some(permit)) = (&decision, inputs.permit)
     else {
         return decision;
@@ -147,7 +155,7 @@ pub fn decide(survey: &Survey, inputs: GateInputs) -> Start {
     }
 }
 
-/// Under an operator, a member follows only a primary that the Sentinels agree on.
+/// Under an operator whose pods cannot find each other, a member follows only a primary that the Sentinels agree on.
 pub fn decide_unmanaged(survey: &Survey) -> Option<Verdict> {
     let primary = leader::leader(survey).ok()?;
     match (survey.consensus(), join(survey, primary)) {
@@ -191,7 +199,8 @@ pub fn followable(survey: &Survey) -> Option<&Node> {
             && survey.sentinels.monitors().all(|m| node.is(&m.primary) && !m.failover_in_progress)
     };
     match survey.consensus() {
-        SentinelConsensus::Unknown if all_answer => {
+        _ if survey.discovered && survey.sentinels.failover_in_progress() => None,
+        SentinelConsensus::Unknown if all_answer && !survey.discovered => {
             leader::recorded_leader(survey).ok().filter(undisputed)
         }
         _ => leader::leader(survey).ok(),
@@ -224,8 +233,9 @@ fn without_a_leader(survey: &Survey, inputs: GateInputs) -> Start {
         "wait for it to take over",
     );
     // Only the old primary's gate promotes. Two agents could each pick a different winner.
+    // Where only ready pods are found, the others do not see this one and may be waiting for it.
     let was_primary = incumbent(survey, winner).is_some_and(|last| survey.me.is(last));
-    if !was_primary || winner.replica().is_none() {
+    if !(was_primary || survey.discovered) || winner.replica().is_none() {
         return Start::Wait(waiting);
     }
     if let Some(paused) = [&survey.me, winner].into_iter().find(|node| node.is_paused()) {
@@ -241,7 +251,13 @@ fn without_a_leader(survey: &Survey, inputs: GateInputs) -> Start {
 fn through_sentinel(survey: &Survey) -> Option<Start> {
     let SentinelConsensus::Names { primary, epoch } = survey.consensus() else { return None };
     let me = &survey.me;
-    let replicas: Vec<_> = (survey.others.iter().filter(|node| node.follows(me)))
+    // Under an operator a new pod has a new address, and Sentinel still watches the old one.
+    let has_moved =
+        survey.discovered && survey.find(primary).is_none_or(|it| it.server().is_none());
+    let follows = |node: &&Node| {
+        node.follows(me) || node.server().is_some_and(|it| it.upstream.as_ref() == Some(primary))
+    };
+    let replicas: Vec<_> = (survey.others.iter().filter(follows))
         .filter_map(DataCopy::of)
         .filter(|copy| copy.live && copy.counts())
         .collect();
@@ -258,7 +274,8 @@ fn through_sentinel(survey: &Survey) -> Option<Start> {
         node.server().and_then(|server| server.priority).is_some_and(|priority| priority > 0)
             && survey.sentinels.monitors().any(|m| m.replicas.iter().any(|r| node.is(&r.endpoint)))
     });
-    if !me.is(primary) || !within_reach || DataCopy::of(me).is_some_and(|own| own.stopped_ahead()) {
+    let is_mine = me.is(primary) || (has_moved && !survey.sentinels.monitors().any(|it| it.held));
+    if !is_mine || !within_reach || DataCopy::of(me).is_some_and(|own| own.stopped_ahead()) {
         return None;
     }
     let reason = awaiting_failover("this member was the primary, and a replica now has its data");
@@ -269,7 +286,8 @@ fn through_sentinel(survey: &Survey) -> Option<Start> {
             choices.peek().is_some() && choices.all(|r| best.iter().any(|n| n.is(&r.endpoint)))
         })
     });
-    Some(match sure.filter(|_| !survey.nodes().any(Node::is_paused)) {
+    let may_ask = !survey.nodes().any(Node::is_paused) && (me.is(primary) || me.was_primary());
+    Some(match sure.filter(|_| may_ask) {
         Some(view) => {
             Start::Act(vec![Step::AskFailover { sentinel: view.sentinel.clone(), epoch }], reason)
         }

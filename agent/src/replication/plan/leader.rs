@@ -2,7 +2,7 @@
 
 use super::copies::{DataCopy, related};
 use super::election::switchover_in_doubt;
-use super::names;
+use super::{names, operator};
 use crate::model::data_files::Position;
 use crate::model::state::replication::Term;
 use crate::model::{Cause, Endpoint, Problem};
@@ -14,6 +14,7 @@ pub const FORCED_EPOCHS: u64 = 1000;
 /// The running primary that Sentinel names. If no Sentinel monitors the group, the records decide.
 pub fn leader(survey: &Survey) -> Result<&Node, Problem> {
     match survey.consensus() {
+        _ if survey.discovered => operator::leader(survey),
         SentinelConsensus::Names { primary, .. } => {
             survey.find(primary).filter(|node| node.is_primary()).ok_or_else(|| {
                 Problem::new(
@@ -124,8 +125,8 @@ pub fn term_under(survey: &Survey, primary: &Node) -> Term {
         if survey.consensus() == SentinelConsensus::Unknown { mine.sentinel_epoch } else { 0 };
     Term {
         epoch: latest.map_or(0, |term| term.epoch).saturating_add(u64::from(!continues)),
-        primary: Some(primary.endpoint.clone()),
-        known_as: Some(survey.me.endpoint.clone()),
+        primary: Some(primary.recorded_as().clone()),
+        known_as: Some(survey.me.recorded_as().clone()),
         sentinel_epoch: survey.sentinel_epoch().unwrap_or(unknown_to_sentinel),
         inherited: latest.is_none_or(|term| term.inherited),
         ..mine
@@ -141,10 +142,13 @@ pub fn term_in_step(survey: &Survey, primary: &Node) -> Term {
         None if !survey.is_me(primary) && !term.shares(&primary.ids()) => term.history.clear(),
         None => {}
     }
+    if survey.discovered && survey.is_me(primary) && !primary.is_draining() {
+        term.successors = operator::successors(survey);
+    }
     if let Some(server) = primary.server() {
         term.extend_history(&server.previous_id);
         term.extend_history(&server.id);
-        server.fork().into_iter().for_each(|fork| term.record_fork(fork));
+        primary.fork().into_iter().for_each(|fork| term.record_fork(fork));
     }
     term
 }
@@ -175,6 +179,9 @@ pub fn claim(survey: &Survey, forced: bool) -> Term {
         {
             term.record_fork(Position { replication_id, ..Position::default() });
         }
+    }
+    if let Some(server) = me.replica().filter(|it| survey.discovered && !it.synced && !it.partial) {
+        term.elected_as.clone_from(&server.id);
     }
     if terms().next().is_none() {
         term.inherited = me.server().is_some() || me.files().is_some_and(|files| files.has_keys);

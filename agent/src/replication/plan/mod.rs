@@ -8,6 +8,7 @@ pub mod election;
 pub mod failover;
 pub mod gate;
 pub mod leader;
+pub mod operator;
 mod readonly_clients;
 pub mod reconciler;
 pub mod rejoin;

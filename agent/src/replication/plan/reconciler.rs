@@ -233,8 +233,9 @@ impl Machine for Pass<'_> {
             assessment.troubles.push(stuck);
             (Vec::new(), false)
         });
-        let witnesses = witnesses(survey);
-        let needs_witnesses = survey.me.is_primary() && !survey.sentinels.0.is_empty();
+        let witnesses = witnesses(survey).filter(|_| !survey.discovered);
+        let needs_witnesses =
+            survey.me.is_primary() && !survey.sentinels.0.is_empty() && !survey.discovered;
         let report = assessment.replication.as_ref();
         let at_rest = steps.is_empty()
             && !busy

@@ -113,7 +113,7 @@ fn compare(survey: &Survey, node: &Node, primary: &Node) -> Option<(Held, Lacks)
 
 /// The position at which the data of `primary` diverged from the replication id `id`.
 fn fork_of(primary: &Node, id: &str) -> Option<Position> {
-    let latest = primary.server()?.fork().filter(|fork| fork.replication_id == id || !fork.exact);
+    let latest = primary.fork().filter(|fork| fork.replication_id == id || !fork.exact);
     latest.or_else(|| primary.term()?.fork(id).cloned())
 }
 

@@ -53,6 +53,9 @@ pub fn topology(survey: &Survey) -> Vec<Step> {
         return detach(me);
     }
     match leader(survey) {
+        Ok(_) if survey.discovered && survey.sentinels.failover_in_progress() => Vec::new(),
+        // Under an operator Sentinel does not decide who the primary is, so it may have to be told.
+        Ok(primary) if survey.is_me(primary) && survey.discovered => tell_sentinel(survey),
         Ok(primary) if survey.is_me(primary) => Vec::new(),
         Ok(primary) if me.is_primary() && !must_step_down(survey, primary) => Vec::new(),
         Ok(primary) => follow(survey, primary),
@@ -110,7 +113,8 @@ fn is_in_the_way(survey: &Survey) -> bool {
     survey.find(primary).is_some_and(|named| named.is_gated() && is_last(named))
 }
 
-/// A second primary steps down if it was replaced, or if it has taken no write of its own.
+/// A second primary steps down if it was replaced, if it has taken no write of its own, or if an
+/// operator would demote it anyway.
 fn must_step_down(survey: &Survey, primary: &Node) -> bool {
     let me = &survey.me;
     let mine = me.term().filter(|term| term.primary.as_ref().is_some_and(|p| me.is(p)));
@@ -123,13 +127,14 @@ fn must_step_down(survey: &Survey, primary: &Node) -> bool {
     });
     let unwritten = !survey.sentinels.failover_in_progress()
         && me.server().is_some_and(|server| server.forked_at == Some(server.offset));
-    replaced || unwritten
+    replaced || unwritten || survey.discovered
 }
 
 /// Starts updating Sentinel if this is the rightful primary and Sentinel names a non-primary.
 fn tell_sentinel(survey: &Survey) -> Vec<Step> {
     let me = &survey.me;
-    let Some(monitor) = survey.sentinels.latest() else { return Vec::new() };
+    let monitor = survey.sentinels.latest().filter(|it| !(survey.discovered && me.is(&it.primary)));
+    let Some(monitor) = monitor else { return Vec::new() };
     let named = survey.find(&monitor.primary);
     let given_up = named.is_some_and(|named| named.is_linked_to(me));
     let vacant =
@@ -161,7 +166,15 @@ fn take_over(survey: &Survey) -> Vec<Step> {
     }
     match elect(survey) {
         Ok(winner) if survey.is_me(winner) => {
-            vec![Step::Record(claim(survey, false)), Step::Promote { server: me.endpoint.clone() }]
+            let promote = Step::Promote { server: me.endpoint.clone() };
+            let claim = [Step::Record(claim(survey, false)), promote];
+            failover::hold_for_new_address(survey).into_iter().chain(claim).collect()
+        }
+        // This pod is not ready, so the others do not find it, and may be waiting for it.
+        Ok(winner)
+            if survey.discovered && me.server().is_some_and(|it| it.partial || it.keys == 0) =>
+        {
+            vec![Step::Promote { server: winner.endpoint.clone() }]
         }
         _ => Vec::new(),
     }

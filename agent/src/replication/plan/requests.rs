@@ -18,7 +18,7 @@ pub fn resolve<'a>(survey: &'a Survey, text: &str) -> Result<&'a Node, Problem> 
     let exact = text.trim().parse::<Endpoint>().ok();
     let matches = |node: &&Node| match &exact {
         Some(endpoint) if node.is(endpoint) => true,
-        _ => node.endpoint.host.answers_to(text),
+        _ => [&node.endpoint, node.recorded_as()].iter().any(|it| it.host.answers_to(text)),
     };
     let members = || names(survey.nodes().filter(|node| node.listed));
     match survey.nodes().filter(matches).collect::<Vec<_>>().as_slice() {

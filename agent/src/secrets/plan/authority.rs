@@ -45,16 +45,22 @@ pub fn take(before: &StagedTls, mounted: TlsMaterial, now: Timestamp) -> StagedT
 }
 
 /// OpenSSL tries only the first CA with the issuer's name, unless a certificate also names the
-/// issuer's key. Two such CAs cannot be trusted at once.
+/// issuer's key. Two such CAs cannot be trusted at once. A self-signed leaf must be that very
+/// certificate, so there even two with one key cannot.
 fn is_ambiguous(staged: &StagedTls) -> bool {
     let held = staged.held_back.iter().map(|held| &held.old);
     let identities = held.chain([&staged.mounted.identities]);
-    let sent = identities.flat_map(|it| it.server.chain.iter().chain(&it.outgoing().chain));
-    sent.filter(|it| !it.names_issuer_key && !it.is_self_issued()).any(|certificate| {
+    let chains = identities.flat_map(|it| [&it.server.chain, &it.outgoing().chain]);
+    chains.flat_map(|chain| chain.iter().enumerate()).any(|(depth, certificate)| {
+        let clash = |old: &Certificate, new: &Certificate| match certificate.is_self_issued() {
+            true => {
+                depth == 0 && (!certificate.names_issuer_key || new.public_key == old.public_key)
+            }
+            false => !certificate.names_issuer_key && new.public_key != old.public_key,
+        };
         let named = |ca: &&Certificate| ca.subject == certificate.issuer;
         let mut old = staged.retiring.iter().map(|authority| &authority.old).filter(named);
-        let new = || staged.mounted.authorities.iter().filter(named);
-        old.any(|old| new().any(|new| new.public_key != old.public_key))
+        old.any(|old| staged.mounted.authorities.iter().filter(named).any(|new| clash(old, new)))
     })
 }
 

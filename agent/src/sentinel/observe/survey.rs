@@ -6,16 +6,21 @@ use super::{SentinelAccess, view};
 use crate::model::status::Status;
 use crate::model::status::shared::SharedState;
 use crate::model::{ActionState, Fault, FaultKind, Info, Member, Role};
+use crate::pod::discovery;
 use crate::sentinel::model::{DataMember, PeerAgent, SentinelPeer, SentinelView, Survey};
 
 pub async fn survey(pod: &impl SentinelAccess) -> anyhow::Result<Survey> {
     let group = &pod.settings().group;
+    let (network, service) = (&pod.settings().network, group.discovery.iter());
+    let service = service.flat_map(|it| &it.sentinel_service);
+    let found = discovery::ready_pods(pod, service, network.port).await?;
     let my_place = group.sentinels.iter().position(|member| group.is_me(member));
-    let others = group.sentinels.iter().enumerate().filter(|(place, _)| Some(*place) != my_place);
-    let others = others.map(async |(place, member)| {
+    let listed = group.sentinels.iter().enumerate().filter(|(place, _)| Some(*place) != my_place);
+    let listed = listed.map(|(place, member)| (member, my_place.is_none_or(|mine| place < mine)));
+    let found = found.iter().map(|it| (it, it.endpoint.host.ip() < network.announce_ip));
+    let others = listed.chain(found).map(async |(member, goes_first)| {
         // Ask the agent first: it holds its turn until its step ends, so we see one or the other.
         let agent = says(pod.agent_status(member).await);
-        let goes_first = my_place.is_none_or(|mine| place < mine);
         SentinelPeer { agent, view: view(pod, &member.endpoint).await, goes_first }
     });
     let members = group.peers.iter().map(|member| data_member(pod, member));

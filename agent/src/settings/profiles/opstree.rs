@@ -1,4 +1,5 @@
-//! The OpsTree redis-operator. It forms and repairs the topology itself, so `auto_join` is off.
+//! The OpsTree redis-operator. It forms the topology itself, so `auto_join` is off. It gives a pod
+//! no list of its peers, so they are found through its headless Services.
 
 use std::path::{Path, PathBuf};
 
@@ -25,6 +26,7 @@ pub fn read(known: &Known, machine: &Machine) -> RawSettings {
     derived.fix("replication_user", "default");
     derived.fix("sentinel_user", "default");
     tls(&mut derived);
+    services(&mut derived, &mode);
     let external = if mode == "sentinel" {
         sentinel(&mut derived);
         "redis-sentinel-additional.conf"
@@ -43,6 +45,27 @@ pub fn read(known: &Known, machine: &Machine) -> RawSettings {
         derived.fix("announce", ip.to_string().as_str());
     }
     derived.raw
+}
+
+/// The operator names each headless Service after its StatefulSet.
+fn services(derived: &mut Derived, mode: &str) {
+    let name = derived.machine.name_in_stateful_set().map(|name| name.to_string());
+    let service = name.as_deref().and_then(|name| Some(name.split_once('.')?.1));
+    let Some((set, domain)) = service.and_then(|it| it.split_once("-headless.")) else { return };
+    let of = |set: &str| format!("{set}-headless.{domain}");
+    match (mode, set.rsplit_once('-')) {
+        ("cluster", Some((cluster, "leader" | "follower"))) => {
+            let sets = ["leader", "follower"].map(|kind| of(&format!("{cluster}-{kind}")));
+            derived.fix("peer_services", sets.to_vec());
+        }
+        ("replication", _) => {
+            derived.fix("peer_services", of(set).as_str());
+            // That of a RedisSentinel with this resource's name.
+            derived.fix("sentinel_service", of(&format!("{set}-sentinel")).as_str());
+        }
+        ("sentinel", _) => derived.fix("sentinel_service", of(set).as_str()),
+        _ => {}
+    }
 }
 
 fn tls(derived: &mut Derived) {

@@ -247,3 +247,23 @@ fn opstree_never_opens_a_default_user_that_its_acl_volume_guards() {
         assert!(pod(acl).settings().auth.acl_store.is_some());
     }
 }
+
+#[test]
+fn opstree_pods_look_for_each_other_in_the_services_of_their_resource() {
+    for (mode, set, peers, sentinels) in [
+        ("cluster", "a-follower", "a-leader a-follower", None),
+        ("replication", "a", "a", Some("a-sentinel")),
+        ("sentinel", "a-sentinel", "", Some("a-sentinel")),
+    ] {
+        let mut case =
+            Case::new().variables(&format!("REDIS_AGENT_PROFILE=opstree SETUP_MODE={mode}"));
+        let service = |set: &str| -> crate::model::Host {
+            format!("{set}-headless.prod.svc.cluster.local").parse().unwrap()
+        };
+        case.machine.hostname = format!("{set}-1");
+        case.machine.hosts = format!("10.0.0.11 {set}-1.{} {set}-1", service(set));
+        let found = case.settings().group.discovery.unwrap();
+        let peers: Vec<_> = peers.split_whitespace().map(service).collect();
+        assert_eq!((found.peer_services, found.sentinel_service), (peers, sentinels.map(service)));
+    }
+}

@@ -1,6 +1,7 @@
 //! Answers the questions that the agent's surveys ask.
 
 use std::io;
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,8 +14,8 @@ use redis_agent::internals::model::state::State;
 use redis_agent::internals::model::status::Status;
 use redis_agent::internals::model::status::replication::ReplicationReport;
 use redis_agent::internals::model::{
-    Endpoint, Fault, FaultKind, Info, LaunchRecord, Member, Permit, Problem, Settings, Timestamp,
-    Topology,
+    Endpoint, Fault, FaultKind, Host, Info, LaunchRecord, Member, Permit, Problem, Settings,
+    Timestamp, Topology,
 };
 use redis_agent::internals::pod::access::PodAccess;
 use redis_agent::internals::replication::observe::ReplicationAccess;
@@ -137,6 +138,15 @@ impl PodAccess for Agent {
         self.call(route, |world, pod| Ok(status(world, pod))).await
     }
 
+    async fn resolve(&self, name: &Host) -> Result<Vec<IpAddr>, FaultKind> {
+        let fails_after = self.pod().faults.dns_fails_after;
+        sleep(Duration::from_millis(fails_after.unwrap_or(1))).await;
+        match fails_after {
+            Some(_) => Err(FaultKind::Unresolved("no DNS answer".into())),
+            None => self.world().look_up(name),
+        }
+    }
+
     fn hang_up(&self, _: &Member) {}
 }
 
@@ -151,7 +161,8 @@ fn status(world: &World, index: usize) -> Status {
     Status {
         topology: Some(pod.settings.topology),
         group: pod.settings.group.name.clone(),
-        member: Some(pod.member.clone()),
+        member: pod.settings.group.me.clone(),
+        pod_host: pod.settings.group.discovery.as_ref().map(|it| it.own_name.clone()),
         announce: Some(pod.member.endpoint.clone()),
         peers_digest: world.digest.clone(),
         role: role.flatten(),

@@ -66,11 +66,21 @@ impl Agent {
 
     fn authority(&self) -> Authority {
         let action_running = self.pod().sidecar.as_ref().is_some_and(|it| it.action.is_some());
-        Authority { launched: true, auto_join: true, action_running, ..Authority::default() }
+        let (auto_join, discovers) =
+            (self.settings.group.auto_join, self.settings.group.discovery.is_some());
+        Authority { launched: true, auto_join, discovers, action_running, ..Authority::default() }
     }
 
     /// Starts whatever does not run: the pod, its Redis container and its sidecar.
     pub fn start(&self) {
+        let is_deleted = self.pod().run_dir.is_none();
+        let habits = self.world().setup.operator.filter(|_| is_deleted);
+        if habits.is_none_or(|habits| self.world().create(self.me, habits)) {
+            Self::new(&self.world, self.me).start_processes();
+        }
+    }
+
+    fn start_processes(&self) {
         let now = self.world().now();
         self.pod().run_dir.get_or_insert_default();
         if self.pod().container.is_empty() {
@@ -160,6 +170,7 @@ impl Agent {
             Topology::Cluster => world.start_node(me),
             _ => world.start_server(me, upstream),
         }
+        world.excuse_a_blind_start(me);
         let (now, upstream) = (world.now(), world.at(me).upstream.clone());
         world.note(me, || {
             upstream.map_or("starts".into(), |it| format!("starts as a replica of {it}"))

@@ -206,6 +206,12 @@ impl Apply<Step> for Agent {
             Step::Register { sentinel, primary } => {
                 self.monitor_at(Some(sentinel), primary).await?
             }
+            Step::Repoint { sentinel, primary } => {
+                self.change_monitor(Some(sentinel), |it, now| {
+                    *it = Some(Watch::new(primary.clone(), now))
+                })
+                .await?
+            }
             _ => {}
         }
         self.change_state(|state| step.record(&mut state.replication));

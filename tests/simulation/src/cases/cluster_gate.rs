@@ -274,6 +274,7 @@ fn more_nodes_than_one_step_meets_form_one_cluster() {
         flushes_first: false,
         sync_time: TICK,
         load_time: 0,
+        operator: None,
     };
     simulate(setup, 0, async |run| {
         run.form().await;

@@ -31,6 +31,7 @@ fn formed<T>(
         flushes_first: false,
         sync_time: TICK,
         load_time: 0,
+        operator: None,
     };
     simulate(setup, 0, async |run| {
         run.form().await;

@@ -24,6 +24,7 @@ use redis_agent::internals::store::clock;
 use tokio::task::AbortHandle;
 
 use self::sentinel::Watch;
+use crate::operator::{Habits, PodStatus};
 use crate::promises::Ledger;
 use crate::world::network::Faults;
 use crate::world::server::Server;
@@ -47,6 +48,7 @@ pub struct Setup {
     pub flushes_first: bool,
     pub sync_time: Time,
     pub load_time: Time,
+    pub operator: Option<Habits>,
 }
 
 /// Some writes to one shard, a bit for each.
@@ -99,6 +101,7 @@ pub struct Pod {
     pub sidecar: Option<Sidecar>,
     pub was_primary: bool,
     pub faults: Faults,
+    pub status: PodStatus,
 }
 
 pub struct World {
@@ -146,7 +149,7 @@ impl World {
                 me,
                 peers: peers.clone(),
                 sentinels: sentinels.clone(),
-                auto_join: true,
+                ..settings.group
             };
             (settings.network.announce, settings.network.announce_ip) =
                 (member.endpoint.clone(), None);
@@ -163,6 +166,7 @@ impl World {
                 sidecar: None,
                 was_primary: false,
                 faults: Faults::default(),
+                status: PodStatus::default(),
             }
         };
         let pods = peers.iter().chain(&sentinels).enumerate().map(pod).collect();
@@ -189,14 +193,16 @@ impl World {
     }
 
     pub fn note(&mut self, pod: usize, what: impl FnOnce() -> String) {
-        let now = self.now();
-        if let Some(log) = &mut self.log {
-            log.push(format!(
-                "{:7.2} s  {}  {}",
-                now as f64 / 1000.0,
-                self.pods[pod].member.endpoint.host,
-                what()
-            ));
+        let line =
+            |_| format!("{:7.2} s  {}  {}", self.now() as f64 / 1000.0, self.name(pod), what());
+        let line = self.log.as_ref().map(line);
+        self.log.iter_mut().for_each(|log| log.extend(line.clone()));
+    }
+
+    pub fn name(&self, pod: usize) -> String {
+        match pod.checked_sub(self.data_pods().end) {
+            Some(sentinel) => format!("s{sentinel}"),
+            None => format!("m{pod}"),
         }
     }
 
@@ -267,5 +273,6 @@ impl World {
         self.kill_server(pod);
         self.kill_sidecar(pod);
         (self.pods[pod].run_dir, self.pods[pod].faults.pod_frozen) = (None, false);
+        (self.pods[pod].status.is_ready, self.pods[pod].status.is_labelled) = (false, false);
     }
 }

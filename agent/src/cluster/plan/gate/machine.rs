@@ -121,7 +121,7 @@ impl Machine for Pass<'_> {
             files: &self.node.files,
             persisted,
             place: self.node.place,
-            may_elect: survey.own.auto_join && !me.paused(),
+            may_elect: (survey.own.auto_join || survey.own.discovers) && !me.paused(),
             accept_data_loss: permit.is_some_and(|permit| permit.accept_data_loss),
             waited: now - self.gate.first_pass.unwrap_or(now),
         };

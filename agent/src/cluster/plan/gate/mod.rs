@@ -41,7 +41,7 @@ pub struct StartContext<'a> {
     pub files: &'a DataFiles,
     pub persisted: &'a ClusterState,
     pub place: Option<Place>,
-    /// False when it is paused, or an operator owns the topology.
+    /// False when it is paused, or under an operator where the pods cannot find each other.
     pub may_elect: bool,
     pub accept_data_loss: bool,
     pub waited: Duration,

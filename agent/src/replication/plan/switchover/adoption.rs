@@ -112,6 +112,10 @@ fn persuade_sentinels(survey: &Survey, handover: &SwitchoverRecord, to: &Node) -
     if (overdue || !views.monitors().any(knows)) && views.silent().next().is_none() {
         let monitoring = views.0.iter().filter(|view| view.monitor().is_some());
         let sentinels: Vec<_> = monitoring.map(|view| view.sentinel.clone()).collect();
+        if survey.discovered {
+            let repoint = |sentinel| Step::Repoint { sentinel, primary: to.announced().clone() };
+            return Next::Do(sentinels.into_iter().map(repoint).collect());
+        }
         let mut record = handover.clone();
         record.cleared.retain(|cleared| !sentinels.contains(cleared));
         record.cleared.extend(sentinels.iter().cloned());

@@ -45,6 +45,13 @@ pub fn complete(
             };
             let shard = shard.or(get("KB_REMOVE_SHARD_NAME").map(short));
             let member = member.or(get("KB_LEAVE_MEMBER_POD_FQDN"));
+            // preTerminate runs when the whole Cluster is deleted, too.
+            let is_terminating = get("KB_CLUSTER_COMPONENT_DELETING_LIST").is_some();
+            let shard = match get("KB_CLUSTER_COMPONENT_IS_SCALING_IN").as_deref() {
+                _ if !is_terminating || shard.is_some() || member.is_some() => shard,
+                Some("true") => group.me.as_ref().and_then(|me| me.shard.clone()),
+                _ => return Err("nothing to do: the whole Cluster is being deleted".into()),
+            };
             Request::Leave { member, shard, peers: peers.or(list) }
         }
         Request::Switchover { to, expect_primary, peers } => {

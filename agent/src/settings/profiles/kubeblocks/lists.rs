@@ -9,8 +9,8 @@ use std::io;
 use std::path::PathBuf;
 
 use super::actions::is_called_by_operator;
-use super::engine;
-use crate::model::{Settings, Topology};
+use super::{engine, pod_name};
+use crate::model::{Host, Settings, Topology};
 use crate::settings::machine::Machine;
 use crate::settings::profiles::{Derived, Known};
 use crate::store::files;
@@ -80,10 +80,10 @@ pub(super) fn members(derived: &mut Derived, topology: Topology) {
     let list = engine(derived, "POD_FQDN_LIST");
     let sentinel_port = derived.get("SENTINEL_SERVICE_PORT").unwrap_or("26379");
     let agents = |kind| derived.get(&agent_port(derived, kind));
-    let peers =
-        entries(derived.get(&list), derived.get("SERVICE_PORT"), agents(Topology::Replication));
+    let peers = derived.get(&list);
+    let peers = entries(derived, peers, derived.get("SERVICE_PORT"), agents(Topology::Replication));
     let sentinels = derived.get("SENTINEL_POD_FQDN_LIST");
-    let sentinels = entries(sentinels, Some(sentinel_port), agents(Topology::Sentinel));
+    let sentinels = entries(derived, sentinels, Some(sentinel_port), agents(Topology::Sentinel));
     if topology == Topology::Sentinel {
         derived.set("port", sentinel_port, "SENTINEL_SERVICE_PORT");
     }
@@ -123,7 +123,7 @@ fn shards(derived: &Derived) -> Vec<String> {
         let client = port("REDIS_CLUSTER_ALL_SHARDS_HOST_NETWORK_PORT", "SERVICE_PORT");
         let agent =
             port("REDIS_CLUSTER_ALL_SHARDS_METRICS_HOST_NETWORK_PORT", "REDIS_METRICS_HTTP_PORT");
-        entries(pods.as_deref(), client, agent)
+        entries(derived, pods.as_deref(), client, agent)
             .into_iter()
             .map(|entry| format!("{shard}={entry}"))
             .collect::<Vec<_>>()
@@ -139,8 +139,20 @@ fn like_this_shard(derived: &Derived, shard: &str) -> Option<String> {
 }
 
 /// In the order of their ordinals. The operator sorts as text, where `-10` comes before `-2`.
-fn entries(list: Option<&str>, port: Option<&str>, agent_port: Option<&str>) -> Vec<String> {
+fn entries(
+    derived: &Derived,
+    list: Option<&str>,
+    port: Option<&str>,
+    agent_port: Option<&str>,
+) -> Vec<String> {
     let mut pods: Vec<&str> = pairs(list).map(|(pod, _)| pod).collect();
+    // A pod that is being scaled in has left the list already, and must still be able to start.
+    let own = pod_name(derived.machine);
+    let own_entry = pods.first().and_then(|first| {
+        let (sibling, domain) = first.split_once('.')?;
+        (sibling.rsplit_once('-')?.0 == own.rsplit_once('-')?.0).then(|| format!("{own}.{domain}"))
+    });
+    pods.extend(own_entry.as_deref().filter(|entry| !pods.contains(entry)));
     pods.sort_by_key(|pod| ordinal(pod));
     let ports = format!("{}/{}", port.unwrap_or("6379"), agent_port.unwrap_or("9121"));
     pods.into_iter().map(|pod| format!("{pod}:{ports}")).collect()
@@ -154,5 +166,5 @@ pub(super) fn pairs(list: Option<&str>) -> impl Iterator<Item = (&str, &str)> {
 
 /// The number that ends the name of a pod or of its own Service.
 pub(super) fn ordinal(name: &str) -> Option<u32> {
-    name.split('.').next()?.rsplit_once('-')?.1.parse().ok()
+    name.parse::<Host>().ok()?.ordinal()
 }

@@ -42,7 +42,7 @@ pub fn read(known: &Known, machine: &Machine) -> RawSettings {
     lists::members(&mut derived, topology);
     announce::read(&mut derived, topology);
     accounts(&mut derived, known, topology);
-    tls(&mut derived, known);
+    tls(&mut derived, known, topology);
     if topology != Topology::Sentinel {
         data_server(&mut derived);
     }
@@ -104,16 +104,17 @@ fn accounts(derived: &mut Derived, known: &Known, topology: Topology) {
     }
 }
 
-fn tls(derived: &mut Derived, known: &Known) {
+fn tls(derived: &mut Derived, known: &Known, topology: Topology) {
     if !derived.asks_for("tls_dir", "TLS_ENABLED") {
         return;
     }
     let dir = derived.get("TLS_MOUNT_PATH").unwrap_or("/etc/pki/tls");
     derived.set("tls_dir", dir, "TLS_MOUNT_PATH");
-    let spans_components = derived.raw.has("sentinels") && derived.raw.has("peers");
+    let spans_components =
+        topology == Topology::Cluster || (derived.raw.has("sentinels") && derived.raw.has("peers"));
     if spans_components && !known.has_ca_file && is_by_built_in_issuer(Path::new(dir)) {
-        let message = "the KubeBlocks issuer gives Redis and Sentinel a CA each, so they can never \
-             trust each other; give both `issuer: UserProvided` with the same Secret";
+        let message = "the KubeBlocks issuer gives each component or shard a CA of its own, so \
+             they can never trust each other; give all `issuer: UserProvided` with the same Secret";
         derived.fault("tls_dir", "TLS_MOUNT_PATH", message);
     }
 }

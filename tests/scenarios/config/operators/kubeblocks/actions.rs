@@ -22,22 +22,26 @@ impl<'lab> KubeBlocks<'lab> {
     /// The leavers are gone from the lists at once, and take actions until all of them have left.
     pub(super) fn scale_in(&mut self, leavers: &[Pod]) {
         let action = &self.definition(&leavers[0])["lifecycleActions"]["memberLeave"];
-        let targets = self.targets(&leavers[0], action);
+        assert_eq!(action["exec"]["targetPodSelector"], "Any", "a dead pod would fail `All`");
+        let mut pods = self.component_of(&leavers[0]);
+        pods.retain(|pod| pod.is_running(Part::Run));
+        // Any pod may be picked, so this takes one that leaves, if one runs, and one that stays.
+        let targets = [pods.last().unwrap(), &pods[0]];
         self.group.pods.retain(|pod| !leavers.contains(pod));
         self.group.sentinels.retain(|pod| !leavers.contains(pod));
         for pod in leavers {
-            if !pod.is_sentinel() {
+            if !pod.is_sentinel() && pods.contains(pod) {
                 self.switchover(pod, None);
             }
             let parameters = [
                 ("KB_LEAVE_MEMBER_POD_NAME", pod.name()),
                 ("KB_LEAVE_MEMBER_POD_FQDN", &pod.host()),
             ];
-            for target in targets.iter().chain(&targets) {
+            for target in targets {
                 self.call(target, action, &parameters, &[]).assert_ok();
             }
         }
-        leavers.iter().for_each(|pod| self.stop(pod));
+        leavers.iter().filter(|pod| pods.contains(pod)).for_each(|pod| self.stop(pod));
     }
 
     pub(super) fn provision_app_user(&self, pod: &Pod) {
@@ -68,7 +72,12 @@ impl<'lab> KubeBlocks<'lab> {
     pub(super) fn role(&self, pod: &Pod) -> String {
         let probe = &self.definition(pod)["lifecycleActions"]["roleProbe"];
         let answer = || self.attempt(pod, probe, Variables::new(), &[]).ok();
-        wait_for(&format!("the role of {pod:?}"), answer).stdout.trim().to_owned()
+        wait_for(&format!("the role of {pod:?}"), answer)
+            .stdout
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .to_owned()
     }
 
     /// Runs a component's action on `pod`, or on all its component's pods if it asks for that.
@@ -83,12 +92,15 @@ impl<'lab> KubeBlocks<'lab> {
     }
 
     pub(super) fn targets(&self, pod: &Pod, action: &Value) -> Vec<Pod> {
-        let component =
-            self.group.all().filter(|other| vars::component(other) == vars::component(pod));
         match action["exec"]["targetPodSelector"].as_str() {
-            Some("All") => component.cloned().collect(),
+            Some("All") => self.component_of(pod),
             _ => vec![pod.clone()],
         }
+    }
+
+    fn component_of(&self, pod: &Pod) -> Vec<Pod> {
+        let is_sibling = |other: &&Pod| vars::component(other) == vars::component(pod);
+        self.group.all().filter(is_sibling).cloned().collect()
     }
 
     /// With the current variables, but for credentials, and the action's retries.
@@ -108,8 +120,6 @@ impl<'lab> KubeBlocks<'lab> {
                 return output;
             }
             retries -= 1;
-            let interval = action["retryPolicy"]["retryIntervalSeconds"].as_u64().unwrap_or(0);
-            std::thread::sleep(std::time::Duration::from_secs(interval));
         }
     }
 

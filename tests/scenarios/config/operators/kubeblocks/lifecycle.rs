@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use redis_agent_tests::*;
 
-use super::{DEFINITIONS, KubeBlocks};
+use super::{DEFINITIONS, Exposure, KubeBlocks};
 use crate::config::build_module;
 use crate::config::operators::container::{self, MEMORY_LIMIT};
 use crate::config::operators::wait_for_app_user;
@@ -43,7 +43,14 @@ fn isolated_replication_with_a_users_certificate_serves_tls_and_takes_every_acti
     let third = operator.scale_out(Group::add_member);
     operator.spread_lists();
     wait_for_app_user(&third);
+    let epoch = |pod: &Pod| -> u64 {
+        let probe = &operator.definition(pod)["lifecycleActions"]["roleProbe"];
+        let answer = operator.call(pod, probe, &[], &[]).assert_ok().stdout;
+        answer.strip_prefix("primary ").unwrap().trim().parse().unwrap()
+    };
+    let before = epoch(&first);
     operator.switchover(&first, Some(&third));
+    wait_until("a later epoch", || operator.role(&third) == "primary" && epoch(&third) > before);
     assert_eq!([operator.role(&first), operator.role(&third)], ["secondary", "primary"]);
 
     operator.scale_in(&[third]);
@@ -127,12 +134,8 @@ fn isolated_shards_and_their_members_come_and_go() {
     operator.start(&added);
     operator.wait_ready(&added);
     operator.act(&added, "postProvision", &[]);
-    assert_eq!(actions["shardAdd"]["targetShardSelector"], "All");
-    for pod in &operator.group.pods {
-        operator
-            .call(pod, &actions["shardAdd"], &[("KB_ADD_SHARD_NAME", "demo-shard-b4d")], &[])
-            .assert_ok();
-    }
+    assert!(actions["shardAdd"].is_null(), "while it is pending, shardRemove is skipped");
+    operator.spread_lists();
     wait_until("an even share", || added.slot_count().is_ok_and(|slots| slots == 4096));
     wait_for_app_user(&added);
 
@@ -166,4 +169,48 @@ fn isolated_shards_and_their_members_come_and_go() {
     operator.spread_lists();
     operator.group.wait_settled().router().assert_filled("key", 200);
     writer.finish();
+}
+
+#[test]
+fn isolated_pre_terminate_empties_a_shard_only_in_a_scale_in_and_a_dead_newcomer_can_leave() {
+    let lab = Lab::isolated(&Server::newest());
+    let mut operator = KubeBlocks::cluster(&lab, 1);
+    let last = operator.add(|group| group.add_to_shard("shard-b4d"));
+    let newcomer = operator.add(|group| group.add_to_shard("shard-m2p"));
+    operator.expose(Exposure::NodePort);
+    operator.group.pods.pop();
+    operator.provision();
+    operator.group.wait_settled().router().fill("key", 200);
+
+    // It dies before the mounted lists name it.
+    operator.group.pods.push(newcomer.clone());
+    operator.start(&newcomer);
+    operator.wait_ready(&newcomer);
+    newcomer.crash();
+    operator.scale_in(&[newcomer]);
+    operator.group.wait_settled();
+
+    let action = &operator.definition(&last)["lifecycleActions"]["preTerminate"];
+    let terminate = |is_scaling_in| {
+        let deleting = ("KB_CLUSTER_COMPONENT_DELETING_LIST", "shard-b4d");
+        let parameters = [deleting, ("KB_CLUSTER_COMPONENT_IS_SCALING_IN", is_scaling_in)];
+        operator.call(&last, action, &parameters, &[]).assert_ok();
+        last.redis().query::<u32>(&["DBSIZE"]).unwrap()
+    };
+    assert!(terminate("false") > 0);
+    assert_eq!(terminate("true"), 0);
+    operator.stop(&last);
+    operator.group.pods.pop();
+    operator.spread_lists();
+    operator.group.wait_settled().router().assert_filled("key", 200);
+}
+
+#[test]
+fn isolated_a_shard_that_is_alone_in_its_list_forms_no_cluster() {
+    let lab = Lab::isolated(&Server::newest());
+    let mut operator = KubeBlocks::new(&lab);
+    let first = operator.add(|group| group.add_to_shard("shard-m2p"));
+    operator.start(&first);
+    first.wait_not_ready("min_shards");
+    assert_eq!(first.slot_count().unwrap(), 0);
 }

@@ -215,8 +215,8 @@ impl<'lab> KubeBlocks<'lab> {
 
     /// Deletes the pod as the kubelet does. Its volume stays.
     fn stop(&self, pod: &Pod) {
-        self.hook(pod, &self.container(pod)["lifecycle"]["preStop"]).assert_ok();
-        pod.wait_for_exit(Part::Run).assert_ok();
+        assert!(self.container(pod)["lifecycle"].is_null(), "a hook would die with the server");
+        pod.signal(Part::Run, Signal::TERM).wait_for_exit(Part::Run).assert_ok();
         pod.crash();
     }
 

@@ -1,6 +1,7 @@
 //! Plays the OpsTree redis-operator for the Dockerfile and examples in config/opstree.
 
 mod adoption;
+mod discovery;
 mod provisioning;
 
 use std::fs;
@@ -24,7 +25,8 @@ struct Resource {
 
 fn instruction(name: &str) -> String {
     let dockerfile = fs::read_to_string(format!("{FILES}/Dockerfile")).unwrap();
-    dockerfile.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().to_owned()
+    let found: Vec<_> = dockerfile.lines().filter_map(|line| line.strip_prefix(name)).collect();
+    found.concat().trim().to_owned()
 }
 
 impl Resource {
