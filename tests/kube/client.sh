@@ -21,11 +21,11 @@ start_client_of_generated() {
 secret_value() { k get secret "$1" -o json | jq -j --arg key "$2" '.data[$key] | @base64d'; }
 in_client() { k exec "--stdin=${PASS_STDIN:-false}" client -- "$@"; }
 
-# cli HOST REDIS-CLI-ARGUMENT...: with the client's certificate and its first password.
+# cli HOST REDIS-CLI-ARGUMENT...: with the client's first password, and its certificate if it has one.
 cli() {
   # shellcheck disable=SC2016
-  in_client sh -c 'REDISCLI_AUTH=$(head -n 1 /client/passwords) exec timeout 60 redis-cli --tls \
-    --cacert /client/ca.crt --cert /client/tls.crt --key /client/tls.key -h "$@"' sh "$@"
+  in_client sh -c '[ ! -e /client/ca.crt ] || tls="--tls --cacert /client/ca.crt --cert /client/tls.crt --key /client/tls.key"
+    REDISCLI_AUTH=$(head -n 1 /client/passwords) exec timeout 60 redis-cli $tls -h "$@"' sh "$@"
 }
 
 # cli_script HOST LINES
@@ -37,7 +37,7 @@ serves() {
     -cert /client/tls.crt -key /client/tls.key
 }
 
-# start_writer single|cluster HOST:PORT
+# start_writer single|reconnecting|cluster HOST:PORT
 start_writer() {
   WRITER=("$@")
   in_client sh -c 'kube-writer write "$@" >/ledger/errors 2>&1 </dev/null &' sh "$@"

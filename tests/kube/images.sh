@@ -60,6 +60,7 @@ fill_client() {
 }
 
 fill_prometheus() { add_busybox "$1" && add_programs "$1" "$(command -v prometheus)"; }
+fill_kubeblocks_tools() { add_busybox "$1" && cp -L "$KUBE_TEST_KUBEBLOCKS"/tools/* "$1/bin/"; }
 fill_musl() { add_busybox "$1" && cp -a "$WORK/debian/lib" "$1/"; }
 
 # A static program still reads nsswitch.conf, and loads the modules that it names.
@@ -110,11 +111,12 @@ build_agent_image() {
   builder bud --pull-never -t "docker-archive:$archive:localhost/redis-agent:test" "$context"
 }
 
+# build_opstree_image NAME SERVER
 build_opstree_image() {
   local archives=docker-archive:$WORK/images
-  rm -f "$WORK/images/opstree.tar"
-  builder bud --build-arg "AGENT=$archives/redis-agent.tar" --build-arg "REDIS=$archives/redis-7.0.12.tar" \
-    -t "$archives/opstree.tar:localhost/opstree:test" config/opstree
+  rm -f "$WORK/images/$1.tar"
+  builder bud --build-arg "AGENT=$archives/redis-agent.tar" --build-arg "REDIS=$archives/$2.tar" \
+    -t "$archives/$1.tar:localhost/$1:test" config/opstree
 }
 
 unpack_debian_packages() {
@@ -138,6 +140,11 @@ build_images() {
   image client fill_client
   [[ -n ${KUBE_TEST_BINARY:-} ]] || build_dockerfile
   build_agent_image "${KUBE_TEST_BINARY:-$WORK/redis-agent}"
-  build_opstree_image
+  build_opstree_image opstree redis-7.0.12
+  [[ -z ${KUBE_TEST_OPSTREE:-} ]] || build_opstree_image opstree-6.2 redis-6.2.6
+  if [[ -n ${KUBE_TEST_KUBEBLOCKS:-} ]]; then
+    image_once redis-7.2.4 fill_server redis-7.2.4
+    image kubeblocks-tools fill_kubeblocks_tools
+  fi
   rm -rf "$WORK/buildah"
 }

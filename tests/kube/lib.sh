@@ -43,6 +43,9 @@ eventually() {
 # For showing that something does not happen: until SECONDS has reached the given value.
 watch_until() { ((SECONDS >= $1)) || sleep $(($1 - SECONDS)); }
 
+# The operators' pods do not meet the restricted level.
+allow_root() { kubectl label namespace "$NAMESPACE" --overwrite pod-security.kubernetes.io/enforce=baseline; }
+
 k() { kubectl --namespace "$NAMESPACE" "$@"; }
 h() { helm --namespace "$NAMESPACE" "$@"; }
 
@@ -72,7 +75,7 @@ rolling_restart() { k rollout restart statefulsets && await_ready "$MEMBERS"; }
 # One line a pod, which changes if the pod is replaced or any of its containers restarts.
 incarnations() {
   k get pods -l "$MEMBERS" -o json | jq -r '.items[] | [.metadata.name, .metadata.uid,
-    ([.status.initContainerStatuses[], .status.containerStatuses[] | .restartCount] | add)] | join(" ")'
+    ([.status.initContainerStatuses[]?, .status.containerStatuses[] | .restartCount] | add)] | join(" ")'
 }
 no_restarts() { equal 0 "$(incarnations | awk '{ sum += $3 } END { print sum }')"; }
 

@@ -3,12 +3,14 @@
 set -Eeuo pipefail
 shopt -s inherit_errexit
 
-NAMESPACE=kube-test-$1
+NAMESPACE=kube-test-${1//./-}
 FILES=$WORK/logs/$1
 # shellcheck source=tests/kube/lib.sh
 . "$ROOT/tests/kube/lib.sh"
 # shellcheck source=tests/kube/client.sh
 . "$ROOT/tests/kube/client.sh"
+# shellcheck source=tests/kube/prometheus.sh
+. "$ROOT/tests/kube/prometheus.sh"
 
 finish() {
   local status=$?
@@ -36,6 +38,7 @@ collect_evidence() {
 
 # Nothing here is worth a drain.
 remove_namespace() {
+  if declare -F before_removal; then before_removal; fi
   k delete statefulsets,jobs --all --cascade=orphan
   k delete pods --all --grace-period=1 --wait=false
   kubectl delete namespace "$NAMESPACE" --ignore-not-found "$@"

@@ -1,8 +1,9 @@
 //! The client that runs in a pod while scripts/kube-test changes things around it.
 //!
-//!     kube-writer write single|cluster HOST:PORT    writes until it is killed
-//!     kube-writer verify single|cluster HOST:PORT   looks up every acknowledged write
+//!     kube-writer write KIND HOST:PORT    writes until it is killed
+//!     kube-writer verify KIND HOST:PORT   looks up every acknowledged write
 //!
+//! KIND is `single`, `cluster`, or `reconnecting` for a new connection with each command.
 //! It verifies certificates and names. /client holds ca.crt, tls.crt and tls.key for TLS, and
 //! `passwords`, one a line, which are tried in turn as an application's would be in a rotation.
 
@@ -26,6 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(180);
 
 struct Target {
     cluster: bool,
+    reconnects: bool,
     address: String,
     connection: Option<Box<dyn ConnectionLike>>,
 }
@@ -33,9 +35,10 @@ struct Target {
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [verb, kind, address] = &arguments[..] else {
-        bail!("usage: kube-writer write|verify single|cluster HOST:PORT");
+        bail!("usage: kube-writer write|verify single|reconnecting|cluster HOST:PORT");
     };
-    let target = Target { cluster: kind == "cluster", address: address.clone(), connection: None };
+    let (cluster, reconnects) = (kind == "cluster", kind == "reconnecting");
+    let target = Target { cluster, reconnects, address: address.clone(), connection: None };
     match verb.as_str() {
         "write" => write(target),
         "verify" => verify(target),
@@ -122,7 +125,7 @@ impl Target {
     fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
         let mut connection = self.connection.take().map_or_else(|| self.connect(), Ok)?;
         let reply = command.query(connection.as_mut())?;
-        self.connection = Some(connection);
+        self.connection = Some(connection).filter(|_| !self.reconnects);
         Ok(reply)
     }
 
