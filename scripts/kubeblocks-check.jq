@@ -48,6 +48,15 @@
   (owned("Component") | select(.metadata.annotations["kubeblocks.io/sharding-add-shard"])
     | finding("A scale-in would delete this shard with its keys."; "annotate component \(.metadata.name) kubeblocks.io/sharding-add-shard-")),
 
+  (owned("Component") | select((.spec.compDef | test("shard|cluster")) and .metadata.annotations["apps.kubeblocks.io/skip-pre-terminate"])
+    | finding("A scale-in may delete this shard with its keys."; "annotate component \(.metadata.name) apps.kubeblocks.io/skip-pre-terminate-")),
+
+  (owned("Component") as $component | owned("Pod")
+    | select(.metadata.ownerReferences[0].name == $component.metadata.name and (.metadata.labels["app.kubernetes.io/component"] | ours))
+    | select(.metadata.deletionTimestamp == null and (any(.status.conditions[]?; .type == "Ready" and .status == "True") | not))
+    | select(any(.spec.volumes[]; .name == "tls") != ($component.spec.tlsConfig.enable // false))
+    | finding("It was made before `tls` changed, and KubeBlocks does not replace an unready pod."; "delete pod \(.metadata.name)")),
+
   (select($changes | length > 0)
     | finding("This replaces the pods one at a time. Take a backup first."
         + if $no_tls | length > 0 then "\n# They serve plaintext although `tls` is on, so it is turned off. The manual says how to turn it on afterwards." else "" end;

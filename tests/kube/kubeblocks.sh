@@ -89,9 +89,11 @@ stock_cluster() {
     (.spec | .componentSpecs[]?, .shardings[]?.template) |= . + {serviceVersion: "7.2.4"} | '"$2" | k create -f -
 }
 
-# follow_check PODS: does what the check prints, until it has nothing more to say.
+# Does what the check prints, and succeeds only if that is nothing.
+advise() { check_cluster >advice || { bash -e advice && false; }; }
+
+# follow_check PODS
 follow_check() {
-  advise() { check_cluster >advice || { bash -e advice && false; }; }
   # A round ends when the pods have been replaced.
   for _ in 1 2 3 4; do
     if advise; then return; fi

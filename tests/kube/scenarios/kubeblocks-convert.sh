@@ -23,7 +23,7 @@ start_writer single replication-redis-redis:6379
 
 step "the servers are replaced by hand, the primary last and with its writes paused"
 set_field 0/instanceUpdateStrategy '{"type": "OnDelete"}'
-check_cluster >advice || bash -e advice
+advise || true
 eventually prints init-agent k get instanceset replication-redis -o yaml
 primary=$(with_role primary)
 for pod in $(with_role secondary) "$primary"; do
@@ -43,7 +43,9 @@ switch_tls() {
   for index in 0 1; do set_field $index/tls "$1"; done
   if $1; then secret client "$password" --from-file=first; else secret client "$password"; fi
   deliver client
-  ops Start
+  request Start
+  has_started() { advise && has_pods "$1"; }
+  eventually has_started "$2"
   running "$2"
 }
 
