@@ -33,7 +33,8 @@ with_role() { pods "kubeblocks.io/role=$1${2:+,apps.kubeblocks.io/component-name
 # request TYPE JQ-OBJECT: creates an OpsRequest, and prints its name.
 request() {
   jq -n --arg type "$1" --arg cluster "$CLUSTER" '{apiVersion: "operations.kubeblocks.io/v1alpha1", kind: "OpsRequest",
-    metadata: {name: "\($type | ascii_downcase)-\(now * 1000 | floor)"}, spec: ({clusterName: $cluster, $type} + '"${2:-null}"')}' |
+    metadata: {name: "\($type | ascii_downcase)-\(now * 1000 | floor)"},
+    spec: ({clusterName: $cluster, $type, preConditionDeadlineSeconds: 120} + '"${2:-null}"')}' |
     k create -o name -f -
 }
 

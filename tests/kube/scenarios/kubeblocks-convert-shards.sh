@@ -6,12 +6,17 @@ CLUSTER=cluster
 . "$ROOT/tests/kube/kubeblocks.sh"
 
 secret redis-account --from-literal=username=default --from-literal=password=my-own-password
-stock_cluster cluster '.spec.shardings[0] |= (.shards = 4 | .template.resources.limits.cpu = "500m")'
+# A stock addon that shares the account hangs on a secretRef, and one that does not needs it.
+account=redis-account filter=.
+if prints '"shared":true' kubectl get shardingdefinition redis-cluster -o 'jsonpath={.spec.systemAccounts}' 2>/dev/null; then
+  account=cluster-shard-default filter='del(.template.systemAccounts)'
+fi
+stock_cluster cluster ".spec.shardings[0] |= (.shards = 4 | .template.resources.limits.cpu = \"500m\" | $filter)"
 running 8
 stock=$(k get cluster cluster -o json | jq -c '.spec.shardings[0] |
   [{path: "shardingDef", value: .shardingDef}, {path: "template/componentDef", value: .template.componentDef}] |
   map({op: "add", path: "/spec/shardings/0/\(.path)", value})')
-start_client --from-literal=passwords=my-own-password
+start_client --from-literal="passwords=$(secret_value $account password)"
 # The stock scripts share the slots unevenly.
 eventually has_shards 4 8 1
 start_shards_writer
