@@ -80,7 +80,7 @@ delete_cluster() {
 # So that no controller brings pods back while the namespace goes.
 before_removal() {
   k annotate components --all --overwrite apps.kubeblocks.io/skip-pre-terminate=true
-  for cluster in $(k get clusters -o name); do CLUSTER=${cluster#*/} delete_cluster; done
+  if k get cluster "$CLUSTER"; then delete_cluster; fi
 }
 
 # stock_cluster NAME JQ-FILTER: one of our examples, on the stock addon.
@@ -104,13 +104,11 @@ follow_check() {
   fail "the check still advises something"
 }
 
-replaced() {
-  is_updated() {
-    k get components,instancesets -o json | jq -e 'all(.items[]; .status.observedGeneration == .metadata.generation and
-      (.kind == "Component" or .status.updatedReplicas == .spec.replicas))' && has_phase Running && has_pods "$1"
-  }
-  eventually is_updated "$1"
+is_updated() {
+  k get components,instancesets -o json | jq -e 'all(.items[]; .status.observedGeneration == .metadata.generation and
+    (.kind == "Component" or .status.updatedReplicas == .spec.replicas))' && has_phase Running && has_pods "$1"
 }
+replaced() { eventually is_updated "$1"; }
 
 runs_agent() { prints init-agent pod_field "$1" '.spec.initContainers[*].name'; }
 none_runs_agent() { ! k get pods -l "$MEMBERS" -o json | grep init-agent; }

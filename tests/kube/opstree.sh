@@ -23,13 +23,15 @@ make_operator_secrets() {
 
 has_pods() { equal "$1" "$(pods "$MEMBERS" | wc -w)" && rolled_out; }
 
+generations() { k get statefulsets -o 'jsonpath={.items[*].metadata.generation}'; }
+differs_from() { [[ $(generations) != "$1" ]]; }
+
 # A changed variable makes the operator roll the pods.
 roll() {
   local before
-  before=$(k get statefulsets -o 'jsonpath={.items[*].metadata.generation}')
+  before=$(generations)
   k patch "$1" --type merge -p "{\"spec\": {\"env\": [{\"name\": \"ROLLED\", \"value\": \"$EPOCHREALTIME\"}]}}"
-  has_changed() { [[ $(k get statefulsets -o 'jsonpath={.items[*].metadata.generation}') != "$before" ]]; }
-  eventually has_changed
+  eventually differs_from "$before"
   await_ready
 }
 

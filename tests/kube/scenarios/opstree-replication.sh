@@ -32,15 +32,15 @@ eventually prints '^shop-2$' primary
 k delete pods shop-{0,1,2}
 eventually is_whole
 nothing_lost "$what: every pod deleted"
-for pod in shop-{0,1,2}; do agent $pod doctor; done
+for pod in shop-{0,1,2}; do agent "$pod" doctor; done
 
 if [[ -n ${WITH_SENTINELS:-} ]]; then
   step "the Sentinels take a new certificate one at a time"
   make_certificate second ca DNS:shop-master
   secret redis-tls --from-file=second
   deliver
-  for pod in shop-sentinel-{0,1,2}; do eventually serves second "$(pod_field $pod .status.podIP):26379"; done
-  for pod in shop-sentinel-{0,1,2}; do k logs --timestamps $pod; done | grep -E 'starting the server again|Sentinel ID is' |
+  for pod in shop-sentinel-{0,1,2}; do eventually serves second "$(pod_field "$pod" .status.podIP):26379"; done
+  for pod in shop-sentinel-{0,1,2}; do k logs --timestamps "$pod"; done | grep -E 'starting the server again|Sentinel ID is' |
     sort | sed -n '/starting the server again/,$p' | awk '{ print } (NR % 2 == 1) != /again/ { bad = 1 } END { exit bad || NR != 6 }'
 else
   step "the primary is deleted during the first sync of a new volume"
