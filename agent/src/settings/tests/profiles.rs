@@ -154,7 +154,9 @@ fn kubeblocks_own_issuer_is_refused_only_where_components_must_trust_each_other(
     let built_in = "*.demo-redis-headless.prod.svc.cluster.local";
     with_leaf_for(replica(), built_in).assert_refused("issuer: UserProvided");
     assert!(with_leaf_for(replica(), "*.svc.cluster.local").settings().tls.is_some());
-    assert!(with_leaf_for(shard(), built_in).settings().tls.is_some());
+    with_leaf_for(shard(), built_in).assert_refused("issuer: UserProvided");
+    let no_sentinels = replica().variables("SENTINEL_POD_FQDN_LIST=");
+    assert!(with_leaf_for(no_sentinels, built_in).settings().tls.is_some());
 }
 
 #[test]
