@@ -92,7 +92,7 @@ impl Launch {
                 break last;
             }
         };
-        start_record::keep_on_volume(&run_dir, &launch.settings.data_dir);
+        start_record::keep_on_volume(&run_dir, &launch.settings);
         lines.extend(render::by_agent(&last));
         let mut command = launch.vetter.binary.command();
         command.arg(launch.write(&lines, start).await?);
@@ -162,7 +162,7 @@ impl Launch {
             vetter: Vetter::new(binary, run_dir.clone()),
             memory_limit: record.memory_limit,
             modules: modules::find(&settings.server.modules_dirs),
-            last_good: start_record::last_good(&run_dir, &settings.data_dir, &arguments),
+            last_good: start_record::last_good(&run_dir, &settings, &arguments),
             defaults: None,
             read: Ok(Vec::new()),
             arguments,
@@ -186,7 +186,7 @@ impl Launch {
                 let detail = format!("the last good config is used: {}", problem.detail);
                 let problem = Problem { detail, ..problem };
                 warn(record, [problem.to_string()]);
-                refused = self.read.clone().ok().map(|lines| (lines, problem));
+                refused = Some((self.read.clone().ok(), problem));
                 vetted
             }
             vetted => vetted?,

@@ -113,7 +113,10 @@ impl Applier {
             }
         }
         // The running server would take some values that a start has refused, as pending.
-        let refused = started.refused.as_ref().filter(|(it, _)| input.lines.as_ref() == Ok(it));
+        let refused = started.refused.as_ref().filter(|(lines, problem)| match &input.lines {
+            Ok(mounted) => lines.as_ref() == Some(mounted),
+            Err(faults) => problem.detail.ends_with(&faults.clone().problem().detail),
+        });
         if let Some((_, problem)) = refused {
             (self.judged, self.report.failing) = (Some(input), Some(problem.clone()));
             return Some(ReloadOutcome::Refused(problem.clone()));
@@ -219,7 +222,7 @@ async fn apply(
         if let Err(error) = record.write_changed(&pod.run_dir) {
             tracing::warn!("the config is in force, but a restart cannot fall back on it: {error}");
         }
-        start_record::keep_on_volume(&pod.run_dir, &pod.settings.data_dir);
+        start_record::keep_on_volume(&pod.run_dir, &pod.settings);
     }
     Ok(Some((record, summary)))
 }

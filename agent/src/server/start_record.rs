@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +12,7 @@ use crate::conf::line::Line;
 use crate::conf::values::Values;
 use crate::conf::{changes, table};
 use crate::model::data_files::Layout;
-use crate::model::{Problem, Timestamp};
+use crate::model::{Problem, Settings, Timestamp};
 use crate::store::files;
 use crate::store::run_dir::RunDir;
 
@@ -39,8 +38,9 @@ pub struct ConfigRecord {
     pub pending: Vec<String>,
     /// What each directive returns to when its line is removed.
     pub defaults: BTreeMap<String, String>,
-    /// If the server started on an earlier config: the lines that it refused, and why.
-    pub refused: Option<(Vec<Line>, Problem)>,
+    /// If the server started on an earlier config: the lines that it refused, if they could be read,
+    /// and why.
+    pub refused: Option<(Option<Vec<Line>>, Problem)>,
 }
 
 /// The copy on the volume, which outlasts the pod.
@@ -48,6 +48,9 @@ pub struct ConfigRecord {
 #[serde(default)]
 struct LastGood {
     arguments: Vec<Line>,
+    /// Whether the settings gave a password, an ACL file and TLS. If one has moved into a refused
+    /// config since, the fallback would start the server without it.
+    guards: [bool; 3],
     /// The latest first. It may hold a value that waits for a restart, and that a start refuses.
     configs: Vec<Vec<Line>>,
 }
@@ -73,33 +76,39 @@ impl ConfigRecord {
 }
 
 /// The configs that worked with these arguments, the latest first: in this pod, then on its volume.
-pub fn last_good(run_dir: &RunDir, data_dir: &Path, arguments: &[Line]) -> Vec<Vec<Line>> {
-    let in_pod = ConfigRecord::started(run_dir).map(|started| LastGood::of(run_dir, started));
-    let copies = in_pod.into_iter().chain(LastGood::read(data_dir));
+pub fn last_good(run_dir: &RunDir, settings: &Settings, arguments: &[Line]) -> Vec<Vec<Line>> {
+    let on_volume = LastGood::read(settings).filter(|it| it.guards == guards(settings));
+    let copies = LastGood::in_pod(run_dir, settings).into_iter().chain(on_volume);
     copies.filter(|it| it.arguments == arguments).flat_map(|it| it.configs).collect()
 }
 
 /// Copies the config in force to the volume, for the next pod. A failure only loses that fallback.
-pub fn keep_on_volume(run_dir: &RunDir, data_dir: &Path) {
-    let Some(started) = ConfigRecord::started(run_dir) else { return };
-    let wanted = LastGood::of(run_dir, started);
-    let write = || files::write_durable(&data_dir.join(ON_VOLUME), &serde_json::to_vec(&wanted)?);
-    if LastGood::read(data_dir).as_ref() != Some(&wanted)
+pub fn keep_on_volume(run_dir: &RunDir, settings: &Settings) {
+    let Some(wanted) = LastGood::in_pod(run_dir, settings) else { return };
+    let path = settings.data_dir.join(ON_VOLUME);
+    let write = || files::write_durable(&path, &serde_json::to_vec(&wanted)?);
+    if LastGood::read(settings).as_ref() != Some(&wanted)
         && let Err(error) = write()
     {
         tracing::warn!("a new pod cannot fall back on this config: {error}");
     }
 }
 
+fn guards(settings: &Settings) -> [bool; 3] {
+    [settings.auth.password.is_some(), settings.auth.acl_file.is_some(), settings.tls.is_some()]
+}
+
 impl LastGood {
-    fn of(run_dir: &RunDir, started: ConfigRecord) -> Self {
+    fn in_pod(run_dir: &RunDir, settings: &Settings) -> Option<Self> {
+        let started = ConfigRecord::started(run_dir)?;
         let mut configs = vec![started.latest(run_dir).read, started.read];
         configs.dedup();
-        Self { arguments: started.arguments, configs }
+        Some(Self { arguments: started.arguments, guards: guards(settings), configs })
     }
 
-    fn read(data_dir: &Path) -> Option<Self> {
-        serde_json::from_slice(&files::read(&data_dir.join(ON_VOLUME), MAX_BYTES).ok()?).ok()
+    fn read(settings: &Settings) -> Option<Self> {
+        let bytes = files::read(&settings.data_dir.join(ON_VOLUME), MAX_BYTES).ok()?;
+        serde_json::from_slice(&bytes).ok()
     }
 }
 

@@ -82,7 +82,7 @@ fn versions_a_6_2_cluster_node_starts_with_a_config_for_7_and_no_nodes_conf() {
     let status = pod.start().wait_ready().status().unwrap();
     assert_eq!(status["launch"]["dropped"], serde_json::json!(["latency-tracking"]));
     assert!(pod.data_dir().join("nodes.conf").exists());
-    pod.crash().add_redis_config("enable-debug-command no");
+    pod.crash().wipe().add_redis_config("enable-debug-command no");
     refused(pod, 2).assert_says("less guarded");
 }
 

@@ -210,8 +210,8 @@ fn the_metrics_show_the_first_ca_of_the_chain_to_expire() {
     let root = pod.start().wait_ready().metric(series).unwrap();
     let leaf = lab.ca.leaf_by_script(
         "echo basicConstraints=critical,CA:TRUE >ca.cnf
-         openssl req -newkey rsa:2048 -nodes -keyout middle.key -subj /CN=middle |
-         openssl x509 -req -CA ca.crt -CAkey ca.key -set_serial 1 -days 2 -extfile ca.cnf -out middle.crt
+         openssl req -newkey rsa:2048 -nodes -keyout middle.key -subj /CN=middle -out request
+         openssl x509 -req -in request -CA ca.crt -CAkey ca.key -set_serial 1 -days 2 -extfile ca.cnf -out middle.crt
          openssl req -newkey rsa:2048 -nodes -keyout tls.key -subj /CN=leaf |
          openssl x509 -req -CA middle.crt -CAkey middle.key -set_serial 2 -days 90 -extfile ext.cnf |
          cat - middle.crt >tls.crt",
@@ -228,8 +228,8 @@ fn replicas_reconnect_after_a_self_signed_certificate_is_renewed() {
     let issue = || {
         lab.ca.leaf_by_script(
             "printf 'subjectKeyIdentifier=none\\nauthorityKeyIdentifier=none\\n' >>ext.cnf
-             openssl req -newkey rsa:2048 -nodes -keyout tls.key -subj /CN=redis |
-             openssl x509 -req -key tls.key -days 90 -extfile ext.cnf -out tls.crt",
+             openssl req -newkey rsa:2048 -nodes -keyout tls.key -subj /CN=redis -out request
+             openssl x509 -req -in request -key tls.key -days 90 -extfile ext.cnf -out tls.crt",
         )
     };
     lab.set_access(lab.access().unverified());
