@@ -30,6 +30,8 @@ mod data;
 
 mod health;
 
+mod kubernetes;
+
 mod live_config;
 
 mod sentinel;

@@ -74,7 +74,7 @@ spec:
             - {name: auth, mountPath: /secrets/auth, readOnly: true}
       containers:
         - name: redis
-          image: redis:8.8.0
+          image: docker.io/library/redis:8.8.0
           command: [/agent/redis-agent, launch] # + arguments for the server go after --
           terminationMessagePolicy: FallbackToLogsOnError # + shows why a start was refused
           securityContext: *restricted

@@ -29,11 +29,22 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} is not ready: {{ $labels.cause }}. `redis-agent status` gives the cure."
       - alert: RedisTrouble
-        expr: redis_agent_trouble{cause!="set_aside"} == 1
+        expr: redis_agent_trouble{cause!~"set_aside|copies_share_node|primaries_concentrated|oom_killed"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} reports {{ $labels.cause }}. `redis-agent status` gives the cure."
+      - alert: RedisPlacementAtRisk
+        expr: max by (namespace, installation, cause) (redis_agent_trouble{cause=~"copies_share_node|primaries_concentrated"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.installation }} would not survive the loss of one node or zone: {{ $labels.cause }}. Run `redis-agent doctor` in one of its pods."
+      - alert: RedisOomKilled
+        expr: redis_agent_trouble{cause="oom_killed"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "A container of {{ $labels.namespace }}/{{ $labels.pod }} ran out of memory and was killed. Raise its limit, or lower maxmemory."
       - alert: RedisFilesSetAside
         expr: redis_agent_set_aside_bytes > 0
         for: 1m

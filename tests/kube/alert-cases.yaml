@@ -168,3 +168,17 @@ tests:
           - {labels: '{alertname="RedisTrouble", pod="bad"}', value: 1}
           - {labels: '{alertname="RedisAgentPaused", pod="bad"}', value: 1}
           - {labels: '{alertname="RedisFilesSetAside", pod="kept"}', value: 1}
+
+  - name: placement alerts once for an installation, and not while the agents move a primary
+    interval: 1m
+    input_series:
+      - {series: 'redis_agent_trouble{namespace="n", installation="bad", pod="a", cause="primaries_concentrated"}', values: 1x20}
+      - {series: 'redis_agent_trouble{namespace="n", installation="bad", pod="b", cause="primaries_concentrated"}', values: 1x20}
+      - {series: 'redis_agent_trouble{namespace="n", installation="good", pod="c", cause="primaries_concentrated"}', values: 1 1 stale}
+      - {series: 'redis_agent_trouble{namespace="n", installation="bad", pod="a", cause="oom_killed"}', values: 1x20}
+    promql_expr_test:
+      - expr: count by (alertname, installation) (ALERTS{alertstate="firing"})
+        eval_time: 17m
+        exp_samples:
+          - {labels: '{alertname="RedisPlacementAtRisk", installation="bad"}', value: 1}
+          - {labels: '{alertname="RedisOomKilled", installation="bad"}', value: 1}

@@ -5,8 +5,14 @@
 start_client() {
   (($#)) || set -- --from-file=first --from-literal=passwords=first-password
   secret client "$@"
-  tool_pod client client 'mount("client"; {secret: {secretName: "client"}}) | mount("ledger"; {emptyDir: {}})' sleep 3600
-  k wait --for condition=Ready pod/client --timeout "${PATIENCE}s"
+  client_pod
+}
+
+# The functions here use the pod that CLIENT names. CLIENT_NODE puts it on a node.
+client_pod() {
+  tool_pod "${CLIENT:-client}" client 'mount("client"; {secret: {secretName: "client"}}) |
+    mount("ledger"; {emptyDir: {}}) | .spec.nodeName = "'"${CLIENT_NODE:-}"'"' sleep 3600
+  k wait --for condition=Ready "pod/${CLIENT:-client}" --timeout "${PATIENCE}s"
 }
 
 # A client for the certificate and the password that the chart made for a release.
@@ -19,7 +25,7 @@ start_client_of_generated() {
 }
 
 secret_value() { k get secret "$1" -o json | jq -j --arg key "$2" '.data[$key] | @base64d'; }
-in_client() { k exec "--stdin=${PASS_STDIN:-false}" client -- "$@"; }
+in_client() { k exec "--stdin=${PASS_STDIN:-false}" "${CLIENT:-client}" -- "$@"; }
 
 # cli HOST REDIS-CLI-ARGUMENT...: with the client's first password, and its certificate if it has one.
 cli() {
@@ -37,21 +43,24 @@ serves() {
     -cert /client/tls.crt -key /client/tls.key
 }
 
-# start_writer single|reconnecting|cluster HOST:PORT
+# start_writer KIND HOST:PORT: see writer.rs.
 start_writer() {
   WRITER=("$@")
-  in_client sh -c 'kube-writer write "$@" >/ledger/errors 2>&1 </dev/null &' sh "$@"
-  eventually in_client sh -c 'test -s /ledger/acknowledged || ! tail -n 1 /ledger/errors'
+  # shellcheck disable=SC2016
+  in_client env "TIMEOUT=${WRITER_TIMEOUT:-5}" sh -c 'kube-writer write "$@" >"/ledger/$1-$2.errors" 2>&1 </dev/null &' sh "$@"
+  eventually in_client sh -c "test -s /ledger/$1-$2 || ! tail -n 1 /ledger/$1-$2.errors"
 }
 
-# nothing_lost WHAT-HAPPENED: the writer is moving, and every write it was promised is there.
-nothing_lost() {
+# nothing_lost WHAT-HAPPENED [SINCE [CRASH]]: the writer is moving, and what it was promised is there.
+nothing_lost() { nothing_lost_by "${WRITER[@]}" "$@"; }
+
+nothing_lost_by() {
   local counts
-  if counts=$(in_client kube-writer verify "${WRITER[@]}"); then
-    result "          $1: $counts"
+  if counts=$(in_client env "TIMEOUT=${WRITER_TIMEOUT:-5}" kube-writer verify "$1" "$2" "${@:4}"); then
+    result "          $3: $counts"
   else
-    in_client tail /ledger/errors
-    fail "$1: $counts"
+    in_client tail "/ledger/$1-$2.errors"
+    fail "$3: $counts"
   fi
 }
 

@@ -1,16 +1,18 @@
 //! The client that runs in a pod while scripts/kube-test changes things around it.
 //!
-//!     kube-writer write KIND HOST:PORT    writes until it is killed
-//!     kube-writer verify KIND HOST:PORT   looks up every acknowledged write
+//!     kube-writer write KIND HOST:PORT                    writes until it is killed
+//!     kube-writer verify KIND HOST:PORT [SINCE [CRASH]]   looks up the acknowledged writes
 //!
-//! KIND is `single`, `cluster`, or `reconnecting` for a new connection with each command.
+//! KIND is `single` or `cluster`, or `reconnecting` or `cluster-reconnecting` for a new connection
+//! with each command. The times are Unix milliseconds. The writes just before a crash may be lost.
+//! TIMEOUT is the seconds that it waits for a server.
 //! It verifies certificates and names. /client holds ca.crt, tls.crt and tls.key for TLS, and
 //! `passwords`, one a line, which are tried in turn as an application's would be in a rotation.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use redis::cluster::ClusterClient;
@@ -19,47 +21,55 @@ use redis::{
     IntoConnectionInfo, RedisConnectionInfo, TlsCertificates, cmd,
 };
 
-/// One line for each acknowledged write: its number and the milliseconds since the one before.
-const LEDGER: &str = "/ledger/acknowledged";
 const WRITE_EVERY: Duration = Duration::from_millis(20);
-const TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECT_EVERY: Duration = Duration::from_millis(100);
+/// How far from the moment of a crash a write may be lost.
+const CRASH_MILLIS: u128 = 2000;
 const PATIENCE: Duration = Duration::from_secs(180);
 
 struct Target {
     cluster: bool,
     reconnects: bool,
     address: String,
+    /// Keeps its keys and its ledger apart from those of other writers.
+    name: String,
+    timeout: Duration,
     connection: Option<Box<dyn ConnectionLike>>,
 }
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let [verb, kind, address] = &arguments[..] else {
-        bail!("usage: kube-writer write|verify single|reconnecting|cluster HOST:PORT");
+    let [verb, kind, address, times @ ..] = &arguments[..] else {
+        bail!("usage: kube-writer write|verify KIND HOST:PORT [SINCE [CRASH]]");
     };
-    let (cluster, reconnects) = (kind == "cluster", kind == "reconnecting");
-    let target = Target { cluster, reconnects, address: address.clone(), connection: None };
+    let target = Target {
+        cluster: kind.starts_with("cluster"),
+        reconnects: kind.ends_with("reconnecting"),
+        address: address.clone(),
+        name: format!("{kind}-{address}"),
+        timeout: Duration::from_secs(std::env::var("TIMEOUT").map_or(Ok(5), |it| it.parse())?),
+        connection: None,
+    };
+    let time = |at: usize| times.get(at).map(|text| text.parse()).transpose();
     match verb.as_str() {
         "write" => write(target),
-        "verify" => verify(target),
+        "verify" => verify(target, time(0)?.unwrap_or(0), time(1)?),
         _ => bail!("{verb:?} is neither write nor verify"),
     }
 }
 
 fn write(mut target: Target) -> Result<()> {
-    let mut ledger = File::create_new(LEDGER)?;
-    let mut last_acknowledged = None;
+    let mut ledger = File::create_new(target.ledger())?;
     // A failed write may or may not have happened, so its number is never used again.
     for number in 0_u64.. {
-        match target.query::<()>(cmd("SET").arg(key(number)).arg(number)) {
+        match target.query::<()>(cmd("SET").arg(target.key(number)).arg(number)) {
             Ok(()) => {
-                let gap = last_acknowledged.replace(Instant::now()).map(|at| at.elapsed());
-                let line = format!("{number} {}\n", gap.unwrap_or_default().as_millis());
+                let line = format!("{number} {}\n", UNIX_EPOCH.elapsed()?.as_millis());
                 ledger.write_all(line.as_bytes())?;
-                sleep(WRITE_EVERY);
+                sleep(if target.reconnects { CONNECT_EVERY } else { WRITE_EVERY });
             }
             Err(error) => {
-                println!("write {number}: {error:#}");
+                println!("write {number} at {}: {error:#}", UNIX_EPOCH.elapsed()?.as_millis());
                 sleep(WRITE_EVERY * 10);
             }
         }
@@ -67,38 +77,37 @@ fn write(mut target: Target) -> Result<()> {
     Ok(())
 }
 
-fn verify(mut target: Target) -> Result<()> {
+fn verify(mut target: Target, since: u128, crash: Option<u128>) -> Result<()> {
     // A writer that is stuck would lose nothing, so it must first be seen to move.
-    let before = read_ledger()?.len();
-    let ledger = patiently(|| {
-        let ledger = read_ledger()?;
+    let before = read_ledger(&target)?.len();
+    let mut ledger = patiently(|| {
+        let ledger = read_ledger(&target)?;
         ensure!(ledger.len() > before, "the writer has been stuck after {before} writes");
         Ok(ledger)
     })?;
-    let mut lost: Vec<u64> = Vec::new();
+    ledger.drain(..ledger.partition_point(|(_, at)| *at < since).saturating_sub(1));
+    target.reconnects = false;
+    let mut lost = Vec::new();
     for batch in ledger.chunks(500) {
-        let keys: Vec<String> = batch.iter().map(|(number, _)| key(*number)).collect();
+        let keys: Vec<String> = batch.iter().map(|(number, _)| target.key(*number)).collect();
         let values = patiently(|| target.read(&keys))?;
         let wrong = batch.iter().zip(values).filter(|((number, _), value)| *value != Some(*number));
-        lost.extend(wrong.map(|((number, _), _)| number));
+        lost.extend(wrong.map(|(write, _)| *write));
     }
-    let pause = ledger.iter().map(|(_, gap)| gap).max().unwrap_or(&0);
+    let pause = ledger.windows(2).map(|it| it[1].1.saturating_sub(it[0].1)).max().unwrap_or(0);
     println!("{} acknowledged, {} lost, longest pause {pause} ms", ledger.len(), lost.len());
+    lost.retain(|(_, at)| crash.is_none_or(|crash| crash.abs_diff(*at) > CRASH_MILLIS));
     ensure!(lost.is_empty(), "lost, among others, {:?}", &lost[..lost.len().min(20)]);
     Ok(())
 }
 
-fn key(number: u64) -> String {
-    format!("write:{number}")
-}
-
-fn read_ledger() -> Result<Vec<(u64, u64)>> {
-    let text = fs::read_to_string(LEDGER)?;
+fn read_ledger(target: &Target) -> Result<Vec<(u64, u128)>> {
+    let text = fs::read_to_string(target.ledger())?;
     let whole_lines = text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
     whole_lines
         .map(|line| {
-            let (number, gap) = line.split_once(' ').context("a ledger line has two fields")?;
-            Ok((number.parse()?, gap.parse()?))
+            let (number, at) = line.split_once(' ').context("a ledger line has two fields")?;
+            Ok((number.parse()?, at.parse()?))
         })
         .collect()
 }
@@ -114,6 +123,15 @@ fn patiently<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
 }
 
 impl Target {
+    /// One line for each acknowledged write: its number and its time.
+    fn ledger(&self) -> String {
+        format!("/ledger/{}", self.name)
+    }
+
+    fn key(&self, number: u64) -> String {
+        format!("{}:{number}", self.name)
+    }
+
     fn read(&mut self, keys: &[String]) -> Result<Vec<Option<u64>>> {
         if !self.cluster {
             return self.query(cmd("MGET").arg(keys));
@@ -145,8 +163,8 @@ impl Target {
             .set_redis_settings(RedisConnectionInfo::default().set_password(password));
         if self.cluster {
             let mut builder = ClusterClient::builder([info])
-                .connection_timeout(TIMEOUT)
-                .response_timeout(TIMEOUT)
+                .connection_timeout(self.timeout)
+                .response_timeout(self.timeout)
                 .retries(3);
             if let Some(certificates) = certificates {
                 builder = builder.certs(certificates);
@@ -157,8 +175,8 @@ impl Target {
             Some(certificates) => Client::build_with_tls(info, certificates)?,
             None => Client::open(info)?,
         };
-        let connection = client.get_connection_with_timeout(TIMEOUT)?;
-        connection.set_read_timeout(Some(TIMEOUT))?;
+        let connection = client.get_connection_with_timeout(self.timeout)?;
+        connection.set_read_timeout(Some(self.timeout))?;
         Ok(Box::new(connection))
     }
 }

@@ -13,6 +13,7 @@ mod probe;
 mod progress;
 mod render;
 mod role;
+mod rollout;
 mod run;
 mod serve;
 mod set;
@@ -66,6 +67,9 @@ enum Command {
     /// The part of `drain --stop` that outlives a preStop hook
     #[command(hide = true)]
     StopLater,
+    /// Delete the failing pods that a rolling update would never reach
+    #[command(hide = true)]
+    ReplaceStuckPods(rollout::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -107,6 +111,7 @@ async fn dispatch(command: Command, flags: &Flags) -> ExitCode {
         Command::Serve
             | Command::Run(_)
             | Command::Launch(_)
+            | Command::ReplaceStuckPods(_)
             | Command::Action(actions::Action::Drain { .. })
     ) {
         logging::start(flags);
@@ -125,6 +130,7 @@ async fn dispatch(command: Command, flags: &Flags) -> ExitCode {
         Command::Doctor(args) => Box::pin(doctor::run(flags, args)).await,
         Command::Action(action) => Box::pin(actions::run(flags, action)).await,
         Command::StopLater => Box::pin(actions::stop_later(flags)).await,
+        Command::ReplaceStuckPods(args) => Box::pin(rollout::run(flags, args)).await,
         Command::Completions { shell } => completions::run(shell, &grammar()),
     }
 }

@@ -18,7 +18,7 @@ use super::plan::effect::Effect;
 use super::plan::switchover::{Switchover, nothing_to_hand_over};
 use super::plan::{POLL, electable};
 use crate::model::cluster::NodeId;
-use crate::model::{Authority, Outcome, Problem, Role};
+use crate::model::{Authority, Outcome, Problem, Role, StableFor};
 use crate::pod::drive::wait_until;
 use crate::pod::progress::Progress;
 use crate::store::clock;
@@ -27,6 +27,11 @@ use crate::store::clock;
 const SPREAD_DEADLINE: Duration = Duration::from_secs(12);
 /// Time past the deadline for barring replicas. It is a little less than `drain` allows.
 const OVERTIME: Duration = Duration::from_millis(4500);
+
+/// After a handover the server stays until it has redirected no client for this long, or at most
+/// `MAX_REDIRECTING`. A client that misses the redirect may wait a minute for the vanished node.
+const NO_REDIRECT_FOR: Duration = Duration::from_secs(1);
+const MAX_REDIRECTING: Duration = Duration::from_secs(6);
 
 /// The caller holds the action lock.
 pub async fn hand_over(
@@ -108,7 +113,21 @@ async fn switch_over(
     if pod.info(None, "replication").await.is_ok_and(|info| info.role() == Some(Role::Replica)) {
         return Ok(nothing_to_hand_over());
     }
-    super::run(pod, Switchover::patient(None, deadline, clock::instant()), progress).await
+    let switchover = Switchover::patient(None, deadline, clock::instant());
+    let outcome = super::run(pod, switchover, progress).await?;
+    if matches!(outcome, Outcome::Done(_)) && outcome != nothing_to_hand_over() {
+        keep_redirecting(pod, deadline).await;
+    }
+    Ok(outcome)
+}
+
+async fn keep_redirecting(pod: &impl ClusterAccess, deadline: Instant) {
+    let mut redirects = StableFor::default();
+    wait_until(deadline.min(clock::instant() + MAX_REDIRECTING), POLL, async || {
+        let Ok(info) = pod.info(None, "errorstats").await else { return true };
+        redirects.see(info.errors("MOVED"), clock::instant()) >= NO_REDIRECT_FOR
+    })
+    .await;
 }
 
 async fn misses_a_replica(pod: &impl ClusterAccess) -> Result<bool> {

@@ -7,5 +7,4 @@ pub mod plan;
 pub mod port;
 pub mod process;
 pub mod report;
-pub mod role_label;
 pub mod volume;

@@ -43,7 +43,6 @@ pub struct HealthMonitor {
     outdated_before: watch::Sender<Instant>,
     look_began: watch::Sender<Instant>,
     handshake_wanted: watch::Sender<bool>,
-    role: watch::Sender<Option<Role>>,
     /// Changes with the server's run, role, primary, link or ability to write.
     shape: watch::Sender<String>,
     pod: watch::Receiver<PodContext>,
@@ -67,7 +66,6 @@ impl HealthMonitor {
             outdated_before: watch::Sender::new(Instant::now()),
             look_began: watch::Sender::new(Instant::now()),
             handshake_wanted: watch::Sender::default(),
-            role: watch::Sender::default(),
             shape: watch::Sender::default(),
             pod,
             assessment,
@@ -118,8 +116,8 @@ impl HealthMonitor {
         self.invalidate();
     }
 
-    pub fn roles(&self) -> watch::Receiver<Option<Role>> {
-        self.role.subscribe()
+    pub fn observations(&self) -> watch::Receiver<Option<Arc<Observation>>> {
+        self.latest.subscribe()
     }
 
     pub fn shapes(&self) -> watch::Receiver<String> {
@@ -254,7 +252,7 @@ impl HealthMonitor {
             None if readiness_changed => tracing::info!("ready"),
             _ => {}
         }
-        let role_changed = set_if_changed(&self.role, health.role);
+        let role_changed = earlier.as_ref().and_then(|it| it.health.role) != health.role;
         if role_changed {
             tracing::info!("role: {}", health.role.map_or("unknown", Role::as_str));
         }

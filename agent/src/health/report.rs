@@ -100,6 +100,7 @@ pub fn status(
         member: settings.group.me.clone(),
         announce: Some(settings.network.announce.clone()),
         pod_host: settings.group.discovery.as_ref().map(|it| it.own_name.clone()),
+        placement: settings.group.placement.clone(),
         peers_digest: peers_digest(&settings.group.peers),
         live: health.dead.is_none(),
         ready: health.not_ready.is_none(),

@@ -9,6 +9,8 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, wait};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::model::Cause;
+use crate::server::memory;
 use crate::store::run_dir::{Mark, RunDir};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -40,12 +42,22 @@ impl Supervisor {
         self.run_dir.create()?;
         self.run_dir.set(Mark::Supervised)?;
         let mut children = Children { server: Some(self.launch()?), serve: None, drain: None };
+        let oom_kills = memory::oom_kills("/".as_ref());
         let mut stopping: Option<Instant> = None;
         let (mut serve_due, mut terminate_due) = (Instant::now(), Instant::now());
         let code = 'supervising: loop {
             // All children are reaped here, orphans included, so that no exit status is lost.
             while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
                 if children.server.take_if(|server| *server == pid).is_some() {
+                    if status.terminating_signal() == Some(Signal::KILL.as_raw())
+                        && memory::oom_kills("/".as_ref()) > oom_kills
+                    {
+                        tracing::error!(
+                            cause = Cause::OomKilled.as_str(),
+                            "the server ran out of memory, and the kernel killed it; raise the \
+                             memory limit, or lower `maxmemory`"
+                        );
+                    }
                     if stopping.is_some() || !self.run_dir.has(Mark::Restart) {
                         break 'supervising self.exit_code(status, stopping.is_some());
                     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::status::cluster::ClusterReport;
 use super::status::replication::ReplicationReport;
 use super::status::sentinel::SentinelReport;
-use super::{Problem, Role};
+use super::{Endpoint, Problem, Role};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RoleAssessment {
@@ -19,9 +19,24 @@ pub struct RoleAssessment {
     pub awaits_operator: bool,
     /// What is wrong in the group without making this server unfit.
     pub troubles: Vec<Problem>,
+    /// For a primary under Sentinel.
+    pub succession: Option<Succession>,
+    /// The replica that this cluster primary should hand over to, to spread the primaries.
+    pub spread_to: Option<Endpoint>,
     pub cluster: Option<ClusterReport>,
     pub replication: Option<ReplicationReport>,
     pub sentinel: Option<SentinelReport>,
+}
+
+/// What the fence needs to know of the group, so that it can act without a survey.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Succession {
+    /// The addresses by which a Sentinel may know this primary.
+    pub own_addresses: Vec<Endpoint>,
+    /// The members that Sentinel could promote, by the addresses that the primary lists.
+    pub electable: Vec<Endpoint>,
+    /// Sentinel's epoch in this member's record. Absent where no records are kept.
+    pub sentinel_epoch: Option<u64>,
 }
 
 /// What a topology's reconciler gives back to the loop that calls it.

@@ -14,6 +14,7 @@ pub mod launch;
 pub mod machine;
 pub mod overrides;
 pub mod password;
+pub mod placement;
 pub mod problem;
 pub mod reload;
 pub mod secrets;
@@ -30,7 +31,7 @@ pub mod version;
 
 pub use self::action::{ActionRecord, ActionState, Amount, Outcome, Permit, Request};
 pub use self::address::{BadAddress, Endpoint, Host};
-pub use self::assessment::{ReconcileResult, RoleAssessment};
+pub use self::assessment::{ReconcileResult, RoleAssessment, Succession};
 pub use self::authority::Authority;
 pub use self::cause::Cause;
 pub use self::directive::Directive;
@@ -39,6 +40,7 @@ pub use self::info::{AttachedReplica, Info, Role};
 pub use self::launch::{LaunchRecord, Phase, Verdict};
 pub use self::machine::{Decision, Haste, Machine, Then, Tick};
 pub use self::password::Password;
+pub use self::placement::Placement;
 pub use self::problem::Problem;
 pub use self::settings::{
     AgentSettings, AuthClients, AuthSettings, Discovery, EndpointType, Group, KeyPairFiles, Member,

@@ -17,8 +17,19 @@ pub struct SentinelState {
     /// The run ids of Sentinels that this agent removed from the group. Their agents may still be
     /// listed in `sentinels`, but do not rejoin until that Sentinel restarts.
     pub departed: Vec<String>,
+    pub followers: Followers,
     #[serde(flatten)]
     pub unknown: UnknownFields,
+}
+
+/// The replicas that followed the primary when this Sentinel last reached it. After a power loss,
+/// only they can have its latest writes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Followers {
+    pub primary: Option<Endpoint>,
+    pub epoch: u64,
+    pub replicas: Vec<Endpoint>,
 }
 
 impl SentinelState {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Endpoint, Host};
+use super::{Endpoint, Host, Placement};
 
 /// Where the images of Redis, valkey-bundle, Redis Stack and Bitnami keep their modules.
 const MODULES_DIRS: [&str; 4] = [
@@ -165,6 +165,12 @@ pub struct Group {
     /// A new cluster forms only once `peers` has this many shards.
     #[serde(default)]
     pub min_shards: u16,
+    #[serde(default)]
+    pub placement: Placement,
+    #[serde(default)]
+    pub spread_primaries: bool,
+    #[serde(default)]
+    pub fence: bool,
 }
 
 /// How the pods of a StatefulSet find each other: by headless Services, which name only ready pods.
@@ -346,7 +352,7 @@ impl Settings {
                 replication_user: None,
                 sentinel_user: None,
             },
-            group: Group { auto_join: true, min_shards: 1, ..Group::default() },
+            group: Group { auto_join: true, min_shards: 1, fence: true, ..Group::default() },
             sentinel: SentinelSettings {
                 quorum: None,
                 down_after: Duration::from_secs(5),

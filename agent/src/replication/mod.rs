@@ -3,6 +3,7 @@
 //! `plan` decides, `observe` asks and `act` changes. The functions here connect the three.
 
 mod act;
+pub mod fence;
 pub mod model;
 pub mod observe;
 pub mod plan;

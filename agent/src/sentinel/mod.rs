@@ -11,10 +11,11 @@ pub mod plan;
 pub mod reconciler;
 mod steps;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use self::model::Answer;
 use self::observe::SentinelAccess;
 use self::plan::Step;
 use self::plan::action::{Action, POLL};
@@ -41,20 +42,31 @@ pub async fn perform(
     }
 }
 
-/// A Sentinel has nothing to hand over, but it sees a failover that it leads to its end.
+/// Cluster DNS caches a name for 30 s.
+const NAMES_SETTLE: Duration = Duration::from_secs(45);
+
+/// A Sentinel has nothing to hand over, but it sees a failover that it leads to its end. It also
+/// waits for a restarted Sentinel's name, or a rolling update would leave no majority in reach.
 pub async fn hand_over(
     pod: &impl SentinelAccess,
     deadline: Instant,
     progress: &Progress,
 ) -> Outcome {
+    let names_settled_at = clock::instant() + NAMES_SETTLE;
     wait_until(deadline, POLL, async || {
-        let answer = pod.ask_sentinel(None).await;
-        let leads =
-            answer.is_ok_and(|(it, _)| it.monitor().is_some_and(|own| own.failover_in_progress));
-        if leads {
+        let Ok((Answer::Monitoring(own), _)) = pod.ask_sentinel(None).await else { return true };
+        if own.failover_in_progress {
             progress.note("waiting for the failover that this Sentinel leads");
+            return false;
         }
-        !leads
+        let may_wait = pod.settings().group.auto_join && clock::instant() < names_settled_at;
+        for other in own.sentinels.iter().filter(|it| may_wait && it.says_hello) {
+            if let Answer::Silent(why) = observe::view(pod, &other.endpoint).await.answer {
+                progress.note(format!("waiting, as {} runs and yet {why}", other.endpoint));
+                return false;
+            }
+        }
+        true
     })
     .await;
     Outcome::Done("a Sentinel has nothing to hand over".into())

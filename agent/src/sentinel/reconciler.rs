@@ -80,6 +80,13 @@ pub async fn reconcile(
     own: Own,
     authority: Authority,
 ) -> anyhow::Result<ReconcileResult> {
+    let is_news = |it: &_| pod.state().is_ok_and(|state| state.sentinel.followers != *it);
+    let followers = own.monitor.as_ref().and_then(Monitor::followers).filter(is_news);
+    if let Some(followers) = followers.filter(|_| authority.may_override() && authority.auto_join)
+        && let Err(error) = pod.apply(&Step::RecordFollowers(followers)).await
+    {
+        tracing::warn!("cannot record which replicas follow the primary: {error:#}");
+    }
     let mut pass = state.begin(own, pod.settings(), authority);
     let lock = if pass.wants_lock() { pod.try_lock_action()? } else { None };
     pass.has_lock = lock.is_some();

@@ -27,6 +27,10 @@ async fn take(pod: &PodContext, link: &Link, step: &Step) -> anyhow::Result<()> 
             pod.state.change(move |state| state.sentinel.record_departed(&run_id)).await?;
             act::remove(pod, &link).await
         }
+        Step::RecordFollowers(followers) => {
+            let followers = followers.clone();
+            Ok(pod.state.change(move |state| state.sentinel.followers = followers.clone()).await?)
+        }
         Step::Monitor(primary) => monitor(pod, link, primary).await,
         Step::Tune => act::tune(pod, link).await,
         Step::Hold(quorum) => {

@@ -3,7 +3,7 @@
 use super::machine::Machine;
 use super::members::{self, Form, Marks};
 use super::raw::RawSettings;
-use crate::model::{Discovery, Group, Host, Member, Settings, Topology};
+use crate::model::{Discovery, Group, Host, Member, Placement, Settings, Topology};
 
 /// Reads the group into `settings`, whose topology, `bind` and ports are already read.
 /// `before` is this pod's entry in the last good settings.
@@ -13,7 +13,11 @@ pub fn read(
     machine: &Machine,
     before: Option<Member>,
 ) -> Group {
+    let placement = Placement { node: raw.word("node", "-_."), zone: raw.word("zone", "-_.") };
     let mut group = Group {
+        fence: raw.switch("fence").unwrap_or(settings.group.fence),
+        spread_primaries: raw.switch("spread_primaries").unwrap_or(placement.node.is_some()),
+        placement,
         name: raw.word("group", "-_."),
         auto_join: raw.switch("auto_join").unwrap_or(settings.group.auto_join),
         min_shards: raw.number("min_shards", 1, u16::MAX).unwrap_or(settings.group.min_shards),

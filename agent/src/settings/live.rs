@@ -11,6 +11,8 @@ pub fn adopt(running: &Settings, asked: &Settings) -> Settings {
             peers: asked.group.peers.clone(),
             sentinels: asked.group.sentinels.clone(),
             auto_join: asked.group.auto_join,
+            fence: asked.group.fence,
+            spread_primaries: asked.group.spread_primaries,
             ..running.group.clone()
         },
         sentinel: asked.sentinel.clone(),

@@ -6,6 +6,9 @@ use super::machine::Machine;
 use super::mistake::Source;
 use super::raw::RawSettings;
 
+/// A variable such as `REDIS_AGENT_NODE_IP` is the user's own, and no typo for one of these keys.
+const COMMON_WORDS: [&str; 2] = ["node", "zone"];
+
 pub fn read(machine: &Machine) -> RawSettings {
     let mut raw = RawSettings::default();
     for (name, value) in &machine.variables {
@@ -18,7 +21,8 @@ pub fn read(machine: &Machine) -> RawSettings {
         if is_service_link(suffix, value) {
             continue;
         }
-        match (keys::find(suffix), keys::nearest(suffix)) {
+        let nearest = keys::nearest(suffix).filter(|key| !COMMON_WORDS.contains(key));
+        match (keys::find(suffix), nearest) {
             (Some(key), _) if raw.text_differs(key, value) => {
                 raw.fault_at(key, source, "is set twice, in two spellings; keep one variable");
             }

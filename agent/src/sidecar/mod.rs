@@ -7,6 +7,7 @@ pub mod plan;
 pub mod reconcile;
 pub mod reload;
 pub mod slot_watch;
+mod spread;
 pub mod topology;
 
 use std::io;
@@ -17,12 +18,12 @@ use tokio::sync::{Notify, oneshot, watch};
 use self::actions::{Actions, Performer};
 use self::reload::{Reloads, SettingsFile};
 use crate::health::monitor::{HealthMonitor, Observation};
-use crate::health::{self, role_label, volume};
+use crate::health::{self, volume};
 use crate::model::status::Status;
 use crate::model::{Problem, RoleAssessment};
 use crate::pod::PodContext;
-use crate::replication;
 use crate::settings::Flags;
+use crate::{kubernetes, replication};
 
 #[derive(Clone)]
 pub struct Sidecar {
@@ -33,6 +34,10 @@ pub struct Sidecar {
     /// Signalled when a peer calls `/v1/nudge` to say that its status has changed.
     pub notifications: Arc<Notify>,
     assessment: watch::Receiver<Arc<RoleAssessment>>,
+    /// Why the fence has paused writes.
+    fenced: watch::Receiver<Option<Problem>>,
+    /// A recent OOM kill of the server, as Kubernetes reports it.
+    oom_kill: watch::Receiver<Option<Problem>>,
     volume: Arc<volume::Reader>,
 }
 
@@ -51,7 +56,10 @@ impl Sidecar {
         let (assessments, assessment) = watch::channel(Arc::default());
         let monitor =
             Arc::new(HealthMonitor::new(pod.clone(), assessment.clone(), bad_settings.clone()));
+        let ((fence, fenced), (oom_kills, oom_kill)) = (watch::channel(None), watch::channel(None));
         let sidecar = Self {
+            fenced,
+            oom_kill,
             pod,
             monitor,
             actions: Arc::new(actions),
@@ -65,7 +73,8 @@ impl Sidecar {
         tokio::spawn(async move { monitor.run().await });
         // It runs on this thread, so the label is removed even if the second thread hangs.
         if let Some(key) = label {
-            tokio::spawn(role_label::run(key, sidecar.monitor.roles()));
+            let (pod, observations) = (sidecar.pod.clone(), sidecar.monitor.observations());
+            tokio::spawn(kubernetes::report(key, pod, observations, oom_kills));
         }
 
         let configured = bad_settings.is_none();
@@ -85,6 +94,8 @@ impl Sidecar {
             tasks.spawn_local(actions.clone().run(queue, performer));
             if configured {
                 tasks.spawn_local(kept_links::run(pod.clone(), monitor.shapes()));
+                tasks.spawn_local(spread::run(pod.clone(), assessment.clone(), actions.clone()));
+                tasks.spawn_local(replication::fence::run(pod.clone(), assessment.clone(), fence));
                 tasks.spawn_local(slot_watch::keep_balanced(
                     pod.clone(),
                     assessment,
@@ -114,6 +125,9 @@ impl Sidecar {
             volume,
         );
         status.troubles.extend(self.monitor.reconciler_trouble());
+        status
+            .troubles
+            .extend([&self.fenced, &self.oom_kill].iter().flat_map(|it| it.borrow().clone()));
         let inputs = self.reloads.inputs();
         status.troubles.extend(
             inputs

@@ -10,7 +10,7 @@ stopped: false
 
 redis:
   # Any Redis 6.2+ or Valkey 7.2+ image.
-  image: redis:8.8.0
+  image: docker.io/library/redis:8.8.0
   # Lines of redis.conf. A change applies without a restart where the server allows it.
   config: ""
   # maxmemory defaults to 70% of the memory limit.
@@ -75,7 +75,7 @@ persistence:
   # null is the cluster's default class.
   storageClass: null
 
-# Keeps the label redis-agent/role true on each pod, which takes leave to patch these pods.
+# Keeps the label redis-agent/role true on each pod, and records Events. It needs access to the API.
 # auto is on in replication mode only, whose primary and replicas Services select by it.
 roleLabel: auto
 
@@ -103,6 +103,26 @@ scale:
   # Any image with sh, sleep and tr. The default is redis.image.
   image: ""
   timeoutSeconds: 3600
+  # For the Jobs' pods, such as those that keep a service mesh's sidecar from running forever.
+  podAnnotations: {}
+
+rollout:
+  # Lets a Job delete the failing pods that a rolling update would never reach.
+  replaceStuckPods: true
+  # Goes ahead with an upgrade that deletes the only serving copy of some data. Unset it afterwards.
+  force: false
+
+placement:
+  # Keeps a shard's pods, and the Sentinels, on different nodes: preferred, required or none.
+  antiAffinity: preferred
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+  # In cluster mode, one budget for each shard. With false, one pod of the whole cluster goes at a time.
+  perShard: true
+  # AlwaysAllow or IfHealthyBudget, which lets two unready pods block every eviction.
+  unhealthyPodEvictionPolicy: AlwaysAllow
 
 # A primary hands over within this time, which may include a wait for the cluster's voters.
 terminationGracePeriodSeconds: 120
@@ -122,4 +142,5 @@ podSecurityContext:
 podLabels: {}
 podAnnotations: {}
 # Merged over every pod's spec: nodeSelector, tolerations, imagePullSecrets, priorityClassName...
+# Its containers, initContainers and volumes are added to the chart's, or merged with them by name.
 podSpec: {}

@@ -36,6 +36,19 @@ for mode in cluster,external.type=NodePort replication; do
 done
 [[ $(pod_template) != "$(pod_template --set agent.settings.password_grace=1h)" ]]
 
+step "podSpec adds to the containers and volumes, and its anti-affinity does not bind the Jobs"
+extra='podSpec={"containers": [{"name": "more", "image": "x"}, {"name": "redis", "workingDir": "/data"}],
+  "volumes": [{"name": "more", "emptyDir": {}}], "affinity": {"podAntiAffinity": {}}}'
+pod_template --set-json "$extra" | jq -e '.spec | [.containers[].name] == ["redis", "more"] and
+  (.containers[0] | .workingDir and .command) and ([.volumes[].name] | contains(["agent", "more"]))'
+render --set mode=cluster,placement.antiAffinity=required --set-json "$extra" -s templates/scale.yaml |
+  k create --dry-run=client -f - -o json | jq -es 'all(.spec.template.spec | .affinity == null and (.containers | length) == 1)'
+pod_template --set placement.antiAffinity=required | jq -e '.spec.affinity.podAntiAffinity | length == 2'
+
+step "it renders with the values of the first chart, as --reuse-values gives them"
+equal "$(render --set mode=cluster "${existing[@]}")" \
+  "$(render --set mode=cluster,rollout=null,placement=null,disruptionBudget=null,scale.podAnnotations=null "${existing[@]}")"
+
 step "users' text stays text"
 printf '  # indented {{ .Values }}\r\nlogfile "a: b"\n' >odd.conf
 render --set-file redis.config=odd.conf -s templates/configmaps.yaml | k create --dry-run=client -f - -o json |

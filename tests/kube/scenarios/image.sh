@@ -4,7 +4,7 @@
 make_secrets DNS:redis-0.redis
 secret redis-tls --from-file=first
 secret redis-auth --from-literal=password=first-password
-sed 's|image: redis:.*|image: localhost/redis-8.8.0:test|; s|image: redis-agent:.*|image: localhost/redis-agent:test|' \
+sed 's|image: .*/redis:.*|image: localhost/redis-8.8.0:test|; s|image: redis-agent:.*|image: localhost/redis-agent:test|' \
   "$ROOT/config/kubernetes/statefulset.yaml" | k create -f -
 start_client
 await_ready app=redis

@@ -8,9 +8,9 @@ await_ready
 
 start_prometheus podmonitor.yaml redis-agent
 
-step "all six pods are scraped, and no alert is even pending"
+step "all six pods are scraped, and the only pending alert is that they share a node"
 eventually has_data 'count(redis_agent_ready == 1 and timestamp(redis_agent_ready offset 6s)) == 6'
-eventually prints '^$' active_alerts
+eventually prints '^RedisPlacementAtRisk:group *$' active_alerts
 
 step "a bad certificate and a drained pod raise their alerts"
 k patch secret shards-tls -p '{"stringData": {"tls.crt": "no certificate"}}'

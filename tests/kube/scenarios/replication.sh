@@ -19,6 +19,7 @@ eventually prints '^slave' cli r-replicas role
 equal 1 "$(cli r-primary config get min-replicas-to-write | tail -n 1)"
 may() { k auth can-i --as "system:serviceaccount:$NAMESPACE:r" "$@" || true; }
 equal "yes no no no" "$(may patch pod/r-0) $(may patch pod/client) $(may list pods) $(may get secret/auth)"
+prints 'the role is now primary' k get events --field-selector reason=RoleChanged
 refused 'No such file' k exec r-0 -- ls /var/run/secrets/kubernetes.io
 
 step "a rolling restart of the servers and the Sentinels together"

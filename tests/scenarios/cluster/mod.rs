@@ -6,6 +6,7 @@ mod external;
 mod form;
 mod heal;
 mod members;
+mod spread;
 mod switchover;
 mod syncs;
 mod waits;

@@ -3,9 +3,11 @@
 mod cold_start;
 mod drain;
 mod failover;
+mod fence;
 mod full_sync;
 mod identity;
 mod interrupted;
+mod lost_node;
 mod lost_writes;
 mod membership;
 mod partition;

@@ -79,15 +79,26 @@ fn without_sentinel_a_dead_primary_is_not_replaced() {
 }
 
 #[test]
-fn a_client_that_lands_on_the_demoted_primary_is_dropped_again() {
-    let lab = Lab::new(&Server::newest());
-    let group = running(&lab, 2, 0);
-    let [first, second] = members(&group);
-    switch_to(&first, &second);
-    for _ in 0..2 {
-        let mut late = first.redis();
-        wait_until("the client to be dropped", || {
-            !late.query::<()>(&["SET", "a", "b"]).unwrap_err().to_string().starts_with("READONLY")
-        });
+fn a_replica_drops_the_clients_that_write_to_it_and_no_others() {
+    for server in [Server::oldest(), Server::newest()] {
+        let lab = Lab::new(&server);
+        let group = running(&lab, 2, 0);
+        let [_, replica] = members(&group);
+        let (mut reader, mut scripted_reader) = (replica.redis(), replica.redis());
+        reader.run(&["GET", "a"]);
+        scripted_reader.run(&["EVAL", "return 1", "0"]);
+        let is_dropped_for = |write: &[&str]| {
+            let mut writer = replica.redis();
+            wait_until("the client to be dropped", || {
+                !writer.query::<()>(write).unwrap_err().to_string().contains("read only")
+            });
+        };
+        is_dropped_for(&["SET", "a", "b"]);
+        is_dropped_for(&["XGROUP", "CREATE", "a", "b", "$"]);
+        scripted_reader.run(&["PING"]);
+        if server.at_least(7, 0) {
+            is_dropped_for(&["EVAL", "return redis.call('set', KEYS[1], 1)", "1", "a"]);
+        }
+        reader.run(&["GET", "a"]);
     }
 }

@@ -127,11 +127,34 @@ impl World {
             }
         }
         for pod in self.data_pods() {
+            self.check_fence(pod);
             if self.server(pod).is_some_and(|it| it.emptied)
                 && self.health(pod).is_some_and(|it| it.not_ready.is_none())
             {
                 self.ledger.violate(format!("m{pod} is ready although a full sync has emptied it"));
             }
+        }
+    }
+
+    /// A primary that is cut off pauses writes before Sentinel's `down-after` has passed.
+    fn check_fence(&mut self, pod: usize) {
+        let (now, Pod { faults, sidecar, isolated_since, .. }) = (self.now(), &self.pods[pod]);
+        let is_guarded =
+            sidecar.as_ref().and_then(|it| it.assessment.succession.as_ref()).is_some();
+        let is_alone = |other| other == pod || (!self.flows(pod, other) && !self.flows(other, pod));
+        let is_isolated = is_guarded
+            && !faults.blocked.is_empty()
+            && !faults.is_frozen()
+            && self.is_primary(pod)
+            && (0..self.pods.len()).all(is_alone);
+        let since = is_isolated.then(|| isolated_since.unwrap_or(now));
+        self.pods[pod].isolated_since = since;
+        let has_rival = || self.data_pods().any(|other| other != pod && self.is_primary(other));
+        if since.is_some_and(|since| now - since > 4000)
+            && self.server(pod).is_some_and(|it| it.paused_until <= now)
+            && has_rival()
+        {
+            self.ledger.violate(format!("m{pod} is cut off and replaced, and still takes writes"));
         }
     }
 

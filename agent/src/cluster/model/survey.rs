@@ -7,7 +7,7 @@ use crate::model::cluster::NodeId;
 use crate::model::data_files::DataFiles;
 use crate::model::state::cluster::{ClusterState, Departures, Roster};
 use crate::model::status::Status;
-use crate::model::{Cause, Endpoint, Member, Phase, Problem, Timestamp, Unreachable};
+use crate::model::{Cause, Endpoint, Member, Phase, Placement, Problem, Timestamp, Unreachable};
 
 /// A linked replica that is further behind is still working off a backlog.
 const CAUGHT_UP_BYTES: u64 = 16 << 20;
@@ -32,6 +32,7 @@ pub struct OwnConfig {
     pub discovers: bool,
     pub min_shards: usize,
     pub keeps_nothing: bool,
+    pub spreads_primaries: bool,
     /// The user's config has `cluster-replica-no-failover yes`.
     pub bars_election: bool,
 }
@@ -255,6 +256,10 @@ impl Peer {
 
     pub fn persisted(&self) -> Option<&ClusterState> {
         Some(&self.agent.as_ref()?.state.as_ref()?.cluster)
+    }
+
+    pub fn placement(&self) -> Option<&Placement> {
+        self.agent.as_ref().map(|agent| &agent.placement)
     }
 
     pub fn draining(&self) -> bool {

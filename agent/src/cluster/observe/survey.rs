@@ -106,6 +106,7 @@ async fn complete(
         discovers: group.discovery.is_some(),
         min_shards: group.min_shards.into(),
         keeps_nothing: pod.keeps_nothing(),
+        spreads_primaries: group.spread_primaries && group.auto_join,
         bars_election: bars_election(pod),
     };
     let first = Survey { own, ..Survey::new(pod.wall_clock(), peers) };
@@ -195,6 +196,7 @@ fn me(pod: &impl ClusterAccess, server: Result<Server, Unreachable>, listed: boo
     let agent = Status {
         paused: state.as_ref().and_then(|state| state.pause_at(pod.wall_clock()).cloned()),
         draining: pod.is_draining(),
+        placement: pod.settings().group.placement.clone(),
         launch: pod.launch_record(),
         state: state.map(SharedState::from),
         ..Status::default()

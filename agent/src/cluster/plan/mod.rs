@@ -15,6 +15,7 @@ mod meet;
 pub mod overrides;
 pub mod promote;
 pub mod reconciler;
+pub mod spread;
 pub mod switchover;
 
 use std::time::Duration;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result, ensure};
 
 use super::effect::{Effect, describe};
-use super::{Next, Step, electable, fitness, overrides};
+use super::{Next, Step, electable, fitness, overrides, spread};
 use crate::cluster::model::{ClusterView, Server, Survey};
 use crate::model::cluster::{NodeId, Nodes};
 use crate::model::state::cluster::ClusterState;
@@ -16,7 +16,7 @@ use crate::model::status::cluster::{ClusterReport, NodeHealth};
 use crate::model::status::peers_digest;
 use crate::model::{
     Authority, Backoff, Cause, Decision, Endpoint, Info, Machine, Member, Problem, ReconcileResult,
-    Role, RoleAssessment, Schedule, Tick, Timestamp,
+    Role, RoleAssessment, Schedule, StableFor, Tick, Timestamp,
 };
 
 const STEADY_PERIOD: Duration = Duration::from_secs(2);
@@ -27,6 +27,8 @@ pub const ALERT_PERIOD: Duration = Duration::from_millis(250);
 
 const RETRIES_UNREADY: Schedule = Schedule::millis(80, 1.5, 1000);
 const RETRIES: Schedule = Schedule::millis(80, 1.5, 4000);
+/// A rolling update rests for a moment between two pods, and that is no time to move a primary.
+const SPREAD_AFTER: Duration = Duration::from_secs(8);
 /// A restarted primary learns within this time that it was replaced, if gossip reaches it at all.
 const NEWS_SECONDS: u64 = 3;
 
@@ -46,6 +48,9 @@ pub struct Reconciler {
     waiting: Option<Problem>,
     /// The latest survey did not find this replica's primary.
     is_orphan: bool,
+    spread: spread::Review,
+    /// The replica that the surveys have named as the one to hand over to.
+    spread_to: StableFor<Option<Endpoint>>,
     /// The replicas that this agent must bar as soon as they can be reached.
     pub to_bar: Vec<(NodeId, Endpoint)>,
 }
@@ -102,6 +107,7 @@ impl Reconciler {
         let fingerprint = fingerprint(&local);
         if mem::replace(&mut self.fingerprint, fingerprint) != fingerprint {
             self.next_survey = Some(Backoff::default());
+            self.spread_to.end();
         }
         let role = role_facts(&local.view.nodes);
         let has_new_role = self.role.replace(role) != Some(role);
@@ -172,7 +178,12 @@ impl Pass<'_> {
             if syncing || may_begin_sync || may_be_cut_off { ALERT_PERIOD } else { STEADY_PERIOD };
         let again_in =
             self.state.next_survey.as_ref().map_or(period, |it| it.remaining(now).min(period));
-        ReconcileResult { assessment: self.assessment(troubles), again_in }
+        let spread = &self.state.spread;
+        troubles.extend(spread.troubles.iter().cloned());
+        let is_due = self.state.spread_to.of(&spread.hand_over_to, now) >= Some(SPREAD_AFTER);
+        let spread_to = spread.hand_over_to.clone().filter(|_| is_due);
+        let assessment = RoleAssessment { spread_to, ..self.assessment(troubles) };
+        ReconcileResult { assessment, again_in }
     }
 
     fn is_admitted(&self, persisted: &ClusterState) -> bool {
@@ -263,6 +274,8 @@ impl Machine for Pass<'_> {
         let primary_may_leave = server.primary().is_some_and(|primary| !primary.serves_slots());
         let has_bar_to_lift = persisted.overrides.election_barred
             || !overrides::bars_to_lift(survey, server).is_empty();
+        self.state.spread = spread::review(survey);
+        self.state.spread_to.see(self.state.spread.hand_over_to.clone(), tick.now);
         let calm = self.is_admitted(&persisted)
             && !primary_may_leave
             && !persisted.overrides.syncs_held
@@ -291,7 +304,9 @@ impl Machine for Pass<'_> {
                 state.waiting = Some(problem);
                 state.retry_later(schedule, tick.now);
             }
-            _ if calm && !state.wants_lock => (state.next_survey, state.last_step) = (None, None),
+            _ if calm && !state.wants_lock && !state.spread.is_pending => {
+                (state.next_survey, state.last_step) = (None, None)
+            }
             _ => state.retry_later(schedule, tick.now),
         }
         effects.retain(|_| !authority.read_only);

@@ -1,14 +1,15 @@
 //! Findings about failover and slots, based on what the servers themselves report.
 
-use super::{Examination, Findings};
+use super::{Examination, Findings, Level};
 use crate::model::cluster::SLOT_COUNT;
-use crate::model::{Cause, Settings};
+use crate::model::{Cause, Settings, Topology};
 use crate::sentinel::model::{Consensus, SentinelViews};
 
 pub(super) fn check(settings: &Settings, seen: &Examination, found: &mut Findings) {
     if !settings.group.sentinels.is_empty() {
         check_sentinels(&seen.sentinels, found);
     }
+    check_placement(settings, seen, found);
     let Some(cluster) = &seen.cluster_info else { return };
     let count = |name| cluster.number::<usize>(name).unwrap_or(0);
     let unassigned = SLOT_COUNT.saturating_sub(count("cluster_slots_assigned"));
@@ -25,6 +26,29 @@ pub(super) fn check(settings: &Settings, seen: &Examination, found: &mut Finding
             Cause::SlotsFailing,
             format!("{failing} of {SLOT_COUNT} slots belong to a primary that does not answer"),
             "bring that primary back, or run `redis-agent promote` on one of its replicas",
+        );
+    }
+}
+
+/// Only primaries report where the copies are, so this repeats what they say.
+fn check_placement(settings: &Settings, seen: &Examination, found: &mut Findings) {
+    let others = seen.visits.iter().filter_map(|visit| visit.agent.as_ref()?.as_ref().ok());
+    let agents: Vec<_> = [&seen.status].into_iter().chain(others).collect();
+    for cause in [Cause::PrimariesConcentrated, Cause::CopiesShareNode] {
+        let mut reported = agents.iter().flat_map(|status| &status.troubles);
+        if let Some(problem) = reported.find(|problem| problem.cause == cause) {
+            found.add(Level::Warning, problem.clone());
+        }
+    }
+    let sentinels = agents.iter().filter(|status| status.topology == Some(Topology::Sentinel));
+    let nodes: Vec<_> = sentinels.filter_map(|status| status.placement.node.as_ref()).collect();
+    let listed = settings.group.sentinels.len();
+    let holds_half = |node: &&&String| nodes.iter().filter(|it| it == node).count() * 2 >= listed;
+    if let Some(node) = nodes.iter().find(holds_half) {
+        found.warning(
+            Cause::SentinelsShareNode,
+            format!("the node {node} holds half of the Sentinels, so losing it stops failovers"),
+            "move a Sentinel to another node, and make the pods' anti-affinity required",
         );
     }
 }

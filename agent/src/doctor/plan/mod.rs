@@ -17,7 +17,13 @@ use crate::model::{Cause, Problem, Settings, Topology};
 /// Above this share of the memory limit, buffers and a save's copy-on-write have too little room.
 const MAX_MEMORY_PERCENT: u64 = 85;
 /// These problems are only warnings, because everything still works.
-const FILES_TO_LOOK_AT: [Cause; 2] = [Cause::SetAside, Cause::WritesSetAside];
+const WARNINGS: [Cause; 5] = [
+    Cause::SetAside,
+    Cause::WritesSetAside,
+    Cause::CopiesShareNode,
+    Cause::PrimariesConcentrated,
+    Cause::OomKilled,
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
@@ -57,8 +63,8 @@ pub fn findings(settings: &Settings, seen: &Examination) -> Vec<Finding> {
     let causes: Vec<_> = found.0.iter().map(|finding| finding.problem.cause.clone()).collect();
     let reported = status.not_ready.iter().chain(&status.troubles);
     for problem in reported.filter(|problem| !causes.contains(&problem.cause)) {
-        let is_about_files = FILES_TO_LOOK_AT.contains(&problem.cause);
-        found.add(if is_about_files { Level::Warning } else { Level::Error }, problem.clone());
+        let is_warning = WARNINGS.contains(&problem.cause);
+        found.add(if is_warning { Level::Warning } else { Level::Error }, problem.clone());
     }
     found.0.sort_by_key(|finding| finding.level);
     found.0

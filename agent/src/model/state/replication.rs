@@ -22,6 +22,8 @@ pub struct ReplicationState {
     pub written: Option<Position>,
     /// It was drained as the primary while a replica lagged, so its files hold the newest data.
     pub stopped_ahead: bool,
+    /// It has synced as a replica, and has not been drained since. So if it stopped, it crashed.
+    pub following: bool,
     /// The replication id under which the running server's files were linked into `set-aside/`.
     pub files_kept: String,
     /// The `run_id` of the server whose `replica-priority` was raised after its first sync.
@@ -50,6 +52,9 @@ pub struct Term {
     pub history: Vec<String>,
     /// The offset at which this data switched away from each id in `history`, where known.
     pub forks: Vec<Position>,
+    /// How far this member's files are known to have gone when it started without a silent member.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed_at: Option<Position>,
     /// The group began from existing data, so members may hold older copies with no history.
     pub inherited: bool,
     /// The id that this member's server ran under, as a replica that had only loaded its files, when

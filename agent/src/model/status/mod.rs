@@ -22,6 +22,7 @@ use super::address::{Endpoint, Host};
 use super::info::{Info, Role};
 use super::launch::LaunchRecord;
 use super::password::sha256_hex;
+use super::placement::Placement;
 use super::problem::Problem;
 use super::settings::{Member, Topology};
 use super::state::Pause;
@@ -42,6 +43,8 @@ pub struct Status {
     pub announce: Option<Endpoint>,
     /// The pod's name under its headless Service, where the pods find each other by that.
     pub pod_host: Option<Host>,
+    /// The settings `node` and `zone`.
+    pub placement: Placement,
     /// A digest of `peers`, which shows whether two agents have the same list.
     pub peers_digest: String,
     pub live: bool,

@@ -1,5 +1,6 @@
 //! Carries out the steps of the replication planners.
 
+mod drop_writers;
 mod failover;
 mod take_role;
 
@@ -7,6 +8,7 @@ use anyhow::{Context, Result};
 use redis::{Cmd, cmd};
 
 use super::model::Step;
+use super::plan::fence;
 use crate::client::Link;
 use crate::model::fault::ignore_reply;
 use crate::model::{Endpoint, Fault, FaultKind, Role};
@@ -19,7 +21,7 @@ const REDIALS: usize = 2;
 
 impl Apply<Step> for PodContext {
     async fn apply(&self, step: &Step) -> Result<()> {
-        if !step.is_record() {
+        if !step.is_record() && *step != Step::Fence(true) {
             tracing::info!("{step}");
         }
         let mut result = Box::pin(apply_one(self, step)).await;
@@ -51,6 +53,7 @@ async fn apply_one(pod: &PodContext, step: &Step) -> Result<()> {
         | Step::RecordElectable { .. }
         | Step::RecordBarred { .. }
         | Step::RecordStoppedAhead(_)
+        | Step::RecordFollowing(_)
         | Step::RecordWritten(_) => record().await?,
         Step::ClearPermit => pod.run_dir.clear_permit()?,
         Step::KeepFiles { why, .. } => {
@@ -92,6 +95,12 @@ async fn apply_one(pod: &PodContext, step: &Step) -> Result<()> {
                 link.run(cmd("CLIENT").arg("KILL").arg("TYPE").arg(kind)).await?;
             }
         }
+        Step::DropWriters => drop_writers::run(&pod.local().await?).await?,
+        Step::Fence(true) => {
+            let pause = fence::PAUSE.as_millis() as u64;
+            pod.local().await?.run(cmd("CLIENT").arg("PAUSE").arg(pause).arg("WRITE")).await?
+        }
+        Step::Fence(false) => pod.local().await?.run(cmd("CLIENT").arg("UNPAUSE")).await?,
         Step::AskFailover { sentinel, epoch } => {
             let link = pod.dialer.sentinel(sentinel).await?;
             let group = sentinel::act::group(pod, &link).await?;

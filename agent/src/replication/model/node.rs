@@ -3,7 +3,7 @@
 use super::Server;
 use crate::model::data_files::{DataFiles, Position, can_sync_from};
 use crate::model::state::replication::{ReplicationState, Term};
-use crate::model::{Endpoint, ServerVersion, Unreachable};
+use crate::model::{Endpoint, Placement, ServerVersion, Unreachable};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -44,6 +44,7 @@ pub struct Agent {
     pub says_primary: bool,
     /// The `replica-priority` that its config asks for.
     pub priority: Option<u32>,
+    pub placement: Placement,
 }
 
 impl Node {
@@ -77,6 +78,20 @@ impl Node {
 
     pub fn announced(&self) -> &Endpoint {
         self.agent.as_ref().and_then(|agent| agent.announce.as_ref()).unwrap_or(&self.endpoint)
+    }
+
+    /// Every address for which `is` holds.
+    pub fn addresses(&self) -> Vec<Endpoint> {
+        let own = [&self.endpoint, self.recorded_as(), self.announced()];
+        own.into_iter().chain(&self.aliases).cloned().collect()
+    }
+
+    pub fn placement(&self) -> Option<&Placement> {
+        self.agent.as_ref().map(|agent| &agent.placement)
+    }
+
+    pub fn is_silent(&self) -> bool {
+        matches!(self.presence, Presence::Silent(_))
     }
 
     pub fn server(&self) -> Option<&Server> {

@@ -19,6 +19,7 @@ pub enum Step {
         run_id: String,
     },
     RecordStoppedAhead(bool),
+    RecordFollowing(bool),
     /// Lets this primary prove after a restart that its AOF is ahead of a lagging replica.
     RecordWritten(Position),
     /// Removes the permit that `promote` left for the gate.
@@ -67,6 +68,10 @@ pub enum Step {
     DropClients {
         server: Endpoint,
     },
+    /// Closes the connections of the clients whose writes this replica has refused.
+    DropWriters,
+    /// Pauses this server's writes for `fence::PAUSE`, or ends that early.
+    Fence(bool),
     /// Skipped if that Sentinel has moved past `epoch`: a second failover would undo the first.
     AskFailover {
         sentinel: Endpoint,
@@ -113,6 +118,7 @@ impl Step {
             Self::RecordElectable { run_id } => state.record_electable(run_id),
             Self::RecordBarred { run_id } => state.record_barred(run_id),
             Self::RecordStoppedAhead(ahead) => state.stopped_ahead = *ahead,
+            Self::RecordFollowing(following) => state.following = *following,
             Self::RecordWritten(position) => state.written = Some(position.clone()),
             Self::KeepFiles { replication_id, .. } => state.files_kept.clone_from(replication_id),
             _ => {}
@@ -129,6 +135,7 @@ impl Step {
                 | Self::RecordElectable { .. }
                 | Self::RecordBarred { .. }
                 | Self::RecordStoppedAhead(_)
+                | Self::RecordFollowing(_)
                 | Self::RecordWritten(_)
         )
     }
@@ -144,6 +151,10 @@ impl fmt::Display for Step {
             Self::RecordBarred { .. } => write!(f, "record the full sync"),
             Self::RecordStoppedAhead(_) => write!(f, "record whether a replica is behind"),
             Self::RecordWritten(_) => write!(f, "record how far the primary has written"),
+            Self::RecordFollowing(_) => write!(f, "record whether this member is in step"),
+            Self::DropWriters => write!(f, "drop the clients that write to this replica"),
+            Self::Fence(true) => write!(f, "pause writes"),
+            Self::Fence(false) => write!(f, "end the pause of writes"),
             Self::ClearPermit => write!(f, "take back the permit to start"),
             Self::KeepFiles { .. } => write!(f, "set the data files aside"),
             Self::TakeRole { from, .. } => write!(f, "take the primary's role back from {from}"),

@@ -1,6 +1,7 @@
 //! What every member and Sentinel of the group answered.
 
 use super::{Node, Presence};
+use crate::model::sentinel::Followers;
 use crate::model::state::replication::{Membership, ReplicationState, SwitchoverRecord};
 use crate::model::{Endpoint, Timestamp, Unreachable};
 use crate::sentinel::model::{Answer, SentinelViews};
@@ -20,6 +21,8 @@ pub struct Survey {
     pub discovered: bool,
     /// Why each Sentinel that was found is left out, such as for its password.
     pub ignored_sentinels: Vec<String>,
+    /// The record of each Sentinel's agent that answered. Only a gate asks for them.
+    pub followers: Vec<Followers>,
 }
 
 /// Whether each backlog proves that no client has written since this member and the primary

@@ -15,7 +15,7 @@ use crate::pod::access::PodAccess;
 use crate::pod::drive::Apply;
 use crate::sentinel::observe::SentinelAccess;
 
-pub use self::surveyor::{Surveyor, still_named};
+pub use self::surveyor::{Surveyor, still_named, view_within};
 
 /// Well under Sentinel's `down-after`, so that a cut-off primary knows before it is replaced.
 const TIMEOUT: Duration = Duration::from_secs(2);

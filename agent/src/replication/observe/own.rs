@@ -24,6 +24,7 @@ pub fn gated(pod: &impl PodAccess, record: Option<&LaunchRecord>) -> Result<Node
         announce: Some(network.announce.clone()),
         draining: pod.is_draining(),
         says_primary: false,
+        placement: pod.settings().group.placement.clone(),
         priority: record.map(|_| priority),
     };
     let by_ip = network.announce_ip.map(|ip| Endpoint::new(Host::Ip(ip), network.announce.port));

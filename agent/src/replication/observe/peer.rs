@@ -97,6 +97,7 @@ fn agent(status: Status) -> Option<Agent> {
         persisted: state.map(|state| state.replication).unwrap_or_default(),
         files: status.launch.and_then(|launch| launch.data).unwrap_or_default(),
         announce: status.announce,
+        placement: status.placement,
         paused: status.paused.is_some(),
         draining: status.draining,
         says_primary: status.role == Some(Role::Primary),

@@ -7,9 +7,10 @@ use futures_util::future::{join, join_all};
 use tokio::time::timeout;
 
 use super::{ReplicationAccess, TIMEOUT, discovered, own, peer, too_slow};
+use crate::model::sentinel::Followers;
 use crate::model::{Endpoint, Haste, LaunchRecord, Member, Unreachable};
 use crate::replication::model::{Node, Presence, Survey, Unwritten};
-use crate::replication::plan::{gate, rejoin};
+use crate::replication::plan::{gate, rejoin, silent_members};
 use crate::sentinel;
 use crate::sentinel::model::{Answer, SentinelView, SentinelViews};
 use crate::sentinel::observe::SentinelAccess;
@@ -31,7 +32,12 @@ pub struct Surveyor {
 impl Surveyor {
     /// From a member whose server has not started.
     pub async fn at_gate(pod: &impl ReplicationAccess, record: &LaunchRecord) -> Result<Survey> {
-        Self::default().gather(pod, async { own::gated(pod, Some(record)) }).await
+        let mut survey =
+            Self::default().gather(pod, async { own::gated(pod, Some(record)) }).await?;
+        if silent_members::lost_primary(&survey).is_some() {
+            survey.followers = ask_followers(pod).await;
+        }
+        Ok(survey)
     }
 
     /// From a member whose server runs.
@@ -44,11 +50,10 @@ impl Surveyor {
         if self.silent.is_empty() {
             self.thorough_at = Some(clock::instant());
         }
-        let absent =
-            survey.others.iter().filter(|node| matches!(node.presence, Presence::Silent(_)));
+        let absent = survey.others.iter().filter(|node| node.is_silent());
         self.silent = absent.map(|node| node.endpoint.clone()).collect();
         let views = &survey.sentinels;
-        if views.0.len() - views.silent().count() >= views.majority() {
+        if views.answering() >= views.majority() {
             self.silent.extend(views.silent().map(|(sentinel, _)| sentinel.clone()));
         }
         Ok(survey)
@@ -67,12 +72,8 @@ impl Surveyor {
         };
         let members = group.other_peers().chain(&found);
         let members = members.map(|it| peer::ask(pod, it, self.max_wait(&it.endpoint)));
-        let views = group.sentinels.iter().map(async |it| {
-            let view =
-                timeout(self.max_wait(&it.endpoint), sentinel::observe::view(pod, &it.endpoint));
-            let answer = Answer::Silent(too_slow());
-            view.await.unwrap_or(SentinelView { sentinel: it.endpoint.clone(), answer })
-        });
+        let sentinels = group.sentinels.iter().map(|it| &it.endpoint);
+        let views = sentinels.map(|at| view_within(pod, at, self.max_wait(at)));
         let views = async {
             match &group.discovery {
                 Some(it) => discovered::sentinels(pod, it, |at| self.max_wait(at)).await,
@@ -90,6 +91,7 @@ impl Surveyor {
             unwritten: Unwritten::default(),
             discovered: group.discovery.is_some(),
             ignored_sentinels,
+            followers: Vec::new(),
         };
         let doubtful = survey.discard_repeated_answers();
         let doubtful = group.peers.iter().filter(|it| doubtful.contains(&it.endpoint));
@@ -173,6 +175,26 @@ fn heard_of(survey: &Survey) -> Vec<Endpoint> {
         }
     }
     unknown
+}
+
+pub async fn view_within(
+    pod: &impl SentinelAccess,
+    sentinel: &Endpoint,
+    max_wait: Duration,
+) -> SentinelView {
+    let silent =
+        |_| SentinelView { sentinel: sentinel.clone(), answer: Answer::Silent(too_slow()) };
+    timeout(max_wait, sentinel::observe::view(pod, sentinel)).await.unwrap_or_else(silent)
+}
+
+/// What the Sentinels' agents have recorded of the primary's replicas.
+async fn ask_followers(pod: &impl ReplicationAccess) -> Vec<Followers> {
+    let asked = pod.settings().group.sentinels.iter().map(async |member| {
+        let status = timeout(TIMEOUT, pod.agent_status(member)).await.ok()?.ok()?;
+        let is_it = status.member.is_some_and(|it| it.endpoint == member.endpoint);
+        Some(status.state.filter(|_| is_it)?.sentinel.followers)
+    });
+    join_all(asked).await.into_iter().flatten().collect()
 }
 
 /// Whether each of these Sentinels still names `primary`. It costs one small command apiece.

@@ -1,8 +1,8 @@
 //! Judges this member's role and fitness, and describes the group.
 
 use super::leader::{leader, primaries, term_under, two_primaries};
-use super::operator;
 use super::rejoin::check_follow;
+use super::{fence, operator};
 use crate::model::status::replication::{MemberReport, MemberState, ReplicationReport};
 use crate::model::{Cause, Problem, Role, RoleAssessment};
 use crate::replication::model::{Failover, Node, Presence, SentinelConsensus, Survey};
@@ -23,11 +23,15 @@ pub fn judge(survey: &Survey, owned: bool) -> RoleAssessment {
         run_id: me.server().map(|server| server.run_id.clone()).unwrap_or_default(),
         replication: Some(report(survey, agreed.as_ref().ok().copied())),
         awaits_operator: operator::awaits_primary(survey),
+        succession: fence::succession(survey),
         ..RoleAssessment::default()
     };
     if !me.is_primary() {
         assessment.confirmed_role = Some(Role::Replica);
-    } else if operators_word || agreed.as_ref().is_ok_and(|primary| survey.is_me(primary)) {
+    } else if operators_word
+        || agreed.as_ref().is_ok_and(|primary| survey.is_me(primary))
+        || fence::is_irreplaceable(survey)
+    {
         assessment.confirmed_role = Some(Role::Primary);
     } else if let (true, Ok(primary)) = (owned && !in_change, &agreed) {
         let detail =
@@ -93,7 +97,7 @@ fn report(survey: &Survey, primary: Option<&Node>) -> ReplicationReport {
         priority: survey.me.agent.as_ref().and_then(|agent| agent.priority),
         members: survey.nodes().map(|node| describe(survey, node)).collect(),
         sentinels_listed: views.0.len(),
-        sentinels_answering: views.0.len() - views.silent().count(),
+        sentinels_answering: views.answering(),
         sentinels_agreeing: (views.monitors())
             .filter(|monitor| primary.is_some_and(|node| node.is(&monitor.primary)))
             .count(),

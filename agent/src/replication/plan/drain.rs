@@ -12,7 +12,7 @@ use crate::model::state::replication::SwitchoverRecord;
 use crate::model::{
     Cause, Decision, Endpoint, Fault, FaultKind, Haste, Machine, Outcome, Problem, StableFor, Tick,
 };
-use crate::replication::model::{Node, Step, Survey};
+use crate::replication::model::{Node, Server, Step, Survey};
 
 /// A replica that is silent or at its gate may be back in a moment.
 const ABSENT_REPLICA: Duration = Duration::from_secs(3);
@@ -153,8 +153,11 @@ impl Machine for Drain {
                 self.switchover.begin(opening(&survey, record), self.deadline)
             }
         };
-        Ok(decision
-            .after(survey.me.server().filter(|it| it.is_primary()).map(Step::record_written)))
+        let record = |server: &Server| match server.is_primary() {
+            true => Step::record_written(server),
+            false => Step::RecordFollowing(false),
+        };
+        Ok(decision.after(survey.me.server().map(record)))
     }
 
     fn recover(
@@ -164,7 +167,7 @@ impl Machine for Drain {
         rest: &mut Decision<Step, Outcome>,
         tick: Tick,
     ) -> Result<()> {
-        if let Step::RecordWritten(_) = step {
+        if let Step::RecordWritten(_) | Step::RecordFollowing(_) = step {
             tracing::warn!("{error:#}");
             return Ok(());
         }

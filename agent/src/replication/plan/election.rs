@@ -1,7 +1,7 @@
 //! Picks the best copy of the data when no primary runs. Every member reaches the same answer.
 //!
 //! Invariants (`promote --accept-data-loss` overrides the result):
-//! 1. Nobody is elected while a member or the last primary is silent or loading
+//! 1. `elect` picks nobody while a member or the last primary is silent or loading
 //!    (`check_all_answer`), except for an unlisted address that only Sentinel remembers and finds
 //!    down.
 //! 2. `elect` never chooses between members whose keys have unrelated recorded histories.
@@ -19,13 +19,21 @@ use super::copies::{DataCopy, related};
 use super::leader::{incumbent, latest_term};
 use super::names;
 use super::switchover::candidate::preference;
-use crate::model::{Cause, Problem};
+use crate::model::{Cause, Problem, Unreachable};
 use crate::replication::model::{Node, Presence, Survey};
 
 const FORCE: &str = "run `promote --accept-data-loss` on the member whose data to keep";
 
 pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
-    let winner = best_copy(survey)?;
+    check_nothing_unseen(survey, best_copy(survey, true)?)
+}
+
+/// As `elect`, but it passes over silent members. `silent_members` says when that is safe.
+pub fn elect_among_answering(survey: &Survey) -> Result<&Node, Problem> {
+    check_nothing_unseen(survey, best_copy(survey, false)?)
+}
+
+fn check_nothing_unseen<'a>(survey: &Survey, winner: &'a Node) -> Result<&'a Node, Problem> {
     let Some(emptied) = survey.members().find(|node| may_beat_unseen(node, winner)) else {
         return Ok(winner);
     };
@@ -38,7 +46,7 @@ pub fn elect(survey: &Survey) -> Result<&Node, Problem> {
 
 /// The winner whose election waits for this member to set its files aside.
 pub fn must_keep_files(survey: &Survey) -> Option<&Node> {
-    best_copy(survey).ok().filter(|winner| may_beat_unseen(&survey.me, winner))
+    best_copy(survey, true).ok().filter(|winner| may_beat_unseen(&survey.me, winner))
 }
 
 fn may_beat_unseen(node: &Node, winner: &Node) -> bool {
@@ -48,7 +56,7 @@ fn may_beat_unseen(node: &Node, winner: &Node) -> bool {
     has_unloaded_files(node) && !is_kept && !DataCopy::of(winner).is_some_and(is_newest)
 }
 
-fn best_copy(survey: &Survey) -> Result<&Node, Problem> {
+fn best_copy(survey: &Survey, needs_all: bool) -> Result<&Node, Problem> {
     let copies: Vec<_> =
         survey.members().filter_map(DataCopy::of).filter(DataCopy::counts).collect();
     let holders: Vec<_> = copies.iter().filter(|copy| copy.has_keys).map(|c| c.node).collect();
@@ -59,7 +67,9 @@ fn best_copy(survey: &Survey) -> Result<&Node, Problem> {
         return Err(Problem::new(Cause::NoMembers, "every member has left", "run `join`"));
     };
     let last = incumbent(survey, witness).and_then(|endpoint| survey.find_recorded(endpoint));
-    check_all_answer(survey, last)?;
+    if needs_all {
+        check_all_answer(survey, last)?;
+    }
     if with_history.iter().any(|node| !related(survey, witness, node)) {
         let detail = format!("{} hold different data sets", names(with_history));
         let cure = "empty the volumes that do not belong to this group";
@@ -126,8 +136,9 @@ fn best_copy(survey: &Survey) -> Result<&Node, Problem> {
         )),
         (Some(copy), None) => Ok(copy.node),
         (None, None) if holders.is_empty() => {
-            let first = survey.members().min_by_key(|node| node.wanted_priority() == 0);
-            Ok(last.or(first).unwrap_or(witness))
+            let first =
+                survey.members().min_by_key(|it| (it.is_silent(), it.wanted_priority() == 0));
+            Ok(last.filter(|it| !it.is_silent()).or(first).unwrap_or(witness))
         }
         (None, None) => Err(Problem::new(
             Cause::CopiesIncomparable,
@@ -229,12 +240,14 @@ fn check_all_answer(survey: &Survey, last: Option<&Node>) -> Result<(), Problem>
     Err(Problem::new(Cause::MemberSilent, detail, format!("start them; {way_out}")))
 }
 
-/// Whether nothing that answers has ever seen this group.
+/// Whether nothing that answers has ever seen this group, or holds data.
 pub fn is_first_install(survey: &Survey) -> bool {
     survey.sentinels.latest().is_none()
         && survey.nodes().all(|node| node.term().is_none())
         && survey.others.iter().all(|node| {
-            node.server().is_none_or(|server| server.keys == 0)
+            // Such as a member that still runs as a standalone server.
+            !matches!(node.presence, Presence::Silent(Unreachable::Foreign(_)))
+                && node.server().is_none_or(|server| server.keys == 0)
                 && node.files().is_none_or(|files| !files.has_keys)
         })
 }

@@ -16,7 +16,7 @@ use super::switchover::candidate::listed_as;
 use super::switchover::steering::{electable, set_priority};
 use crate::model::Endpoint;
 use crate::model::state::replication::ReplicationState;
-use crate::replication::model::{Node, Presence, SentinelConsensus, Server, Step, Survey};
+use crate::replication::model::{Node, SentinelConsensus, Server, Step, Survey};
 use crate::sentinel::model::{Monitor, SentinelView};
 
 /// Sentinel adopts a new primary unaided within `down-after` and 30 s. Until then, a priority of
@@ -143,7 +143,7 @@ fn set_holds(survey: &Survey, held: bool) -> Vec<Step> {
 /// that a primary is down once its name is gone.
 pub fn ask_if_stalled(survey: &Survey) -> Option<Step> {
     let (views, epoch) = (&survey.sentinels, survey.sentinel_epoch()?);
-    if !matches!(dead_primary(survey)?.presence, Presence::Silent(_))
+    if !dead_primary(survey)?.is_silent()
         || views.monitors().any(|monitor| monitor.held)
         || survey.nodes().any(Node::is_paused)
     {
@@ -170,7 +170,7 @@ pub fn ask_if_stalled(survey: &Survey) -> Option<Step> {
 
 /// The primary that the Sentinels name, if a majority and the quorum of them find it down and no
 /// member runs as a primary.
-fn dead_primary(survey: &Survey) -> Option<&Node> {
+pub(super) fn dead_primary(survey: &Survey) -> Option<&Node> {
     let SentinelConsensus::Names { primary, epoch } = survey.consensus() else { return None };
     let views = &survey.sentinels;
     let needed = views.monitors().map(|it| it.quorum.into()).fold(views.majority(), usize::max);

@@ -4,9 +4,10 @@
 //! 1. No member starts as the primary while another is seen running as one (`decide`), unless it
 //!    first demotes that one because it lacks this member's writes and has none of its own
 //!    (`join`).
-//! 2. Otherwise a member starts as the primary only if `elect` picks it, and not while the
-//!    Sentinels lack a majority or are failing over (`without_a_leader`). `promote` overrides this
-//!    on a first install, or with `--accept-data-loss`, but never for damaged files (`decide`).
+//! 2. Otherwise a member starts as the primary only if `elect` or `silent_members` picks it, and
+//!    not while the Sentinels lack a majority or are failing over (`without_a_leader`). `promote`
+//!    overrides this on a first install, or with `--accept-data-loss`, but never for damaged files
+//!    (`decide`).
 //! 3. `Gate::decide` records a primary's epoch before it starts, and gives a replica priority 0.
 //! 4. A member follows a primary only after `rejoin::decide` has checked its data (`join`).
 
@@ -21,12 +22,12 @@ use super::leader::{self, claim, incumbent, no_majority, primaries, term_under};
 use super::rejoin::{self, Rejoin};
 use super::requests::membership;
 use super::switchover::steering::electable;
-use super::{failover, operator};
+use super::{failover, operator, silent_members};
 use crate::model::state::replication::Term;
 use crate::model::{
     Cause, Decision, Directive, Endpoint, Machine, Permit, Problem, StableFor, Then, Tick, Verdict,
 };
-use crate::replication::model::{Node, Presence, SentinelConsensus, Step, Survey};
+use crate::replication::model::{Node, SentinelConsensus, Step, Survey};
 
 /// On top of `down-after`, this covers a round of Sentinel's `INFO` and its election.
 const SENTINEL_GRACE: Duration = Duration::from_secs(20);
@@ -50,6 +51,8 @@ pub struct GateInputs {
     /// Sentinel has had ample time to replace this member, and has not.
     pub sentinel_overdue: bool,
     pub waited: Duration,
+    /// `silent_members` lets this member lead, and has done so for long enough.
+    pub may_pass_over: bool,
 }
 
 #[derive(Default)]
@@ -58,6 +61,7 @@ pub struct Gate {
     awaiting_failover: StableFor<Option<u64>>,
     has_refused: bool,
     waiting: StableFor<()>,
+    passing_over: StableFor<Option<Duration>>,
 }
 
 impl Machine for Gate {
@@ -78,7 +82,11 @@ impl Machine for Gate {
         // Drop the record of any earlier switchover. Its write pause ended with the server, and the
         // other agents restore their own priorities.
         let tidy = before_start(&survey).into_iter().chain([Step::RecordSwitchover(None)]);
-        let inputs = GateInputs { permit, sentinel_overdue, waited: self.waiting.see((), now) };
+        let wait = silent_members::wait_before_leading(&survey);
+        let has_lasted = self.passing_over.see(wait, now);
+        let may_pass_over = wait.is_some_and(|wait| has_lasted >= wait);
+        let waited = self.waiting.see((), now);
+        let inputs = GateInputs { permit, sentinel_overdue, waited, may_pass_over };
         let (mut steps, problem) = match decide(&survey, inputs) {
             Start::Lead(term) => {
                 tracing::info!("starting as the primary, in epoch {}", term.epoch);
@@ -193,7 +201,7 @@ fn first_record(survey: &Survey) -> Option<Step> {
 
 /// The primary to follow. Without a Sentinel majority, the records decide if all members answer.
 pub fn followable(survey: &Survey) -> Option<&Node> {
-    let all_answer = survey.members().all(|node| !matches!(node.presence, Presence::Silent(_)));
+    let all_answer = survey.members().all(|node| !node.is_silent());
     let undisputed = |node: &&Node| {
         primaries(survey).count() == 1
             && survey.sentinels.monitors().all(|m| node.is(&m.primary) && !m.failover_in_progress)
@@ -222,6 +230,11 @@ fn without_a_leader(survey: &Survey, inputs: GateInputs) -> Start {
     }
     let winner = match elect(survey) {
         Ok(winner) => winner,
+        Err(problem) if inputs.may_pass_over => {
+            tracing::warn!("starting without every member's answer: {}", problem.detail);
+            let resumed_at = DataCopy::of(&survey.me).and_then(|copy| copy.position);
+            return Start::Lead(Term { resumed_at, ..claim(survey, false) });
+        }
         Err(problem) => return Start::Wait(problem),
     };
     if survey.is_me(winner) {

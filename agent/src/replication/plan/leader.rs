@@ -10,6 +10,8 @@ use crate::replication::model::{Failover, Node, SentinelConsensus, Survey};
 
 /// A forced promotion adds this to the epoch, to outrank what unreachable members have recorded.
 pub const FORCED_EPOCHS: u64 = 1000;
+/// What a promotion records as Sentinel's epoch if it was forced without a Sentinel majority.
+pub const FORCED_SENTINEL_EPOCH: u64 = u32::MAX as u64;
 
 /// The running primary that Sentinel names. If no Sentinel monitors the group, the records decide.
 pub fn leader(survey: &Survey) -> Result<&Node, Problem> {
@@ -76,7 +78,7 @@ pub fn two_primaries<'a>(primaries: impl IntoIterator<Item = &'a Node>) -> Probl
 pub fn no_majority(survey: &Survey) -> Problem {
     let views = &survey.sentinels;
     let silent: Vec<_> = views.silent().map(|(_, why)| why).collect();
-    if views.0.len() - silent.len() >= views.majority() {
+    if views.answering() >= views.majority() {
         let detail = "the Sentinels do not agree on a primary";
         return Problem::new(Cause::SentinelsDisagree, detail, "wait for them to settle");
     }
@@ -191,7 +193,7 @@ pub fn claim(survey: &Survey, forced: bool) -> Term {
             terms().map(|term| term.epoch).max().unwrap_or(0).saturating_add(FORCED_EPOCHS);
         // Outrank the epoch of any silent Sentinel too. Their first answer replaces this value.
         if survey.consensus() == SentinelConsensus::Unknown {
-            term.sentinel_epoch = u32::MAX.into();
+            term.sentinel_epoch = FORCED_SENTINEL_EPOCH;
         }
     }
     term

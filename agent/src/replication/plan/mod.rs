@@ -6,14 +6,16 @@ pub mod copies;
 pub mod drain;
 pub mod election;
 pub mod failover;
+pub mod fence;
 pub mod gate;
 pub mod leader;
 pub mod operator;
-mod readonly_clients;
+pub mod readonly_clients;
 pub mod reconciler;
 pub mod rejoin;
 pub mod repair;
 pub mod requests;
+pub mod silent_members;
 pub mod switchover;
 
 use super::model::Node;

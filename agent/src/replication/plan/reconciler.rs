@@ -11,13 +11,14 @@ use anyhow::{Error, Result};
 
 use super::readonly_clients::ReadonlyClients;
 use super::switchover::{self, Next};
-use super::{assessment, failover, repair};
+use super::{assessment, failover, fence, repair};
+use crate::model::placement::on_one_node;
 use crate::model::state::replication::SwitchoverRecord;
 use crate::model::{
     Authority, Cause, Decision, Endpoint, Group, Haste, Info, Machine, Problem, ReconcileResult,
     Role, RoleAssessment, Settings, StableFor, Then, Tick,
 };
-use crate::replication::model::{SentinelConsensus, Server, Step, Survey};
+use crate::replication::model::{Node, SentinelConsensus, Server, Step, Survey};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// A settled replica can be checked less often, as a change of role or link starts a pass at once.
@@ -95,8 +96,8 @@ impl Reconciler {
         let Local { info, settings, authority, draining } = local;
         let server = Server::new(info);
         let mut steps = Vec::new();
-        if authority.may_repair() && self.readonly_clients.must_drop(info, now) {
-            steps.push(Step::DropClients { server: settings.own_endpoint().clone() });
+        if authority.may_act() && self.readonly_clients.must_drop(info, now) {
+            steps.push(Step::DropWriters);
         }
         let replicas_in_step = server.replicas_in_step().count();
         // Record the offset now, as a crash could come while the survey waits for that replica.
@@ -157,9 +158,7 @@ impl Pass<'_> {
         }
         let down_after =
             survey.sentinels.latest().map_or(self.settings.sentinel.down_after, |m| m.down_after);
-        let merely_silent = survey.me.is_primary()
-            && survey.consensus() == SentinelConsensus::Unknown
-            && survey.sentinels.monitors().all(|monitor| survey.me.is(&monitor.primary));
+        let merely_silent = fence::sentinels_are_merely_silent(survey);
         *confirmed_at = confirmed_at.filter(|at| merely_silent && now - *at < down_after / 2);
         if confirmed_at.is_some() {
             assessment.confirmed_role = Some(Role::Primary);
@@ -250,6 +249,8 @@ impl Machine for Pass<'_> {
             || ahead.is_some()
             || survey.sentinels.monitors().any(|monitor| monitor.held)
             || (self.shape.server.priority == Some(0) && survey.me.wanted_priority() > 0);
+        let places = survey.members().map(Node::placement);
+        assessment.troubles.extend(on_one_node(places).filter(|_| survey.me.is_primary()));
         let holds_for = match (at_rest, troubled) {
             (false, _) => Duration::ZERO,
             (true, true) => SURVEY_WHEN_TROUBLED,

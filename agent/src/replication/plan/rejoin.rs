@@ -106,7 +106,10 @@ fn compare(survey: &Survey, node: &Node, primary: &Node) -> Option<(Held, Lacks)
     } else if same_files || primary.server()?.id == *id {
         Lacks::Nothing
     } else {
-        lost_writes::lacks(&held, fork_of(primary, id).as_ref())
+        // The primary never compared its files with a member that was silent then.
+        let resumed_at = primary.term().and_then(|term| term.resumed_at.clone());
+        let resumed_at = resumed_at.filter(|at| held.exact && at.replication_id == *id);
+        lost_writes::lacks(&held, fork_of(primary, id).or(resumed_at).as_ref())
     };
     (lacks != Lacks::Nothing).then_some((held, lacks))
 }

@@ -24,6 +24,14 @@ pub fn records(survey: &Survey) -> Vec<Step> {
     if !me.is_draining() && me.persisted().is_some_and(|persisted| persisted.stopped_ahead) {
         steps.push(Step::RecordStoppedAhead(false));
     }
+    let is_linked = leader(survey).is_ok_and(|primary| me.is_linked_to(primary));
+    let was_following = me.persisted().is_some_and(|persisted| persisted.following);
+    let is_following = me.replica().is_some_and(|it| it.synced && (is_linked || was_following))
+        && !me.is_draining()
+        && !survey.has_left(me);
+    if is_following != was_following {
+        steps.push(Step::RecordFollowing(is_following));
+    }
     for node in survey.nodes() {
         let known = me.persisted().and_then(|persisted| persisted.membership(&node.endpoint));
         let latest = survey.membership(&node.endpoint).filter(|latest| Some(*latest) != known);

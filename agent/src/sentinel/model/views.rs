@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::model::sentinel::QUORUM_HOLD;
+use crate::model::sentinel::{Followers, QUORUM_HOLD};
 use crate::model::{Endpoint, Unreachable};
 
 /// The name and value pairs in which Sentinel describes one server.
@@ -144,6 +144,21 @@ impl Monitor {
         self.replicas.iter().find(|replica| replica.endpoint == *endpoint)
     }
 
+    /// `None` while it does not reach the primary, and so cannot tell who misses writes.
+    pub fn followers(&self) -> Option<Followers> {
+        let follows =
+            |it: &&Instance| it.is_up() && it.link_up && it.follows.as_ref() == Some(&self.primary);
+        let mut replicas: Vec<_> =
+            self.replicas.iter().filter(follows).map(|it| it.endpoint.clone()).collect();
+        replicas.sort();
+        let is_serving = self.watched.is_up() && self.watched.says_primary;
+        (is_serving && !self.failover_in_progress).then(|| Followers {
+            primary: Some(self.primary.clone()),
+            epoch: self.epoch,
+            replicas,
+        })
+    }
+
     /// How many Sentinels it counts in an election, itself included.
     pub fn voters(&self) -> usize {
         1 + self.sentinels.len() + self.addressless_sentinels
@@ -205,6 +220,10 @@ impl SentinelViews {
 
     pub fn failover_in_progress(&self) -> bool {
         self.monitors().any(|monitor| monitor.failover_in_progress)
+    }
+
+    pub fn answering(&self) -> usize {
+        self.0.len() - self.silent().count()
     }
 
     /// The Sentinels that gave no answer, each with the reason.

@@ -13,7 +13,7 @@ mod turns;
 use std::time::Duration;
 
 use super::model::{Monitor, Survey};
-use crate::model::sentinel::{managed_group, tuning};
+use crate::model::sentinel::{Followers, managed_group, tuning};
 use crate::model::{Cause, Endpoint, Problem, Settings};
 
 pub use self::leave::{leave_obstacle, staying};
@@ -47,6 +47,7 @@ pub enum Step {
     Dismiss(Option<Endpoint>),
     /// As `Reset`, for a `leave`. Without an address, it is this pod's own Sentinel.
     Forget(Option<Endpoint>),
+    RecordFollowers(Followers),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,8 +1,8 @@
 #!/bin/sh
 # Brings the group's members in line with the chart's. Both steps are safe to repeat.
 #
-#   leave   before pods go: removes the members that are in CURRENT but not in WANTED
-#   join    after pods came: brings back the WANTED members that once left
+#   leave   before pods go: refuses an unsafe update, and removes the members that are not WANTED
+#   join    after pods came: brings back the members that once left, and replaces stuck pods
 #
 # Both variables hold entries of `peers`, such as "shard-0=a.example shard-0=b.example".
 set -eu
@@ -23,8 +23,14 @@ insist() { ask "$@" || { sleep 3 && ask "$@"; } || { sleep 3 && ask "$@"; }; }
 is_wanted() { case " $WANTED " in *" $1 "*) ;; *) return 1 ;; esac }
 shard_is_wanted() { case $1 in *=*) case " $WANTED" in *" ${1%%=*}="*) ;; *) return 1 ;; esac ;; esac }
 
+is_current() { case " $CURRENT " in *" $1 "*) ;; *) return 1 ;; esac }
+shard_of() { case $1 in *=*) echo "${1%%=*}" ;; esac }
+pod_of() { host=${1#*=} && echo "${host%%.*}"; }
+
+is_ready() { ask "$1" probe ready >/dev/null 2>&1; }
 answers() { ask "$1" probe live >/dev/null 2>&1; }
-has_left() { case $(ask "$1" probe ready 2>&1) in *": left: "*) ;; *) return 1 ;; esac }
+is_unready_for() { case $(ask "$2" probe ready 2>&1) in *": $1: "*) ;; *) return 1 ;; esac }
+has_left() { is_unready_for left "$1"; }
 
 # Prints a member that stays and whose agent answers.
 survivor() {
@@ -45,7 +51,36 @@ wanted_and() {
   echo "$list" | tr ' ' ,
 }
 
+# A rolling update deletes the last pod of each shard first, whatever state the others are in.
+check_shard() {
+  last=$1
+  shift
+  [ $# -gt 0 ] && is_current "$last" || return 0
+  for other; do
+    if is_ready "$other"; then return; fi
+  done
+  is_ready "$last" || return 0
+  echo "This upgrade would first delete $(pod_of "$last"), the only ready copy of its data." >&2
+  echo "Bring another member back, or set rollout.force=true to accept an outage." >&2
+  return 1
+}
+
+check_update() {
+  shard=
+  set --
+  for member in $WANTED; do
+    if [ $# -gt 0 ] && [ "$(shard_of "$member")" != "$shard" ]; then
+      check_shard "$@"
+      set --
+    fi
+    shard=$(shard_of "$member")
+    set -- "$member" "$@"
+  done
+  check_shard "$@"
+}
+
 leave() {
+  if [ -n "${WANTED_TEMPLATE:-}" ] && [ "$WANTED_TEMPLATE" != "${CURRENT_TEMPLATE:-}" ]; then check_update; fi
   # An upgrade that failed halfway may have removed members that this one wants.
   for member in $CURRENT; do
     if is_wanted "$member" && has_left "$member"; then ask "$member" join; fi
@@ -69,7 +104,7 @@ leave() {
 # deadline bounds the wait.
 join() {
   for member in $WANTED; do
-    until ask "$member" probe ready >/dev/null 2>&1; do
+    until is_ready "$member"; do
       if has_left "$member"; then
         echo "${member#*=} joins again"
         ask "$member" join || true
@@ -79,8 +114,30 @@ join() {
   done
 }
 
+# New members wait for a first one that still runs standalone, so the update never reaches it.
+replace_stuck_pods() {
+  # shellcheck disable=SC2086
+  set -- $WANTED
+  case $#:$(ask "$1" status --json 2>/dev/null) in
+    1:*) set -- ;;
+    *'"topology": "standalone"'*)
+      # It keeps serving until the new template is seen to work.
+      until is_unready_for member_silent "$2"; do sleep 2; done
+      set -- --also "$(pod_of "$1")"
+      ;;
+    *) set -- ;;
+  esac
+  # shellcheck disable=SC2086
+  /agent/redis-agent replace-stuck-pods $STATEFUL_SETS "$@"
+}
+
 CURRENT=${CURRENT:-}
 case $1 in
   leave) leave ;;
-  join) join ;;
+  join)
+    # Side by side, as a member that has left holds the update up until it has joined.
+    [ -z "${STATEFUL_SETS:-}" ] || replace_stuck_pods &
+    join
+    wait
+    ;;
 esac

@@ -16,7 +16,7 @@
 {{ .Values.auth.existingSecret | default (printf "%s-auth" (include "redis-agent.name" .)) }}
 {{- end }}
 
-{{/* These three give a word or nothing, for use in an `if`. */}}
+{{/* These give a word or nothing, for use in an `if`. */}}
 {{- define "redis-agent.hasSentinels" -}}
 {{ if and (eq .Values.mode "replication") .Values.replication.sentinels }}yes{{ end }}
 {{- end }}
@@ -24,6 +24,11 @@
 {{- define "redis-agent.hasRoleLabel" -}}
 {{ $wanted := toString .Values.roleLabel -}}
 {{ if or (eq $wanted "true") (and (eq $wanted "auto") (eq .Values.mode "replication")) }}yes{{ end }}
+{{- end }}
+
+{{- define "redis-agent.replacesStuckPods" -}}
+{{ $isWanted := (include "redis-agent.newerValues" . | fromJson).rollout.replaceStuckPods -}}
+{{ if and $isWanted .Values.scale.enabled (ne .Values.mode "standalone") }}yes{{ end }}
 {{- end }}
 
 {{- define "redis-agent.hasPodServices" -}}
@@ -99,4 +104,13 @@ can change apart from each other, and a rolling update takes one member of a sha
 
 {{- define "redis-agent.certificateAddresses" -}}
 {{- concat (list "127.0.0.1") .Values.tls.extraAddresses (values .Values.external.addresses | sortAlpha) | uniq | toJson }}
+{{- end }}
+
+{{/* Whether the upgrade that started a stopped release has failed, so that Helm has forgotten it. */}}
+{{- define "redis-agent.startHasFailed" -}}
+{{- $deployed := lookup "v1" "ConfigMap" .Release.Namespace (include "redis-agent.name" .) }}
+{{- with dig "metadata" "annotations" "redis-agent/starting-revision" "" $deployed }}
+  {{- $record := lookup "v1" "Secret" $.Release.Namespace (printf "sh.helm.release.v1.%s.v%s" $.Release.Name .) }}
+  {{- if eq (dig "metadata" "labels" "status" "" $record) "failed" }}yes{{ end }}
+{{- end }}
 {{- end }}

@@ -50,6 +50,9 @@ volumeMounts:
 {{- define "redis-agent.sharedEnv" -}}
 {{- $external := .Values.external -}}
 - {name: REDIS_AGENT_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+- {name: REDIS_AGENT_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+{{- /* From 1.35 Kubernetes copies this label from the node. Where it does not, the zone is empty. */}}
+- {name: REDIS_AGENT_ZONE, valueFrom: {fieldRef: {fieldPath: "metadata.labels['topology.kubernetes.io/zone']"}}}
 {{- if has $external.type (list "NodePort" "hostNetwork") }}
 - {name: REDIS_AGENT_ANNOUNCE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
   {{- if not $external.domain }}
@@ -74,13 +77,7 @@ serviceAccountName: {{ include "redis-agent.name" $root }}
 hostNetwork: true
 dnsPolicy: ClusterFirstWithHostNet
 {{- end }}
-topologySpreadConstraints:
-  {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-  - topologyKey: {{ . }}
-    maxSkew: 1
-    whenUnsatisfiable: ScheduleAnyway
-    labelSelector: {matchLabels: {{ toJson $.selector }}}
-  {{- end }}
+{{ include "redis-agent.placement" . }}
 initContainers:
   - {{ include "redis-agent.installContainer" $root | indent 4 | trim }}
   {{- if eq .component "server" }}
@@ -102,6 +99,8 @@ containers:
   - name: redis
     image: {{ $values.redis.image | quote }}
     {{- include "redis-agent.commonContainer" $root | nindent 4 }}
+    {{- /* `maxmemory` follows the limit only at a start, so a resize in place must restart it. */}}
+    resizePolicy: [{resourceName: memory, restartPolicy: RestartContainer}]
     {{- if eq .component "sentinel" }}
     {{- /* A Redis Sentinel takes a new certificate only by restarting, which `run` does. */}}
     command: [/agent/redis-agent, run]
@@ -138,12 +137,62 @@ volumes:
   - {name: {{ $volume }}, secret: {secretName: {{ quote $secret }}, defaultMode: 0440}}
   {{- end }}
   {{- if $labelled }}
-  {{- /* Spelled out so that only the sidecar holds the token, and the server never does. */}}
-  - name: api-access
-    projected:
-      sources:
-        - serviceAccountToken: {path: token}
-        - configMap: {name: kube-root-ca.crt}
-        - downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}
+  - {{ include "redis-agent.apiAccessVolume" . | indent 4 | trim }}
   {{- end }}
+{{- end }}
+
+{{/* Spelled out so that only the agent's container holds the token, and the server never does. */}}
+{{- define "redis-agent.apiAccessVolume" -}}
+name: api-access
+projected:
+  sources:
+    - serviceAccountToken: {path: token}
+    - configMap: {name: kube-root-ca.crt}
+    - downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}
+{{- end }}
+
+{{/* The chart's spec under `podSpec`. A plain merge would replace its containers and volumes. */}}
+{{- define "redis-agent.mergedPodSpec" -}}
+{{- $spec := include "redis-agent.podSpec" . | fromYaml }}
+{{- $extra := deepCopy .root.Values.podSpec }}
+{{- range $key := list "initContainers" "containers" "volumes" }}
+  {{- $items := get $spec $key }}
+  {{- range $added := get $extra $key | default list }}
+    {{- $merged := list }}
+    {{- range $items }}
+      {{- $same := eq $key "volumes" | ternary (dict) . }}
+      {{- $merged = append $merged (eq .name $added.name | ternary (mergeOverwrite (deepCopy $same) $added) .) }}
+    {{- end }}
+    {{- $isNew := true }}
+    {{- range $items }}{{ $isNew = and $isNew (ne .name $added.name) }}{{ end }}
+    {{- $items = $isNew | ternary (append $items $added) $merged }}
+  {{- end }}
+  {{- $_ := set $extra $key $items }}
+{{- end }}
+{{- mergeOverwrite $spec $extra | toYaml }}
+{{- end }}
+
+{{/* The labels that select the pods of one of `redis-agent.sets`, as JSON. */}}
+{{- define "redis-agent.selector" -}}
+{{- $selector := include "redis-agent.labels" .root | fromYaml | merge (dict "app.kubernetes.io/component" .set.component) }}
+{{- with .set.shard }}{{ $_ := set $selector "redis-agent/shard" . }}{{ end }}
+{{- toJson $selector }}
+{{- end }}
+
+{{- define "redis-agent.podTemplate" -}}
+{{- $values := .root.Values }}
+{{- $pod := dict "root" .root "component" .set.component "selector" (include "redis-agent.selector" . | fromJson) }}
+{{- $annotations := dict
+  "kubectl.kubernetes.io/default-container" "redis"
+  "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "agent,run"
+  "redis-agent/settings" (include "redis-agent.fixedSettings" $pod | sha256sum) -}}
+metadata:
+  labels: {{- merge (dict) $pod.selector $values.podLabels | toYaml | nindent 4 }}
+  annotations: {{- mergeOverwrite $annotations $values.podAnnotations | toYaml | nindent 4 }}
+spec: {{- include "redis-agent.mergedPodSpec" $pod | nindent 2 }}
+{{- end }}
+
+{{/* Changes whenever an upgrade replaces the data pods. */}}
+{{- define "redis-agent.templateDigest" -}}
+{{ include "redis-agent.podTemplate" (dict "root" . "set" (include "redis-agent.sets" . | fromJsonArray | first)) | sha256sum | trunc 16 }}
 {{- end }}

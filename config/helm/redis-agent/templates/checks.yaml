@@ -27,6 +27,17 @@
   {{- if and (eq $.Values.mode "standalone") (contains " " (dig "data" "members" "" $deployed)) }}
     {{- fail "the member that would stay may not be the primary: upgrade with replication.replicas=0 first, then change the mode" }}
   {{- end }}
+  {{- $isForced := (include "redis-agent.newerValues" $ | fromJson).rollout.force }}
+  {{- if and (eq $mode "standalone") (eq $.Values.mode "replication") (not $isForced) (ne (get . "redis-agent/stopped") "true") }}
+    {{- if not $.Values.persistence.enabled }}
+      {{- fail "the server restarts to become a primary, and without persistence that loses its data: set rollout.force=true to accept that" }}
+    {{- else if not (include "redis-agent.replacesStuckPods" $) }}
+      {{- fail (printf "the new pods wait until %s-0 is replaced, which takes scale.enabled and rollout.replaceStuckPods: set them, or set rollout.force=true and delete that pod afterwards" $name) }}
+    {{- end }}
+  {{- end }}
+  {{- if and $.Values.stopped (include "redis-agent.startHasFailed" $) }}
+    {{- fail "this would stop every pod: the upgrade that started them failed, so --reuse-values takes stopped=true from the one before. Repeat that upgrade's values, with stopped=false. Once an upgrade has succeeded, you can stop again" }}
+  {{- end }}
   {{- $tlsChanges := and $mode (ne (get . "redis-agent/tls") (toString $.Values.tls.enabled)) }}
   {{- if and $tlsChanges (ne $mode "standalone") (ne (get . "redis-agent/stopped") "true") }}
     {{- fail "members with and without TLS cannot talk to each other: upgrade with stopped=true, wait for the pods to go, then change tls.enabled with stopped=false" }}

@@ -7,6 +7,11 @@ metadata:
     redis-agent/mode: {{ .Values.mode }}
     redis-agent/tls: {{ quote .Values.tls.enabled }}
     redis-agent/stopped: {{ quote .Values.stopped }}
+    {{- $deployed := lookup "v1" "ConfigMap" .Release.Namespace (include "redis-agent.name" .) }}
+    {{- $wasStopped := eq (dig "metadata" "annotations" "redis-agent/stopped" "" $deployed) "true" }}
+    {{- if and (not .Values.stopped) (or $wasStopped (include "redis-agent.startHasFailed" .)) }}
+    redis-agent/starting-revision: {{ quote .Release.Revision }}
+    {{- end }}
 data:
   agent.toml: |
     {{- include "redis-agent.settings" (dict "root" . "component" "server") | nindent 4 }}
@@ -15,7 +20,8 @@ data:
     {{- $lines = append $lines (printf "min-replicas-to-write %d\n" (int .Values.replication.minReplicasToWrite)) }}
   {{- end }}
   redis.conf: {{ compact $lines | join "\n" | toJson }}
-  {{- /* The next upgrade's hook compares this with what it wants. */}}
+  {{- /* The next upgrade's hook compares these with what it wants. */}}
+  template: {{ include "redis-agent.templateDigest" . | quote }}
   members: {{ include "redis-agent.peers" . | fromJsonArray | join " " | quote }}
 {{- if include "redis-agent.hasSentinels" . }}
 ---

@@ -1,16 +1,20 @@
-{{- if ne .Values.mode "standalone" }}
-{{- range include "redis-agent.hasSentinels" . | empty | ternary (list "server") (list "server" "sentinel") }}
+{{- $budget := (include "redis-agent.newerValues" . | fromJson).disruptionBudget }}
+{{- $selectors := dict }}
+{{- range $set := include "redis-agent.sets" . | fromJsonArray }}
+  {{- $set = $budget.perShard | ternary $set (omit $set "shard") }}
+  {{- $_ := set $selectors ($set.shard | default $set.component) (include "redis-agent.selector" (dict "root" $ "set" $set)) }}
+{{- end }}
+{{- if and $budget.enabled (ne .Values.mode "standalone") }}
+{{- range $suffix, $selector := $selectors }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  name: {{ include "redis-agent.name" $ }}-{{ . }}
+  name: {{ include "redis-agent.name" $ }}-{{ $suffix }}
   labels: {{- include "redis-agent.labels" $ | nindent 4 }}
 spec:
-  maxUnavailable: 1
-  selector:
-    matchLabels:
-      {{- include "redis-agent.labels" $ | nindent 6 }}
-      app.kubernetes.io/component: {{ . }}
+  maxUnavailable: {{ int $budget.maxUnavailable }}
+  unhealthyPodEvictionPolicy: {{ $budget.unhealthyPodEvictionPolicy }}
+  selector: {matchLabels: {{ $selector }}}
 {{- end }}
 {{- end }}

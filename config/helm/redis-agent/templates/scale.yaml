@@ -6,15 +6,26 @@ activeDeadlineSeconds: {{ int $values.scale.timeoutSeconds }}
 template:
   metadata:
     labels: {{- merge (dict "app.kubernetes.io/name" "redis-agent-scale") (include "redis-agent.labels" $root | fromYaml) $values.podLabels | toYaml | nindent 6 }}
-  spec: {{- mergeOverwrite (include "redis-agent.scalePodSpec" . | fromYaml) $values.podSpec | toYaml | nindent 4 }}
+    {{- with $values.scale.podAnnotations }}
+    annotations: {{ toJson . }}
+    {{- end }}
+  {{- /* A Job runs where the servers may, but beside them, and without their extra containers. */}}
+  {{- $extra := omit $values.podSpec "containers" "initContainers" "volumes" "topologySpreadConstraints" "affinity" }}
+  {{- with dig "affinity" "nodeAffinity" "" $values.podSpec }}{{ $_ := set $extra "affinity" (dict "nodeAffinity" .) }}{{ end }}
+  spec: {{- mergeOverwrite (include "redis-agent.scalePodSpec" . | fromYaml) $extra | toYaml | nindent 4 }}
 {{- end }}
 
 {{- define "redis-agent.scalePodSpec" -}}
 {{- $root := .root }}
 {{- $values := $root.Values }}
 {{- $secrets := include "redis-agent.secretVolumes" (dict "root" $root "component" "scale") | fromJson }}
+{{- $name := include "redis-agent.name" $root }}
+{{- $rolls := and (eq .step "join") (include "redis-agent.replacesStuckPods" $root) }}
 {{- include "redis-agent.commonPodSpec" $root }}
 restartPolicy: Never
+{{- if $rolls }}
+serviceAccountName: {{ $name }}-rollout
+{{- end }}
 initContainers:
   - {{ include "redis-agent.installContainer" $root | indent 4 | trim }}
 containers:
@@ -26,7 +37,22 @@ containers:
     env:
       - {name: WANTED, value: {{ include "redis-agent.peers" $root | fromJsonArray | join " " | quote }}}
       - name: CURRENT
-        valueFrom: {configMapKeyRef: {name: {{ include "redis-agent.name" $root }}, key: members, optional: true}}
+        valueFrom: {configMapKeyRef: {name: {{ $name }}, key: members, optional: true}}
+      {{- if $rolls }}
+        {{- $sets := list }}
+        {{- $templates := "" }}
+        {{- range include "redis-agent.sets" $root | fromJsonArray }}
+          {{- $sets = append $sets .name }}
+          {{- $templates = cat $templates (include "redis-agent.podTemplate" (dict "root" $root "set" .)) }}
+        {{- end }}
+      - {name: STATEFUL_SETS, value: {{ join " " $sets | quote }}}
+      {{- /* It only gives each rolling update a Job of its own. */}}
+      - {name: TEMPLATES, value: {{ sha256sum $templates | trunc 16 | quote }}}
+      {{- else if and (eq .step "leave") (not $values.stopped) (not (include "redis-agent.newerValues" $root | fromJson).rollout.force) }}
+      - {name: WANTED_TEMPLATE, value: {{ include "redis-agent.templateDigest" $root | quote }}}
+      - name: CURRENT_TEMPLATE
+        valueFrom: {configMapKeyRef: {name: {{ $name }}, key: template, optional: true}}
+      {{- end }}
       - {name: REDIS_AGENT_TOKEN_FILE, value: /secrets/auth/{{ $values.auth.tokenKey }}}
       {{- if $secrets.tls }}
       - {name: REDIS_AGENT_TLS_DIR, value: /secrets/tls}
@@ -36,8 +62,14 @@ containers:
       {{- range $volume, $_ := $secrets }}
       - {name: {{ $volume }}, mountPath: /secrets/{{ $volume }}, readOnly: true}
       {{- end }}
+      {{- if $rolls }}
+      - {name: api-access, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+      {{- end }}
 volumes:
   - {name: agent, emptyDir: {}}
+  {{- if $rolls }}
+  - {{ include "redis-agent.apiAccessVolume" . | indent 4 | trim }}
+  {{- end }}
   {{- /* Argo CD runs the hook on the first sync too, before anything exists. */}}
   {{- range $volume, $secret := $secrets }}
   - {name: {{ $volume }}, secret: {secretName: {{ quote $secret }}, defaultMode: 0440, optional: true}}

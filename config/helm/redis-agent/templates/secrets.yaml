@@ -1,5 +1,7 @@
 {{- /* What the chart generates, it looks up first, so that an upgrade keeps it. */}}
 {{- $volumes := include "redis-agent.secretVolumes" (dict "root" . "component" "server") | fromJson }}
+{{- /* The volumes outlive an uninstall, so the password and the CA that clients have must too. */}}
+{{- $annotations := .Values.persistence.enabled | ternary (dict "helm.sh/resource-policy" "keep") dict }}
 {{- if and $volumes.auth (not .Values.auth.existingSecret) }}
 {{- $kept := lookup "v1" "Secret" .Release.Namespace $volumes.auth | dig "data" dict }}
 ---
@@ -8,6 +10,7 @@ kind: Secret
 metadata:
   name: {{ $volumes.auth }}
   labels: {{- include "redis-agent.labels" . | nindent 4 }}
+  annotations: {{ toJson $annotations }}
 data:
   {{- range list .Values.auth.passwordKey .Values.auth.sentinelPasswordKey .Values.auth.tokenKey | uniq }}
   {{ quote . }}: {{ get $kept . | default (randAlphaNum 32 | b64enc) }}
@@ -46,5 +49,6 @@ type: kubernetes.io/tls
 metadata:
   name: {{ $volumes.tls }}
   labels: {{- include "redis-agent.labels" . | nindent 4 }}
+  annotations: {{ toJson $annotations }}
 data: {{- toYaml $files | nindent 2 }}
 {{- end }}

@@ -9,16 +9,30 @@ spec:
   {{- /* Members must find each other before any of them can be ready. */}}
   publishNotReadyAddresses: true
   selector: {{- include "redis-agent.labels" . | nindent 4 }}
+  {{- /* A service mesh secures only the ports that a headless Service declares. */}}
   ports:
-    - {name: agent, port: 9121}
+    - {name: agent, port: 9121, appProtocol: tcp}
+    - {name: redis, port: 6379, appProtocol: tcp}
+    {{- if eq .Values.mode "cluster" }}
+    - {name: bus, port: 16379, appProtocol: tcp}
+    {{- else if include "redis-agent.hasSentinels" . }}
+    - {name: sentinel, port: 26379, appProtocol: tcp}
+    {{- end }}
 
 {{- $server := include "redis-agent.serverLabels" . | fromYaml }}
 {{- $selectors := dict }}
+{{- $internal := "" }}
 {{- if ne .Values.mode "replication" }}
   {{- $_ := set $selectors $name $server }}
 {{- else if include "redis-agent.hasRoleLabel" . }}
   {{- $_ := set $selectors (printf "%s-primary" $name) (merge (dict "redis-agent/role" "primary") $server) }}
   {{- $_ := set $selectors (printf "%s-replicas" $name) (merge (dict "redis-agent/role" "replica") $server) }}
+  {{- /* The name of standalone mode leads to the primary. It gets no load balancer that it never had. */}}
+  {{- $existing := lookup "v1" "Service" .Release.Namespace $name }}
+  {{- if or (not $existing) (eq (dig "metadata" "labels" "app.kubernetes.io/name" "" $existing) "redis-agent") }}
+    {{- $_ := set $selectors $name (get $selectors (printf "%s-primary" $name)) }}
+    {{- if eq (dig "spec" "type" "ClusterIP" $existing) "ClusterIP" }}{{ $internal = $name }}{{ end }}
+  {{- end }}
 {{- end }}
 {{- range $service, $selector := $selectors }}
 ---
@@ -27,9 +41,13 @@ kind: Service
 metadata:
   name: {{ $service }}
   labels: {{- include "redis-agent.labels" $ | nindent 4 }}
-  annotations: {{ toJson $.Values.service.annotations }}
+  annotations: {{ eq $service $internal | ternary dict $.Values.service.annotations | toJson }}
 spec:
-  type: {{ $.Values.service.type }}
+  type: {{ eq $service $internal | ternary "ClusterIP" $.Values.service.type }}
+  {{- if eq (get $selector "redis-agent/role") "primary" }}
+  {{- /* The label alone decides. A primary serves while it drains, and without its sidecar. */}}
+  publishNotReadyAddresses: true
+  {{- end }}
   selector: {{- toYaml $selector | nindent 4 }}
   ports:
     - {name: redis, port: 6379}

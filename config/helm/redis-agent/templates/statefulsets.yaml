@@ -1,7 +1,5 @@
 {{- range $set := include "redis-agent.sets" . | fromJsonArray }}
-{{- $selector := include "redis-agent.labels" $ | fromYaml | merge (dict "app.kubernetes.io/component" $set.component) }}
-{{- with $set.shard }}{{ $_ := set $selector "redis-agent/shard" . }}{{ end }}
-{{- $pod := dict "root" $ "component" $set.component "selector" $selector }}
+{{- $selector := include "redis-agent.selector" (dict "root" $ "set" $set) | fromJson }}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -15,14 +13,7 @@ spec:
   podManagementPolicy: Parallel
   selector:
     matchLabels: {{- toYaml $selector | nindent 6 }}
-  template:
-    metadata:
-      labels: {{- merge (dict) $selector $.Values.podLabels | toYaml | nindent 8 }}
-      annotations:
-        kubectl.kubernetes.io/default-container: redis
-        redis-agent/settings: {{ include "redis-agent.fixedSettings" $pod | sha256sum | quote }}
-        {{- with $.Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
-    spec: {{- mergeOverwrite (include "redis-agent.podSpec" $pod | fromYaml) $.Values.podSpec | toYaml | nindent 6 }}
+  template: {{- include "redis-agent.podTemplate" (dict "root" $ "set" $set) | nindent 4 }}
   {{- if $.Values.persistence.enabled }}
   volumeClaimTemplates:
     - apiVersion: v1

@@ -88,8 +88,11 @@ impl Agent {
             self.pod().container.push(launch);
         }
         if self.pod().sidecar.is_none() {
-            let tasks =
-                [spawn_local(self.clone().reconcile()), spawn_local(self.clone().monitor())];
+            let tasks = [
+                spawn_local(self.clone().reconcile()),
+                spawn_local(self.clone().monitor()),
+                spawn_local(self.clone().fence()),
+            ];
             let (assessment, synced_run, action, wake) = Default::default();
             let tasks = tasks.iter().map(JoinHandle::abort_handle).collect();
             self.pod().sidecar =
@@ -209,6 +212,28 @@ impl Agent {
                 }
             }
             sleep(pause).await;
+        }
+    }
+
+    async fn fence(self) {
+        let (mut is_paused, group) = (false, &self.settings.group);
+        while self.settings.topology == Topology::Replication && !group.sentinels.is_empty() {
+            let succession = self.sidecar().assessment.succession.clone();
+            if succession.is_some() || is_paused {
+                let check = replication::fence::check(
+                    &self,
+                    succession.as_ref(),
+                    || group.fence,
+                    is_paused,
+                );
+                if let Ok(reason) = check.await {
+                    if let Some(why) = reason.as_ref().filter(|_| !is_paused) {
+                        self.world().note(self.me, || why.detail.clone());
+                    }
+                    is_paused = reason.is_some();
+                }
+            }
+            sleep(replication::plan::fence::PERIOD).await;
         }
     }
 

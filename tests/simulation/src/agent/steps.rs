@@ -12,6 +12,7 @@ use redis_agent::internals::model::{Endpoint, FaultKind};
 use redis_agent::internals::pod::access::PodAccess;
 use redis_agent::internals::pod::drive::Apply;
 use redis_agent::internals::replication::model::Step;
+use redis_agent::internals::replication::plan::fence;
 use redis_agent::internals::sentinel::plan::Step as SentinelStep;
 use redis_agent::internals::store::clock;
 use tokio::time::sleep;
@@ -123,7 +124,13 @@ impl Agent {
 
 impl Apply<Step> for Agent {
     async fn apply(&self, step: &Step) -> Result<()> {
-        let is_routine = matches!(step, Step::RecordWritten(_) | Step::RecordSwitchover(None));
+        let is_routine = matches!(
+            step,
+            Step::RecordWritten(_)
+                | Step::RecordSwitchover(None)
+                | Step::RecordFollowing(_)
+                | Step::Fence(true)
+        );
         self.before_step(is_routine, || step.to_string()).await;
         let refused = |why| Err(FaultKind::reply(why));
         match step {
@@ -189,6 +196,11 @@ impl Apply<Step> for Agent {
                     "the target did not take over"
                 );
             }
+            Step::Fence(is_on) => {
+                let length = if *is_on { fence::PAUSE.as_millis() as Time } else { 0 };
+                self.send(None, |world, pod| world.at(pod).paused_until = world.now() + length)
+                    .await?
+            }
             Step::AbortFailover { server } => {
                 self.send(Some(server), |world, pod| world.at(pod).failover = None).await?
             }
@@ -221,7 +233,8 @@ impl Apply<Step> for Agent {
 
 impl Apply<SentinelStep> for Agent {
     async fn apply(&self, step: &SentinelStep) -> Result<()> {
-        self.before_step(false, || format!("{step:?}")).await;
+        let is_routine = matches!(step, SentinelStep::RecordFollowers(_));
+        self.before_step(is_routine, || format!("{step:?}")).await;
         let reset = |it: &mut Option<Watch>, now| it.iter_mut().for_each(|it| it.forget(true, now));
         match step {
             SentinelStep::Monitor(primary) => self.monitor_at(None, primary).await,
@@ -237,6 +250,10 @@ impl Apply<SentinelStep> for Agent {
                 let run_id = self.info(sentinel.as_ref(), "server").await?.run_id().to_owned();
                 self.change_state(|state| state.sentinel.record_departed(&run_id));
                 self.change_monitor(sentinel.as_ref(), |it, _| *it = None).await
+            }
+            SentinelStep::RecordFollowers(followers) => {
+                self.change_state(|state| state.sentinel.followers = followers.clone());
+                Ok(())
             }
             SentinelStep::Restart => {
                 panic!("the model changes no certificate, so no Sentinel should restart")

@@ -2,6 +2,7 @@
 
 mod cluster_gate;
 mod cluster_switchover;
+mod lost_node;
 mod replication;
 
 use std::time::Duration;

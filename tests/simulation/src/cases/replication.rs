@@ -65,13 +65,17 @@ fn a_primary_needs_a_majority_and_no_later_word() {
         ("- - 1@0", "unmonitored", true),
         ("0@2 0@2 1@1", "m0:6379", true),
         ("0@0 ? ?", "unknown", false),
+        ("1@1 ? ?", "unknown", false),
         ("- ? ?", "unknown", false),
         ("0@0 0@0 1@1", "unknown", false),
         ("0@0 1@0 -", "unknown", false),
         ("0@0 1@1 1@1", "m1:6379", false),
         ("0@0 0@0 ? ?", "unknown", false),
     ] {
-        let survey = with_sentinels(answers);
+        let mut survey = with_sentinels(answers);
+        let when_followed = assessment::judge(&survey, true).confirmed_role;
+        assert_eq!(when_followed.is_some(), confirmed || !answers.contains("1@"), "{answers}");
+        server(&mut survey.me).replicas.pop();
         let found = match survey.consensus() {
             SentinelConsensus::Names { primary, .. } => primary.to_string(),
             other => format!("{other:?}").to_lowercase(),
@@ -82,11 +86,18 @@ fn a_primary_needs_a_majority_and_no_later_word() {
 }
 
 #[test]
-fn candidates_rank_by_format_then_agent_then_priority_then_order() {
-    let table: [(Change<Survey>, usize); 6] = [
+fn candidates_rank_by_format_then_agent_then_priority_then_zone_then_order() {
+    let table: [(Change<Survey>, usize); 7] = [
         (|_| {}, 1),
         (|it| agent(&mut it.others[1]).priority = Some(10), 2),
         (|it| it.others[0].agent = None, 2),
+        (
+            |it| {
+                agent(&mut it.me).placement.zone = Some("a".into());
+                agent(&mut it.others[1]).placement.zone = Some("a".into());
+            },
+            2,
+        ),
         (|it| agent(&mut it.others[0]).draining = true, 2),
         (|it| it.others[0].version = "redis-7.4.0".parse().ok(), 2),
         (
@@ -114,8 +125,16 @@ fn a_drain_waits_only_for_what_can_come() {
             (server.link_up, server.syncing, server.replicas) = (false, syncing, Vec::new());
         }
     }
-    let table: [(Change<Survey>, &str); 7] = [
+    let table: [(Change<Survey>, &str); 8] = [
         (|_| {}, "hand over"),
+        // They are attached, and only their names are stale.
+        (
+            |it| {
+                let silent = Presence::Silent(Unreachable::NoSuchName);
+                it.others.iter_mut().for_each(|node| node.presence = silent.clone())
+            },
+            "None",
+        ),
         (|it| it.others.iter_mut().for_each(|node| agent(node).draining = true), "alone"),
         (|it| agent(&mut it.others[1]).paused = true, "alone"),
         (|it| it.others.iter_mut().for_each(|node| node.presence = Presence::Gated), "Some(3s)"),

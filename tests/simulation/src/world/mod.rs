@@ -100,6 +100,8 @@ pub struct Pod {
     pub server: Option<Server>,
     pub sidecar: Option<Sidecar>,
     pub was_primary: bool,
+    /// Since when it has been a primary that is cut off from all others, with a working sidecar.
+    pub isolated_since: Option<Time>,
     pub faults: Faults,
     pub status: PodStatus,
 }
@@ -165,6 +167,7 @@ impl World {
                 server: None,
                 sidecar: None,
                 was_primary: false,
+                isolated_since: None,
                 faults: Faults::default(),
                 status: PodStatus::default(),
             }

@@ -213,9 +213,13 @@ impl World {
     fn look(&self, pod: usize, known: &mut Known, is_urgent: bool) -> Vec<Endpoint> {
         let (now, found) = (self.now(), self.connection(pod, known));
         let was_disconnected = mem::replace(&mut known.seen.disconnected, found.is_err());
-        known.answered_at = if found.is_ok() { now } else { known.answered_at };
+        // A pause of writes holds back the hello, and all that follows it on that connection.
+        let is_held_back =
+            |at: &usize| !was_disconnected && self.server(*at).unwrap().paused_until > now;
+        let found = found.ok().filter(|at| !is_held_back(at));
+        known.answered_at = if found.is_some() { now } else { known.answered_at };
         known.seen.down = now - known.answered_at > DOWN_AFTER;
-        let Ok(at) = found else { return Vec::new() };
+        let Some(at) = found else { return Vec::new() };
         let (server, period) =
             (self.server(at).unwrap(), if is_urgent { 1000 } else { INFO_PERIOD });
         if !was_disconnected

@@ -63,8 +63,11 @@ pub fn candidate<'a>(
         }
     }
     // Without an agent, a replica cannot say that it is about to stop.
+    let old_place = survey.node(primary.id()).and_then(|(peer, _)| peer.placement());
     let best = fit.into_iter().max_by_key(|(peer, server)| {
-        (!server.me().flags.no_failover, peer.agent.is_some(), peer.listed, server.offset)
+        let stays_in_zone = peer.placement().zip(old_place).is_some_and(|(a, b)| a.shares_zone(b));
+        let is_barred = server.me().flags.no_failover;
+        (!is_barred, peer.agent.is_some(), peer.listed, stays_in_zone, server.offset)
     });
     best.ok_or_else(|| {
         nearest.unwrap_or(Obstacle::Lasting(Problem::new(

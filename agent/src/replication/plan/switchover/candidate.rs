@@ -26,7 +26,8 @@ pub fn choose<'a>(
     let others = || survey.members().filter(|node| *node != primary);
     let best = others().filter(|node| check(survey, primary, node).is_ok()).min_by_key(|node| {
         let failures = shunned.iter().filter(|failed| node.is(failed)).count();
-        (failures, preference(survey, node))
+        let stays_in_zone = node.placement().zip(primary.placement());
+        (failures, preference(survey, node), !stays_in_zone.is_some_and(|(a, b)| a.shares_zone(b)))
     });
     best.ok_or_else(|| {
         let reasons: Vec<_> =
@@ -89,6 +90,11 @@ pub fn check(survey: &Survey, primary: &Node, node: &Node) -> Result<(), Unfit> 
     }
     if node.is_paused() {
         return no(Cause::CandidatePaused, "is paused", "choose another, or run `resume` on it");
+    }
+    // Sentinel and the demoted primary dial it by that name too, so its IP would not do instead.
+    if node.is_silent() && listed_as(primary, node).is_some() {
+        let what = "is in step, but does not answer at its name, which DNS may have cached";
+        return Err(Unfit::NotYet(problem(Cause::CandidateAbsent, what, "try again in 30 s")));
     }
     let Some(replica) = node.replica() else {
         return no(

@@ -1,0 +1,52 @@
+//! What the agent tells the Kubernetes API, where its pod has access: the role label and Events.
+//!
+//! These tasks share only channels with the rest, so an API server outage affects nothing else.
+
+mod api;
+mod events;
+mod plan;
+mod role_label;
+pub mod rollout;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::{mpsc, watch};
+
+use self::plan::report::Reporter;
+use crate::health::monitor::{Observation, set_if_changed};
+use crate::model::Problem;
+use crate::pod::PodContext;
+use crate::store::clock;
+
+/// More Events than this are dropped while the API server is away.
+const QUEUED_EVENTS: usize = 16;
+
+/// `oom_kill` holds a recent OOM kill in this pod, which only Kubernetes knows of.
+pub async fn report(
+    key: String,
+    pod: watch::Receiver<PodContext>,
+    mut observations: watch::Receiver<Option<Arc<Observation>>>,
+    oom_kill: watch::Sender<Option<Problem>>,
+) {
+    let (label, labels) = watch::channel(None);
+    let (own_pod, own_pods) = watch::channel(None);
+    let (events, queue) = mpsc::channel(QUEUED_EVENTS);
+    tokio::spawn(role_label::run(key, pod, labels, own_pod));
+    tokio::spawn(events::run(queue, own_pods.clone()));
+    let mut reporter = Reporter::default();
+    while observations.changed().await.is_ok() {
+        let Some(seen) = observations.borrow_and_update().clone() else { continue };
+        let (health, now) = (&seen.health, Instant::now());
+        set_if_changed(&label, reporter.label(health, now));
+        let mut news = reporter.events(health, seen.snapshot.info(), now);
+        let kill = own_pods.borrow().as_ref().and_then(|it| it.recent_oom_kill(clock::now()));
+        if let (true, Some(kill)) = (set_if_changed(&oom_kill, kill.clone()), kill) {
+            tracing::warn!(cause = kill.cause.as_str(), "{kill}");
+            news.push(plan::report::Event::warning("OOMKilled", kill.to_string()));
+        }
+        for event in news {
+            let _dropped_if_full = events.try_send(event);
+        }
+    }
+}

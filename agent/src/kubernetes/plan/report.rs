@@ -1,0 +1,171 @@
+//! Which label this pod should have, and which changes are worth an Event.
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+use crate::health::plan::Health;
+use crate::model::{Cause, Endpoint, Group, Info, Member, Role, StableFor};
+
+/// About as long as a readiness probe takes to give up.
+const UNFIT_AFTER: Duration = Duration::from_secs(5);
+/// A reason that passes sooner is part of a normal start.
+const NOT_READY_AFTER: Duration = Duration::from_secs(3);
+/// After a switchover the old primary follows the new one within this time.
+const OLD_PRIMARY_FOLLOWS_WITHIN: Duration = Duration::from_secs(3);
+
+#[derive(Debug, PartialEq)]
+pub struct Event {
+    pub is_warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[derive(Default)]
+pub struct Reporter {
+    unfit: StableFor<bool>,
+    label: Option<Role>,
+    cause: StableFor<Option<Cause>>,
+    told_cause: Option<Cause>,
+    told_role: Option<Role>,
+    /// The primary that the server last followed, and whether its link was up.
+    upstream: Option<(Endpoint, bool)>,
+    is_primary: StableFor<bool>,
+}
+
+impl Event {
+    pub fn warning(reason: &'static str, message: String) -> Self {
+        Self { is_warning: true, reason, message }
+    }
+
+    fn normal(reason: &'static str, message: String) -> Self {
+        Self { is_warning: false, reason, message }
+    }
+}
+
+impl Reporter {
+    /// The primary Service ignores readiness, so an unfit primary must lose the label. One that
+    /// drains keeps it, as it serves until the handover.
+    pub fn label(&mut self, health: &Health, now: Instant) -> Option<Role> {
+        let is_unfit = health.not_ready.as_ref().is_some_and(|it| it.cause != Cause::Draining);
+        let has_lasted = self.unfit.see(is_unfit, now) >= UNFIT_AFTER;
+        let is_withheld = is_unfit && (has_lasted || self.label != Some(Role::Primary));
+        self.label = health.role.filter(|role| *role != Role::Primary || !is_withheld);
+        self.label
+    }
+
+    pub fn events(&mut self, health: &Health, info: Option<&Info>, now: Instant) -> Vec<Event> {
+        let role = health.role.filter(|role| self.told_role.replace(*role) != Some(*role));
+        let role =
+            role.map(|it| Event::normal("RoleChanged", format!("the role is now {}", it.as_str())));
+        let failover = info.and_then(|info| self.failover(info, now));
+        [role, failover, self.readiness(health, now)].into_iter().flatten().collect()
+    }
+
+    fn failover(&mut self, info: &Info, now: Instant) -> Option<Event> {
+        let has_led_for = self.is_primary.see(info.primary().is_none(), now);
+        if let Some(primary) = info.primary() {
+            self.upstream = Some((primary, info.link_up()));
+            return None;
+        }
+        let (old, was_linked) = self.upstream.as_ref()?;
+        if *was_linked && info.replicas().iter().any(|replica| replica.endpoint == *old) {
+            self.upstream = None;
+        }
+        let is_sure = |(_, was_linked): &mut (_, bool)| {
+            !*was_linked || has_led_for >= OLD_PRIMARY_FOLLOWS_WITHIN
+        };
+        let (old, _) = self.upstream.take_if(is_sure)?;
+        Some(Event::warning("Failover", format!("this server took over from {old}, which failed")))
+    }
+
+    fn readiness(&mut self, health: &Health, now: Instant) -> Option<Event> {
+        let cause = health.not_ready.as_ref().map(|problem| problem.cause.clone());
+        let is_passing = self.cause.see(cause.clone(), now) < NOT_READY_AFTER && cause.is_some();
+        if is_passing || mem::replace(&mut self.told_cause, cause.clone()) == cause {
+            return None;
+        }
+        Some(match &health.not_ready {
+            Some(problem) => Event {
+                is_warning: problem.cause != Cause::Draining,
+                ..Event::normal("NotReady", format!("{}: {problem}", problem.cause))
+            },
+            None => Event::normal("Ready", "the server is fit to serve".into()),
+        })
+    }
+}
+
+/// The other pods of this shard. Only names beside this pod's own are sure to be pods here.
+pub fn sibling_pods(group: &Group, own_pod: &str) -> Vec<String> {
+    let split = |member: &Member| {
+        let host = member.endpoint.host.to_string();
+        let (pod, domain) = host.split_once('.').unwrap_or((&host, ""));
+        (pod.to_owned(), (domain.to_owned(), member.shard.clone()))
+    };
+    let own = group.me.as_ref().map(split).filter(|(pod, _)| pod == own_pod);
+    let others = group.other_peers().map(split);
+    others.filter(|(_, at)| own.as_ref().is_some_and(|own| own.1 == *at)).map(|it| it.0).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Problem;
+
+    fn health(cause: &str) -> Health {
+        let not_ready = (!cause.is_empty()).then(|| Problem::new(cause.into(), "", ""));
+        Health { dead: None, not_started: None, not_ready, role: Some(Role::Primary), epoch: None }
+    }
+
+    #[test]
+    fn a_primary_keeps_its_label_through_a_drain_or_a_blip_only() {
+        let (mut reporter, start) = (Reporter::default(), Instant::now());
+        for (second, cause, is_labelled) in [
+            (0, "anonymous_access", false),
+            (1, "", true),
+            (2, "too_many_clients", true),
+            (8, "too_many_clients", false),
+            (9, "", true),
+            (10, "draining", true),
+            (60, "draining", true),
+        ] {
+            let label = reporter.label(&health(cause), start + Duration::from_secs(second));
+            assert_eq!(label.is_some(), is_labelled, "at {second} s");
+        }
+    }
+
+    #[test]
+    fn a_promotion_is_a_failover_unless_the_old_primary_follows() {
+        let follower = "slave0:ip=old,port=1,state=online,offset=1,lag=0";
+        for (link, later, is_failover) in
+            [("up", follower, false), ("up", "", true), ("down", follower, true)]
+        {
+            let replica = format!(
+                "master_host:old
+master_port:1
+master_link_status:{link}"
+            );
+            let (mut reporter, start) = (Reporter::default(), Instant::now());
+            let infos = [(0, &*replica), (1, ""), (2, later), (9, later), (10, "")];
+            let events = infos.into_iter().flat_map(|(second, text)| {
+                let now = start + Duration::from_secs(second);
+                reporter.events(&health(""), Some(&Info::parse(text)), now)
+            });
+            let failovers = events.filter(|it| it.reason == "Failover").count();
+            assert_eq!(failovers, usize::from(is_failover), "{link} {later}");
+        }
+    }
+
+    #[test]
+    fn siblings_share_the_shard_and_the_domain() {
+        let peers = [("a", "p-0.x"), ("a", "p-1.x"), ("b", "q-0.x"), ("a", "p-2.elsewhere")].map(
+            |(shard, host)| Member {
+                shard: Some(shard.into()),
+                endpoint: format!("{host}:1").parse().unwrap(),
+                http_port: 2,
+            },
+        );
+        let group = Group { me: Some(peers[0].clone()), peers: peers.into(), ..Group::default() };
+        assert_eq!(sibling_pods(&group, "p-0"), ["p-1"]);
+        assert!(sibling_pods(&group, "another").is_empty());
+    }
+}

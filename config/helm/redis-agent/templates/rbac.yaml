@@ -1,0 +1,45 @@
+{{- $name := include "redis-agent.name" . }}
+{{- $accounts := dict }}
+{{- if include "redis-agent.hasRoleLabel" . }}
+  {{- $pods := list }}
+  {{- range include "redis-agent.members" . | fromJsonArray }}{{ $pods = append $pods .pod }}{{ end }}
+  {{- $_ := set $accounts $name (list
+    (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "patch") "resourceNames" $pods)
+    (dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create"))) }}
+{{- end }}
+{{- if include "redis-agent.replacesStuckPods" . }}
+  {{- $sets := list }}
+  {{- $pods := list }}
+  {{- range $set := include "redis-agent.sets" . | fromJsonArray }}
+    {{- $sets = append $sets $set.name }}
+    {{- range until (int $set.size) }}{{ $pods = append $pods (printf "%s-%d" $set.name .) }}{{ end }}
+  {{- end }}
+  {{- $_ := set $accounts (printf "%s-rollout" $name) (list
+    (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "get" "delete") "resourceNames" $pods)
+    (dict "apiGroups" (list "apps") "resources" (list "statefulsets") "verbs" (list "get") "resourceNames" $sets)) }}
+{{- end }}
+{{- range $account, $rules := $accounts }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $account }}
+  labels: {{- include "redis-agent.labels" $ | nindent 4 }}
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $account }}
+  labels: {{- include "redis-agent.labels" $ | nindent 4 }}
+rules: {{- toYaml $rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $account }}
+  labels: {{- include "redis-agent.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $account }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
