@@ -23,6 +23,9 @@ use redis::{
 
 const WRITE_EVERY: Duration = Duration::from_millis(20);
 const CONNECT_EVERY: Duration = Duration::from_millis(100);
+const SLOTS_USED: u64 = 4096;
+/// A cluster client knows every node, so it goes back to the Service only after this many failures.
+const CLUSTER_FAILURES: u32 = 5;
 /// How far from the moment of a crash a write may be lost.
 const CRASH_MILLIS: u128 = 2000;
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -35,6 +38,7 @@ struct Target {
     name: String,
     timeout: Duration,
     connection: Option<Box<dyn ConnectionLike>>,
+    failures: u32,
 }
 
 fn main() -> Result<()> {
@@ -49,6 +53,7 @@ fn main() -> Result<()> {
         name: format!("{kind}-{address}"),
         timeout: Duration::from_secs(std::env::var("TIMEOUT").map_or(Ok(5), |it| it.parse())?),
         connection: None,
+        failures: 0,
     };
     let time = |at: usize| times.get(at).map(|text| text.parse()).transpose();
     match verb.as_str() {
@@ -60,21 +65,24 @@ fn main() -> Result<()> {
 
 fn write(mut target: Target) -> Result<()> {
     let mut ledger = File::create_new(target.ledger())?;
-    // A failed write may or may not have happened, so its number is never used again.
-    for number in 0_u64.. {
+    let mut number = 0;
+    // A failed write may or may not have happened, so its number is never used again. The next one
+    // goes to the same slot, so that a pause lasts until that shard takes writes again.
+    loop {
         match target.query::<()>(cmd("SET").arg(target.key(number)).arg(number)) {
             Ok(()) => {
                 let line = format!("{number} {}\n", UNIX_EPOCH.elapsed()?.as_millis());
                 ledger.write_all(line.as_bytes())?;
+                number += 1;
                 sleep(if target.reconnects { CONNECT_EVERY } else { WRITE_EVERY });
             }
             Err(error) => {
                 println!("write {number} at {}: {error:#}", UNIX_EPOCH.elapsed()?.as_millis());
+                number += SLOTS_USED;
                 sleep(WRITE_EVERY * 10);
             }
         }
     }
-    Ok(())
 }
 
 fn verify(mut target: Target, since: u128, crash: Option<u128>) -> Result<()> {
@@ -129,7 +137,7 @@ impl Target {
     }
 
     fn key(&self, number: u64) -> String {
-        format!("{}:{number}", self.name)
+        format!("{}:{{{}}}:{number}", self.name, number % SLOTS_USED)
     }
 
     fn read(&mut self, keys: &[String]) -> Result<Vec<Option<u64>>> {
@@ -142,9 +150,11 @@ impl Target {
     /// Stays on one connection until it fails, as an application does.
     fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
         let mut connection = self.connection.take().map_or_else(|| self.connect(), Ok)?;
-        let reply = command.query(connection.as_mut())?;
-        self.connection = Some(connection).filter(|_| !self.reconnects);
-        Ok(reply)
+        let reply = command.query(connection.as_mut());
+        self.failures = if reply.is_ok() { 0 } else { self.failures + 1 };
+        let is_kept = reply.is_ok() || (self.cluster && self.failures < CLUSTER_FAILURES);
+        self.connection = Some(connection).filter(|_| is_kept && !self.reconnects);
+        Ok(reply?)
     }
 
     fn connect(&self) -> Result<Box<dyn ConnectionLike>> {
@@ -165,7 +175,7 @@ impl Target {
             let mut builder = ClusterClient::builder([info])
                 .connection_timeout(self.timeout)
                 .response_timeout(self.timeout)
-                .retries(3);
+                .retries(1);
             if let Some(certificates) = certificates {
                 builder = builder.certs(certificates);
             }

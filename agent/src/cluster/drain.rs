@@ -105,9 +105,10 @@ async fn switch_over(
     deadline: Instant,
     progress: &Progress,
 ) -> Result<Outcome> {
-    // Record that if the switchover fails, no replica will have more than this volume.
+    // If the switchover fails, no replica will have more than this volume. A replica falls behind.
     let planned = Effect::record("the planned stop", |it| {
-        it.term.iter_mut().for_each(|term| term.in_step.clear())
+        it.term.iter_mut().for_each(|term| term.in_step.clear());
+        it.followers.retain(|id| Some(*id) != it.node);
     });
     let _best_effort = pod.apply(&planned).await;
     if pod.info(None, "replication").await.is_ok_and(|info| info.role() == Some(Role::Replica)) {

@@ -35,7 +35,7 @@ pub struct Succession {
     pub own_addresses: Vec<Endpoint>,
     /// The members that Sentinel could promote, by the addresses that the primary lists.
     pub electable: Vec<Endpoint>,
-    /// Sentinel's epoch in this member's record. Absent where no records are kept.
+    /// Sentinel's epoch when this member was recorded as the primary, if it has been.
     pub sentinel_epoch: Option<u64>,
 }
 

@@ -2,6 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+/// Cluster DNS caches a name for 30 s. Until then, a pod that is back on a new address looks silent.
+pub const NAMES_SETTLE: Duration = Duration::from_secs(35);
+
 /// Measures how long an observation has stayed the same.
 pub struct StableFor<T>(Option<(T, Instant)>);
 

@@ -11,7 +11,7 @@ pub mod plan;
 pub mod reconciler;
 mod steps;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 
@@ -19,6 +19,7 @@ use self::model::Answer;
 use self::observe::SentinelAccess;
 use self::plan::Step;
 use self::plan::action::{Action, POLL};
+use crate::model::timers::NAMES_SETTLE;
 use crate::model::{Outcome, Request};
 use crate::pod::drive::{Apply, drive, wait_until};
 use crate::pod::progress::Progress;
@@ -41,9 +42,6 @@ pub async fn perform(
         None => Ok(Outcome::not_for(request, "sentinel")),
     }
 }
-
-/// Cluster DNS caches a name for 30 s.
-const NAMES_SETTLE: Duration = Duration::from_secs(45);
 
 /// A Sentinel has nothing to hand over, but it sees a failover that it leads to its end. It also
 /// waits for a restarted Sentinel's name, or a rolling update would leave no majority in reach.

@@ -6,12 +6,13 @@
 //! 1. `rescue` never skips the vote. It calls an election only if a majority of the primaries know
 //!    the replica and would vote for it (`Voters::would_elect`).
 //! 2. `rescue` acts only if the replica's link is down, and its primary has come back under a new
-//!    ID or looks unhealthy to a majority.
+//!    ID or looks unhealthy to a majority. A replica that has not synced since its start also needs
+//!    `power_loss`.
 //! 3. `best_replica` picks only a replica with a whole copy, and `rank` puts one that a stopped
 //!    primary left behind after all other whole copies.
 //! 4. `rescue` elects no unsynced replica while a member of its shard is starting with keys.
 
-use super::{Election, Next, PlannedNode, Step, ghosts};
+use super::{Election, Next, PlannedNode, Step, ghosts, power_loss};
 use crate::cluster::model::{Peer, Server, Survey};
 use crate::model::cluster::{Node, NodeId, Nodes};
 use crate::model::{Cause, Problem, Unreachable};
@@ -118,7 +119,10 @@ pub(super) fn rescue(
         && !survey.is_left_behind(best.id())
         && voters.most(|voter| seen(voter, |node| !node.healthy()))
         && voters.answering.iter().any(|(_, v)| seen(v, |n| n.flags.no_address && !n.flags.failed));
-    let gone = !best.link_up && (unnoticed || ghosts::replaced(survey, owner));
+    let gone = !best.link_up
+        && (unnoticed
+            || ghosts::replaced(survey, owner)
+            || power_loss::stopped_together(survey, (best_peer, best), owner, &voters));
     let mates = survey.peers.iter().filter(|peer| peer.shard() == best_peer.shard());
     let better_may_come = !best.has_synced && mates.into_iter().any(is_starting_with_keys);
     (gone && !better_may_come && best.id() == server.id() && voters.would_elect(best))

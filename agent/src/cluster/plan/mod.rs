@@ -13,6 +13,7 @@ pub mod join;
 pub mod leave;
 mod meet;
 pub mod overrides;
+pub mod power_loss;
 pub mod promote;
 pub mod reconciler;
 pub mod spread;

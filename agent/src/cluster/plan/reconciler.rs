@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result, ensure};
 
 use super::effect::{Effect, describe};
-use super::{Next, Step, electable, fitness, overrides, spread};
+use super::{Next, Step, electable, fitness, overrides, power_loss, spread};
 use crate::cluster::model::{ClusterView, Server, Survey};
 use crate::model::cluster::{NodeId, Nodes};
 use crate::model::state::cluster::ClusterState;
@@ -335,8 +335,11 @@ fn note(Local { at, info, view, draining, .. }: &Local) -> Effect {
 fn remember(survey: &Survey, server: &Server, fit: bool) -> Effect {
     let (keep, keeps_nothing) = (survey.merger(), survey.own.keeps_nothing);
     let (run_id, has_left) = (server.run_id.clone(), survey.departures.has_left(server.id()));
+    let (follows, known) = (power_loss::followers(survey, server), server.nodes.clone());
     Effect::record("what the others know", move |persisted| {
         keep(persisted);
+        persisted.followers.extend(follows.keys());
+        persisted.followers.retain(|id| known.knows(*id) && follows.get(id) != Some(&false));
         persisted.keeps_nothing = keeps_nothing;
         if fit {
             persisted.formed = true;

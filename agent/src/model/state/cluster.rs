@@ -1,6 +1,6 @@
 //! What a cluster member cannot observe again. Peers read it too, in its agent's status.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +38,9 @@ pub struct ClusterState {
     /// The replicas that were lagging when their primary shut down on purpose. They must not be
     /// elected until they have caught up.
     pub left_behind: Departures,
+    /// The replicas that were running when their primary last answered this agent. This node itself
+    /// is among them only if it was linked, and has not been drained.
+    pub followers: BTreeSet<NodeId>,
     pub taking_back: Option<TakingBack>,
     #[serde(flatten)]
     pub unknown: UnknownFields,

@@ -30,7 +30,7 @@ pub fn succession(survey: &Survey) -> Option<Succession> {
     let me = &survey.me;
     let is_listed = !survey.discovered && !survey.sentinels.0.is_empty();
     let server = me.server().filter(|server| server.is_primary() && is_listed)?;
-    let sentinel_epoch = me.term().map(|term| term.sentinel_epoch);
+    let sentinel_epoch = me.term().filter(|_| me.was_primary()).map(|term| term.sentinel_epoch);
     let is_electable = |node: &&Node| {
         let awaits_sync = node.replica().is_some_and(|it| !it.synced && it.priority == Some(0));
         let is_barred = node.is_gated() || awaits_sync || node.wanted_priority() == 0;
@@ -79,9 +79,12 @@ pub fn lost_replica<'a>(succession: &'a Succession, server: &Server) -> Option<&
 pub fn reason(succession: &Succession, server: &Server, views: &SentinelViews) -> Option<Problem> {
     let lost = lost_replica(succession, server)?;
     let is_me = |address: &Endpoint| succession.own_addresses.contains(address);
-    // After a switchover the Sentinels still name the old primary, which follows this one.
+    // The Sentinels still name the old primary while they promote this one, and after a switchover.
+    // They cannot adopt a paused server, as it does not answer them.
     let successor = views.latest().filter(|monitor| {
+        let mut monitors = views.monitors();
         !is_me(&monitor.primary)
+            && !monitors.any(|it| it.failover_in_progress && !is_me(&it.watched.endpoint))
             && succession.sentinel_epoch.is_some_and(|known| monitor.epoch > known)
             && server.replicas.iter().all(|replica| replica.endpoint != monitor.primary)
     });

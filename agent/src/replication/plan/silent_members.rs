@@ -15,11 +15,9 @@ use std::time::Duration;
 use super::election::elect_among_answering;
 use super::failover::dead_primary;
 use crate::model::data_files::Source;
+use crate::model::timers::NAMES_SETTLE;
 use crate::replication::model::{Node, SentinelConsensus, Survey};
 use crate::sentinel::model::Monitor;
-
-/// Cluster DNS caches a name for 30 s, and a primary that is back on a new address looks silent.
-const NAMES_SETTLE: Duration = Duration::from_secs(35);
 
 /// For how long this must hold before this member starts as the primary. `None` if it may not.
 pub fn wait_before_leading(survey: &Survey) -> Option<Duration> {

@@ -1,4 +1,4 @@
-//! Replication under Sentinel when whole nodes go. Node N holds member N and Sentinel N.
+//! Whole nodes go. In replication, node N holds member N and Sentinel N.
 
 use std::time::Duration;
 
@@ -85,6 +85,32 @@ fn a_primary_is_fenced_only_without_both_the_sentinels_and_a_replica() {
             assert_eq!(writable(&run.0.borrow()) == [0], serves, "{down:?}");
             down.iter().for_each(|pod| run.agent(*pod).start());
             assert!(primary_within_two_minutes(run).await.is_some(), "{down:?}");
+        });
+    }
+}
+
+#[test]
+fn a_cluster_elects_a_restarted_replica_only_if_it_stopped_with_its_primary() {
+    for replica_stops in ["together", "earlier", "drained"] {
+        formed(Topology::Cluster, 2, 0, async |run| {
+            match replica_stops {
+                "drained" => run.agent(1).drain_and_delete().await,
+                "earlier" => {
+                    run.0.borrow_mut().delete_pod(1);
+                    sleep(Duration::from_secs(30)).await;
+                }
+                _ => {}
+            }
+            for pod in 0..6 {
+                run.0.borrow_mut().crash(pod);
+                run.0.borrow_mut().delete_pod(pod);
+            }
+            (1..6).for_each(|pod| run.agent(pod).start());
+            let is_elected = run.until(120_000, |world| world.is_primary(1)).await;
+            assert_eq!(is_elected, replica_stops == "together", "{replica_stops}");
+            run.agent(0).start();
+            assert!(run.until(120_000, |world| world.unsettled(0).is_none()).await);
+            assert_eq!(run.0.borrow().ledger.violation, None);
         });
     }
 }
