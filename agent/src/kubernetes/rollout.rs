@@ -54,7 +54,9 @@ async fn pass(name: &str, also: &[String], port: u16) -> Result<bool> {
             continue;
         }
         is_updated = false;
-        if also.contains(&name) || pod.is_stuck(is_closed(&pod, port).await) {
+        // A TLS server logs each dial, so it is dialled only if the answer matters.
+        let is_closed = pod.is_stuck(true) && is_closed(&pod, port).await;
+        if also.contains(&name) || pod.is_stuck(is_closed) {
             tracing::info!("deleting {name}, as the rolling update cannot get past it");
             let this_one = json!({"preconditions": {"uid": pod.metadata.uid}});
             api::call::<IgnoredAny>(Method::DELETE, &object, this_one).await?;

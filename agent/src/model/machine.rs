@@ -53,6 +53,8 @@ pub enum Haste {
     Some,
     /// Keep the short timeout for those members, because clients have no primary to write to.
     Urgent,
+    /// Use the short timeout for every member, because this one may have just become the primary.
+    Immediate,
 }
 
 #[derive(Debug)]

@@ -80,9 +80,25 @@ impl Reconciler {
         let lock = if pass.wants_lock() { pod.try_lock_action()? } else { None };
         pass.has_lock = lock.is_some();
         drive(pod, &mut pass, &Progress::default(), async |haste| {
-            self.surveyor.survey(pod, haste).await
+            tokio::select! {
+                biased;
+                survey = self.surveyor.survey(pod, haste) => survey,
+                () = promoted(pod), if info.primary().is_some() => {
+                    Box::pin(self.surveyor.survey(pod, Haste::Immediate)).await
+                }
+            }
         })
         .await
+    }
+}
+
+/// Ends if this replica becomes the primary while a survey waits for silent members.
+async fn promoted(pod: &impl ReplicationAccess) {
+    loop {
+        tokio::time::sleep(sync_bar::PERIOD_UNLINKED).await;
+        if pod.info(None, "replication").await.is_ok_and(|info| info.primary().is_none()) {
+            return;
+        }
     }
 }
 

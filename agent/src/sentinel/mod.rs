@@ -20,7 +20,7 @@ use self::observe::SentinelAccess;
 use self::plan::Step;
 use self::plan::action::{Action, POLL};
 use crate::model::timers::NAMES_SETTLE;
-use crate::model::{Outcome, Request};
+use crate::model::{Outcome, Request, Unreachable};
 use crate::pod::drive::{Apply, drive, wait_until};
 use crate::pod::progress::Progress;
 use crate::store::clock;
@@ -57,11 +57,16 @@ pub async fn hand_over(
             progress.note("waiting for the failover that this Sentinel leads");
             return false;
         }
-        let may_wait = pod.settings().group.auto_join && clock::instant() < names_settled_at;
-        for other in own.sentinels.iter().filter(|it| may_wait && it.says_hello) {
-            if let Answer::Silent(why) = observe::view(pod, &other.endpoint).await.answer {
-                progress.note(format!("waiting, as {} runs and yet {why}", other.endpoint));
-                return false;
+        // Without a primary, the whole group is stopping or there is nothing to protect.
+        let may_wait = !own.watched.down && clock::instant() < names_settled_at;
+        let group = &pod.settings().group;
+        for other in group.sentinels.iter().filter(|it| may_wait && !group.is_me(it)) {
+            match observe::view(pod, &other.endpoint).await.answer {
+                Answer::Silent(why) if why != Unreachable::NotListening => {
+                    progress.note(format!("waiting, as the Sentinel {} {why}", other.endpoint));
+                    return false;
+                }
+                _ => {}
             }
         }
         true

@@ -8,6 +8,7 @@ start_releases two three shards
 failovers() { k get events --field-selector reason=Failover -o name; }
 
 step "a rolling update"
+k logs --follow --prefix --timestamps --tail 0 --all-containers --max-log-requests 50 -l "$MEMBERS" &>old-pods.log &
 since=$(now)
 for release in "${RELEASES[@]}"; do upgrade "$release" --set podAnnotations.round=two; done
 PATIENCE=600 settle

@@ -27,6 +27,8 @@ pub struct Surveyor {
     silent: Vec<Endpoint>,
     /// When the latest survey with the full timeout for everyone ended.
     thorough_at: Option<Instant>,
+    /// It uses the short timeout for everyone.
+    is_hasty: bool,
 }
 
 impl Surveyor {
@@ -42,6 +44,9 @@ impl Surveyor {
 
     /// From a member whose server runs.
     pub async fn survey(&mut self, pod: &impl ReplicationAccess, haste: Haste) -> Result<Survey> {
+        if haste == Haste::Immediate {
+            return Self { is_hasty: true, ..Self::default() }.gather(pod, own::running(pod)).await;
+        }
         let is_due = self.thorough_at.is_none_or(|at| clock::instant() - at > FULL_TIMEOUT_EVERY);
         if haste == Haste::None || (haste == Haste::Some && is_due) {
             self.silent.clear();
@@ -102,7 +107,7 @@ impl Surveyor {
     }
 
     fn max_wait(&self, endpoint: &Endpoint) -> Duration {
-        if self.silent.contains(endpoint) { SHORT_TIMEOUT } else { TIMEOUT }
+        if self.is_hasty || self.silent.contains(endpoint) { SHORT_TIMEOUT } else { TIMEOUT }
     }
 
     /// Adds the servers that `peers` does not list, or lists under another address.

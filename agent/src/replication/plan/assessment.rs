@@ -2,6 +2,7 @@
 
 use super::leader::{leader, primaries, term_under, two_primaries};
 use super::rejoin::check_follow;
+use super::switchover::adoption;
 use super::{fence, operator};
 use crate::model::status::replication::{MemberReport, MemberState, ReplicationReport};
 use crate::model::{Cause, Problem, Role, RoleAssessment};
@@ -31,6 +32,7 @@ pub fn judge(survey: &Survey, owned: bool) -> RoleAssessment {
     } else if operators_word
         || agreed.as_ref().is_ok_and(|primary| survey.is_me(primary))
         || fence::is_irreplaceable(survey)
+        || adoption::is_taking_over(survey)
     {
         assessment.confirmed_role = Some(Role::Primary);
     } else if let (true, Ok(primary)) = (owned && !in_change, &agreed) {

@@ -26,6 +26,8 @@ const PERIOD_AS_SETTLED_REPLICA: Duration = Duration::from_secs(3);
 const PERIOD_IN_CHANGE: Duration = Duration::from_millis(200);
 /// A change of role or upstream is followed closely for this long.
 const CHANGE_LASTS: Duration = Duration::from_secs(10);
+/// The Service is empty until a new primary is confirmed, so that does not wait for the silent.
+const HURRY_FOR: Duration = Duration::from_secs(1);
 const SURVEY_WHEN_SETTLED: Duration = Duration::from_secs(30);
 const SURVEY_WHEN_TROUBLED: Duration = Duration::from_secs(3);
 /// A survey is not atomic, so a repair runs only if surveys this far apart both call for it.
@@ -43,6 +45,8 @@ pub struct Reconciler {
     changed_at: Option<Instant>,
     /// When the pass that last confirmed this primary began.
     confirmed_at: Option<Instant>,
+    /// When the latest pass began that followed one as a replica.
+    replica_at: Option<Instant>,
     priority_zero_since: Option<Instant>,
     repair: StableFor<Vec<String>>,
     readonly_clients: ReadonlyClients,
@@ -104,6 +108,9 @@ impl Reconciler {
         let earlier = self.latest.as_ref().map_or(0, |latest| latest.shape.replicas_in_step);
         if authority.keeps_records() && server.is_primary() && replicas_in_step < earlier {
             steps.push(Step::record_written(&server));
+        }
+        if self.latest.as_ref().is_some_and(|latest| !latest.shape.server.is_primary()) {
+            self.replica_at = Some(now);
         }
         let is_zero = server.priority == Some(0) && server.synced;
         self.priority_zero_since = is_zero.then(|| self.priority_zero_since.unwrap_or(now));
@@ -211,8 +218,10 @@ impl Machine for Pass<'_> {
     type Step = Step;
     type Verdict = ReconcileResult;
 
-    fn haste(&self, _: Instant) -> Haste {
-        Haste::Some
+    fn haste(&self, now: Instant) -> Haste {
+        let is_new = self.state.replica_at.is_some_and(|at| now - at < HURRY_FOR);
+        let awaits_role = self.shape.server.is_primary() && self.state.confirmed_at.is_none();
+        if is_new && awaits_role { Haste::Immediate } else { Haste::Some }
     }
 
     fn decide(

@@ -8,6 +8,7 @@ use crate::cluster::plan::elect::Voters;
 use crate::cluster::plan::member_named;
 use crate::model::cluster::Node;
 use crate::model::state::cluster::ClusterState;
+use crate::model::timers::NAMES_SETTLE;
 use crate::model::{Capability, Cause, Problem, Timestamp, Unreachable};
 
 /// Writes are paused while the candidate catches up, and the servers give up after 5 s.
@@ -138,10 +139,23 @@ fn check<'a>(
     if lag > MAX_LAG_BYTES {
         return unsynced(&format!("is over {} MiB behind", MAX_LAG_BYTES >> 20));
     }
+    name_has_settled(peer, server).map_err(Obstacle::Slow)?;
     no_open_slot(survey, primary).map_err(Obstacle::Slow)?;
     votes_are_there(survey, peer, server)?;
     elections_have_rested(survey, persisted, peer, server).map_err(Obstacle::Slow)?;
     Ok(server)
+}
+
+/// Clients are redirected to its name, which DNS may still have at the old pod's address.
+fn name_has_settled(peer: &Peer, server: &Server) -> Result<(), Problem> {
+    let runs_for = peer.agent.as_ref().and_then(|it| Some(it.at.since(it.launch.as_ref()?.began)));
+    let is_redirected_to = server.me().address.hostname.as_ref() == Some(&peer.name().host);
+    let answers_there = peer.is_me || server.via == *peer.name();
+    if answers_there || !is_redirected_to || runs_for.is_none_or(|it| it >= NAMES_SETTLE) {
+        return Ok(());
+    }
+    let detail = format!("{} has just moved, and does not answer at its name yet", peer.name());
+    Err(Problem::new(Cause::CandidateAbsent, detail, "try again in 30 s"))
 }
 
 /// Redis loses the marker at a failover, and the keys that have moved then read as missing.

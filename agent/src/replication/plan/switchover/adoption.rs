@@ -62,6 +62,25 @@ pub fn next(survey: &Survey, handover: &SwitchoverRecord, from: Option<&Node>, t
     Next::Finish(steering::release(survey, handover))
 }
 
+/// Whether this member is a target that has taken over, and only the Sentinels have yet to hear of
+/// it. They can choose no other, so clients need not wait for them.
+pub fn is_taking_over(survey: &Survey) -> bool {
+    let me = &survey.me;
+    let foreign = survey.foreign_switchovers().map(|(_, record)| record);
+    survey.my_switchover().into_iter().chain(foreign).any(|record| {
+        let Some(from) = record.from.as_ref().and_then(|it| survey.find(it)) else { return false };
+        let names_either = |monitor: &Monitor| match from.is(&monitor.primary) {
+            true => monitor.epoch == record.sentinel_epoch && steering::is_steered(monitor, me),
+            false => me.is(&monitor.primary),
+        };
+        record.sent.is_some()
+            && record.to.as_ref().is_some_and(|to| me.is(to))
+            && from.follows(me)
+            && survey.sentinels.monitors().count() >= survey.sentinels.majority()
+            && survey.sentinels.monitors().all(names_either)
+    })
+}
+
 /// The old primary follows a target that no longer answers.
 pub fn without_target(survey: &Survey, handover: &SwitchoverRecord, to: &Node) -> Next {
     if let Some(record) = unrecorded(survey, to).filter(|_| !sentinel_moved(survey, handover)) {
