@@ -26,10 +26,10 @@ await_ready
 redirects_hold() {
   eventually prints "$1" cli "${2%:*}" -p "${2#*:}" cluster nodes
   start_writer cluster "$2"
-  eventually in_client sh -c 'sed -n 50p /ledger/acknowledged | grep -q .'
+  eventually in_client sh -c "sed -n 50p /ledger/cluster-$2 | grep -q ."
   nothing_lost "cluster, through $2"
   # shellcheck disable=SC2016
-  in_client sh -c 'kill "$(pidof kube-writer)" && rm /ledger/acknowledged'
+  in_client sh -c 'kill "$(pidof kube-writer)"'
 }
 
 step NodePort

@@ -7,8 +7,11 @@ start_releases two three shards
 
 failovers() { k get events --field-selector reason=Failover -o name; }
 
+# A pod's log goes with it.
+keep_logs() { k logs --follow --prefix --timestamps --tail 0 --all-containers --max-log-requests 50 -l "$MEMBERS" &>"$1.log" & }
+
 step "a rolling update"
-k logs --follow --prefix --timestamps --tail 0 --all-containers --max-log-requests 50 -l "$MEMBERS" &>old-pods.log &
+keep_logs update
 since=$(now)
 for release in "${RELEASES[@]}"; do upgrade "$release" --set podAnnotations.round=two; done
 PATIENCE=600 settle
@@ -17,6 +20,7 @@ equal "" "$(failovers)"
 
 for drained in $WORKERS; do
   step "$drained is drained"
+  keep_logs "$drained"
   since=$(now)
   kubectl drain "$drained" --delete-emptydir-data --force --timeout "${PATIENCE}s"
   writes_go_on "$drained drained" "$since"

@@ -22,10 +22,10 @@ agent r-0 resume
 eventually agent r-0 switchover --to r-0
 
 step "the last primary is killed for memory as it loads, and a higher limit reaches it"
-cli r eval "for i = 1, 60 do redis.call('setrange', 'big' .. i, 1000000, 'x') end" 0
+eventually prints '^60$' cli r eval "for i = 1, 60 do redis.call('setrange', i, 1000000, 'x') end return 60" 0
 upgrade r --set stopped=true
 eventually prints '^$' pods "$MEMBERS"
-refused 'not ready|deadline' upgrade r --set stopped=false,redis.resources.limits.memory=40Mi --wait --timeout 25s
+refused 'not ready|deadline' upgrade r --set stopped=false,redis.resources.limits.memory=40Mi --wait --timeout 15s
 eventually prints 'redis ran out of memory' k get events --field-selector reason=OOMKilled,involvedObject.name=r-0
 prints oom_killed k exec r-0 -c agent -- redis-agent status
 

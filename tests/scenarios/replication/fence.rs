@@ -86,4 +86,5 @@ fn isolated_a_cut_off_primary_takes_no_write_once_it_has_a_successor() {
     settle(&group);
     assert_ne!(group.primary(), old);
     assert_all_hold(&group, &["base"]);
+    assert!(copies_set_aside(&old).is_empty(), "the held write was let through at the end");
 }

@@ -149,7 +149,7 @@ fn isolated_a_cut_off_primary_keeps_a_copy_of_the_writes_that_it_took() {
         let lab = Lab::isolated(&Server::newest());
         let group = running_with(&lab, 2, 3, config);
         let [old, new] = members(&group);
-        lab.cut_off(&[&old]);
+        lab.cut_off(&[old.set("fence", false)]);
         new.wait_role("primary").redis().run(&["SET", "theirs:1", "1"]);
         old.redis().run(&["SET", "mine:1", "1"]);
         lab.heal();
@@ -165,7 +165,7 @@ fn isolated_a_cut_off_primary_takes_its_role_back_from_an_idle_successor() {
     let lab = Lab::isolated(&Server::preferring("redis-7.4"));
     let group = running(&lab, 3, 3);
     let [old, ..] = members::<3>(&group);
-    lab.cut_off(&[&old]);
+    lab.cut_off(&[old.set("fence", false)]);
     wait_until("a failover", || {
         group.others(&old).iter().any(|pod| pod.role().is_ok_and(|it| it == "primary"))
     });

@@ -47,7 +47,9 @@ pub fn settle(group: &Group) {
             ensure!(priority(pod)? == "100", "{pod:?} is not");
             ensure!(memory(pod)?["handover"].is_null(), "{pod:?} is in a handover");
             // After a full sync, the volume has the old data until the AOF has been rewritten.
+            // A `SAVE` is refused until the server has reaped the child of that sync.
             pod.info()?
+                .expect("rdb_bgsave_in_progress", "0")?
                 .expect("aof_rewrite_in_progress", "0")?
                 .expect("aof_rewrite_scheduled", "0")?;
             let known = memory(pod)?["term"]["history"].to_string();

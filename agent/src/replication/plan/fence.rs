@@ -68,11 +68,13 @@ pub fn is_irreplaceable(survey: &Survey) -> bool {
 
 /// An electable replica that does not follow this primary.
 pub fn lost_replica<'a>(succession: &'a Succession, server: &Server) -> Option<&'a Endpoint> {
-    let follows = |address: &Endpoint| {
-        let mut attached = server.replicas.iter().filter(|replica| replica.endpoint == *address);
-        attached.any(|replica| replica.online && replica.lag_seconds <= MAX_LAG_SECONDS)
-    };
-    succession.electable.iter().find(|address| server.is_primary() && !follows(address))
+    succession.electable.iter().find(|address| server.is_primary() && !follows(address, server))
+}
+
+/// A replica that was promoted behind a partition stays listed until `repl-timeout`.
+fn follows(address: &Endpoint, server: &Server) -> bool {
+    let mut attached = server.replicas.iter().filter(|replica| replica.endpoint == *address);
+    attached.any(|replica| replica.online && replica.lag_seconds <= MAX_LAG_SECONDS)
 }
 
 /// Why writes must pause, if they must.
@@ -86,7 +88,7 @@ pub fn reason(succession: &Succession, server: &Server, views: &SentinelViews) -
         !is_me(&monitor.primary)
             && !monitors.any(|it| it.failover_in_progress && !is_me(&it.watched.endpoint))
             && succession.sentinel_epoch.is_some_and(|known| monitor.epoch > known)
-            && server.replicas.iter().all(|replica| replica.endpoint != monitor.primary)
+            && !follows(&monitor.primary, server)
     });
     let is_replacing = views.monitors().filter(|it| is_me(&it.watched.endpoint)).any(|monitor| {
         let may_begin = views.could_fail_over() && !monitor.held;

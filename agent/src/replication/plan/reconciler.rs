@@ -27,7 +27,7 @@ const PERIOD_IN_CHANGE: Duration = Duration::from_millis(200);
 /// A change of role or upstream is followed closely for this long.
 const CHANGE_LASTS: Duration = Duration::from_secs(10);
 /// The Service is empty until a new primary is confirmed, so that does not wait for the silent.
-const HURRY_FOR: Duration = Duration::from_secs(1);
+const HURRY_FOR: Duration = Duration::from_secs(2);
 const SURVEY_WHEN_SETTLED: Duration = Duration::from_secs(30);
 const SURVEY_WHEN_TROUBLED: Duration = Duration::from_secs(3);
 /// A survey is not atomic, so a repair runs only if surveys this far apart both call for it.

@@ -70,7 +70,7 @@ pub fn is_taking_over(survey: &Survey) -> bool {
     survey.my_switchover().into_iter().chain(foreign).any(|record| {
         let Some(from) = record.from.as_ref().and_then(|it| survey.find(it)) else { return false };
         let names_either = |monitor: &Monitor| match from.is(&monitor.primary) {
-            true => monitor.epoch == record.sentinel_epoch && steering::is_steered(monitor, me),
+            true => monitor.epoch == record.sentinel_epoch && !steering::has_rival(monitor, me),
             false => me.is(&monitor.primary),
         };
         record.sent.is_some()

@@ -12,8 +12,11 @@ pub fn electable(monitor: &Monitor) -> impl Iterator<Item = &Instance> {
 
 /// Whether this Sentinel can promote `target`, and no other even if that one reconnects.
 pub fn is_steered(monitor: &Monitor, target: &Node) -> bool {
-    let is_rival = |r: &Instance| !target.is(&r.endpoint) && !r.down && r.priority > 0;
-    electable(monitor).any(|r| target.is(&r.endpoint)) && !monitor.replicas.iter().any(is_rival)
+    electable(monitor).any(|r| target.is(&r.endpoint)) && !has_rival(monitor, target)
+}
+
+pub fn has_rival(monitor: &Monitor, target: &Node) -> bool {
+    monitor.replicas.iter().any(|r| !target.is(&r.endpoint) && !r.down && r.priority > 0)
 }
 
 /// Sets the priority of every other running replica to zero, having first recorded it.
