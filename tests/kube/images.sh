@@ -63,12 +63,12 @@ fill_prometheus() { add_busybox "$1" && add_programs "$1" "$(command -v promethe
 fill_kubeblocks_tools() { add_busybox "$1" && cp -L "$KUBE_TEST_KUBEBLOCKS"/tools/* "$1/bin/"; }
 fill_musl() { add_busybox "$1" && cp -a "$WORK/debian/lib" "$1/"; }
 
-# A static program still reads nsswitch.conf, and loads the modules that it names.
+# A program that obeys this nsswitch.conf loads a module, and resolves no name.
 fill_debian() {
   add_busybox "$1"
   add_programs "$1" /bin/bash
   cp -L --parents "/lib/$(gcc -print-multiarch)/libnss_compat.so.2" "$1"
-  echo 'hosts: compat myhostname files dns' >"$1/etc/nsswitch.conf"
+  echo 'hosts: compat' >"$1/etc/nsswitch.conf"
 }
 
 # Stands in for the rust image: this machine's toolchain, gcc, and the locked crates.

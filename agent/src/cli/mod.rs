@@ -86,6 +86,8 @@ fn parse() -> Result<Cli, String> {
 }
 
 pub fn main() -> ExitCode {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    crate::client::stream::use_only_built_in_resolvers();
     let Cli { command, flags } = match parse() {
         Ok(cli) => cli,
         Err(why) => return exit::bad_usage(why),

@@ -18,6 +18,19 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Duplex for T {}
 
 pub type Stream = Box<dyn Duplex>;
 
+/// A static glibc would load the modules that the image's nsswitch.conf names, and crash in those
+/// of another glibc. `files` and `dns` are built in.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+#[allow(unsafe_code, reason = "no crate wraps this call")]
+pub fn use_only_built_in_resolvers() {
+    use std::ffi::{c_char, c_int};
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+    }
+    // SAFETY: both are C strings that live for ever. If it fails, nsswitch.conf stays in force.
+    unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+}
+
 /// Never empty, and never cached: a pod's address changes with each restart.
 pub async fn resolve(host: &Host) -> Result<Vec<IpAddr>, FaultKind> {
     let name = match host {

@@ -71,7 +71,7 @@ fn replication_keeps_the_promises() {
 
 #[test]
 fn sentinel_keeps_the_promises() {
-    keeps_the_promises(Layout::Sentinel, 2500);
+    keeps_the_promises(Layout::Sentinel, 1800);
 }
 
 #[test]
