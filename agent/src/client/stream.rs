@@ -27,8 +27,12 @@ pub fn use_only_built_in_resolvers() {
     unsafe extern "C" {
         fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
     }
-    // SAFETY: both are C strings that live for ever. If it fails, nsswitch.conf stays in force.
-    unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+    let config = std::fs::read_to_string("/etc/nsswitch.conf").unwrap_or_default();
+    let hosts = config.lines().filter_map(|line| line.trim().strip_prefix("hosts:"));
+    if hosts.flat_map(str::split_whitespace).any(|service| !["files", "dns"].contains(&service)) {
+        // SAFETY: both are C strings that live for ever. If it fails, nsswitch.conf stays in force.
+        unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+    }
 }
 
 /// Never empty, and never cached: a pod's address changes with each restart.
