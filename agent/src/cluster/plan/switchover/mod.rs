@@ -4,12 +4,14 @@
 //! at any point without losing a write.
 
 pub mod candidate;
+mod turn;
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result};
 
 use self::candidate::{Obstacle, candidate, date_elections_no_later};
+use self::turn::Turn;
 use super::effect::Effect;
 use super::{POLL, member_named, stopped};
 use crate::cluster::model::{DEFAULT_FAILOVER_TIMEOUT, Peer, Server, Survey};
@@ -29,6 +31,7 @@ pub struct Switchover<'a> {
     /// When something other than a lasting obstacle was last seen.
     hopeful_at: Instant,
     may_close_slots: bool,
+    turn: Turn,
     /// Undoes the record of an election that never began.
     undo: Option<Effect>,
     moved: Option<Moved>,
@@ -60,6 +63,7 @@ impl<'a> Switchover<'a> {
             deadline,
             hopeful_at: now,
             may_close_slots: false,
+            turn: Turn::default(),
             undo: None,
             moved: None,
         }
@@ -88,6 +92,15 @@ impl<'a> Switchover<'a> {
             Ok(found) => found,
             Err(obstacle) => return self.blocked(obstacle, tick).after(role),
         };
+        let is_asked = matches!(self.mode, Mode::Asked { .. });
+        let has_time = !tick.should_stop && (is_asked || tick.now + NEWS_DEADLINE < self.deadline);
+        if let Some(other) = self.turn.awaited(survey, primary, tick.now).filter(|_| has_time) {
+            if is_asked {
+                self.deadline = tick.now + NEWS_DEADLINE;
+            }
+            let note = format!("waiting: {} is handing over too", other.name());
+            return Decision::again(POLL).after(role).noting(note);
+        }
         let timeout = primary.failover_timeout.max(heir.failover_timeout);
         let lost = Problem::new(
             Cause::ElectionLost,

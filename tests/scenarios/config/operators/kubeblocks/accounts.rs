@@ -87,6 +87,19 @@ fn isolated_shards_at_100m_behind_node_ports_share_an_account_whose_password_rol
     assert!(operator.cpu_limit(&first, "server").unwrap().times_throttled() > 0);
 }
 
+/// The CPU limit stalls each server for long enough that elections would overlap.
+#[test]
+fn isolated_shards_at_100m_that_switch_over_at_once_do_not_split_the_votes() {
+    let lab = Lab::isolated(&Server::newest());
+    let operator = shards_of_the_example(&lab);
+    operator.provision();
+    let group = operator.group.wait_settled();
+    let primaries: Vec<_> = group.shard_names().iter().map(|it| group.primary_of(it)).collect();
+    for caller in Vec::from_iter(primaries.iter().map(|pod| pod.spawn_cli(&["switchover"]))) {
+        caller.finish().assert_ok().assert_says("is now the primary");
+    }
+}
+
 #[test]
 fn isolated_both_passwords_roll_through_servers_and_sentinels() {
     const SENTINELS_NEXT: &str = "the Sentinels' next";
