@@ -64,5 +64,5 @@ pub mod internals {
         ($($module:ident)*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
     expose!(model conf store settings client pod secrets data health sentinel replication cluster);
-    expose!(sidecar launch metrics);
+    expose!(kubernetes sidecar launch metrics);
 }

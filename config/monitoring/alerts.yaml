@@ -29,7 +29,7 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} is not ready: {{ $labels.cause }}. `redis-agent status` gives the cure."
       - alert: RedisTrouble
-        expr: redis_agent_trouble{cause!~"set_aside|copies_share_node|primaries_concentrated|oom_killed"} == 1
+        expr: redis_agent_trouble{cause!~"set_aside|copies_share_node|primaries_concentrated|oom_killed|no_failover"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -124,6 +124,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} reaches too few Sentinels for a failover."
+      - alert: RedisNoFailover
+        expr: min by (namespace, installation) (redis_agent_lease_failover_ready) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.installation }} could not fail over now. `redis-agent status` says why."
       - alert: RedisPersistenceFailing
         expr: redis_aof_last_write_status == 0 or redis_rdb_last_bgsave_status == 0
         for: 2m

@@ -169,6 +169,16 @@ tests:
           - {labels: '{alertname="RedisAgentPaused", pod="bad"}', value: 1}
           - {labels: '{alertname="RedisFilesSetAside", pod="kept"}', value: 1}
 
+  - name: a group with a Lease that cannot fail over, but not during a restart
+    interval: 1m
+    input_series:
+      - {series: 'redis_agent_lease_failover_ready{installation="bad", pod="a"}', values: 0x10}
+      - {series: 'redis_agent_lease_failover_ready{installation="bad", pod="b"}', values: 1x10}
+      - {series: 'redis_agent_lease_failover_ready{installation="good", pod="c"}', values: 1x6 0 0 1 1}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 3m}
+      - {expr: *firing, eval_time: 8m, exp_samples: [{labels: '{alertname="RedisNoFailover", installation="bad"}', value: 1}]}
+
   - name: placement alerts once for an installation, and not while the agents move a primary
     interval: 1m
     input_series:

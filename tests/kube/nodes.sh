@@ -1,7 +1,10 @@
 # shellcheck shell=bash
 # For the scenarios on three nodes. Each release has the chart's defaults and two writers that know
 # only its Service. `two` and `three` are replication with that many members, `shards` is a cluster,
-# which also has `roleLabel` for the sake of its Events.
+# which also has `roleLabel` for the sake of its Events. With KUBE_TEST_LEASE, replication has a
+# Lease in place of Sentinels, and there is no cluster.
+
+LEASE=${KUBE_TEST_LEASE:+true}
 
 export WRITER_TIMEOUT=2 CLIENT_NODE=sandbox
 export SINCE CRASH WORKERS="node-1 node-2 node-3"
@@ -29,13 +32,15 @@ writers_of() {
 # start_releases RELEASE...
 start_releases() {
   local release writer names=DNS:localhost
+  # shellcheck disable=SC2086
+  [[ -z $LEASE ]] || set -- ${*/shards/}
   RELEASES=("$@")
   for release; do names+=",DNS:$(host '*' "$release"),DNS:$release,DNS:$release-primary"; done
   make_secrets "$names"
   for release; do
     case $release in
-      two) install_secured two --set redis.config=,mode=replication,replication.replicas=1 ;;
-      three) install_secured three --set redis.config=,mode=replication ;;
+      two) install_secured two --set redis.config=,mode=replication,replication.replicas=1 --set "replication.lease=${LEASE:-false}" ;;
+      three) install_secured three --set redis.config=,mode=replication --set "replication.lease=${LEASE:-false}" ;;
       shards) install_secured shards --set redis.config=,mode=cluster,roleLabel=true ;;
     esac
   done
@@ -58,7 +63,19 @@ is_healthy() {
   local pod=$1-0
   [[ $1 != shards ]] || pod=shards-shard-0-0
   { agent "$pod" doctor --json || true; } | jq -e '[.. | .cause? // empty | select(test("set_aside") | not)] | debug == []' &&
-    if [[ $1 == shards ]]; then primaries_are_apart; else sentinels_are_ready "$1"; fi
+    if [[ $1 == shards ]]; then
+      primaries_are_apart
+    elif [[ $LEASE ]]; then
+      all_follow "$1"
+    else
+      sentinels_are_ready "$1"
+    fi
+}
+
+all_follow() {
+  k get lease "$1" -o json | jq -e --argjson size "$(pods "$(of "$1")" | wc -w)" '
+    .metadata.annotations["redis-agent/record"] | fromjson |
+    .protected and ([.followers[] | select(.synced)] | length) == $size - 1'
 }
 
 primaries_are_apart() {
@@ -124,15 +141,17 @@ has_restarted() { [[ -z $(comm -12 <(restarts_on "$1") <(echo "$2")) ]]; }
 events_of() { k get events --field-selector "involvedObject.name=$1,reason=$2" -o jsonpath='{.items[*].message}'; }
 
 # cut_primary RELEASE: cuts its primary's node off from the others, with a writer on that side.
+# Under a Lease its sidecar is dead too.
 cut_primary() {
   local old place direct last first
   old=$(primary_of "$1") place=$(node_of "$old") direct=$(host "$old" "$1"):6379
   CLIENT=beside-$1 CLIENT_NODE=$place client_pod
   CLIENT=beside-$1 WRITER_TIMEOUT=600 start_writer single "$direct"
+  [[ -z $LEASE ]] || break_sidecar "$old"
   node "$place" cut --from nodes
   CRASH=$(now)
   eventually prints "^$1-[^${old##*-}]$" pods "$(of "$1"),redis-agent/role=primary"
-  eventually prints fenced agent "$old" status
+  [[ $LEASE ]] || eventually prints fenced agent "$old" status
   # Longer than one pause, to see that it is renewed.
   watch_until $((SECONDS + 5))
   last=$(CLIENT=beside-$1 in_client tail -n 1 "/ledger/single-$direct" | cut -d' ' -f2)
@@ -142,4 +161,11 @@ cut_primary() {
   ((last < first))
   k delete pod "beside-$1"
   node "$place" heal
+  [[ -z $LEASE ]] || k delete pod "$old"
+}
+
+# The sidecar's container runs an image that exits at once.
+break_sidecar() {
+  k patch pod "$1" -p '{"spec": {"initContainers": [{"name": "agent", "image": "localhost/busybox:test"}]}}'
+  eventually refused . agent "$1" probe ready
 }

@@ -5,6 +5,7 @@
 //! return a `Result` for [`wait_for`].
 
 mod access;
+mod api_server;
 mod connection;
 mod cpu;
 mod exporter;
@@ -25,6 +26,7 @@ mod wait;
 mod writer;
 
 pub use access::{Access, key_exchange, served_certificate};
+pub use api_server::{ApiServer, Lease};
 pub use connection::{Connection, Fields};
 pub use cpu::CpuLimit;
 pub use group::Group;

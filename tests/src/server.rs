@@ -28,8 +28,7 @@ impl Server {
 
     /// Every server under `TEST_SERVERS`, else `target/servers`, for tests of tables by version.
     pub fn installed() -> Vec<Self> {
-        let dir = env::var_os("TEST_SERVERS")
-            .map_or_else(|| profile_dir().with_file_name("servers"), PathBuf::from);
+        let dir = servers_dir();
         let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
         let mut servers: Vec<_> = entries.filter_map(|entry| Self::at(&entry.path())).collect();
         assert!(!servers.is_empty(), "no server in {}; run scripts/get-servers", dir.display());
@@ -115,6 +114,11 @@ pub fn agent_binary() -> PathBuf {
 }
 
 /// Tests run from `deps` and examples from `examples`, both just below it.
+pub(crate) fn servers_dir() -> PathBuf {
+    env::var_os("TEST_SERVERS")
+        .map_or_else(|| profile_dir().with_file_name("servers"), PathBuf::from)
+}
+
 fn profile_dir() -> PathBuf {
     let exe = env::current_exe().expect("find the running test");
     exe.ancestors().nth(2).expect("run from a target directory").to_owned()

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use super::exit;
+use crate::kubernetes::Account;
 use crate::kubernetes::rollout::replace_stuck_pods;
 use crate::model::time::parse_duration;
 use crate::settings::{self, Flags};
@@ -22,8 +23,10 @@ pub struct Args {
 }
 
 pub async fn run(flags: &Flags, Args { stateful_sets, also, timeout }: Args) -> ExitCode {
-    let port = settings::best_effort(flags).network.port;
-    match tokio::time::timeout(timeout, replace_stuck_pods(stateful_sets, &also, port)).await {
+    let settings = settings::best_effort(flags);
+    let account = Account::of(&settings);
+    let update = replace_stuck_pods(&account, stateful_sets, &also, settings.network.port);
+    match tokio::time::timeout(timeout, update).await {
         Ok(Ok(())) => ExitCode::SUCCESS,
         Ok(Err(error)) => exit::failed(format_args!(
             "{error:#}; the service account needs `get` on these StatefulSets, and `get` and \

@@ -6,7 +6,6 @@ use super::line::{Faults, Line};
 use super::table;
 use super::values::{self, Values};
 use crate::model::overrides::{self, Hold};
-use crate::model::state::cluster::ConfigOverrides;
 
 /// These are set last: they can evict keys or rewrite files, which a rollback cannot undo.
 const LAST: [&str; 3] = ["maxmemory-policy", "maxmemory", "appendonly"];
@@ -39,7 +38,7 @@ pub struct Plan {
     pub pending: Vec<String>,
     /// A key that the agent is overriding. Nothing is sent until the override ends.
     pub held: Option<String>,
-    /// The keys overridden on a cluster node. Their new values are set when the override ends.
+    /// The keys with an override on record. Their new values are set when the override ends.
     pub deferred: Vec<String>,
 }
 
@@ -104,10 +103,9 @@ fn is_text(name: &str, value: &[u8], current: &[u8]) -> bool {
 
 impl Plan {
     /// Defers the sets that would undo an override recorded in the state file.
-    pub fn defer_held(&mut self, overrides: &ConfigOverrides) -> Result<(), Faults> {
-        let is_held = |set: &mut Set| {
-            overrides::setting(&set.key).is_some_and(|setting| setting.hold.is_recorded(overrides))
-        };
+    pub fn defer_held(&mut self, is_on: impl Fn(Hold) -> bool) -> Result<(), Faults> {
+        let is_held =
+            |set: &mut Set| overrides::setting(&set.key).is_some_and(|setting| is_on(setting.hold));
         for set in self.sets.extract_if(.., is_held) {
             set.check_kind()?;
             self.deferred.push(set.key);
@@ -152,6 +150,7 @@ pub fn needs_restart(refusal: &str) -> bool {
 mod tests {
     use super::*;
     use crate::conf::syntax;
+    use crate::model::state::cluster::ConfigOverrides;
 
     fn lines(text: &str) -> Vec<Line> {
         let parsed = syntax::parse(text.replace(';', "\n").as_bytes()).unwrap();
@@ -230,12 +229,18 @@ mod tests {
         ] {
             let [was, is] = [before, after].map(|value| format!("{name} {value}"));
             let mut plan = planned(&was, &format!("{is};hz 5"), &format!("{name}={before};hz=10"));
-            assert!(plan.defer_held(other).is_ok() && plan.sets.len() == 2, "{name}");
-            assert!(plan.defer_held(hold).is_ok() && plan.deferred.len() == 1, "{name}");
+            assert!(
+                plan.defer_held(|it| it.is_recorded(other)).is_ok() && plan.sets.len() == 2,
+                "{name}"
+            );
+            assert!(
+                plan.defer_held(|it| it.is_recorded(hold)).is_ok() && plan.deferred.len() == 1,
+                "{name}"
+            );
             assert_eq!(plan.sets.iter().map(|set| &set.key).collect::<Vec<_>>(), ["hz"]);
         }
         let mut bad = planned("", "repl-diskless-sync-delay soon", "repl-diskless-sync-delay=9");
-        assert!(bad.defer_held(&syncs).is_err());
+        assert!(bad.defer_held(|it| it.is_recorded(&syncs)).is_err());
     }
 
     #[test]

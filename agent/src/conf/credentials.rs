@@ -249,6 +249,11 @@ pub fn replication_user(settings: &Settings, shard: Option<&str>) -> String {
     }
 }
 
+/// Under a Lease each member has a replication user of its own, whose name starts with this.
+pub fn follower_prefix(settings: &Settings) -> String {
+    format!("{}:", derived_name(REPLICATION_USER, settings, None))
+}
+
 /// How this server logs in to its primary. `None` needs no login.
 pub fn replication_login(settings: &Settings, access: &Credentials) -> Option<Login> {
     login(replication_user(settings, own_shard(settings)), access)

@@ -6,30 +6,38 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
 
-use super::api;
+use super::api::Account;
 use super::plan::objects::{Metadata, Pod};
 use super::plan::report::Event;
 use crate::store::clock;
 
 /// An Event that cannot be sent is dropped, as the log has the same news.
-pub async fn run(mut queue: mpsc::Receiver<Event>, mut own_pods: watch::Receiver<Option<Pod>>) {
+pub async fn run(
+    account: Account,
+    mut queue: mpsc::Receiver<Event>,
+    mut own_pods: watch::Receiver<Option<Pod>>,
+) {
     let mut has_warned = false;
     while let Some(event) = queue.recv().await {
         let known = own_pods.wait_for(Option::is_some).await.map(|pod| pod.clone());
         let Ok(Some(Pod { metadata, .. })) = known else { return };
-        if let (Err(error), false) = (send(&metadata, event).await, has_warned) {
+        if let (Err(error), false) = (send(&account, &metadata, event).await, has_warned) {
             tracing::warn!("cannot record an Event, which needs `create` on events: {error:#}");
             has_warned = true;
         }
     }
 }
 
-async fn send(Metadata { name, uid, .. }: &Metadata, event: Event) -> Result<IgnoredAny> {
+async fn send(
+    account: &Account,
+    Metadata { name, uid, .. }: &Metadata,
+    event: Event,
+) -> Result<IgnoredAny> {
     let now = clock::now().to_string();
     let body = json!({
         "metadata": {"generateName": format!("{name}.")},
         "involvedObject":
-            {"apiVersion": "v1", "kind": "Pod", "namespace": api::namespace()?, "name": name, "uid": uid},
+            {"apiVersion": "v1", "kind": "Pod", "namespace": account.namespace()?, "name": name, "uid": uid},
         "type": if event.is_warning { "Warning" } else { "Normal" },
         "reason": event.reason,
         "message": event.message,
@@ -38,5 +46,5 @@ async fn send(Metadata { name, uid, .. }: &Metadata, event: Event) -> Result<Ign
         "lastTimestamp": now,
         "count": 1,
     });
-    api::call(Method::POST, "events", body).await
+    account.call(Method::POST, "events", body).await
 }

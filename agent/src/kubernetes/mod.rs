@@ -1,9 +1,11 @@
-//! What the agent tells the Kubernetes API, where its pod has access: the role label and Events.
+//! What the agent tells the Kubernetes API, where its pod has access: the role label, Events and
+//! the Lease.
 //!
-//! These tasks share only channels with the rest, so an API server outage affects nothing else.
+//! The tasks of the label and the Events share only channels with the rest, so an API server outage affects nothing else.
 
 mod api;
 mod events;
+pub mod lease;
 mod plan;
 mod role_label;
 pub mod rollout;
@@ -13,6 +15,7 @@ use std::time::Instant;
 
 use tokio::sync::{mpsc, watch};
 
+pub use self::api::Account;
 use self::plan::report::Reporter;
 use crate::health::monitor::{Observation, set_if_changed};
 use crate::model::Problem;
@@ -32,8 +35,8 @@ pub async fn report(
     let (label, labels) = watch::channel(None);
     let (own_pod, own_pods) = watch::channel(None);
     let (events, queue) = mpsc::channel(QUEUED_EVENTS);
+    tokio::spawn(events::run(Account::of(&pod.borrow().settings), queue, own_pods.clone()));
     tokio::spawn(role_label::run(key, pod, labels, own_pod));
-    tokio::spawn(events::run(queue, own_pods.clone()));
     let mut reporter = Reporter::default();
     while observations.changed().await.is_ok() {
         let Some(seen) = observations.borrow_and_update().clone() else { continue };

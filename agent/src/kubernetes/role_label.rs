@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::api::{self, refused_with};
+use super::api::{Account, refused_with};
 use super::plan::objects::Pod;
 use super::plan::report::sibling_pods;
 use crate::model::{Backoff, Role, Schedule};
@@ -36,9 +36,9 @@ pub async fn run(
     let _ = timeout(FIRST_ROLE_WAIT, roles.wait_for(Option::is_some)).await;
     let (name, mut retry, mut last_report) = (pod_name(), Backoff::default(), None);
     loop {
-        let role = *roles.borrow_and_update();
+        let (role, account) = (*roles.borrow_and_update(), Account::of(&pods.borrow().settings));
         let labelled =
-            set_label(&name, &key, role).await.map(|pod| own_pod.send_replace(Some(pod)));
+            set_label(&account, &name, &key, role).await.map(|pod| own_pod.send_replace(Some(pod)));
         let report = labelled.map(|_| role).map_err(|error| format!("{error:#}"));
         let is_news = last_report.as_ref() != Some(&report);
         match &report {
@@ -54,7 +54,7 @@ pub async fn run(
         }
         if report == Ok(Some(Role::Primary)) && *roles.borrow() == role {
             let siblings = sibling_pods(&pods.borrow().settings.group, &name);
-            join_all(siblings.iter().map(|sibling| take_label(sibling, &key))).await;
+            join_all(siblings.iter().map(|sibling| take_label(&account, sibling, &key))).await;
         }
         last_report = Some(report);
 
@@ -64,28 +64,28 @@ pub async fn run(
     }
 }
 
-async fn set_label(pod: &str, key: &str, role: Option<Role>) -> Result<Pod> {
+async fn set_label(account: &Account, pod: &str, key: &str, role: Option<Role>) -> Result<Pod> {
     // In a merge patch, null removes the key.
     let patch = json!({"metadata": {"labels": {key: role.map(Role::as_str)}}});
-    api::call(Method::PATCH, &format!("pods/{pod}"), patch).await.map_err(
-        |error| match refused_with(&error) {
+    account.call(Method::PATCH, &format!("pods/{pod}"), patch).await.map_err(|error| {
+        match refused_with(&error) {
             Some(StatusCode::FORBIDDEN) => {
                 anyhow!("{error}; give the pod's service account `patch` on this pod")
             }
             Some(StatusCode::NOT_FOUND) => anyhow!("{error}; set POD_NAME from metadata.name"),
             _ => error,
-        },
-    )
+        }
+    })
 }
 
 /// An old primary cannot remove its own label if its node or its sidecar is dead.
-async fn take_label(pod: &str, key: &str) {
+async fn take_label(account: &Account, pod: &str, key: &str) {
     let path = format!("/metadata/labels/{}", key.replace('/', "~1"));
     let patch = json!([
         {"op": "test", "path": path, "value": Role::Primary.as_str()},
         {"op": "remove", "path": path},
     ]);
-    match api::call::<IgnoredAny>(Method::PATCH, &format!("pods/{pod}"), patch).await {
+    match account.call::<IgnoredAny>(Method::PATCH, &format!("pods/{pod}"), patch).await {
         Ok(_) => tracing::info!("took the label {key} from {pod}, which was the primary"),
         Err(error) if refused_with(&error) == Some(StatusCode::UNPROCESSABLE_ENTITY) => {}
         Err(error) => tracing::debug!("cannot take the label {key} from {pod}: {error:#}"),

@@ -10,7 +10,7 @@ use hyper::{Method, StatusCode};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::api::{self, refused_with};
+use super::api::{Account, refused_with};
 use super::plan::objects::{Pod, StatefulSet};
 use crate::client::stream;
 use crate::model::{Endpoint, FaultKind};
@@ -20,10 +20,15 @@ const DIAL_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Ends when no pod of `sets` is outdated. The caller sets the deadline. The pods in `also` are
 /// replaced even though they serve.
-pub async fn replace_stuck_pods(mut sets: Vec<String>, also: &[String], port: u16) -> Result<()> {
+pub async fn replace_stuck_pods(
+    account: &Account,
+    mut sets: Vec<String>,
+    also: &[String],
+    port: u16,
+) -> Result<()> {
     loop {
         for name in sets.clone() {
-            match pass(&name, also, port).await {
+            match pass(account, &name, also, port).await {
                 Ok(is_updated) => sets.retain(|it| !is_updated || *it != name),
                 Err(error) if refused_with(&error) == Some(StatusCode::FORBIDDEN) => {
                     return Err(error);
@@ -39,14 +44,14 @@ pub async fn replace_stuck_pods(mut sets: Vec<String>, also: &[String], port: u1
 }
 
 /// Returns whether every pod has the current template.
-async fn pass(name: &str, also: &[String], port: u16) -> Result<bool> {
+async fn pass(account: &Account, name: &str, also: &[String], port: u16) -> Result<bool> {
     let set: StatefulSet =
-        api::call(Method::GET, &format!("statefulsets/{name}"), Value::Null).await?;
+        account.call(Method::GET, &format!("statefulsets/{name}"), Value::Null).await?;
     let Some(revision) = set.wanted_revision() else { return Ok(false) };
     let mut is_updated = true;
     for name in (0..set.spec.replicas).map(|ordinal| format!("{name}-{ordinal}")) {
         let object = format!("pods/{name}");
-        let pod: Pod = match api::call(Method::GET, &object, Value::Null).await {
+        let pod: Pod = match account.call(Method::GET, &object, Value::Null).await {
             Err(error) if refused_with(&error) == Some(StatusCode::NOT_FOUND) => continue,
             pod => pod?,
         };
@@ -59,7 +64,7 @@ async fn pass(name: &str, also: &[String], port: u16) -> Result<bool> {
         if also.contains(&name) || pod.is_stuck(is_closed) {
             tracing::info!("deleting {name}, as the rolling update cannot get past it");
             let this_one = json!({"preconditions": {"uid": pod.metadata.uid}});
-            api::call::<IgnoredAny>(Method::DELETE, &object, this_one).await?;
+            account.call::<IgnoredAny>(Method::DELETE, &object, this_one).await?;
         }
     }
     Ok(is_updated)

@@ -15,6 +15,7 @@ use crate::conf::line::{Faults, Line};
 use crate::conf::merge::{self, Target};
 use crate::conf::table::{self, Support};
 use crate::conf::{changes as planner, defaults, values};
+use crate::model::overrides::Hold;
 use crate::model::reload::{Reload, ReloadKind, ReloadOutcome};
 use crate::model::status::config::ConfigReport;
 use crate::model::{Cause, Info, Problem, Settings, Snapshot, Topology};
@@ -195,9 +196,12 @@ async fn apply(
     if plan.held.is_some() {
         return Ok(None);
     }
-    let holds = || pod.state.peek().map(|it| it.cluster.overrides.clone()).unwrap_or_default();
+    let holds = || {
+        let state = pod.state.peek().unwrap_or_default();
+        [Hold::Election, Hold::Syncs, Hold::Fence].map(|it| it.is_in_state(&state).then_some(it))
+    };
     let held = holds();
-    plan.defer_held(&held)?;
+    plan.defer_held(|hold| held.contains(&Some(hold)))?;
     send::send(&link, version, &mut plan).await?;
     plan.pending.sort();
     let summary =

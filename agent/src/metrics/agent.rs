@@ -23,6 +23,10 @@ pub fn write(out: &mut Families, scrape: &Scrape) {
         let slots = report.shards.iter().find(is_own).map_or(0, |shard| shard.slots.len());
         out.count("redis_agent_cluster_shard_slots", "Slots that this node's shard owns.", slots);
     }
+    if let Some(lease) = scrape.status.replication.as_ref().and_then(|it| it.lease.as_ref()) {
+        let help = "1 if a follower could take over from the primary right now.";
+        out.flag("redis_agent_lease_failover_ready", help, lease.can_fail_over);
+    }
     if let Some(report) = &scrape.status.sentinel {
         sentinel(out, report);
     }

@@ -43,9 +43,9 @@ pub use self::password::Password;
 pub use self::placement::Placement;
 pub use self::problem::Problem;
 pub use self::settings::{
-    AgentSettings, AuthClients, AuthSettings, Discovery, EndpointType, Group, KeyPairFiles, Member,
-    Network, RunAs, SecretSource, SentinelSettings, ServerSettings, Settings, TlsSettings,
-    Topology,
+    AgentSettings, AuthClients, AuthSettings, Discovery, EndpointType, Group, KeyPairFiles,
+    LeaseSettings, Member, Network, RunAs, SecretSource, SentinelSettings, ServerSettings,
+    Settings, TlsSettings, Topology,
 };
 pub use self::snapshot::{PAUSED, PortState, ServerState, Snapshot};
 pub use self::time::Timestamp;

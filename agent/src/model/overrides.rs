@@ -2,6 +2,7 @@
 //!
 //! `launch` and the sidecar set them from this table, and `reload` and `set` leave them alone.
 
+use super::state::State;
 use super::state::cluster::ConfigOverrides;
 use super::{Flavour, ServerVersion};
 
@@ -13,6 +14,8 @@ pub enum Hold {
     Election,
     /// This cluster node serves no full sync. A replica drops its keys only once a sync has begun.
     Syncs,
+    /// Under a Lease, this server takes no write without a replica that is in step.
+    Fence,
 }
 
 pub struct Setting {
@@ -25,7 +28,16 @@ pub struct Setting {
 
 pub const ELECTION_BAR: &str = "cluster-replica-no-failover";
 
-const SETTINGS: [Setting; 7] = [
+pub const MIN_REPLICAS: &str = "min-replicas-to-write";
+pub const MAX_LAG: &str = "min-replicas-max-lag";
+pub const PING_PERIOD: &str = "repl-ping-replica-period";
+
+const SETTINGS: [Setting; 10] = [
+    Setting { hold: Hold::Fence, name: MIN_REPLICAS, value: "1", default: |_| Some("0") },
+    // Replicas acknowledge once a second and the server counts whole seconds, so 1 has no margin.
+    Setting { hold: Hold::Fence, name: MAX_LAG, value: "2", default: |_| Some("10") },
+    // It lets a follower tell an idle primary from a silent one.
+    Setting { hold: Hold::Fence, name: PING_PERIOD, value: "1", default: |_| Some("10") },
     Setting {
         hold: Hold::Priority,
         name: "replica-priority",
@@ -79,11 +91,17 @@ impl Hold {
         SETTINGS.iter().filter(move |it| it.hold == self && (it.default)(version).is_some())
     }
 
-    /// Whether a cluster node's state file records this override. The server's values cannot show
-    /// it, because most of them are also its defaults.
+    /// Whether the state file shows this override. The server's values cannot show it, because
+    /// most of them are also its defaults.
+    pub fn is_in_state(self, state: &State) -> bool {
+        self.is_recorded(&state.cluster.overrides)
+            || (self == Self::Fence && state.replication.lease.is_some())
+    }
+
+    /// As `is_in_state`, for a cluster node.
     pub fn is_recorded(self, overrides: &ConfigOverrides) -> bool {
         match self {
-            Self::Priority => false,
+            Self::Priority | Self::Fence => false,
             Self::Election => overrides.election_barred,
             Self::Syncs => overrides.syncs_held,
         }
@@ -100,6 +118,7 @@ impl Hold {
         match self {
             Self::Priority | Self::Election => "until this member has a copy that may be elected",
             Self::Syncs => "until a full sync from this node can overwrite no better copy",
+            Self::Fence => "for as long as a Lease decides the failovers",
         }
     }
 }

@@ -171,6 +171,21 @@ pub struct Group {
     pub spread_primaries: bool,
     #[serde(default)]
     pub fence: bool,
+    #[serde(default)]
+    pub lease: Option<LeaseSettings>,
+}
+
+/// The Kubernetes Lease that decides who the primary is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeaseSettings {
+    pub name: String,
+    /// How long a follower must have heard nothing from the primary before it begins a takeover.
+    pub down_after: Duration,
+}
+
+impl LeaseSettings {
+    /// An idle primary pings its replicas once a second.
+    pub const DOWN_AFTER: Duration = Duration::from_millis(1500);
 }
 
 /// How the pods of a StatefulSet find each other: by headless Services, which name only ready pods.
@@ -211,6 +226,9 @@ pub struct AgentSettings {
     pub drain_timeout: Duration,
     /// The key of the pod label that the agent keeps equal to the server's role.
     pub role_label: Option<String>,
+    /// Holds the token, CA and namespace for the Kubernetes API. `None` is the pod's own account.
+    #[serde(default)]
+    pub kube_account_dir: Option<PathBuf>,
     /// The word for a replica that `role` prints.
     pub replica_word: String,
     pub log_json: bool,
@@ -364,6 +382,7 @@ impl Settings {
                 live_timeout: Duration::from_secs(30),
                 drain_timeout: Duration::from_secs(90),
                 role_label: None,
+                kube_account_dir: None,
                 replica_word: "replica".into(),
                 log_json: false,
                 log_debug: false,

@@ -23,10 +23,7 @@ pub async fn hold_on(
                 && is_held_value(link.config_get(setting.name).await?.as_deref())
                 && !is_held_value(start_record::value(&pod.run_dir, setting.name).as_deref())
         }
-        (Topology::Cluster, hold) => {
-            pod.state.peek().is_ok_and(|state| hold.is_recorded(&state.cluster.overrides))
-        }
-        _ => false,
+        (_, hold) => pod.state.peek().is_ok_and(|state| hold.is_in_state(&state)),
     };
     Ok(Some(setting.hold).filter(|_| is_held && pod.run_dir.managed()))
 }

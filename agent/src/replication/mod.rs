@@ -4,6 +4,7 @@
 
 mod act;
 pub mod fence;
+pub mod lease;
 pub mod model;
 pub mod observe;
 pub mod plan;
@@ -20,6 +21,7 @@ use self::plan::drain::Drain;
 use self::plan::failover;
 use self::plan::gate::{self, Gate};
 use self::plan::reconciler::{self, Local};
+use crate::conf::credentials::follower_prefix;
 use crate::model::{
     Authority, Cause, FaultKind, Haste, Info, LaunchRecord, Machine, Outcome, Problem,
     ReconcileResult, Request, Verdict,
@@ -35,6 +37,7 @@ pub async fn gate(
     gate: &mut Gate,
     record: &LaunchRecord,
 ) -> Result<Verdict> {
+    gate.follower_prefix = follower_prefix(pod.settings());
     let observe = async |_| Ok((Surveyor::at_gate(pod, record).await?, pod.permit()));
     drive(pod, gate, &Progress::default(), observe).await
 }
@@ -66,8 +69,9 @@ impl Reconciler {
         info: &Info,
         authority: Authority,
     ) -> Result<ReconcileResult> {
+        let lease = pod.state().ok().and_then(|state| state.replication.lease.clone());
         let local =
-            Local { info, settings: pod.settings(), authority, draining: pod.is_draining() };
+            Local { info, settings: pod.settings(), authority, draining: pod.is_draining(), lease };
         let (mut pass, steps) = self.state.begin(local, clock::instant());
         attempt(pod, steps).await.iter().for_each(warn);
         let is_named = match pass.witnesses() {

@@ -1,9 +1,11 @@
 //! Who belongs to this installation, and which of them this pod is.
 
+use std::time::Duration;
+
 use super::machine::Machine;
 use super::members::{self, Form, Marks};
 use super::raw::RawSettings;
-use crate::model::{Discovery, Group, Host, Member, Placement, Settings, Topology};
+use crate::model::{Discovery, Group, Host, LeaseSettings, Member, Placement, Settings, Topology};
 
 /// Reads the group into `settings`, whose topology, `bind` and ports are already read.
 /// `before` is this pod's entry in the last good settings.
@@ -28,6 +30,7 @@ pub fn read(
         return group;
     }
     let topology = settings.topology;
+    group.lease = lease(raw, settings, group.auto_join);
     let unused: &[&str] = match topology {
         Topology::Standalone => &["peers", "sentinels"],
         Topology::Cluster => &["sentinels"],
@@ -65,6 +68,24 @@ pub fn read(
         group.me = identify(raw, key, &members::find(list, &marks, machine), &marks);
     }
     group
+}
+
+fn lease(raw: &mut RawSettings, settings: &Settings, auto_join: bool) -> Option<LeaseSettings> {
+    let down_after = raw.duration("lease_down_after", Duration::from_millis(1200));
+    let name = raw.word("lease", "-.")?.to_ascii_lowercase();
+    let mistakes = [
+        (settings.topology != Topology::Replication, "works only in the replication topology"),
+        (!raw.list("sentinels").is_empty(), "would be a second arbiter beside `sentinels`"),
+        (!auto_join, "needs `auto_join`, as an operator would fight over the roles"),
+        (
+            settings.auth.replication_user.is_some(),
+            "gives each member a replication user of its own, so it excludes `replication_user`",
+        ),
+    ];
+    if let Some((_, why)) = mistakes.iter().find(|(holds, _)| *holds) {
+        raw.fault("lease", format!("{why}; change one of the two"));
+    }
+    Some(LeaseSettings { name, down_after: down_after.unwrap_or(LeaseSettings::DOWN_AFTER) })
 }
 
 fn discovery(raw: &mut RawSettings, topology: Topology, machine: &Machine) -> Option<Discovery> {

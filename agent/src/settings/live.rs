@@ -11,6 +11,7 @@ pub fn adopt(running: &Settings, asked: &Settings) -> Settings {
             peers: asked.group.peers.clone(),
             sentinels: asked.group.sentinels.clone(),
             auto_join: asked.group.auto_join,
+            lease: asked.group.lease.clone(),
             fence: asked.group.fence,
             spread_primaries: asked.group.spread_primaries,
             ..running.group.clone()
@@ -24,6 +25,7 @@ pub fn adopt(running: &Settings, asked: &Settings) -> Settings {
         agent: AgentSettings {
             live_timeout: asked.agent.live_timeout,
             drain_timeout: asked.agent.drain_timeout,
+            kube_account_dir: asked.agent.kube_account_dir.clone(),
             ..running.agent.clone()
         },
         ..running.clone()

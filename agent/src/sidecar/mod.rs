@@ -96,6 +96,13 @@ impl Sidecar {
                 tasks.spawn_local(kept_links::run(pod.clone(), monitor.shapes()));
                 tasks.spawn_local(spread::run(pod.clone(), assessment.clone(), actions.clone()));
                 tasks.spawn_local(replication::fence::run(pod.clone(), assessment.clone(), fence));
+                let lease_changes = Arc::new(Notify::new());
+                tasks.spawn_local(replication::lease::run(
+                    pod.clone(),
+                    monitor.clone(),
+                    notifications.clone(),
+                    lease_changes.clone(),
+                ));
                 tasks.spawn_local(slot_watch::keep_balanced(
                     pod.clone(),
                     assessment,
@@ -105,7 +112,7 @@ impl Sidecar {
                 tasks.spawn_local(replication::sync_bar::run(pod.clone(), monitor.clone()));
                 let monitor = monitor.clone();
                 tasks.spawn_local(async move {
-                    reconcile::run(pod, &monitor, &actions, assessments).await
+                    reconcile::run(pod, &monitor, &actions, &lease_changes, assessments).await
                 });
             }
             tasks.block_on(&runtime, reloads.run(settings_file, pods, &monitor));

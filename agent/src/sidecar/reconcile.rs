@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::actions::Actions;
 use super::plan::clock_step;
@@ -27,6 +27,7 @@ pub async fn run(
     mut pods: watch::Receiver<PodContext>,
     monitor: &HealthMonitor,
     actions: &Actions,
+    lease_changes: &Notify,
     assessments: watch::Sender<Arc<RoleAssessment>>,
 ) {
     let group = topology::Reconciler::new(pods.borrow().settings.topology);
@@ -78,6 +79,7 @@ pub async fn run(
             Ok(()) = shapes.changed() => {}
             Ok(()) = pods.changed() => {}
             Ok(()) = ledger.changed() => {}
+            () = lease_changes.notified() => {}
         }
     }
 }

@@ -33,7 +33,9 @@ replication:
   replicas: 2
   # The primary refuses writes with fewer replicas in reach. 0 turns that off.
   minReplicasToWrite: 0
-  # Without Sentinels there is planned switchover, but no automatic failover.
+  # Fails over by a Kubernetes Lease, and runs no Sentinels. It needs only one replica.
+  lease: false
+  # With neither Sentinels nor the Lease there is planned switchover, but no automatic failover.
   sentinels: 3
   sentinelResources:
     requests: {cpu: 20m, memory: 32Mi}

@@ -2,6 +2,7 @@
 
 mod changes;
 mod cluster;
+mod failover;
 mod measure;
 mod report;
 mod steady;
@@ -15,12 +16,12 @@ use self::report::Row;
 const USAGE: &str = "\
 usage: scripts/bench [--server NAME] [ROW...]
 
-  rows: probe kubelet scrape memory idle throughput certificate launch switchover form rebalance scale
+  rows: probe kubelet scrape memory idle throughput certificate launch switchover lease form rebalance scale
   --server NAME   such as redis-8 or valkey (redis-7.2)";
 
 type Benchmark = fn(&Server) -> Vec<Row>;
 
-const BENCHMARKS: [(&str, Benchmark); 12] = [
+const BENCHMARKS: [(&str, Benchmark); 13] = [
     ("probe", steady::probe),
     ("kubelet", steady::kubelet),
     ("scrape", steady::scrape),
@@ -30,6 +31,7 @@ const BENCHMARKS: [(&str, Benchmark); 12] = [
     ("certificate", changes::certificate),
     ("launch", changes::launch),
     ("switchover", changes::switchover),
+    ("lease", failover::lease),
     ("form", cluster::form),
     ("rebalance", cluster::rebalance),
     ("scale", cluster::scale),

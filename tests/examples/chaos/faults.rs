@@ -106,10 +106,54 @@ pub fn new_address(world: &mut World) {
 
 pub fn partition(world: &mut World) {
     let pod = doomed_pod(world);
+    let kills_agent = world.lease.is_some() && world.random.one_in(2);
+    if kills_agent {
+        world.note("with its sidecar dead");
+        pod.kill(Part::Serve);
+    }
+    if world.lease.is_some() && world.random.one_in(2) {
+        world.lease.iter().for_each(|lease| lease.cut_off(&[&pod]));
+    }
     world.lab.cut_off(&[&pod]);
     outage(world);
+    if world.lease.is_some() {
+        check_one_writable(world, &pod);
+    }
     world.revive(&pod);
     world.lab.heal();
+    world.lease.iter().for_each(|lease| lease.cut_off(&[]));
+    if kills_agent {
+        pod.start_part(Part::Serve);
+    }
+}
+
+/// Once another member has taken a write, the one that is cut off takes none.
+fn check_one_writable(world: &World, cut_off: &Pod) {
+    let takes_write =
+        |pod: &Pod| pod.connect().and_then(|mut it| it.query::<()>(&["SET", "probe", "1"])).is_ok();
+    let limit = Duration::from_secs(4);
+    let other = try_wait_for("another to take a write", limit, || {
+        ensure!(world.group.others(cut_off).iter().any(takes_write));
+        Ok(())
+    });
+    if other.is_ok() && takes_write(cut_off) {
+        world.fail(format!("{cut_off:?} takes writes beside another primary"));
+    }
+}
+
+/// Only a group with a Lease uses the API server.
+pub fn lose_api_server(world: &mut World) {
+    let Some(lease) = &world.lease else { return };
+    let (primary, before) = (world.group.primary(), lease.record().unwrap());
+    lease.cut_off(&Vec::from_iter(&world.group.pods));
+    world.group.pods.iter().for_each(|pod| {
+        _ = pod.wait_status("notice", |it| it["troubles"].to_string().contains("lease_unreachable"))
+    });
+    wait_for("a write", || primary.connect()?.query::<()>(&["SET", "probe", "1"]));
+    if lease.record().unwrap() != before {
+        world.fail("the record has changed".into());
+    }
+    lease.cut_off(&[]);
 }
 
 pub fn full_disk(world: &mut World) {

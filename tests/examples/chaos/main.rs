@@ -13,14 +13,14 @@ use std::process::{Command, ExitCode};
 use std::sync::Mutex;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use redis_agent_tests::{Lab, Options, Server};
+use redis_agent_tests::{ApiServer, Lab, Options, Server};
 
 use self::ledger::Totals;
 use self::random::Random;
 use self::world::{Timeline, Topology, World};
 
 const USAGE: &str = "\
-usage: scripts/chaos [OPTIONS] [replication] [sentinel] [cluster]
+usage: scripts/chaos [OPTIONS] [replication] [sentinel] [cluster] [lease-2] [lease-3]
 
   --operations N   for each topology (500)
   --seed N         of the first round; the next round takes the next number (from the clock)
@@ -46,7 +46,9 @@ const fn as_root(run: fn(&mut World)) -> Operation {
     Operation { run, needs_root: true }
 }
 
-const OPERATIONS: [(&str, Operation); 20] = [
+const LEASE_ONLY: &str = "lose-api-server";
+
+const OPERATIONS: [(&str, Operation); 21] = [
     ("switchover", anywhere(planned::switchover)),
     ("drain", anywhere(planned::drain)),
     ("restart-all", anywhere(planned::restart_all)),
@@ -64,6 +66,7 @@ const OPERATIONS: [(&str, Operation); 20] = [
     ("drain-with-replica-away", anywhere(overlaps::drain_with_replica_away)),
     ("drain-in-slow-sync", anywhere(overlaps::drain_in_slow_sync)),
     ("kill-server-without-an-agent", anywhere(overlaps::kill_server_without_an_agent)),
+    (LEASE_ONLY, anywhere(faults::lose_api_server)),
     ("new-address", as_root(faults::new_address)),
     ("partition", as_root(faults::partition)),
     ("full-disk", as_root(faults::full_disk)),
@@ -107,6 +110,9 @@ fn main() -> ExitCode {
         return control(plan, seed);
     }
 
+    if topologies.iter().any(|(_, it)| matches!(it, Topology::Lease(_))) {
+        ApiServer::shared();
+    }
     let rounds = (0..count).step_by(ROUND).zip(seed..).flat_map(|(done, seed)| {
         let length = ROUND.min(count - done);
         topologies.iter().map(move |&topology| Round { topology, seed, length })
@@ -137,7 +143,10 @@ fn play(plan: &Plan, round: &Round) -> (Totals, bool) {
         let mut world = World::start(&lab, topology, plan.is_isolated, &timeline);
         let mut random = Random::new(round.seed);
         // Every kind is dealt once before any comes again.
-        let deck = std::iter::repeat_with(|| random.shuffled(&plan.operations)).flatten();
+        let mut operations = plan.operations.clone();
+        operations.retain(|(name, _)| *name != LEASE_ONLY || world.lease.is_some());
+        assert!(!operations.is_empty(), "{LEASE_ONLY} needs a topology with a Lease");
+        let deck = std::iter::repeat_with(|| random.shuffled(&operations)).flatten();
         for ((name, operation), number) in deck.take(round.length).zip(1..) {
             timeline.note(format!("#{number} {name}"));
             world.random = Random::new(round.seed << 16 | number);

@@ -25,13 +25,17 @@ pub enum Topology {
     Replication,
     Sentinel,
     Cluster,
+    /// With this many members.
+    Lease(usize),
 }
 
 impl Topology {
-    pub const ALL: [(&str, Self); 3] = [
+    pub const ALL: [(&str, Self); 5] = [
         ("replication", Self::Replication),
         ("sentinel", Self::Sentinel),
         ("cluster", Self::Cluster),
+        ("lease-2", Self::Lease(2)),
+        ("lease-3", Self::Lease(3)),
     ];
 }
 
@@ -44,6 +48,7 @@ pub struct World<'a> {
     pub lab: &'a Lab,
     pub group: Group<'a>,
     pub topology: Topology,
+    pub lease: Option<Lease>,
     pub random: Random,
     /// What the Secrets hold now, for a pod that is made later.
     pub ca: Ca,
@@ -93,7 +98,9 @@ impl<'a> World<'a> {
                 Topology::Replication => lab.replication(3, 0),
                 Topology::Sentinel => lab.replication(3, 3),
                 Topology::Cluster => lab.cluster(3, 2),
+                Topology::Lease(members) => lab.replication(members, 0),
             },
+            lease: None,
             topology,
             random: Random::new(0),
             ca: lab.ca.clone(),
@@ -106,6 +113,9 @@ impl<'a> World<'a> {
             ledger: Ledger::default(),
             timeline,
         };
+        if let Topology::Lease(_) = topology {
+            world.lease = Some(ApiServer::shared().unused_lease(lab, &lab.group(GROUP)));
+        }
         world.group.all().for_each(|pod| world.prepare(pod));
         world.group.start();
         world.settle();
@@ -154,6 +164,9 @@ impl<'a> World<'a> {
     pub fn prepare(&self, pod: &Pod) {
         pod.mount_tls(&self.leaf, &self.ca.pem()).secrets().write("password", &self.password);
         pod.set("password_grace", "10s");
+        if let Some(lease) = &self.lease {
+            lease.connect(pod.set("lease", lease.name()));
+        }
         if self.is_isolated {
             let mut mount = Command::new("mount");
             mount.args(["-t", "tmpfs", "-o", "size=96m", "volume"]).arg(pod.data_dir());
@@ -170,7 +183,9 @@ impl<'a> World<'a> {
             if exited.is_some() {
                 Ok(())
             } else {
-                self.group.settled().and_then(|()| self.is_idle())
+                self.group.settled()?;
+                self.lease.iter().try_for_each(|lease| lease.settled(&self.group))?;
+                self.is_idle()
             }
         });
         if let Some(pod) = exited {
@@ -235,8 +250,8 @@ impl<'a> World<'a> {
 
     /// Declares that the same process of the doomed server is about to serve again.
     pub fn revive(&mut self, pod: &Pod) {
-        let can_pass_over =
-            self.topology != Topology::Replication && self.group.others(pod).len() > 1;
+        let can_pass_over = matches!(self.topology, Topology::Sentinel | Topology::Cluster)
+            && self.group.others(pod).len() > 1;
         if let Some(casualty) = self.casualty.as_mut().filter(|_| can_pass_over) {
             casualty.resumed_at = Some(Instant::now());
         }

@@ -14,6 +14,7 @@ step "the API server takes each shape, and warns of no breach of the restricted 
 kubectl label namespace "$NAMESPACE" pod-security.kubernetes.io/warn=restricted
 for values in mode=standalone tls.enabled=false,auth.enabled=false,persistence.enabled=false \
   mode=replication,auth.aclSecret=users mode=replication,replication.sentinels=0,roleLabel=false \
+  mode=replication,replication.lease=true,roleLabel=false \
   mode=cluster,roleLabel=true,persistence.storageClass=fast \
   mode=cluster,external.type=LoadBalancer,external.domain=redis.test \
   mode=cluster,podSecurityContext.runAsUser=null,podSecurityContext.runAsGroup=null,podSecurityContext.fsGroup=null; do

@@ -3,14 +3,15 @@
 
 monitoring=$ROOT/config/monitoring
 install group --set mode=replication,replication.replicas=1
+install leased --set mode=replication,replication.replicas=0,replication.lease=true
 install shards --set mode=cluster,cluster.shards=1,cluster.replicas=0
 await_ready
 
 start_prometheus podmonitor.yaml redis-agent
 
-step "all six pods are scraped, and the only pending alert is that they share a node"
-eventually has_data 'count(redis_agent_ready == 1 and timestamp(redis_agent_ready offset 6s)) == 6'
-eventually prints '^RedisPlacementAtRisk:group *$' active_alerts
+step "all seven pods are scraped, and alerts are pending only for the shared node and the lone member"
+eventually has_data 'count(redis_agent_ready == 1 and timestamp(redis_agent_ready offset 6s)) == 7'
+eventually prints '^RedisNoFailover:leased RedisPlacementAtRisk:group *$' active_alerts
 
 step "a bad certificate and a drained pod raise their alerts"
 k patch secret shards-tls -p '{"stringData": {"tls.crt": "no certificate"}}'

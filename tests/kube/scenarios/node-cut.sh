@@ -27,16 +27,27 @@ endpoints() {
     jq -r '[.items[].endpoints[]? | select(.conditions.ready) | .targetRef.name] | sort | join(" ")'
 }
 
-step "the Sentinels restart all at once, and then stay down"
-since=$(now)
-k delete pods -l app.kubernetes.io/component=sentinel --wait=false
-keeps_serving "Sentinels restart" 40
-since=$(now)
-k scale statefulset two-sentinel three-sentinel --replicas 0
-keeps_serving "Sentinels down" 30
-equal "" "$(pods app.kubernetes.io/component=sentinel)"
-k scale statefulset two-sentinel three-sentinel --replicas 3
-settle
+if [[ $LEASE ]]; then
+  step "the API server is away"
+  since=$(now) before=$(k get leases two three -o json | jq '[.items[].metadata.resourceVersion]')
+  "$ROOT/scripts/kube-sandbox" api off
+  watch_until $((SECONDS + 30))
+  "$ROOT/scripts/kube-sandbox" api on
+  settle
+  equal "$before" "$(k get leases two three -o json | jq '[.items[].metadata.resourceVersion]')"
+  writes_go_on "API server away" "$since"
+else
+  step "the Sentinels restart all at once, and then stay down"
+  since=$(now)
+  k delete pods -l app.kubernetes.io/component=sentinel --wait=false
+  keeps_serving "Sentinels restart" 40
+  since=$(now)
+  k scale statefulset two-sentinel three-sentinel --replicas 0
+  keeps_serving "Sentinels down" 30
+  equal "" "$(pods app.kubernetes.io/component=sentinel)"
+  k scale statefulset two-sentinel three-sentinel --replicas 3
+  settle
+fi
 
 step "the primary's node loses only the API server"
 since=$(now) place=$(node_of "$(primary_of three)")
@@ -48,6 +59,7 @@ settle
 
 step "the primary's sidecar crash-loops"
 since=$(now) old=$(primary_of three)
-k patch pod "$old" -p '{"spec": {"initContainers": [{"name": "agent", "image": "localhost/busybox:test"}]}}'
+break_sidecar "$old"
+break_sidecar "$(primary_of two)"
 keeps_serving "sidecar crash-loops" 30
 prints False pod_field "$old" '.status.conditions[?(@.type=="Ready")].status'

@@ -22,8 +22,8 @@ for lost in $WORKERS; do
     step "the surviving primaries restart"
     since=$(now)
     survivor=$(k get pods -l "$(of shards)" --field-selector "spec.nodeName!=$lost" -o jsonpath='{.items[*].metadata.name}' |
-      xargs -n 1 | while read -r pod; do [[ $(agent "$pod" role) != primary ]] || echo "$pod"; done | tail -n 1)
-    k delete pod "$(primary_of two)" "$(primary_of three)" "$survivor" --timeout "${PATIENCE}s"
+      xargs -r -n 1 | while read -r pod; do [[ $(agent "$pod" role) != primary ]] || echo "$pod"; done | tail -n 1)
+    k delete pod "$(primary_of two)" "$(primary_of three)" ${survivor:+"$survivor"} --timeout "${PATIENCE}s"
     writes_go_on "a survivor restarts" "$since"
   fi
   power_on "$lost"

@@ -7,6 +7,7 @@ mod fence;
 mod full_sync;
 mod identity;
 mod interrupted;
+mod lease;
 mod lost_node;
 mod lost_writes;
 mod membership;

@@ -55,6 +55,7 @@ fn on_the_model(script: &[Command], append_only: bool) -> Vec<Vec<String>> {
         shards: 1,
         members: SERVERS,
         sentinels: 0,
+        has_lease: false,
         append_only,
         flushes_first: false,
         sync_time: TICK,

@@ -64,10 +64,17 @@ pub enum Kind {
         steps: u32,
         whole_pod: bool,
     },
+    /// It is cut off from the other pods and from the API server.
+    Isolate,
+    LoseApi,
+    ApiDown,
+    ApiLosesAnswers,
+    DeleteLease,
+    RestoreLease,
 }
 
 /// Each history draws on a few kinds only, which makes their rare combinations common.
-pub fn events(rng: &mut Rng, Setup { topology, operator, .. }: Setup) -> Vec<Event> {
+pub fn events(rng: &mut Rng, Setup { topology, operator, has_lease, .. }: Setup) -> Vec<Event> {
     let mut kinds = vec![
         Kind::Switchover,
         Kind::Switchover,
@@ -104,6 +111,17 @@ pub fn events(rng: &mut Rng, Setup { topology, operator, .. }: Setup) -> Vec<Eve
         };
         kinds.retain(|it| !matches!(it, Kind::NewAddress | Kind::LeaveAndJoin) && !is_new_node(it));
         kinds.extend([Kind::Restart, Kind::RestartAll, Kind::RestartAll, Kind::DeletePod]);
+    }
+    if has_lease {
+        kinds.extend([
+            Kind::Isolate,
+            Kind::Isolate,
+            Kind::CutOff,
+            Kind::KillSidecar,
+            Kind::RestartAll,
+        ]);
+        kinds.extend([Kind::LoseApi, Kind::ApiDown, Kind::ApiLosesAnswers]);
+        kinds.extend([Kind::DeleteLease, Kind::RestoreLease]);
     }
     let chosen: Vec<_> = (0..rng.usize(2..6)).map(|_| kinds[rng.usize(..kinds.len())]).collect();
     // Its pace and its share of lasting faults vary too.
@@ -193,7 +211,7 @@ impl World {
         }
     }
 
-    fn begin(&mut self, pod: usize, fault: Kind) {
+    pub fn begin(&mut self, pod: usize, fault: Kind) {
         let (now, count) = (self.now(), self.pods.len());
         let (is_running, faults) = (self.server(pod).is_some(), &mut self.pods[pod].faults);
         match fault {
@@ -208,7 +226,17 @@ impl World {
             Kind::DieAfterSteps { steps, whole_pod } => {
                 faults.dies_after = Some((steps, whole_pod))
             }
-            Kind::CutOff => {
+            Kind::LoseApi => faults.lacks_api = true,
+            Kind::ApiDown => self.api.is_down = true,
+            Kind::ApiLosesAnswers => self.api.loses_answers = true,
+            Kind::DeleteLease => self.api.lease = Default::default(),
+            Kind::RestoreLease if !self.api.written.is_empty() => {
+                let older = self.api.written[self.rng.usize(..self.api.written.len())].clone();
+                self.ledger.was_lease_restored = true;
+                self.api.put(older);
+            }
+            Kind::CutOff | Kind::Isolate => {
+                faults.lacks_api |= fault == Kind::Isolate;
                 for other in (0..count).filter(|other| *other != pod) {
                     self.pods[pod].faults.blocked.push(other);
                     self.pods[other].faults.blocked.push(pod);
@@ -247,7 +275,7 @@ impl World {
     }
 
     /// Returns whether the pod is started again.
-    fn end(&mut self, pod: usize, fault: Kind) -> bool {
+    pub fn end(&mut self, pod: usize, fault: Kind) -> bool {
         let faults = &mut self.pods[pod].faults;
         match fault {
             Kind::FreezeServer => faults.server_frozen = false,
@@ -255,7 +283,11 @@ impl World {
             Kind::SlowAnswers => faults.delay = 0,
             Kind::DnsFails => faults.dns_fails_after = None,
             Kind::Block(_) => faults.blocked.clear(),
-            Kind::CutOff => {
+            Kind::LoseApi => faults.lacks_api = false,
+            Kind::ApiDown => self.api.is_down = false,
+            Kind::ApiLosesAnswers => self.api.loses_answers = false,
+            Kind::CutOff | Kind::Isolate => {
+                faults.lacks_api &= fault != Kind::Isolate;
                 faults.blocked.clear();
                 self.pods.iter_mut().for_each(|other| other.faults.blocked.retain(|it| *it != pod));
             }
@@ -263,6 +295,8 @@ impl World {
             | Kind::Promote
             | Kind::LeaveAndJoin
             | Kind::Snapshot
+            | Kind::DeleteLease
+            | Kind::RestoreLease
             | Kind::BreakLink { .. }
             | Kind::StepClock(_) => return false,
             _ => {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use redis_agent::internals::model::state::lease::{Follower, LeaseRecord};
 use redis_agent::internals::model::{Cause, Request, Topology};
 use redis_agent::internals::pod::drive::wait_until;
 use redis_agent::internals::store::clock;
@@ -29,6 +30,7 @@ pub enum Layout {
     Standalone,
     Replication,
     Sentinel,
+    Lease,
     Cluster,
     OperatorReplication,
     OperatorCluster,
@@ -51,7 +53,7 @@ impl History {
         let mut rng = Rng::with_seed(seed);
         let (topology, shards, members, sentinels) = match layout {
             Layout::Standalone => (Topology::Standalone, 1, 1, 0),
-            Layout::Replication => (Topology::Replication, 1, rng.usize(2..4), 0),
+            Layout::Replication | Layout::Lease => (Topology::Replication, 1, rng.usize(2..4), 0),
             Layout::Sentinel => (Topology::Replication, 1, rng.usize(2..4), 3),
             Layout::Cluster => (Topology::Cluster, 3, if rng.u8(..8) == 0 { 3 } else { 2 }, 0),
             Layout::OperatorReplication => {
@@ -69,6 +71,7 @@ impl History {
             shards,
             members,
             sentinels,
+            has_lease: layout == Layout::Lease,
             append_only: rng.u8(..3) > 0 || is_operated,
             flushes_first: rng.bool(),
             sync_time: [200, 2000, 8000][rng.usize(..3)],
@@ -202,6 +205,8 @@ impl Run {
         for pod in &mut self.0.borrow_mut().pods {
             pod.faults = Faults { clock_offset: pod.faults.clock_offset, ..Faults::default() };
         }
+        let api = |world: &mut World| (world.api.is_down, world.api.loses_answers) = (false, false);
+        api(&mut self.0.borrow_mut());
         // The survivors get time to elect, and to take writes.
         self.until(12_000, |world| world.data_pods().all(|pod| world.server(pod).is_some())).await;
         if !self.until(FAILOVER_WITHIN, |world| !is_owed_a_failover(world)).await {
@@ -297,8 +302,27 @@ fn is_settled(world: &World) -> bool {
 }
 
 /// Whether all Sentinels find their primary dead, and know a running replica that was linked to it.
+/// Under a Lease: whether its holder is dead, and all its followers run with whole copies.
 fn is_owed_a_failover(world: &World) -> bool {
     let is_running = |pod: usize| world.server(pod).is_some() && world.pods[pod].sidecar.is_some();
+    if let Some(record) = &world.api.lease.record {
+        let pod_of =
+            |member| world.pods.iter().position(|it| it.member.endpoint == member).unwrap();
+        let is_whole = |it: &Follower| {
+            let pod = pod_of(it.member.clone());
+            is_running(pod)
+                && world.info(pod).holds_whole_copy(false)
+                && !world.pods[pod].volume.state.replication.has_left(&it.member)
+        };
+        let is_latest = |pod: &Pod| {
+            let copy = pod.volume.state.replication.lease.iter().flat_map(|it| &it.record);
+            copy.map(LeaseRecord::rank).all(|rank| rank <= record.rank())
+        };
+        return record.protected
+            && world.pods.iter().all(is_latest)
+            && world.pods[pod_of(record.primary.clone())].container.is_empty()
+            && record.followers.iter().all(is_whole);
+    }
     let is_candidate = |pod: usize| {
         let (Some(server), Pod { member, volume, .. }) = (world.server(pod), &world.pods[pod])
         else {

@@ -75,6 +75,11 @@ fn sentinel_keeps_the_promises() {
 }
 
 #[test]
+fn lease_keeps_the_promises() {
+    keeps_the_promises(Layout::Lease, 300);
+}
+
+#[test]
 fn cluster_keeps_the_promises() {
     keeps_the_promises(Layout::Cluster, 500);
 }

@@ -9,6 +9,10 @@ use crate::world::{Data, Pod, Volume, World};
 pub struct Ledger {
     pub shards: Vec<Writes>,
     pub violation: Option<String>,
+    /// Under a Lease: the writes that `WAIT 1` confirmed, and that must therefore be served.
+    pub confirmed: u128,
+    /// A member that alone remembers a later record may be down, so the Lease can mislead.
+    pub was_lease_restored: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -25,7 +29,8 @@ pub struct Writes {
 
 impl Ledger {
     pub fn new(shards: usize) -> Self {
-        Self { shards: vec![Writes::default(); shards], violation: None }
+        let shards = vec![Writes::default(); shards];
+        Self { shards, violation: None, confirmed: 0, was_lease_restored: false }
     }
 
     pub fn violate(&mut self, what: String) {
@@ -36,28 +41,62 @@ impl Ledger {
 impl World {
     /// One write to each server that a client would take for a primary, and that accepts it.
     pub fn write_everywhere(&mut self) {
-        let now = self.now();
-        for pod in self
-            .data_pods()
-            .filter(|pod| self.is_primary(*pod) && self.awake(*pod).is_ok())
-            .collect::<Vec<_>>()
-        {
+        for pod in self.writable() {
             let (server, shard) = (self.server(pod).unwrap(), self.pods[pod].shard);
-            let accepts = server.loading_until <= now
-                && server.paused_until <= now
-                && server.failover.is_none();
             let is_chosen = match server.bus {
                 Some(_) => self.cluster_ok(pod),
+                None if self.setup.has_lease => true,
                 None if self.setup.operator.is_some() => self.pods[pod].status.is_labelled,
                 None => self.health(pod).is_some_and(|health| health.role == Some(Role::Primary)),
             };
             let writes = &mut self.ledger.shards[shard];
-            if accepts && is_chosen && writes.issued < u128::BITS {
+            if is_chosen && writes.issued < u128::BITS {
                 let write = 1 << writes.issued;
                 (writes.issued, writes.acknowledged) =
                     (writes.issued + 1, writes.acknowledged | write);
                 self.write(pod, write);
+                if self.setup.has_lease && self.rng.bool() {
+                    self.wait_for_one(pod, write);
+                }
             }
+        }
+    }
+
+    /// The servers that would accept a write.
+    pub fn writable(&self) -> Vec<usize> {
+        let accepts = |pod: &usize| {
+            let server = self.server(*pod).unwrap();
+            server.loading_until.max(server.paused_until) <= self.now()
+                && server.failover.is_none()
+                && !self.is_fenced(*pod)
+        };
+        let primaries =
+            self.data_pods().filter(|it| self.is_primary(*it) && self.awake(*it).is_ok());
+        primaries.filter(accepts).collect()
+    }
+
+    /// `WAIT 1`. The other replicas get the write only with the next tick.
+    fn wait_for_one(&mut self, pod: usize, write: u128) {
+        let linked =
+            self.attached(pod).filter(|(it, server, _)| server.link_up() && self.flows(*it, pod));
+        let linked: Vec<_> = linked.map(|it| it.0).collect();
+        if let Some(replica) = self.rng.choice(linked) {
+            self.catch_up(replica, pod);
+            self.ledger.confirmed |= write;
+        }
+    }
+
+    /// Only one server takes writes, and it holds every write that `WAIT 1` confirmed.
+    fn check_lease(&mut self) {
+        match self.writable()[..] {
+            _ if self.ledger.was_lease_restored => {}
+            [one, other, ..] => {
+                self.ledger.violate(format!("m{one} and m{other} both take writes"))
+            }
+            [only] if self.ledger.confirmed & !self.held(only).writes != 0 => {
+                self.ledger.violate(format!("m{only} takes writes, and lacks a confirmed one"))
+            }
+            _ => {}
         }
     }
 
@@ -92,6 +131,11 @@ impl World {
     pub fn destroy(&mut self, pod: usize, lose: impl FnOnce(&mut Volume)) {
         let (shard, before) = (self.pods[pod].shard, self.held(pod));
         let was_primary = self.is_primary(pod) || self.pods[pod].was_primary;
+        // A second failure, while another member is down or has yet to sync, may lose any write.
+        let is_whole = |it| self.server(it).is_some() && self.info(it).holds_whole_copy(false);
+        if self.setup.has_lease && !self.data_pods().all(|it| it == pod || is_whole(it)) {
+            self.ledger.confirmed = 0;
+        }
         self.kill_server(pod);
         lose(&mut self.pods[pod].volume);
         if !self.pods[pod].is_sentinel {
@@ -101,6 +145,7 @@ impl World {
             writes.has_failed |= was_primary || writes.acknowledged & !left != 0;
             writes.has_lost_a_copy |= before != after || is_new;
             writes.replicated &= left;
+            self.ledger.confirmed &= left;
         }
     }
 
@@ -125,6 +170,9 @@ impl World {
                     "the last copy of {lost} writes to shard {shard} was overwritten"
                 ));
             }
+        }
+        if self.setup.has_lease {
+            self.check_lease();
         }
         for pod in self.data_pods() {
             self.check_fence(pod);
@@ -173,7 +221,7 @@ impl World {
         self.is_primary(pod)
             && (faults.is_frozen()
                 || faults.stale_ip.is_some()
-                || judges.filter(cannot_reach).count() > 1)
+                || judges.filter(cannot_reach).count() > usize::from(!self.setup.has_lease))
     }
 
     /// What keeps a shard from being whole, with everything running and no override left.
@@ -224,8 +272,14 @@ impl World {
         let of_member =
             |pod| Some(format!("m{pod} {}", fault_of(pod).unwrap_or(Some("is not in its place"))?));
         let misled = (self.data_pods().end..self.pods.len()).any(|pod| watches_it(pod).is_none());
+        let is_protected = self.api.lease.record.as_ref().is_some_and(|record| {
+            record.protected
+                && record.primary == self.pods[primary].member.endpoint
+                && record.followers.iter().filter(|it| it.synced).count() + 1 == self.setup.members
+        });
         self.shard(shard)
             .find_map(of_member)
+            .or((self.setup.has_lease && !is_protected).then(|| "the Lease lacks a member".into()))
             .or(misled.then(|| "a Sentinel does not watch the whole group".into()))
     }
 

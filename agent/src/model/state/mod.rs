@@ -1,6 +1,7 @@
 //! What cannot be observed again, as the state file on the volume holds it.
 
 pub mod cluster;
+pub mod lease;
 pub mod replication;
 pub mod slot_moves;
 

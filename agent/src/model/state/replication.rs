@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::UnknownFields;
+use super::lease::LeaseState;
 use crate::model::data_files::Position;
 use crate::model::{Endpoint, Timestamp};
 
@@ -33,6 +34,8 @@ pub struct ReplicationState {
     /// Written before the first step of a switchover, and removed after the last.
     pub handover: Option<SwitchoverRecord>,
     pub memberships: Vec<Membership>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease: Option<LeaseState>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }

@@ -24,6 +24,21 @@ pub struct ReplicationReport {
     pub sentinels_agreeing: usize,
     /// The target of a switchover that is under way.
     pub handover_to: Option<Endpoint>,
+    /// Present where a Lease decides the failovers.
+    pub lease: Option<LeaseReport>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct LeaseReport {
+    pub holder: Option<Endpoint>,
+    /// The members that may replicate from it.
+    pub followers: Vec<Endpoint>,
+    /// The holder refuses writes unless a follower is in step.
+    pub protected: bool,
+    /// If not, a trouble says why.
+    pub can_fail_over: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -81,6 +96,10 @@ impl fmt::Display for ReplicationReport {
             if self.sentinels_answering < listed {
                 write!(f, " ({} silent)", listed - self.sentinels_answering)?;
             }
+        }
+        if let Some(lease) = &self.lease {
+            let can = if lease.can_fail_over { "can" } else { "cannot" };
+            write!(f, ", {can} fail over by its Lease")?;
         }
         if let Some(target) = &self.handover_to {
             write!(f, ", switching over to {target}")?;

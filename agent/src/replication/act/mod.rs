@@ -2,6 +2,7 @@
 
 mod drop_writers;
 mod failover;
+mod lease;
 mod take_role;
 
 use anyhow::{Context, Result};
@@ -14,14 +15,14 @@ use crate::model::fault::ignore_reply;
 use crate::model::{Endpoint, Fault, FaultKind, Role};
 use crate::pod::PodContext;
 use crate::pod::drive::Apply;
-use crate::sentinel;
 use crate::sentinel::model::Fields;
+use crate::{kubernetes, sentinel};
 
 const REDIALS: usize = 2;
 
 impl Apply<Step> for PodContext {
     async fn apply(&self, step: &Step) -> Result<()> {
-        if !step.is_record() && *step != Step::Fence(true) {
+        if !step.is_record() && !matches!(step, Step::Fence(true) | Step::Nudge(_)) {
             tracing::info!("{step}");
         }
         let mut result = Box::pin(apply_one(self, step)).await;
@@ -54,7 +55,19 @@ async fn apply_one(pod: &PodContext, step: &Step) -> Result<()> {
         | Step::RecordBarred { .. }
         | Step::RecordStoppedAhead(_)
         | Step::RecordFollowing(_)
-        | Step::RecordWritten(_) => record().await?,
+        | Step::RecordWritten(_)
+        | Step::RecordLease(_) => record().await?,
+        Step::WriteLease { version, record } => {
+            kubernetes::lease::write(&pod.settings, version.as_deref(), record).await?
+        }
+        Step::SetFence(fence) => lease::set_fence(&pod.local().await?, *fence).await?,
+        Step::Admit(members) => lease::admit(pod, members).await?,
+        Step::SetLogin { server, login } => lease::set_login(pod, server, *login).await?,
+        Step::Nudge(member) => {
+            for peer in pod.settings.group.peers.iter().filter(|it| it.endpoint == *member) {
+                pod.dialer.notify_peer(peer).await;
+            }
+        }
         Step::ClearPermit => pod.run_dir.clear_permit()?,
         Step::KeepFiles { why, .. } => {
             crate::data::set_aside::keep_copy(pod, why).await?;

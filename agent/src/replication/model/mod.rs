@@ -1,5 +1,6 @@
 //! A primary and its replicas: what each member stores, and a survey of all of them.
 
+pub mod lease;
 mod node;
 mod server;
 mod step;

@@ -2,6 +2,7 @@
 
 use super::Server;
 use crate::model::data_files::{DataFiles, Position, can_sync_from};
+use crate::model::state::lease::LeaseState;
 use crate::model::state::replication::{ReplicationState, Term};
 use crate::model::{Endpoint, Placement, ServerVersion, Unreachable};
 
@@ -123,6 +124,11 @@ impl Node {
 
     pub fn persisted(&self) -> Option<&ReplicationState> {
         self.agent.as_ref().map(|agent| &agent.persisted)
+    }
+
+    /// `None` if its agent does not answer, or uses no Lease.
+    pub fn lease(&self) -> Option<&LeaseState> {
+        self.persisted()?.lease.as_ref()
     }
 
     /// `None` if it has never been in a group.

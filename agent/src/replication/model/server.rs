@@ -9,6 +9,8 @@ pub struct Server {
     /// Absent on a primary.
     pub upstream: Option<Endpoint>,
     pub link_up: bool,
+    /// Whole seconds since its primary last sent anything.
+    pub unheard_for: u64,
     /// A full sync is under way.
     pub syncing: bool,
     pub loading: bool,
@@ -53,6 +55,7 @@ impl Server {
             partial: !info.holds_whole_copy(true),
             upstream,
             link_up: info.link_up(),
+            unheard_for: info.number("master_last_io_seconds_ago").unwrap_or(0),
             syncing: info.in_full_sync(),
             loading: info.loading() || info.is("async_loading", "1"),
             keys: info.keys(),
@@ -94,6 +97,16 @@ impl Server {
     /// It was promoted before its first sync, or in the middle of a full one.
     pub fn promoted_unsynced(&self) -> bool {
         self.is_primary() && self.fork().is_some_and(|fork| !fork.exact)
+    }
+
+    /// Clears the fields that change with every write or second.
+    pub fn without_counters(self) -> Self {
+        Self { keys: 0, offset: 0, unheard_for: 0, replicas: Vec::new(), ..self }
+    }
+
+    /// An idle primary pings once a second under a Lease.
+    pub fn hears_primary(&self) -> bool {
+        self.link_up && self.unheard_for <= 1
     }
 
     /// The replicas that are at most a moment behind.

@@ -3,7 +3,9 @@
 use std::fmt;
 
 use super::Server;
+use super::lease::{Fence, Login};
 use crate::model::data_files::Position;
+use crate::model::state::lease::{LeaseRecord, LeaseState};
 use crate::model::state::replication::{Membership, ReplicationState, SwitchoverRecord, Term};
 use crate::model::{Endpoint, Problem};
 
@@ -22,6 +24,22 @@ pub enum Step {
     RecordFollowing(bool),
     /// Lets this primary prove after a restart that its AOF is ahead of a lagging replica.
     RecordWritten(Position),
+    RecordLease(Option<LeaseState>),
+    /// Fails unless the Lease still has this version.
+    WriteLease {
+        version: Option<String>,
+        record: LeaseRecord,
+    },
+    SetFence(Fence),
+    /// Leaves this server the replication users of these members only. The others lose their links.
+    Admit(Vec<Endpoint>),
+    /// The server logs in anew. With `Locked` it is also detached.
+    SetLogin {
+        server: Endpoint,
+        login: Login,
+    },
+    /// Asks that member's agent to look at the group.
+    Nudge(Endpoint),
     /// Removes the permit that `promote` left for the gate.
     ClearPermit,
     /// Links this member's data files into `set-aside/`, where a full sync leaves them alone.
@@ -120,6 +138,7 @@ impl Step {
             Self::RecordStoppedAhead(ahead) => state.stopped_ahead = *ahead,
             Self::RecordFollowing(following) => state.following = *following,
             Self::RecordWritten(position) => state.written = Some(position.clone()),
+            Self::RecordLease(lease) => state.lease.clone_from(lease),
             Self::KeepFiles { replication_id, .. } => state.files_kept.clone_from(replication_id),
             _ => {}
         }
@@ -137,6 +156,7 @@ impl Step {
                 | Self::RecordStoppedAhead(_)
                 | Self::RecordFollowing(_)
                 | Self::RecordWritten(_)
+                | Self::RecordLease(_)
         )
     }
 }
@@ -152,6 +172,21 @@ impl fmt::Display for Step {
             Self::RecordStoppedAhead(_) => write!(f, "record whether a replica is behind"),
             Self::RecordWritten(_) => write!(f, "record how far the primary has written"),
             Self::RecordFollowing(_) => write!(f, "record whether this member is in step"),
+            Self::RecordLease(_) => write!(f, "keep a copy of the Lease"),
+            Self::WriteLease { record, .. } => write!(f, "write the Lease: {record}"),
+            Self::SetFence(fence) => {
+                write!(f, "set min-replicas-to-write to {}", fence.min_replicas)
+            }
+            Self::Admit(members) if members.is_empty() => write!(f, "let no member replicate"),
+            Self::Admit(members) => {
+                let members: Vec<_> = members.iter().map(Endpoint::to_string).collect();
+                write!(f, "let only {} replicate", members.join(", "))
+            }
+            Self::SetLogin { server, login: Login::Locked } => {
+                write!(f, "stop {server} from replicating")
+            }
+            Self::SetLogin { server, .. } => write!(f, "give {server} its replication user"),
+            Self::Nudge(member) => write!(f, "notify the agent of {member}"),
             Self::DropWriters => write!(f, "drop the clients that write to this replica"),
             Self::Fence(true) => write!(f, "pause writes"),
             Self::Fence(false) => write!(f, "end the pause of writes"),

@@ -2,6 +2,7 @@
 
 use super::{Node, Presence};
 use crate::model::sentinel::Followers;
+use crate::model::state::lease::LeaseRecord;
 use crate::model::state::replication::{Membership, ReplicationState, SwitchoverRecord};
 use crate::model::{Endpoint, Timestamp, Unreachable};
 use crate::sentinel::model::{Answer, SentinelViews};
@@ -19,6 +20,8 @@ pub struct Survey {
     pub unwritten: Unwritten,
     /// An operator owns the topology, and the members are the pods that could be found.
     pub discovered: bool,
+    /// A Lease decides who the primary is.
+    pub has_lease: bool,
     /// Why each Sentinel that was found is left out, such as for its password.
     pub ignored_sentinels: Vec<String>,
     /// The record of each Sentinel's agent that answered. Only a gate asks for them.
@@ -109,6 +112,16 @@ impl Survey {
 
     pub fn has_left(&self, node: &Node) -> bool {
         self.membership(&node.endpoint).is_some_and(|entry| entry.left)
+    }
+
+    /// The newest copy of the Lease's record. Another installation's volume does not count.
+    pub fn lease(&self) -> Option<&LeaseRecord> {
+        let is_ours = |(node, record): &(&Node, &LeaseRecord)| {
+            self.is_me(node) || self.find_recorded(&record.primary).is_some_and(|it| it.listed)
+        };
+        let copies = self.nodes().filter_map(|node| Some((node, node.lease()?.record.as_ref()?)));
+        let newest = copies.filter(is_ours).map(|(_, record)| record).max_by_key(|it| it.rank());
+        newest.filter(|_| self.has_lease)
     }
 
     pub fn my_switchover(&self) -> Option<&SwitchoverRecord> {

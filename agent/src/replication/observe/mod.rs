@@ -1,6 +1,7 @@
 //! Asks every member's server and agent, and every Sentinel, all at once.
 
 mod discovered;
+pub mod lease;
 mod own;
 mod peer;
 mod surveyor;

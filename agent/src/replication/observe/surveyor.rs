@@ -42,6 +42,11 @@ impl Surveyor {
         Ok(survey)
     }
 
+    /// Its `Haste::Urgent` surveys use the short timeout for these members from the start.
+    pub fn suspecting(silent: Vec<Endpoint>) -> Self {
+        Self { silent, ..Self::default() }
+    }
+
     /// From a member whose server runs.
     pub async fn survey(&mut self, pod: &impl ReplicationAccess, haste: Haste) -> Result<Survey> {
         if haste == Haste::Immediate {
@@ -95,6 +100,7 @@ impl Surveyor {
             sentinels: SentinelViews(views),
             unwritten: Unwritten::default(),
             discovered: group.discovery.is_some(),
+            has_lease: group.lease.is_some(),
             ignored_sentinels,
             followers: Vec::new(),
         };

@@ -3,7 +3,7 @@
 use super::leader::{leader, primaries, term_under, two_primaries};
 use super::rejoin::check_follow;
 use super::switchover::adoption;
-use super::{fence, operator};
+use super::{fence, lease, operator};
 use crate::model::status::replication::{MemberReport, MemberState, ReplicationReport};
 use crate::model::{Cause, Problem, Role, RoleAssessment};
 use crate::replication::model::{Failover, Node, Presence, SentinelConsensus, Survey};
@@ -20,6 +20,7 @@ pub fn judge(survey: &Survey, owned: bool) -> RoleAssessment {
     // A survey is not atomic, so during a failover it may show both servers as primaries.
     let in_change =
         survey.sentinels.failover_in_progress() || survey.foreign_switchovers().next().is_some();
+    let is_agreed = agreed.as_ref().is_ok_and(|primary| survey.is_me(primary));
     let mut assessment = RoleAssessment {
         run_id: me.server().map(|server| server.run_id.clone()).unwrap_or_default(),
         replication: Some(report(survey, agreed.as_ref().ok().copied())),
@@ -30,12 +31,12 @@ pub fn judge(survey: &Survey, owned: bool) -> RoleAssessment {
     if !me.is_primary() {
         assessment.confirmed_role = Some(Role::Replica);
     } else if operators_word
-        || agreed.as_ref().is_ok_and(|primary| survey.is_me(primary))
+        || (is_agreed && (survey.lease().is_none() || lease::report::confirms(survey)))
         || fence::is_irreplaceable(survey)
         || adoption::is_taking_over(survey)
     {
         assessment.confirmed_role = Some(Role::Primary);
-    } else if let (true, Ok(primary)) = (owned && !in_change, &agreed) {
+    } else if let (true, Ok(primary)) = (owned && !in_change && !is_agreed, &agreed) {
         let detail =
             format!("this server acts as a primary, but the group's is {}", primary.endpoint);
         assessment.unfit = Some(Problem { detail, ..two_primaries([me, primary]) });
@@ -49,6 +50,7 @@ pub fn judge(survey: &Survey, owned: bool) -> RoleAssessment {
     if me.replica().is_some_and(|server| !server.synced) && !assessment.awaits_operator {
         assessment.unfit = assessment.unfit.or_else(|| operator::ordered_start(survey));
     }
+    assessment.troubles.extend(survey.has_lease.then(|| lease::report::obstacle(survey)).flatten());
     assessment.troubles.extend(survey.ignored_sentinels.first().map(|why| {
         Problem::new(
             Cause::SentinelSilent,
@@ -103,6 +105,7 @@ fn report(survey: &Survey, primary: Option<&Node>) -> ReplicationReport {
         sentinels_agreeing: (views.monitors())
             .filter(|monitor| primary.is_some_and(|node| node.is(&monitor.primary)))
             .count(),
+        lease: lease::report::report(survey),
         handover_to: handover.and_then(|handover| handover.to.clone()),
     }
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result};
 
 use super::leader::leader;
+use super::lease;
 use super::switchover::candidate::{self, Unfit};
 use super::switchover::machine::Nested;
 use super::switchover::{busy, opening, prepare};
@@ -20,6 +21,9 @@ const ABSENT_REPLICA: Duration = Duration::from_secs(3);
 const STUCK_REPLICA: Duration = Duration::from_secs(15);
 /// Long enough for a Sentinel to restart, or to accept this member as the primary.
 const UNCONFIRMED: Duration = Duration::from_secs(15);
+
+/// How long the last follower waits for the primary to do without it.
+const LAST_FOLLOWER: Duration = Duration::from_secs(5);
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -45,6 +49,11 @@ pub fn next(survey: &Survey, failed_targets: &[Endpoint]) -> Next {
         {
             return Next::Wait(busy(other), Some(UNCONFIRMED));
         }
+    }
+    if let Some(primary) = lease::gate::depends_on_me(survey) {
+        let detail = format!("{} takes no write without this replica", primary.endpoint);
+        let problem = Problem::new(Cause::NoFailover, detail, "check the primary's sidecar");
+        return Next::Wait(problem, Some(LAST_FOLLOWER));
     }
     if !me.is_primary() {
         return Next::NothingToHandOver;
@@ -157,7 +166,9 @@ impl Machine for Drain {
             true => Step::record_written(server),
             false => Step::RecordFollowing(false),
         };
-        Ok(decision.after(survey.me.server().map(record)))
+        let primary = lease::gate::depends_on_me(&survey);
+        let nudge = primary.map(|primary| Step::Nudge(primary.endpoint.clone()));
+        Ok(decision.after(survey.me.server().map(record)).after(nudge))
     }
 
     fn recover(

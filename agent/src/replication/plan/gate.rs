@@ -7,7 +7,7 @@
 //! 2. Otherwise a member starts as the primary only if `elect` or `silent_members` picks it, and
 //!    not while the Sentinels lack a majority or are failing over (`without_a_leader`). `promote`
 //!    overrides this on a first install, or with `--accept-data-loss`, but never for damaged files
-//!    (`decide`).
+//!    (`decide`). Under a Lease, only the record picks the primary (`lease::gate`).
 //! 3. `Gate::decide` records a primary's epoch before it starts, and gives a replica priority 0.
 //! 4. A member follows a primary only after `rejoin::decide` has checked its data (`join`).
 
@@ -22,7 +22,7 @@ use super::leader::{self, claim, incumbent, no_majority, primaries, term_under};
 use super::rejoin::{self, Rejoin};
 use super::requests::membership;
 use super::switchover::steering::electable;
-use super::{failover, operator, silent_members};
+use super::{failover, lease, operator, silent_members};
 use crate::model::state::replication::Term;
 use crate::model::{
     Cause, Decision, Directive, Endpoint, Machine, Permit, Problem, StableFor, Then, Tick, Verdict,
@@ -57,6 +57,8 @@ pub struct GateInputs {
 
 #[derive(Default)]
 pub struct Gate {
+    /// See `credentials::follower_prefix`.
+    pub follower_prefix: String,
     /// Timed per Sentinel epoch, so that each failover gets the full timeout.
     awaiting_failover: StableFor<Option<u64>>,
     has_refused: bool,
@@ -87,10 +89,11 @@ impl Machine for Gate {
         let may_pass_over = wait.is_some_and(|wait| has_lasted >= wait);
         let waited = self.waiting.see((), now);
         let inputs = GateInputs { permit, sentinel_overdue, waited, may_pass_over };
+        let fenced = |is_primary| lease::gate::lines(&survey, &self.follower_prefix, is_primary);
         let (mut steps, problem) = match decide(&survey, inputs) {
             Start::Lead(term) => {
                 tracing::info!("starting as the primary, in epoch {}", term.epoch);
-                return Ok(Decision::end(Verdict::Start(Vec::new()))
+                return Ok(Decision::end(Verdict::Start(fenced(true)))
                     .after(tidy)
                     .after(failover::hold_for_new_address(&survey))
                     .after([Step::Record(term)]));
@@ -99,11 +102,12 @@ impl Machine for Gate {
                 tracing::warn!(
                     "the primary lacks writes that this member holds, and has no others"
                 );
-                return Ok(Decision::end(Verdict::Start(Vec::new())).after(steps).after(tidy));
+                return Ok(Decision::end(Verdict::Start(fenced(true))).after(steps).after(tidy));
             }
             Start::Follow(primary, set_aside) => {
                 // Until it has synced, Sentinel must not promote it.
-                let lines = vec![replica_of(&primary), Directive::set("replica-priority", 0)];
+                let mut lines = vec![replica_of(&primary), Directive::set("replica-priority", 0)];
+                lines.extend(fenced(false));
                 let start = Decision::end(Verdict::start(set_aside, lines));
                 return Ok(start.after(tidy).after(first_record(&survey)));
             }
@@ -216,6 +220,9 @@ pub fn followable(survey: &Survey) -> Option<&Node> {
 }
 
 fn without_a_leader(survey: &Survey, inputs: GateInputs) -> Start {
+    if survey.has_lease {
+        return lease::gate::without_a_leader(survey);
+    }
     if survey.consensus() == SentinelConsensus::Unknown {
         return Start::Wait(no_majority(survey));
     }

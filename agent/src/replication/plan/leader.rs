@@ -2,7 +2,7 @@
 
 use super::copies::{DataCopy, related};
 use super::election::switchover_in_doubt;
-use super::{names, operator};
+use super::{lease, names, operator};
 use crate::model::data_files::Position;
 use crate::model::state::replication::Term;
 use crate::model::{Cause, Endpoint, Problem};
@@ -13,8 +13,11 @@ pub const FORCED_EPOCHS: u64 = 1000;
 /// What a promotion records as Sentinel's epoch if it was forced without a Sentinel majority.
 pub const FORCED_SENTINEL_EPOCH: u64 = u32::MAX as u64;
 
-/// The running primary that Sentinel names. If no Sentinel monitors the group, the records decide.
+/// The running primary that the Lease or Sentinel names. With neither, the records decide.
 pub fn leader(survey: &Survey) -> Result<&Node, Problem> {
+    if let Some(record) = survey.lease() {
+        return lease::leader(survey, record);
+    }
     match survey.consensus() {
         _ if survey.discovered => operator::leader(survey),
         SentinelConsensus::Names { primary, .. } => {
@@ -125,8 +128,10 @@ pub fn term_under(survey: &Survey, primary: &Node) -> Term {
     let mine = survey.me.term().cloned().unwrap_or_default();
     let unknown_to_sentinel =
         if survey.consensus() == SentinelConsensus::Unknown { mine.sentinel_epoch } else { 0 };
+    let epoch = latest.map_or(0, |term| term.epoch).saturating_add(u64::from(!continues));
+    let leased = survey.lease().filter(|record| lease::holds(survey, record, primary));
     Term {
-        epoch: latest.map_or(0, |term| term.epoch).saturating_add(u64::from(!continues)),
+        epoch: epoch.max(leased.map_or(0, |record| record.epoch)),
         primary: Some(primary.recorded_as().clone()),
         known_as: Some(survey.me.recorded_as().clone()),
         sentinel_epoch: survey.sentinel_epoch().unwrap_or(unknown_to_sentinel),

@@ -9,6 +9,7 @@ pub mod failover;
 pub mod fence;
 pub mod gate;
 pub mod leader;
+pub mod lease;
 pub mod operator;
 pub mod readonly_clients;
 pub mod reconciler;

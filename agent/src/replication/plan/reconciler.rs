@@ -13,6 +13,7 @@ use super::readonly_clients::ReadonlyClients;
 use super::switchover::{self, Next};
 use super::{assessment, failover, fence, repair};
 use crate::model::placement::on_one_node;
+use crate::model::state::lease::LeaseState;
 use crate::model::state::replication::SwitchoverRecord;
 use crate::model::{
     Authority, Cause, Decision, Endpoint, Group, Haste, Info, Machine, Problem, ReconcileResult,
@@ -73,6 +74,7 @@ struct Shape {
     group: Group,
     authority: Authority,
     draining: bool,
+    lease: Option<LeaseState>,
 }
 
 /// What the pod knows without asking other pods.
@@ -81,6 +83,7 @@ pub struct Local<'a> {
     pub settings: &'a Settings,
     pub authority: Authority,
     pub draining: bool,
+    pub lease: Option<LeaseState>,
 }
 
 pub struct Pass<'a> {
@@ -97,7 +100,7 @@ pub struct Pass<'a> {
 impl Reconciler {
     /// Also gives the steps that need no survey.
     pub fn begin<'a>(&'a mut self, local: Local<'a>, now: Instant) -> (Pass<'a>, Vec<Step>) {
-        let Local { info, settings, authority, draining } = local;
+        let Local { info, settings, authority, draining, lease } = local;
         let server = Server::new(info);
         let mut steps = Vec::new();
         if authority.may_act() && self.readonly_clients.must_drop(info, now) {
@@ -114,9 +117,8 @@ impl Reconciler {
         }
         let is_zero = server.priority == Some(0) && server.synced;
         self.priority_zero_since = is_zero.then(|| self.priority_zero_since.unwrap_or(now));
-        let server = Server { keys: 0, offset: 0, replicas: Vec::new(), ..server };
-        let shape =
-            Shape { server, replicas_in_step, group: settings.group.clone(), authority, draining };
+        let (server, group) = (server.without_counters(), settings.group.clone());
+        let shape = Shape { server, replicas_in_step, group, authority, draining, lease };
         if self.latest.as_ref().is_none_or(|latest| latest.shape != shape) {
             self.changed_at = Some(now);
         }

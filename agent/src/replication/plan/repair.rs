@@ -122,7 +122,7 @@ fn is_in_the_way(survey: &Survey) -> bool {
 }
 
 /// A second primary steps down if it was replaced, if it has taken no write of its own, or if an
-/// operator would demote it anyway.
+/// operator would demote it anyway. Under a Lease it is fenced, and always does.
 fn must_step_down(survey: &Survey, primary: &Node) -> bool {
     let me = &survey.me;
     let mine = me.term().filter(|term| term.primary.as_ref().is_some_and(|p| me.is(p)));
@@ -135,7 +135,7 @@ fn must_step_down(survey: &Survey, primary: &Node) -> bool {
     });
     let unwritten = !survey.sentinels.failover_in_progress()
         && me.server().is_some_and(|server| server.forked_at == Some(server.offset));
-    replaced || unwritten || survey.discovered
+    replaced || unwritten || survey.discovered || survey.lease().is_some()
 }
 
 /// Starts updating Sentinel if this is the rightful primary and Sentinel names a non-primary.
@@ -169,7 +169,11 @@ fn take_over(survey: &Survey) -> Vec<Step> {
         let why = lost_writes::report(Lacks::Perhaps, &winner.endpoint);
         return vec![Step::KeepFiles { replication_id: server.id.clone(), why }];
     }
-    if primaries(survey).next().is_some() || last.is_some_and(Node::is_gated) || left_to_sentinel {
+    if primaries(survey).next().is_some()
+        || last.is_some_and(Node::is_gated)
+        || left_to_sentinel
+        || survey.has_lease
+    {
         return Vec::new();
     }
     match elect(survey) {

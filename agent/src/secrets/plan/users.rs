@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::conf::credentials::{self, DEFAULT_USER};
 use crate::model::secrets::{Credentials, User, acl, without_bom};
 use crate::model::text::lines;
-use crate::model::{Cause, Problem, Settings};
+use crate::model::{Cause, Problem, Settings, Topology};
 
 /// The lines of `ACL LIST`, by user.
 pub type Listing = BTreeMap<String, Vec<u8>>;
@@ -82,19 +82,24 @@ pub fn overruled_in_store(path: &Path, stored: &[u8]) -> Option<Problem> {
 
 /// Finds replication users that accept a password which this member does not, and gives their
 /// correct password rules. Another shard's agent creates such a user for a slot migration, with the
-/// passwords that it knew then, and may crash before it cleans up.
+/// passwords that it knew then, and may crash before it cleans up. The users of a Lease's followers
+/// must also lack none of the passwords of the group's replication user.
 pub fn stray_passwords(settings: &Settings, access: &Credentials, listed: &Listing) -> Vec<User> {
     let is_login = |rule: &&str| rule.starts_with('#') || *rule == "nopass";
     let managed = credentials::managed_users(settings, access);
+    let prefix = credentials::follower_prefix(settings);
     let corrected = |(name, line): (&String, &Vec<u8>)| {
         let line = String::from_utf8_lossy(line);
-        let mut rules = match managed.iter().find(|user| user.name == *name) {
+        let is_follower = settings.topology == Topology::Replication && name.starts_with(&prefix);
+        let model = if is_follower { prefix.trim_end_matches(':') } else { name };
+        let mut rules = match managed.iter().find(|user| user.name == model) {
             Some(user) => user.rules.clone(),
             None => credentials::password_rules(&access.passwords),
         };
         rules.retain(|rule| is_login(&rule.as_str()));
         let strays = line.split(' ').filter(is_login).any(|it| rules.iter().all(|rule| rule != it));
-        strays.then(|| User { name: name.clone(), rules })
+        let lacks = is_follower && rules.iter().any(|rule| !line.contains(rule));
+        (strays || lacks).then(|| User { name: name.clone(), rules })
     };
     let replicators = listed.iter().filter(|(name, _)| credentials::replicates(settings, name));
     replicators.filter_map(corrected).collect()

@@ -42,6 +42,8 @@ pub struct PeerAgent {
     pub busy: bool,
     /// It is moving the primary, and may be rewriting the Sentinels' monitors.
     pub hands_over: bool,
+    /// It goes by a Lease, so no Sentinel may monitor its group.
+    pub has_lease: bool,
     pub departed: Vec<String>,
 }
 

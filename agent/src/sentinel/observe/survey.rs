@@ -92,6 +92,7 @@ fn says(status: Result<Status, Fault>) -> Option<PeerAgent> {
                 || status.action.is_some_and(|action| action.state == ActionState::Running)
                 || status.sentinel.is_some_and(|report| report.wants_turn),
             hands_over: status.state.as_ref().is_some_and(|it| it.replication.handover.is_some()),
+            has_lease: status.state.as_ref().is_some_and(|it| it.replication.lease.is_some()),
             departed: status.state.map(|state| state.sentinel.departed).unwrap_or_default(),
         }),
         Err(fault) => (fault.kind == FaultKind::Closed).then(PeerAgent::default),

@@ -88,8 +88,15 @@ pub fn next(settings: &Settings, survey: &Survey, local: &Local) -> Plan {
     }
     let handing_over = survey.member_agents().any(|(_, agent)| agent.hands_over);
     let courtesy = if handing_over { WAIT_FOR_HANDOVER } else { Duration::ZERO };
+    let has_lease = survey.member_agents().any(|(_, agent)| agent.has_lease);
     let repair = match survey.own() {
         _ if !settings.group.auto_join || settings.group.name.is_none() => Plan::Done,
+        Some(_) if has_lease => Plan::Do(Step::Remove, Duration::ZERO),
+        None if has_lease => Plan::Wait(Problem::new(
+            Cause::NotMonitoring,
+            "a member still goes by a Lease",
+            "wait until every member has `sentinels` in place of `lease`",
+        )),
         None => match primary_to_monitor(survey) {
             Ok(primary) => Plan::Do(Step::Monitor(primary), courtesy),
             Err(problem) => Plan::Wait(problem),

@@ -18,7 +18,11 @@
 
 {{/* These give a word or nothing, for use in an `if`. */}}
 {{- define "redis-agent.hasSentinels" -}}
-{{ if and (eq .Values.mode "replication") .Values.replication.sentinels }}yes{{ end }}
+{{ if and (eq .Values.mode "replication") .Values.replication.sentinels (not .Values.replication.lease) }}yes{{ end }}
+{{- end }}
+
+{{- define "redis-agent.hasLease" -}}
+{{ if and (eq .Values.mode "replication") .Values.replication.lease }}yes{{ end }}
 {{- end }}
 
 {{- define "redis-agent.hasRoleLabel" -}}

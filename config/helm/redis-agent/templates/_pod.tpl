@@ -69,8 +69,8 @@ volumeMounts:
 {{- $values := $root.Values }}
 {{- include "redis-agent.commonPodSpec" $root }}
 terminationGracePeriodSeconds: {{ int $values.terminationGracePeriodSeconds }}
-{{- $labelled := and (eq .component "server") (include "redis-agent.hasRoleLabel" $root) }}
-{{- if $labelled }}
+{{- $usesApi := and (eq .component "server") (or (include "redis-agent.hasRoleLabel" $root) (include "redis-agent.hasLease" $root)) }}
+{{- if $usesApi }}
 serviceAccountName: {{ include "redis-agent.name" $root }}
 {{- end }}
 {{- if eq $values.external.type "hostNetwork" }}
@@ -91,7 +91,7 @@ initContainers:
     env: {{- include "redis-agent.sharedEnv" $root | nindent 6 }}
     volumeMounts:
       {{- include "redis-agent.sharedMounts" . | nindent 6 }}
-      {{- if $labelled }}
+      {{- if $usesApi }}
       - {name: api-access, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
       {{- end }}
   {{- end }}
@@ -136,7 +136,7 @@ volumes:
   {{- range $volume, $secret := include "redis-agent.secretVolumes" . | fromJson }}
   - {name: {{ $volume }}, secret: {secretName: {{ quote $secret }}, defaultMode: 0440}}
   {{- end }}
-  {{- if $labelled }}
+  {{- if $usesApi }}
   - {{ include "redis-agent.apiAccessVolume" . | indent 4 | trim }}
   {{- end }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{/* The agent's settings, apart from the lists of members: those apply without a restart. */}}
+{{/* The agent's settings, apart from the lists of members and the Lease: those apply without a restart. */}}
 {{- define "redis-agent.fixedSettings" -}}
 {{- $values := .root.Values }}
 {{- $auth := $values.auth }}
@@ -10,7 +10,8 @@
 {{- end }}
 {{- if $auth.enabled }}
   {{- $_ = set $settings "password_file" (printf "/secrets/auth/%s" $auth.passwordKey) }}
-  {{- if include "redis-agent.hasSentinels" .root }}
+  {{- /* It stays under a Lease, so that a change of the arbiter restarts no pod. */}}
+  {{- if and (eq $values.mode "replication") $values.replication.sentinels }}
     {{- $_ = set $settings "sentinel_password_file" (printf "/secrets/auth/%s" $auth.sentinelPasswordKey) }}
   {{- end }}
 {{- end }}
@@ -40,6 +41,9 @@ sentinels = [
   "{{ include "redis-agent.name" $.root }}-sentinel-{{ . }}.{{ include "redis-agent.podDomain" $.root }}",
   {{- end }}
 ]
+{{- end }}
+{{- if include "redis-agent.hasLease" .root }}
+lease = {{ include "redis-agent.name" .root | quote }}
 {{- end }}
 {{- if include "redis-agent.hasPodServices" .root }}
 announce_map = {{ include "redis-agent.announcements" .root | fromJsonArray | toPrettyJson }}

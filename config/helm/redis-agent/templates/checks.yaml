@@ -12,7 +12,7 @@
 {{- if and (eq .Values.mode "replication") (gt (int .Values.replication.minReplicasToWrite) (int .Values.replication.replicas)) }}
   {{- fail "replication.minReplicasToWrite is above replication.replicas, so no write would be accepted" }}
 {{- end }}
-{{- range list "topology" "peers" "sentinels" "port" "bus_port" "http_port" "data_dir" "run_dir" "tls_dir" }}
+{{- range list "topology" "peers" "sentinels" "lease" "port" "bus_port" "http_port" "data_dir" "run_dir" "tls_dir" }}
   {{- if hasKey $.Values.agent.settings . }}
     {{- fail (printf "agent.settings.%s is the chart's to set: the pods and Services are built on it" .) }}
   {{- end }}
@@ -37,6 +37,12 @@
   {{- end }}
   {{- if and $.Values.stopped (include "redis-agent.startHasFailed" $) }}
     {{- fail "this would stop every pod: the upgrade that started them failed, so --reuse-values takes stopped=true from the one before. Repeat that upgrade's values, with stopped=false. Once an upgrade has succeeded, you can stop again" }}
+  {{- end }}
+  {{- $hadLease := contains "\nlease = " (dig "data" "agent.toml" "" $deployed) }}
+  {{- $arbiterChanges := and (eq $mode "replication") (ne $hadLease (not (empty (include "redis-agent.hasLease" $)))) }}
+  {{- $podsChange := ne (dig "data" "template" "" $deployed) (include "redis-agent.templateDigest" $) }}
+  {{- if and $arbiterChanges $podsChange (eq $.Values.mode "replication") (ne (get . "redis-agent/stopped") "true") }}
+    {{- fail "pods must not restart while replication.lease changes: first upgrade with everything else, and with roleLabel on, then change only that value" }}
   {{- end }}
   {{- $tlsChanges := and $mode (ne (get . "redis-agent/tls") (toString $.Values.tls.enabled)) }}
   {{- if and $tlsChanges (ne $mode "standalone") (ne (get . "redis-agent/stopped") "true") }}

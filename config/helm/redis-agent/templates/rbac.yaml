@@ -7,6 +7,11 @@
     (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "patch") "resourceNames" $pods)
     (dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create"))) }}
 {{- end }}
+{{- if include "redis-agent.hasLease" . }}
+  {{- /* `update` and `create` let the primary write a deleted Lease anew. */}}
+  {{- $rule := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "get" "patch" "update" "create") "resourceNames" (list $name) }}
+  {{- $_ := set $accounts $name (append (get $accounts $name | default list) $rule) }}
+{{- end }}
 {{- if include "redis-agent.replacesStuckPods" . }}
   {{- $sets := list }}
   {{- $pods := list }}

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use redis_agent::internals::cluster::model::{self, ClusterView, Replies};
 use redis_agent::internals::cluster::observe::ClusterAccess;
+use redis_agent::internals::conf::credentials::follower_prefix;
 use redis_agent::internals::model::cluster::NodeId;
 use redis_agent::internals::model::overrides::ELECTION_BAR;
 use redis_agent::internals::model::state::State;
@@ -18,7 +19,10 @@ use redis_agent::internals::model::{
     Timestamp, Topology,
 };
 use redis_agent::internals::pod::access::PodAccess;
+use redis_agent::internals::replication::model::Server;
+use redis_agent::internals::replication::model::lease::{Lease, OwnServer};
 use redis_agent::internals::replication::observe::ReplicationAccess;
+use redis_agent::internals::replication::observe::lease::LeaseAccess;
 use redis_agent::internals::sentinel::model::Answer;
 use redis_agent::internals::sentinel::observe::SentinelAccess;
 use tokio::time::sleep;
@@ -53,6 +57,15 @@ impl Agent {
             sleep(delay).await;
         }
         answer.map_err(|kind| Fault::new("it", kind))
+    }
+
+    pub(super) async fn reach_api(&self) -> Result<(), Fault> {
+        let delay = 3 + self.pod().faults.delay;
+        sleep(Duration::from_millis(delay)).await;
+        let route = |world: &World| {
+            if world.reaches_api(self.me) { Ok(self.me) } else { Err(FaultKind::Silent(TIMEOUT)) }
+        };
+        self.call(route, |_, _| Ok(())).await
     }
 
     pub(super) async fn on_server<T>(
@@ -122,6 +135,11 @@ impl PodAccess for Agent {
             Ok(Some(match name {
                 "replica-announce-ip" => world.pods[pod].member.endpoint.host.to_string(),
                 "replica-announce-port" => "6379".into(),
+                "masteruser" => {
+                    let (prefix, member) =
+                        (follower_prefix(&self.settings), world.pods[pod].member.clone());
+                    world.at(pod).login.user(&prefix, &member.endpoint)
+                }
                 ELECTION_BAR => (if is_barred { "yes" } else { "no" }).into(),
                 _ => panic!("the model has no setting {name}"),
             }))
@@ -201,6 +219,22 @@ impl SentinelAccess for Agent {
 impl ReplicationAccess for Agent {
     async fn unwritten_since(&self, server: &Endpoint, offset: u64) -> Result<bool, Fault> {
         self.on_server(Some(server), |world, pod| Ok(world.at(pod).offset == offset)).await
+    }
+}
+
+impl LeaseAccess for Agent {
+    async fn read_lease(&self) -> anyhow::Result<Lease> {
+        self.reach_api().await?;
+        Ok(self.world().api.lease.clone())
+    }
+
+    async fn own_server(&self) -> Result<OwnServer, Fault> {
+        let read = |world: &mut World, pod: usize| {
+            let server = Server::new(&world.info(pod));
+            let (fence, admitted) = (world.at(pod).fence, world.at(pod).admitted.clone());
+            Ok(OwnServer { server, fence, admitted, has_stale_user: false, has_sentinels: false })
+        };
+        self.on_server(None, read).await
     }
 }
 

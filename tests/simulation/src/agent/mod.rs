@@ -92,11 +92,19 @@ impl Agent {
                 spawn_local(self.clone().reconcile()),
                 spawn_local(self.clone().monitor()),
                 spawn_local(self.clone().fence()),
+                spawn_local(self.clone().keep_lease()),
             ];
-            let (assessment, synced_run, action, wake) = Default::default();
+            let (assessment, synced_run, action, wake, nudge) = Default::default();
             let tasks = tasks.iter().map(JoinHandle::abort_handle).collect();
-            self.pod().sidecar =
-                Some(Sidecar { tasks, assessment, assessed_at: now, synced_run, action, wake });
+            self.pod().sidecar = Some(Sidecar {
+                tasks,
+                assessment,
+                assessed_at: now,
+                synced_run,
+                action,
+                wake,
+                nudge,
+            });
         }
     }
 
@@ -234,6 +242,21 @@ impl Agent {
                 }
             }
             sleep(replication::plan::fence::PERIOD).await;
+        }
+    }
+
+    async fn keep_lease(self) {
+        let (mut keeper, nudge) =
+            (replication::lease::Keeper::default(), self.sidecar().nudge.clone());
+        let copy = || self.pod().volume.state.replication.lease.clone();
+        while self.settings.group.lease.is_some() {
+            let (before, rest) = (copy(), keeper.round(&self).await);
+            if copy() != before {
+                self.sidecar().wake.notify_one();
+            }
+            if timeout(rest, nudge.notified()).await.is_ok() {
+                keeper.arbiter.wake();
+            }
         }
     }
 

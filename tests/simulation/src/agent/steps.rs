@@ -6,12 +6,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use redis_agent::internals::cluster::plan::effect::{Effect, WRITE_PAUSE, Written};
 use redis_agent::internals::cluster::plan::electable;
-use redis_agent::internals::model::overrides::{ELECTION_BAR, Hold};
+use redis_agent::internals::kubernetes::lease::Conflict;
+use redis_agent::internals::model::overrides::{ELECTION_BAR, Hold, MIN_REPLICAS};
 use redis_agent::internals::model::state::State;
 use redis_agent::internals::model::{Endpoint, FaultKind};
 use redis_agent::internals::pod::access::PodAccess;
 use redis_agent::internals::pod::drive::Apply;
-use redis_agent::internals::replication::model::Step;
+use redis_agent::internals::replication::model::lease::Login;
+use redis_agent::internals::replication::model::{Step, nowhere};
 use redis_agent::internals::replication::plan::fence;
 use redis_agent::internals::sentinel::plan::Step as SentinelStep;
 use redis_agent::internals::store::clock;
@@ -28,6 +30,8 @@ const POLL: Duration = Duration::from_millis(TICK / 2);
 pub fn configure(world: &mut World, pod: usize, name: &str, value: &str) {
     match name {
         "replica-priority" => world.at(pod).priority = value.parse().unwrap(),
+        MIN_REPLICAS => world.at(pod).fence.min_replicas = value.parse().unwrap(),
+        "masteruser" => world.at(pod).login = Login::Locked,
         "repl-diskless-sync-delay" => world.at(pod).holds_syncs = value.len() > 2,
         ELECTION_BAR if world.bus(pod).table.me().flags.no_failover != (value == "yes") => {
             world.note(pod, || format!("has {name} {value}"));
@@ -130,6 +134,7 @@ impl Apply<Step> for Agent {
                 | Step::RecordSwitchover(None)
                 | Step::RecordFollowing(_)
                 | Step::Fence(true)
+                | Step::Nudge(_)
         );
         self.before_step(is_routine, || step.to_string()).await;
         let refused = |why| Err(FaultKind::reply(why));
@@ -200,6 +205,48 @@ impl Apply<Step> for Agent {
                 let length = if *is_on { fence::PAUSE.as_millis() as Time } else { 0 };
                 self.send(None, |world, pod| world.at(pod).paused_until = world.now() + length)
                     .await?
+            }
+            Step::WriteLease { version, record } => {
+                self.reach_api().await?;
+                anyhow::ensure!(self.world().api.lease.version == *version, Conflict);
+                self.world().api.put(record.clone());
+                anyhow::ensure!(!self.world().api.loses_answers, "the answer was lost");
+            }
+            Step::SetFence(fence) => {
+                self.send(None, |world, pod| world.at(pod).fence = *fence).await?
+            }
+            Step::Admit(members) => {
+                self.send(None, |world, pod| {
+                    let is_cut = |it: &usize| {
+                        let member = &world.pods[*it].member.endpoint;
+                        world.server(pod).unwrap().admitted.contains(member)
+                            && !members.contains(member)
+                    };
+                    for other in world.data_pods().filter(is_cut).collect::<Vec<_>>() {
+                        world.at(pod).acked_at.remove(&other);
+                        let link = world.pods[other].server.iter_mut().flat_map(|it| &mut it.link);
+                        // The replica finds the link closed as soon as the network lets it.
+                        link.filter(|it| it.source == pod)
+                            .for_each(|it| it.source_run.1 = u32::MAX);
+                    }
+                    world.at(pod).admitted.clone_from(members);
+                })
+                .await?
+            }
+            Step::SetLogin { server, login } => {
+                self.send(Some(server), |world, pod| {
+                    world.at(pod).login = *login;
+                    if *login == Login::Locked && !world.is_primary(pod) {
+                        world.replicate_from(pod, Some(nowhere(server)));
+                    }
+                })
+                .await?
+            }
+            Step::Nudge(member) => {
+                let wake = |world: &mut World, pod: usize| {
+                    world.pods[pod].sidecar.iter().for_each(|it| it.nudge.notify_one())
+                };
+                self.send(Some(member), wake).await.ok();
             }
             Step::AbortFailover { server } => {
                 self.send(Some(server), |world, pod| world.at(pod).failover = None).await?

@@ -270,6 +270,7 @@ fn more_nodes_than_one_step_meets_form_one_cluster() {
         shards,
         members: 2,
         sentinels: 0,
+        has_lease: false,
         append_only: true,
         flushes_first: false,
         sync_time: TICK,

@@ -2,6 +2,7 @@
 
 mod cluster_gate;
 mod cluster_switchover;
+mod lease;
 mod lost_node;
 mod replication;
 
@@ -22,18 +23,26 @@ fn formed<T>(
     sentinels: usize,
     script: impl AsyncFnOnce(&Run) -> T,
 ) -> T {
+    formed_as(setup(topology, members, sentinels), script)
+}
+
+fn setup(topology: Topology, members: usize, sentinels: usize) -> Setup {
     let shards = if topology == Topology::Cluster { 3 } else { 1 };
-    let setup = Setup {
+    Setup {
         topology,
         shards,
         members,
         sentinels,
+        has_lease: false,
         append_only: true,
         flushes_first: false,
         sync_time: TICK,
         load_time: 0,
         operator: None,
-    };
+    }
+}
+
+fn formed_as<T>(setup: Setup, script: impl AsyncFnOnce(&Run) -> T) -> T {
     simulate(setup, 0, async |run| {
         run.form().await;
         // The Sentinels read the priorities every 10 s. The writer's latest write has arrived by then.

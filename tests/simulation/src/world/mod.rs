@@ -1,6 +1,7 @@
 //! The model of everything around the agent: pods, volumes, servers, Sentinels and the network.
 
 pub mod bus;
+pub mod lease;
 pub mod network;
 pub mod sentinel;
 pub mod server;
@@ -16,8 +17,8 @@ use redis_agent::internals::model::data_files::DataFiles;
 use redis_agent::internals::model::state::State;
 use redis_agent::internals::model::status::peers_digest;
 use redis_agent::internals::model::{
-    ActionRecord, Endpoint, Group, Host, LaunchRecord, Member, RoleAssessment, Settings, Timestamp,
-    Topology,
+    ActionRecord, Endpoint, Group, Host, LaunchRecord, LeaseSettings, Member, RoleAssessment,
+    Settings, Timestamp, Topology,
 };
 use redis_agent::internals::pod::progress::Progress;
 use redis_agent::internals::store::clock;
@@ -42,6 +43,7 @@ pub struct Setup {
     /// In each shard.
     pub members: usize,
     pub sentinels: usize,
+    pub has_lease: bool,
     /// Without it, a volume holds the latest snapshot.
     pub append_only: bool,
     /// A replica drops its keys when a full sync begins, as with `repl-diskless-load flushdb`.
@@ -84,6 +86,8 @@ pub struct Sidecar {
     pub synced_run: String,
     pub action: Option<(ActionRecord, Progress)>,
     pub wake: Rc<tokio::sync::Notify>,
+    /// Wakes the loop of the Lease.
+    pub nudge: Rc<tokio::sync::Notify>,
 }
 
 pub struct Pod {
@@ -112,6 +116,7 @@ pub struct World {
     pub rng: Rng,
     pub began: Instant,
     pub ledger: Ledger,
+    pub api: lease::ApiServer,
     /// Of `peers`, which is the same in every pod.
     pub digest: String,
     /// Only a replay keeps one.
@@ -151,6 +156,10 @@ impl World {
                 me,
                 peers: peers.clone(),
                 sentinels: sentinels.clone(),
+                lease: setup.has_lease.then(|| LeaseSettings {
+                    name: "group".into(),
+                    down_after: LeaseSettings::DOWN_AFTER,
+                }),
                 ..settings.group
             };
             (settings.network.announce, settings.network.announce_ip) =
@@ -179,6 +188,7 @@ impl World {
             rng: Rng::with_seed(seed),
             began: clock::instant(),
             ledger: Ledger::new(setup.shards),
+            api: lease::ApiServer::default(),
             digest: peers_digest(&peers),
             log: None,
         }
@@ -248,6 +258,9 @@ impl World {
             } else if self.at(pod).loading_until <= self.now() {
                 self.bus_tick(pod);
                 self.replication_tick(pod);
+                if self.setup.has_lease {
+                    self.count_acks(pod);
+                }
                 self.pods[pod].was_primary = self.is_primary(pod);
             }
         }

@@ -14,6 +14,7 @@ pub struct Faults {
     pub pod_frozen: bool,
     /// The pods that it cannot open a connection to. They may still reach it.
     pub blocked: Vec<usize>,
+    pub lacks_api: bool,
     /// Its answers are this old when they arrive.
     pub delay: Time,
     /// Its lookups fail, at once or by a timeout.

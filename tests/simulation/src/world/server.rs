@@ -1,10 +1,12 @@
 //! A data server: its replication, its files and its `INFO`, as Redis 7 and later have them.
 
+use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 use std::mem;
 
 use redis_agent::internals::model::data_files::{DataFiles, Position, Source};
 use redis_agent::internals::model::{Endpoint, Info};
+use redis_agent::internals::replication::model::lease::{Fence, Login};
 
 use crate::world::bus::Bus;
 use crate::world::{Data, Pod, Time, Volume, World};
@@ -42,6 +44,12 @@ pub struct Server {
     /// The target of a `FAILOVER`, and when that is given up.
     pub failover: Option<(usize, Time)>,
     pub bus: Option<Bus>,
+    pub fence: Fence,
+    pub login: Login,
+    /// The members whose own replication users it has.
+    pub admitted: Vec<Endpoint>,
+    /// When each replica last acknowledged, by pod.
+    pub acked_at: BTreeMap<usize, Time>,
 }
 
 pub struct Link {
@@ -141,6 +149,7 @@ impl World {
             server.previous = Some((mem::replace(&mut server.id, id), server.offset));
             (server.down_since, server.emptied) = (None, false);
             server.generation += 1;
+            server.acked_at.clear();
         }
         server.has_place |= server.upstream.is_none();
         (server.upstream, server.retry_at, server.failover) = (upstream, now, None);
@@ -164,7 +173,7 @@ impl World {
             let is_level = self
                 .attached(pod)
                 .any(|(it, server, _)| it == target && server.link_up() && server.offset == offset);
-            if is_level && self.flows(pod, target) {
+            if is_level && self.flows(pod, target) && self.may_log_in(pod, target) {
                 self.replicate_from(target, None);
                 self.replicate_from(pod, Some(self.pods[target].member.endpoint.clone()));
             } else if now > deadline {
@@ -223,6 +232,7 @@ impl World {
         let Ok(source) = self.dial(pod, &upstream) else { return };
         let (own, theirs) = (self.server(pod).unwrap(), self.server(source).unwrap());
         if source == pod
+            || !self.may_log_in(pod, source)
             || theirs.loading_until > now
             || (theirs.upstream.is_some() && !theirs.link_up())
         {
@@ -306,6 +316,9 @@ impl World {
             add("master_sync_in_progress", &u8::from(server.link.is_some() && !server.link_up()));
             add("slave_repl_offset", &if server.has_place { server.offset } else { 1 });
             add("slave_priority", &server.priority);
+            if let Some(link) = server.link.as_ref().filter(|_| self.setup.has_lease) {
+                add("master_last_io_seconds_ago", &((now - link.heard) / 1000));
+            }
             if !server.link_up() {
                 add(
                     "master_link_down_since_seconds",
@@ -317,7 +330,9 @@ impl World {
             let Pod { member, ip, .. } = &self.pods[other];
             let host: &dyn Display = if server.bus.is_some() { ip } else { &member.endpoint.host };
             let state = if replica.link_up() { "online" } else { "send_bulk" };
-            let (offset, lag) = (replica.offset, (now - link.heard) / 1000);
+            // A real primary's pings move even an idle replica's offset past zero.
+            let least = u64::from(self.setup.has_lease && replica.link_up());
+            let (offset, lag) = (replica.offset.max(least), (now - link.heard) / 1000);
             add(
                 &format!("slave{number}"),
                 &format_args!("ip={host},port=6379,state={state},offset={offset},lag={lag}"),

@@ -2,6 +2,7 @@
 
 use crate::model::{Cause, Endpoint, Problem};
 use crate::replication::model::{Node, Survey};
+use crate::replication::plan::lease;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Unfit {
@@ -118,7 +119,7 @@ pub fn check(survey: &Survey, primary: &Node, node: &Node) -> Result<(), Unfit> 
             "wait for its sync to end",
         )));
     }
-    Ok(())
+    lease::report::check_target(survey, primary, node)
 }
 
 /// The address under which `primary` lists `node` as in step.
