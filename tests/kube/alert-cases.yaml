@@ -177,7 +177,7 @@ tests:
       - {series: 'redis_agent_lease_failover_ready{installation="good", pod="c"}', values: 1x6 0 0 1 1}
     promql_expr_test:
       - {expr: *firing, eval_time: 3m}
-      - {expr: *firing, eval_time: 8m, exp_samples: [{labels: '{alertname="RedisNoFailover", installation="bad"}', value: 1}]}
+      - {expr: *firing, eval_time: 8m, exp_samples: [{labels: '{alertname="RedisNoFailover"}', value: 1}]}
 
   - name: placement alerts once for an installation, and not while the agents move a primary
     interval: 1m

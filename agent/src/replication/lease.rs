@@ -15,19 +15,22 @@ use super::model::lease::LeaseView;
 use super::model::{Server, Step};
 use super::observe::Surveyor;
 use super::observe::lease::{LeaseAccess, configured_fence, logins};
-use super::plan::lease::arbiter::{Arbiter, Local, Steps};
+use super::plan::lease::arbiter::{Arbiter, Steps};
+use super::plan::lease::look::Local;
 use crate::client::raw_command::any_reply;
 use crate::client::stream::within;
 use crate::health::monitor::HealthMonitor;
 use crate::kubernetes::lease::Conflict;
-use crate::model::{Endpoint, FaultKind, Haste, LaunchRecord, Phase, Topology};
+use crate::model::{Backoff, Endpoint, FaultKind, Haste, LaunchRecord, Phase, Schedule, Topology};
 use crate::pod::PodContext;
 use crate::store::clock;
 
 /// While the server neither answers nor waits at its gate.
 const UNTIL_A_SERVER: Duration = Duration::from_millis(200);
-/// Anyone may call `/v1/nudge`, so this limits the requests that a flood causes.
-const LEAST_GAP: Duration = Duration::from_millis(20);
+/// This server may take a moment longer than the agent to notice a closed socket. The wait grows
+/// while signals keep coming, because anyone may call `/v1/nudge`.
+const AFTER_A_SIGNAL: Schedule = Schedule::millis(20, 1.5, 500);
+const CALM_AFTER: Duration = Duration::from_secs(1);
 const URGENT_POLL: Duration = Duration::from_millis(100);
 /// After an urgent change, the followers that answer should not wait for those that do not.
 const HURRY_FOR: Duration = Duration::from_secs(1);
@@ -42,6 +45,7 @@ pub async fn run(
     changes: Arc<Notify>,
 ) {
     let (mut keeper, mut shapes) = (Keeper::default(), monitor.shapes());
+    let (mut signals, mut signalled_at) = (Backoff::default(), Instant::now());
     while pods.borrow().settings.topology == Topology::Replication {
         let pod = pods.borrow_and_update().clone();
         let copy = || pod.state.peek().ok().and_then(|state| state.replication.lease.clone());
@@ -62,8 +66,11 @@ pub async fn run(
                     () = sleep(rest) => {}
                     Ok(()) = shapes.changed() => {}
                     () = wake.notified() => {
-                        // This server may take a moment longer to notice the same closed socket.
-                        sleep(LEAST_GAP).await;
+                        if signalled_at.elapsed() > CALM_AFTER {
+                            signals = Backoff::default();
+                        }
+                        sleep(signals.next(AFTER_A_SIGNAL)).await;
+                        signalled_at = Instant::now();
                         keeper.arbiter.wake();
                     }
                 }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use super::topology;
 use crate::data::aof_gap;
 use crate::model::{Cause, FaultKind, Outcome, Problem, Topology};
+use crate::pod::access::PodAccess;
 use crate::pod::progress::Progress;
 use crate::pod::{PodContext, full_server, shutdown};
 use crate::replication;
@@ -17,6 +18,9 @@ use crate::store::run_dir::Mark;
 const MAX_STOP_RESERVE: Duration = Duration::from_secs(20);
 /// How long past its deadline a handover may take to wind up.
 const DEADLINE_GRACE: Duration = Duration::from_secs(5);
+
+/// Until kube-proxy has moved the primary Service, a connection to a pod that has gone would hang.
+const SERVICE_MOVES: Duration = Duration::from_secs(2);
 
 /// Time for the hook to return, and for the kubelet's own SIGTERM to do the job.
 const AFTER_THE_HOOK: Duration = Duration::from_secs(2);
@@ -57,7 +61,11 @@ pub async fn drain(pod: &PodContext, stop: Stop, progress: &Progress) -> Result<
     pod.run_dir.set(Mark::Draining)?;
     full_server::await_room(pod, deadline - reserve).await;
     save_users(pod).await;
+    let was_in_service = is_labelled_primary(pod).await;
     let handed_over = Outcome::of(hand_over(pod, deadline - reserve, progress).await);
+    if was_in_service && !is_labelled_primary(pod).await {
+        tokio::time::sleep(SERVICE_MOVES.min(reserve / 2)).await;
+    }
     if let Outcome::Refused(why) | Outcome::Failed(why) = &handed_over {
         tracing::warn!(cause = why.cause.as_str(), "nothing was handed over: {why}");
     }
@@ -88,6 +96,12 @@ pub async fn drain(pod: &PodContext, stop: Stop, progress: &Progress) -> Result<
             Outcome::Failed(Problem { detail: format!("{server}, but {}", why.detail), ..why })
         }
     })
+}
+
+async fn is_labelled_primary(pod: &PodContext) -> bool {
+    pod.settings.topology == Topology::Replication
+        && pod.settings.agent.role_label.is_some()
+        && pod.info(None, "replication").await.is_ok_and(|info| info.primary().is_none())
 }
 
 /// Blocks failover to a lagging replica, even with no handover. A cluster does so in `hand_over`.

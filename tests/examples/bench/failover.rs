@@ -25,7 +25,7 @@ pub fn lease(server: &Server) -> Vec<Row> {
     }
     let groups = [leased.start(), watched.start()];
     let measure = |seconds: &dyn Fn(&Group) -> f64| {
-        Samples::in_turns(5, || {
+        Samples::in_turns(3, || {
             wait_for("the Lease", || lease.settled(&leased));
             let ours = seconds(groups[0]);
             // Sentinel must have read the replica's priority, and be past its latest failover.

@@ -63,6 +63,23 @@ fn each_kind_of_member_has_its_own_usual_port() {
 }
 
 #[test]
+fn a_lease_excludes_every_other_way_to_decide_the_roles() {
+    let leased = || replication("redis-0,redis-1").flag("lease", " Cache ");
+    let lease = leased().flag("lease_down_after", "3s").settings().group.lease.unwrap();
+    assert_eq!((lease.name.as_str(), lease.down_after.as_secs()), ("cache", 3));
+    for (key, value, why) in [
+        ("sentinels", "s-0", "a second arbiter"),
+        ("topology", "standalone", "only in the replication topology"),
+        ("auto_join", "false", "needs `auto_join`"),
+        ("replication_user", "default", "excludes `replication_user`"),
+        ("lease_down_after", "1s", "lease_down_after"),
+        ("lease", "a/b", "lease"),
+    ] {
+        leased().flag(key, value).assert_refused(why);
+    }
+}
+
+#[test]
 fn a_pod_that_is_scaled_in_keeps_its_identity_and_what_it_announces() {
     let case = replication("redis-0,redis-1").flag("announce_map", "redis-0=a:1,redis-1=b:2");
     let before = case.settings();

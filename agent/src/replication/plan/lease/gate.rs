@@ -1,7 +1,7 @@
 //! What the start gate and `drain` do under a Lease. Neither holds the token, so both go by the
 //! sidecar's copy of the record.
 
-use super::{follows, has_chosen, holder, takeover, unreachable};
+use super::{choice, follows, has_chosen, holder, unreachable};
 use crate::model::overrides::{MAX_LAG, MIN_REPLICAS};
 use crate::model::state::lease::LeaseRecord;
 use crate::model::state::replication::Term;
@@ -21,7 +21,7 @@ pub fn without_a_leader(survey: &Survey) -> Start {
     if let Some(fault) = me.lease().and_then(|it| it.fault.as_deref()) {
         return Start::Wait(unreachable(fault));
     }
-    Start::Wait(takeover::choose(survey, survey.lease()).map_or_else(
+    Start::Wait(choice::choose(survey, survey.lease()).map_or_else(
         |problem| problem,
         |choice| {
             Problem::new(

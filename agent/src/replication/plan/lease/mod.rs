@@ -12,10 +12,12 @@
 //! 4. A server starts fenced and locked (`gate`). It writes its replication id to the record before
 //!    it opens, so a takeover that began while it was down can no longer succeed.
 //! 5. A silent primary is replaced only under `protected`, by the best copy among all followers,
-//!    once they have all been stopped for `FENCE_CLOSES` (`takeover`).
+//!    once they have all been stopped for `FENCE_CLOSES` (`choice`, `takeover`).
 
 pub mod arbiter;
+mod choice;
 pub mod gate;
+pub mod look;
 mod primary;
 pub mod report;
 mod takeover;

@@ -2,10 +2,10 @@
 //!
 //! Whatever tightens comes before the write, and whatever loosens comes after it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use super::look::Look;
 use super::{fence, follows};
-use crate::model::state::Pause;
 use crate::model::state::lease::{Follower, LeaseRecord};
 use crate::model::{AttachedReplica, Endpoint, StableFor};
 use crate::replication::model::lease::{Fence, LeaseView, Login, OwnServer};
@@ -36,14 +36,6 @@ pub struct Plan {
     pub is_settled: bool,
 }
 
-pub struct Inputs<'a> {
-    pub view: &'a LeaseView,
-    pub own: &'a OwnServer,
-    pub configured: Fence,
-    pub pause: Option<Pause>,
-    pub now: Instant,
-}
-
 pub fn is_in_step(replica: &AttachedReplica) -> bool {
     // A replica is listed as online, at offset 0, while it still loads its snapshot.
     replica.online && replica.lag_seconds <= IN_STEP_LAG && replica.offset > 0
@@ -55,8 +47,8 @@ pub fn is_stranded(record: &LeaseRecord, server: &Server) -> bool {
 }
 
 impl Primary {
-    pub fn plan(&mut self, record: &LeaseRecord, inputs: &Inputs) -> Plan {
-        let Inputs { view, own, configured, now, .. } = *inputs;
+    pub fn plan(&mut self, record: &LeaseRecord, look: &Look, own: &OwnServer) -> Plan {
+        let Look { view, configured, now, .. } = *look;
         let server = &own.server;
         let is_contested = record.claimed_by.is_some()
             || (is_stranded(record, server) && server.replicas.iter().any(|it| it.online));
@@ -65,7 +57,7 @@ impl Primary {
         } else if self.outvoted.see((), now) < YIELD_FOR {
             return Plan::default();
         }
-        let (history, pause) = (server.id.clone(), inputs.pause.clone());
+        let (history, pause) = (server.id.clone(), look.local.pause.clone());
         let mut wanted = LeaseRecord { history, pause, claimed_by: None, ..record.clone() };
         let Some(survey) = &view.survey else {
             wanted.protected = false;
@@ -82,11 +74,8 @@ impl Primary {
             .collect();
 
         // The server counts every replica, so each outsider raises the number that it needs.
-        let is_outsider = |replica: &&AttachedReplica| {
-            let mut members = admitted.iter().filter_map(|it| survey.find(it));
-            !members.any(|node| node.is(&replica.endpoint))
-                && survey.members().all(|it| !it.is(&replica.endpoint))
-        };
+        let is_outsider =
+            |replica: &&AttachedReplica| survey.members().all(|it| !it.is(&replica.endpoint));
         let outsiders = server.replicas.iter().filter(|it| is_in_step(it)).filter(is_outsider);
         let needed = if wanted.protected { 1 + outsiders.count() as u64 } else { 0 };
         let (mut before, mut after) = (Vec::new(), Vec::new());
@@ -185,13 +174,12 @@ pub fn set_fence(own: &OwnServer, fence: Fence) -> Vec<Step> {
 /// Unlocks a follower, and points it at this primary if it may be overwritten.
 fn connect(view: &LeaseView, survey: &Survey, node: &Node) -> Vec<Step> {
     let (me, server) = (&survey.me, || node.endpoint.clone());
-    let is_locked = view.login(&node.endpoint).is_some_and(|login| login != Login::Own);
-    // An agent that has given up the Lease has also gone back to the shared user.
-    let unlock = is_locked
-        && (node.agent.is_none()
-            || node.lease().is_some()
-            || survey.is_me(node)
-            || view.login(&node.endpoint) == Some(Login::Locked));
+    let unlock = match view.login(&node.endpoint) {
+        Some(Login::Locked) => true,
+        // An agent that has given up the Lease has also gone back to the shared user.
+        Some(Login::Shared) => node.agent.is_none() || node.lease().is_some(),
+        Some(Login::Own) | None => false,
+    };
     let strays = node.replica().is_some()
         && !node.follows(me)
         && !node.is_paused()

@@ -1,6 +1,6 @@
 //! Whether the group could fail over right now, and if not, why.
 
-use super::{follows, has_begun, holder, holds, takeover, unreachable};
+use super::{choice, follows, has_begun, holder, holds, unreachable};
 use crate::model::state::lease::LeaseRecord;
 use crate::model::status::replication::LeaseReport;
 use crate::model::{Cause, Problem};
@@ -37,7 +37,7 @@ pub fn obstacle(survey: &Survey) -> Option<Problem> {
     let lacks_lease = |node: &&Node| node.agent.is_some() && node.lease().is_none();
     if let Some(node) = survey.members().find(lacks_lease) {
         no(&format!("{} does not use the Lease", node.endpoint), "give it the `lease` setting")
-    } else if takeover::is_paused(survey, record) {
+    } else if choice::is_paused(survey, record) {
         no("a member is paused", "run `resume` on it")
     } else if !record.protected && followers().any(|it| is_ready(it) && !it.is_draining()) {
         no(

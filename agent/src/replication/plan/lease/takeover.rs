@@ -1,124 +1,126 @@
-//! Who replaces a primary that does not run, and what must happen first.
+//! Carries a takeover out: claim the record, stop the followers, wait out the fence, promote.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::{FENCE_CLOSES, follows, holder, holds};
-use crate::model::data_files::Source;
+use super::choice::{Choice, choose, has_stopped};
+use super::gate::term_as_chosen;
+use super::look::Look;
+use super::{copy_name, has_chosen, holder};
+use crate::model::StableFor;
 use crate::model::state::lease::LeaseRecord;
-use crate::model::timers::NAMES_SETTLE;
-use crate::model::{Cause, Problem, Unreachable};
-use crate::replication::model::{Node, Presence, Survey};
-use crate::replication::plan::copies::DataCopy;
-use crate::replication::plan::election::{elect, elect_among_answering};
+use crate::replication::model::lease::Login;
+use crate::replication::model::{Node, Server, Step, Survey};
 
-pub struct Choice<'a> {
-    pub winner: &'a Node,
-    /// The replicas that could keep another primary writable.
-    pub to_stop: Vec<&'a Node>,
-    /// For how long they must have been stopped.
-    pub wait: Duration,
+/// A takeover that was called off has stopped the followers, and they need time to connect again.
+const AFTER_A_FALSE_ALARM: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Takeover {
+    /// Since when this replica's offset has not moved.
+    pub offset: StableFor<u64>,
+    /// Since when no primary has run.
+    pub leaderless: StableFor<()>,
+    pub claim_seen_at: Option<Instant>,
+    /// Since when these runs of the followers have been stopped, under this revision of the record.
+    stopped: StableFor<(u64, Vec<String>)>,
+    /// The previous look ended by stopping every follower.
+    pub has_stopped_all: bool,
 }
 
-/// Without a record that can be trusted, every member must answer.
-pub fn choose<'a>(survey: &'a Survey, record: Option<&LeaseRecord>) -> Result<Choice<'a>, Problem> {
-    let at_once = |winner| Choice { winner, to_stop: Vec::new(), wait: Duration::ZERO };
-    let Some(record) = record else { return elect(survey).map(at_once) };
-    let holder = holder(survey, record);
-    let followers: Vec<_> = survey.nodes().filter(|node| follows(survey, record, node)).collect();
-    let has_all_followers = record.protected
-        && followers.len() == record.followers.len()
-        && followers.iter().all(|node| answers(node));
-    let is_paused = is_paused(survey, record);
-    if has_all_followers
-        && !is_paused
-        && let Some(choice) = among_followers(survey, record, followers)
-    {
-        return Ok(choice);
+impl Takeover {
+    /// A primary runs.
+    pub fn end(&mut self) {
+        self.leaderless.end();
+        self.stopped.end();
     }
-    if let Some(holder) = holder.filter(|holder| has_every_write(survey, holder)) {
-        // As a replica it may have handed over to a member that is now silent.
-        let to_stop = Vec::from_iter(holder.replica().map(|_| holder));
-        let wait = if to_stop.is_empty() { Duration::ZERO } else { FENCE_CLOSES };
-        return Ok(Choice { winner: holder, to_stop, wait });
+
+    /// The next steps while no primary runs. Only the member that would win takes any.
+    pub fn next(
+        &mut self,
+        look: &Look,
+        survey: &Survey,
+        record: Option<&LeaseRecord>,
+    ) -> Vec<Step> {
+        let (me, now) = (&survey.me, look.now);
+        let has_stopped_all = std::mem::take(&mut self.has_stopped_all);
+        if let Some(record) = record.filter(|record| has_chosen(survey, record, me)) {
+            return promote(survey, record);
+        }
+        let is_starting = |record: &LeaseRecord| {
+            holder(survey, record)
+                .is_some_and(|it| it.agent.is_some() && has_chosen(survey, record, it))
+        };
+        let choice = choose(survey, record).ok().filter(|_| !record.is_some_and(is_starting));
+        let Some(Choice { winner, to_stop, wait }) = choice.filter(|it| !it.winner.is_draining())
+        else {
+            self.stopped.end();
+            return Vec::new();
+        };
+        let is_claimed = record.is_some_and(|it| it.claimed_by.is_some());
+        if !survey.is_me(winner) || !(is_claimed || self.has_given_up(look, survey, record)) {
+            self.stopped.end();
+            return Vec::new();
+        }
+        let is_running = |node: &&&Node| {
+            look.view.login(&node.endpoint) != Some(Login::Locked)
+                || node.server().is_some_and(|it| it.link_up || it.syncing)
+        };
+        let lock =
+            |node: &&Node| Step::SetLogin { server: node.endpoint.clone(), login: Login::Locked };
+        let claim = record.filter(|_| !is_claimed && !to_stop.is_empty());
+        let claim = claim.map(|it| {
+            look.write(LeaseRecord { claimed_by: Some(me.endpoint.clone()), ..it.clone() })
+        });
+        let steps: Vec<_> =
+            claim.into_iter().chain(to_stop.iter().filter(is_running).map(lock)).collect();
+        if !steps.is_empty() {
+            self.stopped.end();
+            self.has_stopped_all = true;
+            return steps;
+        }
+        let key = (
+            record.map_or(0, |it| it.revision),
+            to_stop.iter().map(|it| copy_name(it)).collect::<Vec<_>>(),
+        );
+        if has_stopped_all {
+            self.stopped.see(key.clone(), look.began);
+        }
+        if self.stopped.see(key, now) < wait {
+            return Vec::new();
+        }
+        let epoch = survey.nodes().map(Node::epoch).chain(survey.lease().map(|it| it.epoch)).max();
+        let chosen = LeaseRecord::new(
+            me.endpoint.clone(),
+            epoch.unwrap_or(0).saturating_add(1),
+            copy_name(me),
+        );
+        let promotion = promote(survey, &chosen);
+        [look.write(chosen)].into_iter().chain(promotion).collect()
     }
-    let choice = elect(survey).map(at_once).or_else(|problem| {
-        // A silent member may hold more than a snapshot, so it gets time to come back.
-        let has_data = |node: &&Node| DataCopy::of(node).is_some_and(|copy| copy.has_keys);
-        let winner = elect_among_answering(survey).ok().filter(has_data);
-        let winner = winner.filter(|_| holder.is_some_and(answers)).ok_or(problem)?;
-        Ok::<_, Problem>(Choice { wait: NAMES_SETTLE, ..at_once(winner) })
-    })?;
-    if is_paused && !holds(survey, record, choice.winner) {
-        let detail = format!("{} would take over, but a member is paused", choice.winner.endpoint);
-        return Err(Problem::new(Cause::Paused, detail, "run `resume` on it"));
+
+    /// Whether the recorded primary is known to be down, or has been silent for long enough.
+    fn has_given_up(&self, look: &Look, survey: &Survey, record: Option<&LeaseRecord>) -> bool {
+        let (now, down_after) = (look.now, look.local.down_after());
+        let Some(holder) = record.and_then(|it| holder(survey, it)) else { return true };
+        let is_heard = |node: &Node| {
+            node.is_linked_to(holder) && node.server().is_some_and(Server::hears_primary)
+        };
+        let unheard_for = match survey.me.replica() {
+            Some(server) if server.link_up && holder.server().is_none() => {
+                self.offset.of(&server.offset, now)
+            }
+            _ => self.leaderless.of(&(), now),
+        };
+        has_stopped(holder)
+            || (unheard_for >= Some(down_after)
+                && (holder.server().is_some() || !survey.others.iter().any(is_heard))
+                && self.claim_seen_at.is_none_or(|at| now - at > AFTER_A_FALSE_ALARM))
     }
-    Ok(choice)
 }
 
-fn among_followers<'a>(
-    survey: &'a Survey,
-    record: &LeaseRecord,
-    followers: Vec<&'a Node>,
-) -> Option<Choice<'a>> {
-    let has_synced = |node: &Node| {
-        let mut synced = record.followers.iter().filter(|it| it.synced);
-        synced.any(|it| survey.find_recorded(&it.member) == Some(node))
-            && node.term().is_some_and(|term| !term.history.is_empty())
-    };
-    let is_live = |node: &Node| node.server().is_some_and(|server| server.synced);
-    let is_electable = |node: &Node| {
-        holds(survey, record, node)
-            || (followers.contains(&node)
-                && node.wanted_priority() > 0
-                && (is_live(node) || has_synced(node)))
-    };
-    let mut electorate = survey.clone();
-    for node in electorate.others.iter_mut().chain([&mut electorate.me]) {
-        node.listed &= survey.find(&node.endpoint).is_some_and(is_electable);
-    }
-    let winner = survey.find(&elect_among_answering(&electorate).ok()?.endpoint)?;
-    let has_data = |copy: DataCopy| {
-        copy.counts() || copy.live || winner.files().is_some_and(|it| it.source == Source::Aof)
-    };
-    if !is_electable(winner) || !DataCopy::of(winner).is_some_and(has_data) {
-        return None;
-    }
-    let holder = holder(survey, record);
-    let wait = match holder {
-        Some(holder) if answers(holder) => Duration::ZERO,
-        // After a full stop the primary's own files are the best, so it gets time to come back.
-        _ if !is_live(winner) => NAMES_SETTLE,
-        Some(holder) if has_stopped(holder) => Duration::ZERO,
-        _ => FENCE_CLOSES,
-    };
-    let to_stop = followers.into_iter().chain(holder).filter(|it| it.replica().is_some());
-    Some(Choice { winner, to_stop: to_stop.collect(), wait })
-}
-
-fn answers(node: &Node) -> bool {
-    node.is_gated() || node.server().is_some_and(|server| !server.loading)
-}
-
-/// A firewall can refuse connections too, so the member's own agent must answer at that address.
-pub fn has_stopped(node: &Node) -> bool {
-    node.is_gated()
-        || (node.presence == Presence::Silent(Unreachable::NotListening) && node.agent.is_some())
-}
-
-/// Whether the recorded primary still has all that it wrote: in memory, or in its AOF.
-fn has_every_write(survey: &Survey, holder: &Node) -> bool {
-    let Some(own) = DataCopy::of(holder).filter(|_| answers(holder)) else { return false };
-    let is_whole = match holder.server() {
-        Some(server) => !server.partial && (server.synced || server.position().is_some()),
-        None => holder.was_primary() && holder.files().is_some_and(|it| it.source == Source::Aof),
-    };
-    // The offset of an AOF is only a lower bound, so only a later replication id can be ahead of it.
-    is_whole && !survey.members().filter_map(DataCopy::of).any(|it| it.is_ahead_of(&own, survey))
-}
-
-pub fn is_paused(survey: &Survey, record: &LeaseRecord) -> bool {
-    let is_unheard = holder(survey, record).is_none_or(|holder| holder.agent.is_none());
-    let recorded = record.pause.as_ref().filter(|_| is_unheard);
-    recorded.is_some_and(|pause| pause.until.is_none_or(|until| survey.at < until))
-        || survey.nodes().any(Node::is_paused)
+/// A gate opens by itself once it finds the record.
+fn promote(survey: &Survey, record: &LeaseRecord) -> Vec<Step> {
+    let server = survey.me.endpoint.clone();
+    let steps = [Step::Record(term_as_chosen(survey, record)), Step::Promote { server }];
+    steps.into_iter().filter(|_| survey.me.server().is_some()).collect()
 }
