@@ -29,11 +29,10 @@ writers_of() {
   esac
 }
 
-# start_releases RELEASE...
+# start_releases RELEASE...: `shards` comes last.
 start_releases() {
   local release writer names=DNS:localhost
-  # shellcheck disable=SC2086
-  [[ -z $LEASE ]] || set -- ${*/shards/}
+  [[ -z $LEASE || ${*: -1} != shards ]] || set -- "${@:1:$#-1}"
   RELEASES=("$@")
   for release; do names+=",DNS:$(host '*' "$release"),DNS:$release,DNS:$release-primary"; done
   make_secrets "$names"

@@ -291,6 +291,8 @@ fn needs_a_person(world: &World, cause: &Cause, is_new: bool) -> bool {
         {
             any(|it| it.has_lost_a_copy)
         }
+        // A restored Lease chose a member that had lost its volume, while the others were away.
+        Cause::UnrelatedPrimary if world.ledger.was_lease_restored => any(|it| it.has_lost_a_copy),
         // The first primary crashed before it had recorded the id that it shares with its replicas.
         Cause::UnrelatedPrimary => is_new && any(|it| it.has_failed),
         _ => false,

@@ -99,7 +99,7 @@ fn operator_cluster_keeps_the_promises() {
 fn rare_histories_keep_the_promises() {
     let replication = [1031, 3539, 11913].map(|seed| (Layout::Replication, seed));
     let cluster = [1722, 2914].map(|seed| (Layout::Cluster, seed));
-    for (layout, seed) in replication.into_iter().chain(cluster) {
+    for (layout, seed) in replication.into_iter().chain(cluster).chain([(Layout::Lease, 11951)]) {
         assert_eq!(History::new(layout, seed).violation(), None, "{layout:?} {seed}");
     }
 }

@@ -88,6 +88,17 @@ impl World {
 
     /// Only one server takes writes, and it holds every write that `WAIT 1` confirmed.
     fn check_lease(&mut self) {
+        // A failure while another member is down, has left or has yet to sync may lose any write.
+        let is_impaired = |pod: &usize| {
+            let Pod { volume, member, .. } = &self.pods[*pod];
+            self.server(*pod).is_none()
+                || !self.info(*pod).holds_whole_copy(false)
+                || volume.state.replication.has_left(&member.endpoint)
+                || self.is_troubled_primary(*pod)
+        };
+        if self.data_pods().filter(is_impaired).count() > 1 {
+            self.ledger.confirmed = 0;
+        }
         match self.writable()[..] {
             _ if self.ledger.was_lease_restored => {}
             [one, other, ..] => {
@@ -131,13 +142,11 @@ impl World {
     pub fn destroy(&mut self, pod: usize, lose: impl FnOnce(&mut Volume)) {
         let (shard, before) = (self.pods[pod].shard, self.held(pod));
         let was_primary = self.is_primary(pod) || self.pods[pod].was_primary;
-        // A second failure, while another member is down or has yet to sync, may lose any write.
-        let is_whole = |it| self.server(it).is_some() && self.info(it).holds_whole_copy(false);
-        if self.setup.has_lease && !self.data_pods().all(|it| it == pod || is_whole(it)) {
-            self.ledger.confirmed = 0;
-        }
         self.kill_server(pod);
         lose(&mut self.pods[pod].volume);
+        if self.setup.has_lease {
+            self.check_lease();
+        }
         if !self.pods[pod].is_sentinel {
             let (left, after) = (self.anywhere(shard), self.held(pod));
             let is_new = *self.pods[pod].volume.state == State::default();

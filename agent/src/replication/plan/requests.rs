@@ -156,6 +156,8 @@ pub fn leave(survey: &Survey, node: &Node) -> Result<Vec<Step>, Problem> {
     if node.replica().is_some() && (survey.is_me(node) || !node.is_paused()) {
         steps.extend(repair::detach(node));
     }
+    // The primary may refuse writes until it has noticed.
+    steps.extend(survey.lease().map(|record| Step::Nudge(record.primary.clone())));
     Ok(steps)
 }
 

@@ -58,6 +58,21 @@ fn a_primary_that_reaches_the_api_server_outlasts_one_follower_but_yields_to_two
 }
 
 #[test]
+fn a_takeover_is_called_off_only_for_a_primary_whose_sidecar_can_unlock_the_followers() {
+    for (fault, winner) in [(None, 0), (Some(Kind::KillSidecar), 1), (Some(Kind::LoseApi), 1)] {
+        with_lease(3, async |run| {
+            strike(run, 0, fault.as_slice());
+            sleep(Duration::from_secs(15)).await;
+            strike(run, 0, &[Kind::FreezeServer]);
+            sleep(Duration::from_millis(3500)).await;
+            assert!(run.0.borrow().api.written.iter().any(|it| it.claimed_by.is_some()));
+            run.0.borrow_mut().end(0, Kind::FreezeServer);
+            assert_eq!(writable_after(run, 8000).await, [winner], "{fault:?}");
+        });
+    }
+}
+
+#[test]
 fn a_settled_group_writes_nothing_and_serves_without_the_api_server() {
     with_lease(2, async |run| {
         let written = run.0.borrow().api.written.len();

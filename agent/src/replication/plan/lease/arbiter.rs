@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::look::{Local, Look, Shape};
 use super::primary::{Plan, Primary, set_fence};
-use super::takeover::Takeover;
+use super::takeover::{Takeover, give_up_on_helpless_holder};
 use super::{fence, follows, holder, holds};
 use crate::model::StableFor;
 use crate::model::state::lease::{LeaseRecord, LeaseState};
@@ -84,6 +84,9 @@ impl Arbiter {
         state.record = state.record.iter().chain(read).max_by_key(|it| it.rank()).cloned();
         if let Some(agent) = view.survey.as_mut().and_then(|it| it.me.agent.as_mut()) {
             agent.persisted.lease = Some(state.clone());
+        }
+        if let Some((survey, record)) = view.survey.as_mut().zip(state.record.as_ref()) {
+            give_up_on_helpless_holder(survey, record);
         }
         let (chain, pause) = match &view.lease {
             Ok(lease) => {

@@ -11,6 +11,7 @@ use crate::model::{AttachedReplica, Endpoint, StableFor};
 use crate::replication::model::lease::{Fence, LeaseView, Login, OwnServer};
 use crate::replication::model::{Node, Server, Step, Survey};
 use crate::replication::plan::rejoin::check_follow;
+use crate::replication::plan::repair::record_term;
 
 /// The fence closes at a lag of 3, which leaves a second to change the record first.
 const IN_STEP_LAG: u64 = 1;
@@ -79,6 +80,10 @@ impl Primary {
         let outsiders = server.replicas.iter().filter(|it| is_in_step(it)).filter(is_outsider);
         let needed = if wanted.protected { 1 + outsiders.count() as u64 } else { 0 };
         let (mut before, mut after) = (Vec::new(), Vec::new());
+        if record.history != server.id {
+            // After a restart, only this shows that its files are later than a follower's.
+            before.extend(record_term(survey));
+        }
         if kept != own.admitted {
             before.push(Step::Admit(kept.clone()));
         }

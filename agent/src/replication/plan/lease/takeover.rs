@@ -6,10 +6,10 @@ use super::choice::{Choice, choose, has_stopped};
 use super::gate::term_as_chosen;
 use super::look::Look;
 use super::{copy_name, has_chosen, holder};
-use crate::model::StableFor;
 use crate::model::state::lease::LeaseRecord;
+use crate::model::{StableFor, Unreachable};
 use crate::replication::model::lease::Login;
-use crate::replication::model::{Node, Server, Step, Survey};
+use crate::replication::model::{Node, Presence, Server, Step, Survey};
 
 /// A takeover that was called off has stopped the followers, and they need time to connect again.
 const AFTER_A_FALSE_ALARM: Duration = Duration::from_secs(5);
@@ -115,6 +115,21 @@ impl Takeover {
             || (unheard_for >= Some(down_after)
                 && (holder.server().is_some() || !survey.others.iter().any(is_heard))
                 && self.claim_seen_at.is_none_or(|at| now - at > AFTER_A_FALSE_ALARM))
+    }
+}
+
+/// Only a sidecar that reaches the Lease can unlock followers that were stopped. Without one, a
+/// primary that answers again would stay fenced, so the takeover goes on as if it were silent.
+pub fn give_up_on_helpless_holder(survey: &mut Survey, record: &LeaseRecord) {
+    let is_helpless = |node: &&mut Node| {
+        node.is(&record.primary)
+            && node.is_primary()
+            && node.lease().is_none_or(|it| it.fault.is_some())
+    };
+    if let Some(holder) =
+        survey.others.iter_mut().find(is_helpless).filter(|_| record.claimed_by.is_some())
+    {
+        holder.presence = Presence::Silent(Unreachable::Unknown("cannot reach the Lease".into()));
     }
 }
 
