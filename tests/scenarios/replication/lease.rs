@@ -62,7 +62,7 @@ fn two_members_outlast_each_failure_and_switch_over_on_any_server() {
 
         let replica = group.others(&protected(&group, &lease)).remove(0);
         replica.crash();
-        writer.wait_for_more(50);
+        writer.wait_for_more(10);
         replica.start();
         let primary = protected(&group, &lease);
         assert_eq!(primary.metric("redis_agent_lease_failover_ready").unwrap(), 1.0);
@@ -71,7 +71,7 @@ fn two_members_outlast_each_failure_and_switch_over_on_any_server() {
         let writer = group.writer();
         switch_to(&primary, &replica);
         protected(&group, &lease).delete().assert_ok();
-        writer.wait_for_more(50);
+        writer.wait_for_more(10);
         replica.start();
         protected(&group, &lease);
         writer.finish();

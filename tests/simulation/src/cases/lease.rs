@@ -115,6 +115,20 @@ fn a_full_stop_is_survived_without_any_one_member() {
 }
 
 #[test]
+fn a_primary_that_restarts_takes_no_write_until_its_sidecar_has_read_the_lease() {
+    with_lease(2, async |run| {
+        (0..2).for_each(|pod| strike(run, pod, &[Kind::DeletePod]));
+        // The sidecar writes the Lease and its own copy, and dies as the gate opens.
+        strike(run, 0, &[Kind::DieAfterSteps { steps: 2, whole_pod: false }]);
+        run.agent(0).start();
+        assert!(writable_after(run, 10_000).await.is_empty());
+        assert!(run.0.borrow().is_primary(0));
+        run.agent(0).start();
+        assert_eq!(writable_after(run, 2000).await, [0]);
+    });
+}
+
+#[test]
 fn a_replica_that_was_away_is_never_elected() {
     with_lease(2, async |run| {
         strike(run, 1, &[Kind::Isolate]);
