@@ -15,11 +15,20 @@ const PATIENCE: Duration = Duration::from_millis(100);
 type Fault = fn(&Pod, &Pod) -> Box<dyn FnOnce()>;
 
 pub fn lease(server: &Server) -> Vec<Row> {
+    compare(server, 2)
+}
+
+/// With two replicas, a switchover must wait until Sentinel has seen that only one may be elected.
+pub fn lease_of_three(server: &Server) -> Vec<Row> {
+    compare(server, 3)
+}
+
+fn compare(server: &Server, members: usize) -> Vec<Row> {
     let (api, lab) = (ApiServer::shared(), Lab::new(server));
     let mut leased = lab.group("leased");
-    (0..2).for_each(|_| drop(leased.add_member()));
+    (0..members).for_each(|_| drop(leased.add_member()));
     let lease = api.lease(&lab, leased.publish());
-    let watched = lab.replication(2, 3);
+    let watched = lab.replication(members, 3);
     for pod in watched.all() {
         pod.unset("sentinel_down_after").unset("sentinel_failover_timeout");
     }
@@ -51,22 +60,21 @@ pub fn lease(server: &Server) -> Vec<Row> {
         primary.cli(&["switchover"]).assert_ok();
         start.elapsed().as_secs_f64()
     };
-    let rows = [
-        ("the primary's server is killed", measure(&|it| outage(it, kill)), Target::Fraction(5.0)),
-        ("the primary's pod is frozen", measure(&|it| outage(it, freeze)), Target::Times(1.0)),
-        ("`switchover` until it is done", measure(&switchover), Target::Fraction(20.0)),
-        (
-            "the only replica is killed",
-            measure(&|it| outage(it, kill_replica)),
-            Target::AtMost(0.3),
-        ),
-    ];
-    let row = |(work, [ours, sentinel], target): (&str, [Samples; 2], _)| {
-        Row::new(format!("with a Lease: {work}"), "s", ours)
-            .beside("Sentinel", sentinel)
-            .target(target)
+    let row = |work: &str, [ours, sentinel]: [Samples; 2], target| {
+        let work = format!("a Lease, {members} members: {work}");
+        Row::new(work, "s", ours).beside("Sentinel", sentinel).target(target)
     };
-    rows.map(row).into()
+    let mut rows =
+        vec![row("`switchover` until it is done", measure(&switchover), Target::Fraction(20.0))];
+    let faults = [
+        ("the primary's server is killed", kill, Target::Fraction(5.0)),
+        ("the primary's pod is frozen", freeze, Target::Times(1.0)),
+        ("the only replica is killed", kill_replica, Target::AtMost(0.3)),
+    ];
+    for (work, fault, target) in faults.into_iter().filter(|_| members == 2) {
+        rows.push(row(work, measure(&|it| outage(it, fault)), target));
+    }
+    rows
 }
 
 /// The longest time without a write. Each member has a writer, so no client's timeout counts.

@@ -16,12 +16,13 @@ use self::report::Row;
 const USAGE: &str = "\
 usage: scripts/bench [--server NAME] [ROW...]
 
-  rows: probe kubelet scrape memory idle throughput certificate launch switchover lease form rebalance scale
+  rows: probe kubelet scrape memory idle throughput certificate launch switchover
+        lease lease-3 form rebalance scale
   --server NAME   such as redis-8 or valkey (redis-7.2)";
 
 type Benchmark = fn(&Server) -> Vec<Row>;
 
-const BENCHMARKS: [(&str, Benchmark); 13] = [
+const BENCHMARKS: [(&str, Benchmark); 14] = [
     ("probe", steady::probe),
     ("kubelet", steady::kubelet),
     ("scrape", steady::scrape),
@@ -32,6 +33,7 @@ const BENCHMARKS: [(&str, Benchmark); 13] = [
     ("launch", changes::launch),
     ("switchover", changes::switchover),
     ("lease", failover::lease),
+    ("lease-3", failover::lease_of_three),
     ("form", cluster::form),
     ("rebalance", cluster::rebalance),
     ("scale", cluster::scale),
