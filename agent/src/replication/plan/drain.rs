@@ -55,7 +55,9 @@ pub fn next(survey: &Survey, failed_targets: &[Endpoint]) -> Next {
         let problem = Problem::new(Cause::NoFailover, detail, "check the primary's sidecar");
         return Next::Wait(problem, Some(LAST_FOLLOWER));
     }
-    if !me.is_primary() {
+    // Under a Lease, a replaced primary whose sidecar is dead stays a primary, and is fenced.
+    let is_replaced = survey.has_lease && leader(survey).is_ok_and(|primary| primary != me);
+    if !me.is_primary() || is_replaced {
         return Next::NothingToHandOver;
     }
     let others = || survey.members().filter(|node| *node != me);

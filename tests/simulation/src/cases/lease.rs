@@ -129,6 +129,17 @@ fn a_primary_that_restarts_takes_no_write_until_its_sidecar_has_read_the_lease()
 }
 
 #[test]
+fn a_replaced_primary_with_a_dead_sidecar_waits_for_no_replica_when_it_drains() {
+    with_lease(3, async |run| {
+        strike(run, 0, &[Kind::KillSidecar, Kind::CutOff]);
+        assert_eq!(writable_after(run, 10_000).await, [1]);
+        run.0.borrow_mut().end(0, Kind::CutOff);
+        let agent = run.agent(0);
+        tokio::time::timeout(Duration::from_secs(5), agent.drain_and_delete()).await.unwrap();
+    });
+}
+
+#[test]
 fn a_replica_that_was_away_is_never_elected() {
     with_lease(2, async |run| {
         strike(run, 1, &[Kind::Isolate]);
