@@ -92,6 +92,15 @@ fn isolated_a_cut_off_primary_with_a_dead_sidecar_refuses_writes_before_it_has_a
         let refusal = write(&old).unwrap_err().to_string();
         assert!(refusal.contains("NOREPLICAS"), "{refusal}");
         lab.heal();
+        // Acknowledgements that the partition held back can lift the fence until the link closes.
+        try_wait_for("the old links to close", Duration::from_secs(90), || {
+            let mut client = old.connect()?;
+            if client.query::<()>(&["SET", "late", "write"]).is_ok() {
+                assert_eq!(client.query::<u32>(&["WAIT", "1", "100"])?, 0);
+            }
+            client.info()?.expect("connected_slaves", "0").map(drop)
+        })
+        .unwrap();
         holds_for("it to stay fenced", A_WHILE * 2, || {
             ensure!(write(&old).is_err(), "it took a write");
             Ok(())

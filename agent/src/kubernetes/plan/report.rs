@@ -64,7 +64,9 @@ impl Reporter {
     fn failover(&mut self, info: &Info, now: Instant) -> Option<Event> {
         let has_led_for = self.is_primary.see(info.primary().is_none(), now);
         if let Some(primary) = info.primary() {
-            self.upstream = Some((primary, info.link_up()));
+            // A takeover first detaches the replica, by pointing it at port 1 of its own host.
+            let earlier = self.upstream.take().filter(|_| primary.port == 1);
+            self.upstream = Some((earlier.map_or(primary, |it| it.0), info.link_up()));
             return None;
         }
         let (old, was_linked) = self.upstream.as_ref()?;
@@ -153,6 +155,14 @@ master_link_status:{link}"
             let failovers = events.filter(|it| it.reason == "Failover").count();
             assert_eq!(failovers, usize::from(is_failover), "{link} {later}");
         }
+    }
+
+    #[test]
+    fn a_failover_names_the_primary_from_before_the_replica_was_detached() {
+        let (mut reporter, now) = (Reporter::default(), Instant::now());
+        let infos = ["master_host:old\nmaster_port:6379", "master_host:me\nmaster_port:1", ""];
+        let event = infos.into_iter().find_map(|it| reporter.failover(&Info::parse(it), now));
+        assert_eq!(event.unwrap().message, "this server took over from old:6379, which failed");
     }
 
     #[test]
