@@ -40,6 +40,10 @@ mod replication;
 
 mod cluster;
 
+mod backup;
+
+mod standby;
+
 mod doctor;
 
 mod sidecar;

@@ -54,7 +54,7 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: warning, namespace: n, pod: bad, cause: plaintext}
-            exp_annotations: {summary: "n/bad is not ready: plaintext. `redis-agent status` gives the cure."}
+            exp_annotations: {summary: "n/bad is not ready: plaintext. `redis-agent status` says how to fix it."}
 
   - name: a root that ends before its leaf, and one that is short-lived on purpose
     interval: 1m
@@ -192,3 +192,36 @@ tests:
         exp_samples:
           - {labels: '{alertname="RedisPlacementAtRisk", installation="bad"}', value: 1}
           - {labels: '{alertname="RedisOomKilled", installation="bad"}', value: 1}
+
+  - name: backups and a standby, which has no primary
+    interval: 1m
+    input_series:
+      - {series: 'redis_agent_backup_failing{namespace="n", installation="bad", pod="a"}', values: 1x20}
+      - {series: 'redis_agent_backup_failing{namespace="n", installation="good", pod="b"}', values: 1x5 0x15}
+      - {series: 'redis_agent_backup_overdue_seconds{namespace="n", installation="bad", pod="a"}', values: 7000+60x20}
+      - {series: 'redis_agent_backup_overdue_seconds{namespace="n", installation="good", pod="b"}', values: 0x20}
+      - {series: 'redis_agent_backup_overdue_seconds{namespace="n", installation="good", pod="cut-off"}', values: 9000x20}
+      - {series: 'up{namespace="n", installation="s", component="server", pod="good"}', values: 1x20}
+      - {series: 'redis_agent_standby_link_up{namespace="n", installation="s", pod="good"}', values: 1x20}
+      - {series: 'redis_agent_standby_lag_seconds{namespace="n", installation="s", pod="good"}', values: 1x20}
+      - {series: 'redis_agent_standby_lag_seconds{namespace="n", installation="s", pod="bad"}', values: 90x20}
+    alert_rule_test:
+      - {alertname: RedisNoPrimary, eval_time: 5m}
+      - {alertname: RedisBackupFailing, eval_time: 10m}
+      - {alertname: RedisBackupOverdue, eval_time: 3m}
+      - {alertname: RedisStandbyBehind, eval_time: 3m}
+      - alertname: RedisBackupFailing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: n, installation: bad}
+            exp_annotations: {summary: "The latest backup of n/bad failed. `redis-agent status` says why."}
+      - alertname: RedisBackupOverdue
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: n, installation: bad}
+            exp_annotations: {summary: "A scheduled backup of n/bad is over 2 hours late."}
+      - alertname: RedisStandbyBehind
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: n, installation: s, pod: bad}
+            exp_annotations: {summary: "The standby n/bad is not in step with its source. `redis-agent status` says why."}

@@ -1,6 +1,7 @@
 //! The real binary against real servers. One test binary, so that it is linked once.
 
 mod agent;
+mod backup;
 mod cluster;
 mod config;
 mod data_files;
@@ -13,3 +14,4 @@ mod replication;
 mod secrets;
 mod sentinel;
 mod slots;
+mod standby;

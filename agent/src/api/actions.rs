@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Channel, body};
-use crate::model::{ActionRecord, ActionState, Cause, Password, Problem, Request};
+use crate::model::{ActionRecord, ActionState, Cause, Endpoint, Password, Problem, Request};
 use crate::sidecar::Sidecar;
 
 const DEFAULT_START_WAIT: Duration = Duration::from_secs(20);
@@ -25,6 +25,12 @@ const MAX_WAIT: Duration = Duration::from_secs(300);
 pub struct Patience {
     /// Seconds to wait for the end of the action.
     wait: Option<f64>,
+}
+
+#[derive(Deserialize)]
+pub struct Hint {
+    /// The member whose backup has changed.
+    backup: Option<Endpoint>,
 }
 
 pub struct Rejection(StatusCode, Problem);
@@ -69,8 +75,11 @@ pub async fn look_up(
 }
 
 /// Needs no token, because it carries no data and only makes the agent poll its peers sooner.
-pub async fn notify(State(sidecar): State<Sidecar>) -> StatusCode {
-    sidecar.notifications.notify_one();
+pub async fn notify(State(sidecar): State<Sidecar>, Query(hint): Query<Hint>) -> StatusCode {
+    match hint.backup {
+        Some(member) => sidecar.backups.hint(&sidecar.pod.borrow(), member),
+        None => sidecar.notifications.notify_one(),
+    }
     StatusCode::NO_CONTENT
 }
 

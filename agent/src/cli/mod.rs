@@ -2,6 +2,7 @@
 
 mod account;
 mod actions;
+mod backups;
 mod completions;
 mod doctor;
 pub mod exit;
@@ -60,6 +61,8 @@ enum Command {
     Doctor(doctor::Args),
     #[command(flatten)]
     Action(actions::Action),
+    /// List the backups, or read one back and check it
+    Backups(backups::Args),
     /// Make, change or delete an ACL user
     Account(account::Args),
     /// Change one directive on the running server
@@ -70,6 +73,9 @@ enum Command {
     /// Delete the failing pods that a rolling update would never reach
     #[command(hide = true)]
     ReplaceStuckPods(rollout::Args),
+    /// The child process that reads and writes an object store
+    #[command(hide = true)]
+    StorageWorker,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -130,6 +136,13 @@ async fn dispatch(command: Command, flags: &Flags) -> ExitCode {
         Command::Role(args) => Box::pin(role::run(flags, args)).await,
         Command::Status(args) => Box::pin(status::run(flags, args)).await,
         Command::Doctor(args) => Box::pin(doctor::run(flags, args)).await,
+        Command::Backups(args) => Box::pin(backups::run(flags, args)).await,
+        Command::Action(actions::Action::Backup { stdout: true, .. }) => {
+            Box::pin(backups::to_stdout(flags)).await
+        }
+        Command::StorageWorker => Box::pin(crate::backup::worker::serve())
+            .await
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS),
         Command::Action(action) => Box::pin(actions::run(flags, action)).await,
         Command::StopLater => Box::pin(actions::stop_later(flags)).await,
         Command::ReplaceStuckPods(args) => Box::pin(rollout::run(flags, args)).await,

@@ -11,7 +11,9 @@ const MAY_BE_EMPTY: [&str; 2] = ["value", "server_args"];
 /// These commands must not exit on a bad setting. The sidecar reports it like any other mistake.
 const OUTLIVE_BAD_SETTINGS: [&str; 2] = ["serve", "probe"];
 /// Two values for one of these flags are refused, as the user may expect the lists to be merged.
-const LISTS: [&str; 6] = [
+const LISTS: [&str; 8] = [
+    "--restore-url",
+    "--backup-recipients",
     "--peers",
     "--sentinels",
     "--announce-map",

@@ -14,7 +14,7 @@ use super::{Link, http, login, raw_command, relay};
 use crate::conf::credentials::{self, ADMIN_USER, DEFAULT_USER, GUEST_USER, Login};
 use crate::model::secrets::Credentials;
 use crate::model::status::Status;
-use crate::model::{Endpoint, Fault, FaultKind, Member, Password, Settings, Topology};
+use crate::model::{Endpoint, Fault, FaultKind, Group, Member, Password, Settings, Topology};
 
 /// Covers the lookup, the handshake and the login, on a throttled CPU.
 const DIAL_DEADLINE: Duration = Duration::from_secs(4);
@@ -181,9 +181,28 @@ impl Dialer {
         status.map_err(|kind| Fault::new(format_args!("the agent at {agent}"), kind))
     }
 
+    /// As `agent_status`, but it fails if a stale name has led to another pod.
+    pub async fn status_of(&self, member: &Member, group: &Group) -> Result<Status, Fault> {
+        let status = self.agent_status(member).await?;
+        let answered = status.member.as_ref().map(|it| &it.endpoint);
+        if answered == Some(&member.endpoint) && status.group == group.name {
+            return Ok(status);
+        }
+        self.hang_up(member);
+        let why = FaultKind::Malformed("it is another pod's, or has no valid settings".into());
+        Err(Fault::new(format_args!("the agent at {}", member.agent()), why))
+    }
+
     /// Tells a peer agent that this agent's status has changed. It is only a hint, and may be lost.
     pub async fn notify_peer(&self, member: &Member) {
         let _ = self.ask_agent(&member.agent(), Method::POST, "/v1/nudge").await;
+    }
+
+    /// As `notify_peer`, for a change in the backup that the agent of `own` takes.
+    pub async fn notify_of_backup(&self, member: &Member, own: &Endpoint) {
+        let own = own.to_string().replace('[', "%5B").replace(']', "%5D");
+        let path = format!("/v1/nudge?backup={own}");
+        let _ = self.ask_agent(&member.agent(), Method::POST, &path).await;
     }
 
     async fn ask_agent(

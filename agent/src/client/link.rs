@@ -47,11 +47,8 @@ impl Drop for Shared {
 }
 
 impl Link {
-    pub(super) async fn over(
-        stream: Stream,
-        target: String,
-        user: &str,
-    ) -> Result<Self, FaultKind> {
+    /// `stream` is logged in already, as `user`.
+    pub async fn over(stream: Stream, target: String, user: &str) -> Result<Self, FaultKind> {
         // Old servers and tight ACLs would count CLIENT SETINFO as an error.
         let info = RedisConnectionInfo::default().set_skip_set_lib_name();
         let config = AsyncConnectionConfig::new().set_response_timeout(None);

@@ -8,6 +8,8 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
+use super::tls;
+use crate::model::secrets::Certificate;
 use crate::model::{Endpoint, FaultKind, Host};
 
 const RESOLVE_DEADLINE: Duration = Duration::from_secs(3);
@@ -71,6 +73,17 @@ pub async fn tcp(endpoint: &Endpoint) -> Result<TcpStream, FaultKind> {
     let stream = connect_to_any(&addresses).await?;
     stream.set_nodelay(true)?;
     Ok(stream)
+}
+
+/// A stream to a server outside the group. With `authorities`, even none, it is over TLS.
+pub async fn outside(
+    endpoint: &Endpoint,
+    authorities: Option<&[Certificate]>,
+) -> Result<Stream, FaultKind> {
+    let tcp = tcp(endpoint).await?;
+    let Some(authorities) = authorities else { return Ok(Box::new(tcp)) };
+    let secured = tls::connect_outside(&endpoint.host, authorities, tcp).await;
+    Ok(Box::new(secured.map_err(|error| FaultKind::Tls(tls::explain(&error)))?))
 }
 
 /// Tries the addresses in order. All but the last get a short timeout, so that an unreachable one,

@@ -129,7 +129,10 @@ pub fn setting_for(name: &str) -> Option<&'static str> {
             "the `password_file` setting"
         }
         "aclfile" => "the `acl_file` setting",
-        "replicaof" | "slaveof" | "cluster-enabled" => "the `topology` and `peers` settings",
+        "replicaof" | "slaveof" => {
+            "the `topology` and `peers` settings, or by `source` for a server outside the group"
+        }
+        "cluster-enabled" => "the `topology` and `peers` settings",
         _ => return None,
     })
 }

@@ -7,6 +7,7 @@ pub mod backlog;
 mod check;
 mod config_change;
 pub mod files;
+pub mod new_group;
 pub mod plan;
 pub mod set_aside;
 
@@ -15,10 +16,10 @@ use std::io;
 pub use self::aof_retirement::AofRetirement;
 pub use self::check::DataFileCheck;
 pub use self::config_change::{carry_over, note_start};
-pub(super) use self::set_aside::layout;
+pub use self::set_aside::layout;
 use crate::model::{Cause, Problem};
 
-pub(super) fn unusable(error: io::Error) -> Problem {
+pub fn unusable(error: io::Error) -> Problem {
     Problem::new(
         Cause::DataFiles,
         format!("cannot use the data files: {error}"),

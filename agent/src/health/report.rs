@@ -7,6 +7,7 @@ use super::volume::{self, Volume};
 use crate::data::files::SET_ASIDE_DIR;
 use crate::model::secrets::Certificate;
 use crate::model::silence::ActivitySigns;
+use crate::model::status::backup::BackupReport;
 use crate::model::status::shared::SharedState;
 use crate::model::status::{ServerSummary, Status, peers_digest};
 use crate::model::{Cause, Problem, RoleAssessment, ServerState, Snapshot, Topology};
@@ -76,7 +77,7 @@ pub fn status(
 ) -> Status {
     let settings = &pod.settings;
     let now = clock::now();
-    let (Volume { state, set_aside }, launch) = (volume, pod.run_dir.launch_record());
+    let (Volume { state, set_aside, free_bytes }, launch) = (volume, pod.run_dir.launch_record());
     let no_verdict = RoleAssessment::default();
     let about_this_run = snapshot.info().is_some_and(|info| info.run_id() == assessment.run_id);
     let assessment = if about_this_run { assessment } else { &no_verdict };
@@ -88,11 +89,17 @@ pub fn status(
         state.as_ref().ok().and_then(|state| state.data.set_aside.as_ref()),
     ));
     troubles.extend(state.iter().flat_map(|state| &state.slots.stuck).map(|it| it.trouble()));
+    troubles
+        .extend(state.iter().filter_map(|state| troubles::of_origin(settings, state, snapshot)));
     let served =
         snapshot.served_certificate.as_deref().and_then(|der| Certificate::parse(der).ok());
     let tls = pod.dialer.access().tls.as_ref();
     let issuer = tls.and_then(|material| material.first_issuer_to_expire());
+    let last = state.as_ref().ok().and_then(|state| state.backup.as_ref()?.last.clone());
+    let backup = BackupReport { last, free_bytes, ..BackupReport::default() };
     Status {
+        backup: settings.backup.url.is_some().then_some(backup),
+        standby: assessment.standby.clone(),
         agent_version: env!("CARGO_PKG_VERSION").into(),
         at: now,
         topology: Some(settings.topology),

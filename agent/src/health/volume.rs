@@ -12,6 +12,7 @@ use crate::data::files::SET_ASIDE_DIR;
 use crate::model::state::State;
 use crate::model::{Cause, Problem};
 use crate::pod::PodContext;
+use crate::store::files;
 
 /// This is shorter than a peer's timeout for a status request.
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -23,6 +24,7 @@ pub struct Volume {
     pub state: Result<State, Problem>,
     /// The entries of `set-aside/` that hold data, with their bytes. Absent if the volume hangs.
     pub set_aside: Option<Vec<(PathBuf, u64)>>,
+    pub free_bytes: Option<u64>,
 }
 
 /// Reads on another thread. If the volume hangs, at most one thread stays blocked.
@@ -35,12 +37,13 @@ pub struct Reader {
 impl Reader {
     pub async fn read(&self, pod: &PodContext) -> Volume {
         let still_hangs = self.overdue.load(Ordering::Relaxed) && self.turn.try_lock().is_err();
-        let (file, dir) = (pod.state.clone(), pod.settings.data_dir.join(SET_ASIDE_DIR));
+        let (file, dir) = (pod.state.clone(), pod.settings.data_dir.clone());
         let read = async {
             let turn = self.turn.clone().lock_owned().await;
             let read = move || {
                 let _turn = turn;
-                Volume { state: file.read(), set_aside: Some(sizes_in(&dir, LEVELS)) }
+                let set_aside = Some(sizes_in(&dir.join(SET_ASIDE_DIR), LEVELS));
+                Volume { state: file.read(), set_aside, free_bytes: files::free_bytes(&dir) }
             };
             tokio::task::spawn_blocking(read).await.ok()
         };
@@ -53,7 +56,8 @@ impl Reader {
             let dir = pod.settings.data_dir.display();
             let detail = format!("a read of the volume at {dir} has had no answer for {TIMEOUT:?}");
             let cure = "check the volume, and the node's connection to its storage";
-            Volume { state: Err(Problem::new(Cause::VolumeStalled, detail, cure)), set_aside: None }
+            let state = Err(Problem::new(Cause::VolumeStalled, detail, cure));
+            Volume { state, set_aside: None, free_bytes: None }
         })
     }
 }

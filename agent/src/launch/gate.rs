@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::origin::Origin;
+use crate::backup::restore::Target;
 use crate::data::{self, set_aside};
 use crate::model::{
     Backoff, Cause, Directive, LaunchRecord, Phase, Problem, Schedule, ServerVersion, Settings,
@@ -35,7 +37,7 @@ pub enum Opened {
 pub async fn wait(
     flags: &Flags,
     settings: &Settings,
-    version: ServerVersion,
+    target: Target<'_>,
     record: &mut LaunchRecord,
 ) -> Result<Opened> {
     // PID 1 of a container ignores any signal for which it has no handler.
@@ -45,14 +47,14 @@ pub async fn wait(
         biased;
         _ = terminate.recv() => Ok(Opened::Interrupted),
         _ = interrupt.recv() => Ok(Opened::Interrupted),
-        lines = until_open(flags, settings, version, record) => lines.map(Opened::Start),
+        lines = until_open(flags, settings, target, record) => lines.map(Opened::Start),
     }
 }
 
 async fn until_open(
     flags: &Flags,
     settings: &Settings,
-    version: ServerVersion,
+    target: Target<'_>,
     record: &mut LaunchRecord,
 ) -> Result<Vec<Directive>> {
     let mut pod = secrets::open_pod(settings.clone());
@@ -63,14 +65,12 @@ async fn until_open(
     run_dir.end_silence();
     record.began = clock::now();
     rotation::before_start(&pod).await;
-    let mut gate =
-        Gate { files: Default::default(), group: topology::Gate::new(settings.topology) };
+    let group = topology::Gate::new(settings.topology);
+    let mut gate = Gate { origin: Origin::default(), files: Default::default(), group };
     let (mut backoff, mut refreshed) = (Backoff::default(), Instant::now());
     loop {
         let before = record.clone();
-        let verdict =
-            tokio::time::timeout(PASS_DEADLINE, gate.reconcile(&pod, version, record)).await;
-        let problem = match verdict.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+        let problem = match gate.pass(&pod, target, record).await {
             Ok(Verdict::Start(lines) | Verdict::StartEmpty(_, lines)) => {
                 record.problem = None;
                 run_dir.write_launch_record(record)?;
@@ -85,18 +85,22 @@ async fn until_open(
             tracing::warn!(cause = problem.cause.as_str(), "the server waits: {problem}");
             backoff = Backoff::default();
         }
-        if record.phase != Phase::Gated {
-            (record.phase, record.since) = (Phase::Gated, clock::now());
-        }
         record.problem = Some(problem);
-        if *record != before {
-            run_dir.write_launch_record(record)?;
+        if *record != before || record.phase != Phase::Gated {
+            publish_wait(&pod, record)?;
         }
         tokio::time::sleep(backoff.next(BETWEEN_PASSES)).await;
         if refreshed.elapsed() >= REFRESH {
             (pod, refreshed) = (refresh(flags, pod), Instant::now());
         }
     }
+}
+
+pub(super) fn publish_wait(pod: &PodContext, record: &mut LaunchRecord) -> std::io::Result<()> {
+    if record.phase != Phase::Gated {
+        (record.phase, record.since) = (Phase::Gated, clock::now());
+    }
+    pod.run_dir.write_launch_record(record)
 }
 
 /// What the gate waits for may be a member or a Secret that has yet to reach this pod.
@@ -112,21 +116,42 @@ fn refresh(flags: &Flags, pod: PodContext) -> PodContext {
 }
 
 struct Gate {
+    origin: Origin,
     files: data::DataFileCheck,
     group: topology::Gate,
 }
 
 impl Gate {
-    async fn reconcile(
+    async fn pass(
         &mut self,
         pod: &PodContext,
-        version: ServerVersion,
+        target: Target<'_>,
         record: &mut LaunchRecord,
     ) -> Result<Verdict> {
         if let Some(aside) = pod.state.replace_if_damaged()? {
             let aside = aside.display();
             tracing::warn!(cause = "state_file", "the state file is damaged; moved it to {aside}");
         }
+        // A restore may take hours, and has deadlines of its own.
+        if let Some(problem) =
+            Box::pin(self.origin.pass(pod, &mut self.files, target, record)).await?
+        {
+            return Ok(Verdict::Wait(problem));
+        }
+        let reconcile = self.reconcile(pod, target.binary.version, record);
+        let verdict = tokio::time::timeout(PASS_DEADLINE, reconcile).await??;
+        if matches!(verdict, Verdict::Start(_) | Verdict::StartEmpty(..)) {
+            Origin::close(pod, record)?;
+        }
+        Ok(verdict)
+    }
+
+    async fn reconcile(
+        &mut self,
+        pod: &PodContext,
+        version: ServerVersion,
+        record: &mut LaunchRecord,
+    ) -> Result<Verdict> {
         let data = Some(self.files.inspect(pod, version)?);
         if record.data != data {
             // Publish this at once, as the peers' gates wait for it whatever this one decides.

@@ -1,6 +1,7 @@
 //! The steps from settings to a running server: detect, check, gate, render, exec.
 
 pub mod gate;
+mod origin;
 pub mod supervise;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::gate::Opened;
+use crate::backup::restore;
 use crate::conf::defaults::Module;
 use crate::conf::line::{Faults, Line};
 use crate::conf::merge::Target;
@@ -122,7 +124,7 @@ impl Launch {
         let again_in = data::carry_over(pod, binary, lines).await?;
         tokio::select! {
             biased;
-            opened = gate::wait(flags, &self.settings, binary.version, record) => opened.map(Some),
+            opened = gate::wait(flags, &self.settings, restore::Target { binary, lines }, record) => opened.map(Some),
             () = self.config_changes() => Ok(None),
             () = tokio::time::sleep(again_in.unwrap_or_default()), if again_in.is_some() => Ok(None),
         }

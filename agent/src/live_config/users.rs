@@ -73,15 +73,10 @@ impl AclSync {
         };
         let answers = join_all(unread.iter().map(|peer| ask(peer))).await;
         let everyone_answered = answers.iter().all(Option::is_some);
-        let mut known: BTreeSet<String> = link.call(redis::cmd("ACL").arg("USERS")).await?;
         for (peer, users) in unread.into_iter().zip(answers) {
             let Some(users) = users else { continue };
             for user in &users {
-                let words: Vec<&str> = user.split(' ').skip(1).collect();
-                let Some(name) = words.first() else { continue };
-                if !credentials::is_managed(&pod.settings, name) && known.insert((*name).to_owned())
-                {
-                    link.run(redis::cmd("ACL").arg("SETUSER").arg(&words)).await?;
+                if let Some(name) = add_missing(pod, link, user).await? {
                     tracing::info!("copied the user {name} from {peer}");
                 }
             }
@@ -92,6 +87,26 @@ impl AclSync {
     }
 }
 
-async fn list(link: &Link) -> Result<Vec<String>, Fault> {
+/// Makes the user of a line of `ACL LIST`, unless the server has it or the agent defines it. Returns
+/// its name if it did.
+pub async fn add_missing<'a>(
+    pod: &PodContext,
+    link: &Link,
+    line: &'a str,
+) -> Result<Option<&'a str>, Fault> {
+    let words: Vec<&str> = line.split(' ').skip(1).collect();
+    let Some(name) = words.first().filter(|name| !credentials::is_managed(&pod.settings, name))
+    else {
+        return Ok(None);
+    };
+    if link.call::<redis::Value>(redis::cmd("ACL").arg("GETUSER").arg(name)).await?
+        != redis::Value::Nil
+    {
+        return Ok(None);
+    }
+    link.run(redis::cmd("ACL").arg("SETUSER").arg(&words)).await.map(|()| Some(*name))
+}
+
+pub async fn list(link: &Link) -> Result<Vec<String>, Fault> {
     link.call(redis::cmd("ACL").arg("LIST")).await
 }

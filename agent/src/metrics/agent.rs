@@ -8,7 +8,7 @@ use crate::model::reload::{ReloadKind, ReloadOutcome};
 use crate::model::status::Status;
 use crate::model::status::cluster::ShardReport;
 use crate::model::status::sentinel::SentinelReport;
-use crate::model::{ActionState, Request, Role};
+use crate::model::{ActionState, Request, Role, Timestamp};
 
 pub fn write(out: &mut Families, scrape: &Scrape) {
     let version = [("version", scrape.status.agent_version.as_str())];
@@ -16,6 +16,7 @@ pub fn write(out: &mut Families, scrape: &Scrape) {
     health(out, scrape.status);
     inputs(out, scrape.status);
     counts(out, scrape);
+    backups(out, scrape.status);
     if let Some(report) = &scrape.status.cluster {
         let help = "Slots that this node is importing or migrating.";
         out.count("redis_agent_cluster_open_slots", help, report.open_slots.len());
@@ -94,6 +95,43 @@ fn counts(out: &mut Families, scrape: &Scrape) {
         ([("action", action), ("outcome", outcome.as_str())], count as f64)
     });
     out.add("redis_agent_actions_total", "Actions asked for, by what came of them.", actions);
+}
+
+fn backups(out: &mut Families, status: &Status) {
+    let age = |time: Timestamp| status.at.since(time).as_secs_f64();
+    if let Some(report) = &status.backup {
+        let last = report.last.as_ref();
+        let help = "The instant that the newest whole backup holds.";
+        out.number(
+            "redis_agent_backup_timestamp_seconds",
+            help,
+            last.map(|it| it.taken_at.seconds() as f64),
+        );
+        out.number(
+            "redis_agent_backup_size_bytes",
+            "Its size in the store.",
+            last.map(|it| it.bytes as f64),
+        );
+        let duration = last.map(|it| it.finished_at.since(it.taken_at).as_secs_f64());
+        out.number("redis_agent_backup_duration_seconds", "How long it took.", duration);
+        let help = "1 if this agent's latest backup failed, and none has been taken since.";
+        out.flag("redis_agent_backup_failing", help, report.failure.is_some());
+        let help =
+            "Time since the first scheduled time that has had no backup; 0 if there is none.";
+        let overdue = report.next.map(|_| report.overdue_since.map_or(0.0, age));
+        out.number("redis_agent_backup_overdue_seconds", help, overdue);
+    }
+    if let Some(report) = &status.standby {
+        out.flag(
+            "redis_agent_standby_link_up",
+            "1 while this standby member gets its data.",
+            report.link_up,
+        );
+        let help = "Bytes of the source's stream that this member lacks.";
+        out.number("redis_agent_standby_lag_bytes", help, report.lag_bytes.map(|it| it as f64));
+        let help = "Time since this member last held all that the source did.";
+        out.number("redis_agent_standby_lag_seconds", help, report.caught_up_at.map(age));
+    }
 }
 
 fn sentinel(out: &mut Families, report: &SentinelReport) {

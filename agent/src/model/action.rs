@@ -53,6 +53,21 @@ pub enum Request {
         #[serde(default)]
         accept_data_loss: bool,
     },
+    Backup {
+        /// Only the agent's own schedule sets it.
+        #[serde(skip)]
+        scheduled_for: Option<Timestamp>,
+    },
+    Cutover {
+        /// Goes ahead even if the source cannot be fenced and caught up with.
+        #[serde(default)]
+        accept_data_loss: bool,
+    },
+    Resync {
+        /// Confirms that the source's present data replaces the standby's.
+        #[serde(default)]
+        accept_data_loss: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -106,7 +121,7 @@ pub struct Permit {
 }
 
 impl Request {
-    pub const NAMES: [&str; 10] = [
+    pub const NAMES: [&str; 13] = [
         "reload",
         "join",
         "leave",
@@ -117,6 +132,9 @@ impl Request {
         "pause",
         "resume",
         "promote",
+        "backup",
+        "cutover",
+        "resync",
     ];
 
     pub fn name(&self) -> &'static str {
@@ -132,6 +150,9 @@ impl Request {
             Self::Pause { .. } => "pause",
             Self::Resume {} => "resume",
             Self::Promote { .. } => "promote",
+            Self::Backup { .. } => "backup",
+            Self::Cutover { .. } => "cutover",
+            Self::Resync { .. } => "resync",
         }
     }
 
@@ -144,6 +165,7 @@ impl Request {
                 | Self::Pause { .. }
                 | Self::Resume {}
                 | Self::Rebalance { dry_run: true }
+                | Self::Backup { .. }
         )
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::status::backup::StandbyReport;
 use super::status::cluster::ClusterReport;
 use super::status::replication::ReplicationReport;
 use super::status::sentinel::SentinelReport;
@@ -26,6 +27,7 @@ pub struct RoleAssessment {
     pub cluster: Option<ClusterReport>,
     pub replication: Option<ReplicationReport>,
     pub sentinel: Option<SentinelReport>,
+    pub standby: Option<StandbyReport>,
 }
 
 /// What the fence needs to know of the group, so that it can act without a survey.

@@ -189,6 +189,18 @@ impl Info {
         counts.fold(0, u64::saturating_add)
     }
 
+    /// The memory that the keys take, without the buffers that a restarted server would not have.
+    pub fn data_memory(&self) -> u64 {
+        let number = |name| self.number::<u64>(name).unwrap_or(0);
+        let buffers = [
+            "mem_replication_backlog",
+            "mem_clients_slaves",
+            "mem_clients_normal",
+            "mem_aof_buffer",
+        ];
+        buffers.map(number).into_iter().fold(number("used_memory"), u64::saturating_sub)
+    }
+
     /// Whether some hash field has a TTL. Only Valkey says so.
     pub fn has_field_ttls(&self) -> bool {
         self.numbered("db").any(|db| part(db, "keys_with_volatile_items").is_some_and(|n| n != "0"))

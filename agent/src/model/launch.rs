@@ -21,6 +21,8 @@ pub struct LaunchRecord {
     pub warnings: Vec<String>,
     /// What the volume held before the server started.
     pub data: Option<DataFiles>,
+    /// The volume is new, and waits to learn whether the group has any data.
+    pub new_volume: bool,
     /// Why the gate waits, or why the launch failed.
     pub problem: Option<Problem>,
 }

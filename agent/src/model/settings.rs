@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::backup::BackupSettings;
+use super::source::SourceSettings;
 use super::{Endpoint, Host, Placement};
 
 /// Where the images of Redis, valkey-bundle, Redis Stack and Bitnami keep their modules.
@@ -29,6 +31,10 @@ pub struct Settings {
     pub group: Group,
     pub sentinel: SentinelSettings,
     pub agent: AgentSettings,
+    #[serde(default)]
+    pub backup: BackupSettings,
+    #[serde(default)]
+    pub source: Option<SourceSettings>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -322,6 +328,19 @@ impl Settings {
         self.group.me.as_ref().map_or(&self.network.announce, |me| &me.endpoint)
     }
 
+    /// The data members in the order of `peers`. A standalone server is the one member.
+    pub fn data_members(&self) -> Vec<Member> {
+        let (endpoint, http_port) = (self.own_endpoint().clone(), self.network.http_port);
+        match self.group.peers.is_empty() {
+            true => vec![Member { shard: None, endpoint, http_port }],
+            false => self.group.peers.clone(),
+        }
+    }
+
+    pub fn is_own(&self, member: &Member) -> bool {
+        member.endpoint == *self.own_endpoint()
+    }
+
     /// The default user's password on this server.
     pub fn own_password(&self) -> Option<&SecretSource> {
         match self.topology {
@@ -387,6 +406,8 @@ impl Settings {
                 log_json: false,
                 log_debug: false,
             },
+            backup: BackupSettings::default(),
+            source: None,
         }
     }
 }

@@ -58,6 +58,10 @@ pub enum Capability {
     ReloadsCertificates,
     /// Transactions in the AOF are replayed whatever the default user may do.
     AofIgnoresAcl,
+    /// `CLIENT UNPAUSE` leaves the pause of a failover alone.
+    SeparatePauses,
+    /// `DEBUG` needs `enable-debug-command`.
+    HidesDebug,
 }
 
 impl Capability {
@@ -71,6 +75,8 @@ impl Capability {
             | Self::SentinelFollowsNames
             | Self::MultiConfigSet
             | Self::MultiPartAof
+            | Self::SeparatePauses
+            | Self::HidesDebug
             | Self::ShutdownWaitsForReplicas
             | Self::UnpausesAfterClusterFailover => (from(7, 0), from(7, 2)),
             Self::AtomicImport => (from(8, 4), None),

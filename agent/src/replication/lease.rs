@@ -234,7 +234,7 @@ async fn local(pod: &impl LeaseAccess) -> Option<(Local, Option<LaunchRecord>)> 
         }
         _ => return None,
     };
-    let (settings, state) = (pod.settings(), pod.state().ok()?);
+    let (settings, state) = (pod.settings(), pod.state().ok().filter(|it| !it.is_standby())?);
     let local = Local {
         server,
         me: settings.own_endpoint().clone(),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use zeroize::Zeroizing;
 
 use super::plan::users;
-pub use super::tls_files::TlsFiles;
+pub use super::tls_files::{TlsFiles, read_authorities};
 use crate::model::secrets::{User, acl};
 use crate::model::text::{is_utf16, without_bom};
 use crate::model::{Cause, Password, Problem, SecretSource, Settings, Topology};
@@ -18,7 +18,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_PASSWORD_BYTES: usize = 4096;
 
 /// `what` names the file's job, as in "the TLS key".
-pub(super) fn read_file(what: &str, path: &Path) -> Result<Zeroizing<Vec<u8>>, Problem> {
+pub fn read_file(what: &str, path: &Path) -> Result<Zeroizing<Vec<u8>>, Problem> {
     files::read(path, MAX_FILE_BYTES).map(Zeroizing::new).map_err(|error| {
         let (cause, cure) = match error.kind() {
             ErrorKind::NotFound => {

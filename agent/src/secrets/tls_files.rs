@@ -123,6 +123,11 @@ impl TlsFiles {
     }
 }
 
+/// The certificates of a CA file. `what` names the file's job.
+pub fn read_authorities(what: &str, path: &Path) -> Result<Vec<Certificate>, Problem> {
+    certificates(&sources::read_file(what, path)?, path)
+}
+
 fn certificates(bytes: &[u8], path: &Path) -> Result<Vec<Certificate>, Problem> {
     let parse = |(place, block): (usize, Block)| {
         Certificate::parse(&block.der).map_err(|error| {

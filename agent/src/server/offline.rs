@@ -1,6 +1,6 @@
 //! Has the real binary load the data files before the start, where no client or peer can reach it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +10,7 @@ use super::trial::Session;
 use crate::model::{Directive, Info};
 
 /// Far more than any data set that fits in memory takes to load and to write.
-const TIMEOUT: Duration = Duration::from_secs(3 * 3600);
+pub const TIMEOUT: Duration = Duration::from_secs(3 * 3600);
 const POLL: Duration = Duration::from_millis(20);
 
 /// It is killed when this is dropped, so it saves nothing unasked.
@@ -29,6 +29,10 @@ impl Offline {
         ]);
         let session = Session::start(binary, scratch, &lines, &[])?;
         Ok(Self { session, deadline: Instant::now() + TIMEOUT })
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.session.socket()
     }
 
     pub fn log(&self) -> String {

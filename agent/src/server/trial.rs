@@ -116,7 +116,7 @@ impl Session {
         Ok(Self { trial: Trial(command.spawn()?), scratch })
     }
 
-    fn socket(&self) -> PathBuf {
+    pub fn socket(&self) -> PathBuf {
         self.scratch.0.join(SOCKET)
     }
 

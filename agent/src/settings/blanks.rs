@@ -17,6 +17,8 @@ pub fn judge(raw: &mut RawSettings, settings: &Settings, has_file: bool) {
             "bind" => "to listen on all addresses",
             "tls_dir" | "tls_cert_file" if settings.tls.is_none() => "to run without TLS",
             "password_file" | "password_variable" if is_open => "to run without a password",
+            "restore_url" | "source" => "to start a new group empty",
+            "backup_recipients" if settings.backup.url.is_some() => "to back up unencrypted",
             // The downward API gives empty text for a label that the pod lacks.
             "zone" => continue,
             _ => {

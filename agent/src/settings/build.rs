@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::machine::Machine;
 use super::mistake::Source;
 use super::raw::RawSettings;
-use super::{group, network, security};
+use super::{backup, group, network, security};
 use crate::conf::{owned, syntax};
 use crate::model::sentinel::QUORUM_HOLD;
 use crate::model::{
@@ -46,6 +46,7 @@ pub fn settings(
     };
     settings.sentinel = sentinel(raw, &settings);
     settings.agent = agent(raw, settings.agent);
+    backup::read(raw, &mut settings);
     settings
 }
 

@@ -92,6 +92,23 @@ pub const SECTIONS: &[Section] = &[
         key("replication_user", "derived from `group`", "Who a replica logs in to its primary as"),
         key("sentinel_user", "derived from `group`", "Who a Sentinel logs in to a data server as"),
     ]},
+    Section { title: "Backup and restore", keys: &[
+        key("backup_url", "none", "Where backups go: `s3://bucket/prefix`, `gs://bucket/prefix`, `az://container/prefix` or `file:///directory`"),
+        key("backup_schedule", "none", "When to back up, as a cron expression in UTC"),
+        key("backup_keep", "all", "How many backups to keep, such as `14`, or for how long, such as `30d`"),
+        key("backup_recipients", "none", "A list of age public keys, to which backups are encrypted before the upload"),
+        key("backup_identity_file", "none", "The age secret keys that decrypt a backup, for a restore or `backups --verify`"),
+        key("backup_credentials_dir", "none", "Holds one file for each of the cloud's variables, such as `AWS_ACCESS_KEY_ID`, and `ca.crt` for a private CA"),
+        key("backup_instance_credentials", "`false`", "Whether to ask the cloud's metadata address for credentials, as an instance role or GKE's workload identity needs"),
+        key("restore_url", "none", "What a group with no data starts from: a prefix of backups, one backup, or a list of RDB files"),
+        key("restore_credentials_dir", "same as `backup_credentials_dir`", "The credentials for `restore_url`"),
+    ]},
+    Section { title: "Standby", keys: &[
+        key("source", "none", "A `redis://` or `rediss://` server that a group with no data follows, read-only, until `cutover`"),
+        key("source_user", "the default user", "Who to log in to the source as"),
+        key("source_password_file", "none", "That user's password"),
+        key("source_tls_ca_file", "none", "A CA that the source's certificate is checked against, besides the public ones"),
+    ]},
     Section { title: "Agent", keys: &[
         key("live_timeout", "`30s`", "How long a started server may stay silent, with no sign of work, before it counts as dead"),
         key("drain_timeout", "`90s`", "How long `drain` may take; keep it under the pod's grace period"),

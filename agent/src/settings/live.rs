@@ -28,6 +28,8 @@ pub fn adopt(running: &Settings, asked: &Settings) -> Settings {
             kube_account_dir: asked.agent.kube_account_dir.clone(),
             ..running.agent.clone()
         },
+        backup: asked.backup.clone(),
+        source: asked.source.clone(),
         ..running.clone()
     }
 }

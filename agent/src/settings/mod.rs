@@ -2,6 +2,7 @@
 //!
 //! A flag beats a variable, which beats a profile, which beats the file.
 
+mod backup;
 mod blanks;
 mod build;
 mod file;

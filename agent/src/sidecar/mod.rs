@@ -17,10 +17,11 @@ use tokio::sync::{Notify, oneshot, watch};
 
 use self::actions::{Actions, Performer};
 use self::reload::{Reloads, SettingsFile};
+use crate::backup::{self, Backups};
 use crate::health::monitor::{HealthMonitor, Observation};
 use crate::health::{self, volume};
 use crate::model::status::Status;
-use crate::model::{Problem, RoleAssessment};
+use crate::model::{Problem, Request, RoleAssessment};
 use crate::pod::PodContext;
 use crate::settings::Flags;
 use crate::{kubernetes, replication};
@@ -31,6 +32,7 @@ pub struct Sidecar {
     pub monitor: Arc<HealthMonitor>,
     pub actions: Arc<Actions>,
     pub reloads: Arc<Reloads>,
+    pub backups: Arc<Backups>,
     /// Signalled when a peer calls `/v1/nudge` to say that its status has changed.
     pub notifications: Arc<Notify>,
     assessment: watch::Receiver<Arc<RoleAssessment>>,
@@ -64,6 +66,7 @@ impl Sidecar {
             monitor,
             actions: Arc::new(actions),
             reloads: Arc::default(),
+            backups: Arc::default(),
             notifications: Arc::default(),
             assessment,
             volume: Arc::default(),
@@ -79,7 +82,7 @@ impl Sidecar {
 
         let configured = bad_settings.is_none();
         let settings_file = SettingsFile::new(flags.clone(), configured);
-        let Self { pod, monitor, actions, reloads, notifications, assessment, .. } =
+        let Self { pod, monitor, actions, reloads, backups, notifications, assessment, .. } =
             sidecar.clone();
         let (start_anew, ended) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -89,6 +92,7 @@ impl Sidecar {
                 pod: pod.clone(),
                 monitor: monitor.clone(),
                 reloads: reloads.clone(),
+                backups: backups.clone(),
                 bad_settings,
             };
             tasks.spawn_local(actions.clone().run(queue, performer));
@@ -96,6 +100,11 @@ impl Sidecar {
                 tasks.spawn_local(kept_links::run(pod.clone(), monitor.shapes()));
                 tasks.spawn_local(spread::run(pod.clone(), assessment.clone(), actions.clone()));
                 tasks.spawn_local(replication::fence::run(pod.clone(), assessment.clone(), fence));
+                tasks.spawn_local(backup::uploads::run(pod.clone(), backups.clone()));
+                let scheduler = actions.clone();
+                tasks.spawn_local(backup::schedule::run(pod.clone(), backups, move |time| {
+                    scheduler.submit_unasked(Request::Backup { scheduled_for: Some(time) });
+                }));
                 let lease_changes = Arc::new(Notify::new());
                 tasks.spawn_local(replication::lease::run(
                     pod.clone(),
@@ -135,6 +144,7 @@ impl Sidecar {
         status
             .troubles
             .extend([&self.fenced, &self.oom_kill].iter().flat_map(|it| it.borrow().clone()));
+        self.backups.complete(&mut status);
         let inputs = self.reloads.inputs();
         status.troubles.extend(
             inputs

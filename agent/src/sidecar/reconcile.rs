@@ -10,14 +10,14 @@ use super::actions::Actions;
 use super::plan::clock_step;
 use super::plan::verdict::{RETRY_AFTER, Verdicts};
 use super::topology;
-use crate::cluster;
 use crate::data::{self, aof_gap};
 use crate::health::monitor::{HealthMonitor, set_if_changed};
 use crate::model::{
-    Authority, Cause, Problem, ReconcileResult, RoleAssessment, Snapshot, Topology,
+    Authority, Cause, Info, Problem, ReconcileResult, RoleAssessment, Snapshot, Topology,
 };
 use crate::pod::PodContext;
 use crate::store::clock;
+use crate::{backup, cluster};
 
 const PASS_DEADLINE: Duration = Duration::from_secs(60);
 /// An observation this recent is the one that woke the loop, so it is reused.
@@ -31,7 +31,8 @@ pub async fn run(
     assessments: watch::Sender<Arc<RoleAssessment>>,
 ) {
     let group = topology::Reconciler::new(pods.borrow().settings.topology);
-    let mut reconciler = Reconciler { files: Default::default(), aof: Default::default(), group };
+    let (files, aof, users_restored_in) = Default::default();
+    let mut reconciler = Reconciler { files, aof, group, users_restored_in };
     let mut shapes = monitor.shapes();
     let mut ledger = actions.changes();
     let mut verdicts = Verdicts::new(Instant::now());
@@ -88,6 +89,8 @@ struct Reconciler {
     files: data::AofRetirement,
     aof: aof_gap::AofRepair,
     group: topology::Reconciler,
+    /// The run of the server that has been given the users of a restored backup.
+    users_restored_in: String,
 }
 
 impl Reconciler {
@@ -99,8 +102,13 @@ impl Reconciler {
     ) -> Result<ReconcileResult> {
         let _turn = actions.unasked_turn().await;
         let authority = Authority { action_running: actions.running(), ..pod.authority() };
+        let run_id = snapshot.info().map_or("", Info::run_id);
         let both = async {
             let files = self.files.reconcile(pod, snapshot, authority).await;
+            if self.users_restored_in != run_id && authority.may_override() {
+                Box::pin(backup::users::apply_restored(pod)).await?;
+                self.users_restored_in = run_id.to_owned();
+            }
             let mut pass = self.group.reconcile(pod, snapshot, authority).await?;
             let trouble = files.err().map(|error| {
                 Problem::from_error(&error, Cause::DataFiles, "the agent keeps trying")

@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 
 use crate::cluster::{self, slots};
 use crate::model::{
-    Authority, LaunchRecord, Outcome, ReconcileResult, Request, RoleAssessment, Snapshot, Topology,
-    Verdict,
+    Authority, Cause, LaunchRecord, Outcome, Problem, ReconcileResult, Request, RoleAssessment,
+    Snapshot, Topology, Verdict,
 };
 use crate::pod::PodContext;
 use crate::pod::progress::Progress;
-use crate::{replication, sentinel};
+use crate::{replication, sentinel, standby};
 
 pub enum Gate {
     /// Standalone servers and Sentinels start at once. A Sentinel starts from its saved state.
@@ -32,6 +32,7 @@ impl Gate {
     pub async fn reconcile(&mut self, pod: &PodContext, record: &LaunchRecord) -> Result<Verdict> {
         let group = &pod.settings.group;
         match self {
+            _ if is_standby(pod) => Ok(Verdict::Start(standby::start_lines(&pod.settings))),
             Self::Open => Ok(Verdict::Start(Vec::new())),
             Self::Cluster(gate) => {
                 Box::pin(cluster::gate::run(pod, gate, cluster::gate::starting(pod, record)?)).await
@@ -44,7 +45,16 @@ impl Gate {
     }
 }
 
-pub enum Reconciler {
+pub fn is_standby(pod: &PodContext) -> bool {
+    pod.state.peek().is_ok_and(|state| state.is_standby())
+}
+
+pub struct Reconciler {
+    standby: standby::Reconciler,
+    group: GroupReconciler,
+}
+
+enum GroupReconciler {
     Standalone,
     Cluster(Box<cluster::Reconciler>),
     Replication(Box<replication::Reconciler>),
@@ -53,12 +63,13 @@ pub enum Reconciler {
 
 impl Reconciler {
     pub fn new(topology: Topology) -> Self {
-        match topology {
-            Topology::Standalone => Self::Standalone,
-            Topology::Cluster => Self::Cluster(Box::default()),
-            Topology::Replication => Self::Replication(Box::default()),
-            Topology::Sentinel => Self::Sentinel(Box::default()),
-        }
+        let group = match topology {
+            Topology::Standalone => GroupReconciler::Standalone,
+            Topology::Cluster => GroupReconciler::Cluster(Box::default()),
+            Topology::Replication => GroupReconciler::Replication(Box::default()),
+            Topology::Sentinel => GroupReconciler::Sentinel(Box::default()),
+        };
+        Self { standby: standby::Reconciler::default(), group }
     }
 
     pub async fn reconcile(
@@ -68,14 +79,17 @@ impl Reconciler {
         authority: Authority,
     ) -> Result<ReconcileResult> {
         let info = snapshot.info().context("the server does not answer")?;
-        match self {
-            Self::Standalone => Ok(ReconcileResult {
+        if let Some(result) = Box::pin(self.standby.reconcile(pod, info, authority)).await? {
+            return Ok(result);
+        }
+        match &mut self.group {
+            GroupReconciler::Standalone => Ok(ReconcileResult {
                 assessment: RoleAssessment::default(),
                 again_in: Duration::from_secs(2),
             }),
-            Self::Cluster(it) => Box::pin(it.reconcile(pod, info, authority)).await,
-            Self::Replication(it) => Box::pin(it.reconcile(pod, info, authority)).await,
-            Self::Sentinel(it) => Box::pin(it.reconcile(pod, snapshot, authority)).await,
+            GroupReconciler::Cluster(it) => Box::pin(it.reconcile(pod, info, authority)).await,
+            GroupReconciler::Replication(it) => Box::pin(it.reconcile(pod, info, authority)).await,
+            GroupReconciler::Sentinel(it) => Box::pin(it.reconcile(pod, snapshot, authority)).await,
         }
     }
 }
@@ -83,6 +97,14 @@ impl Reconciler {
 /// The caller holds the action lock.
 pub async fn perform(pod: &PodContext, request: &Request, progress: &Progress) -> Result<Outcome> {
     match (pod.settings.topology, request) {
+        _ if is_standby(pod) => Box::pin(standby::perform(pod, request, progress)).await,
+        (_, Request::Cutover { .. }) if pod.state.peek()?.standby.is_some() => {
+            Box::pin(standby::finish_cutover(pod)).await
+        }
+        (_, Request::Cutover { .. } | Request::Resync { .. }) => {
+            let cure = "only a group that is installed with `source`, and has no data, becomes one";
+            Ok(Outcome::Refused(Problem::new(Cause::Standby, "this group is not a standby", cure)))
+        }
         (Topology::Standalone, Request::Join { .. } | Request::Switchover { to: None, .. }) => {
             Ok(Outcome::Done("nothing to do: a standalone server has no group".into()))
         }
@@ -118,6 +140,7 @@ pub async fn hand_over(
     progress: &Progress,
 ) -> Result<Outcome> {
     match pod.settings.topology {
+        _ if is_standby(pod) => Ok(Outcome::Done("a standby has no role to hand over".into())),
         Topology::Standalone => Ok(Outcome::Done("no role to hand over".into())),
         Topology::Cluster => {
             Box::pin(cluster::hand_over(pod, pod.authority(), deadline, progress)).await

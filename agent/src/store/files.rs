@@ -103,6 +103,12 @@ pub fn match_parent_owner(path: &Path) {
     }
 }
 
+/// The bytes that this user can still write on the volume of `path`.
+pub fn free_bytes(path: &Path) -> Option<u64> {
+    let volume = rustix::fs::statvfs(path).ok()?;
+    Some(volume.f_bavail.saturating_mul(volume.f_frsize))
+}
+
 pub fn remove_if_present(path: &Path) -> io::Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(naming(path)(error)),

@@ -1,15 +1,15 @@
 # standalone, replication or cluster.
 mode: standalone
 
-# Starts the name of every object. The default is the release's name.
+# The name of every object starts with this. The default is the release's name.
 name: ""
 clusterDomain: cluster.local
 
-# Stops every pod and keeps the volumes. Turning TLS on or off needs it.
+# true stops every pod and keeps the volumes. You need that to turn TLS on or off in a group.
 stopped: false
 
 redis:
-  # Any Redis 6.2+ or Valkey 7.2+ image.
+  # Any image of Redis 6.2 or later, or of Valkey 7.2 or later.
   image: docker.io/library/redis:8.8.0
   # Lines of redis.conf. A change applies without a restart where the server allows it.
   config: ""
@@ -17,38 +17,47 @@ redis:
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 256Mi}
+  # Like podSpec below, but only for the data pods.
+  podSpec: {}
 
 agent:
   image: redis-agent:0.1.0
   resources:
     requests: {cpu: 10m, memory: 16Mi}
     limits: {memory: 64Mi}
-  # More keys for agent.toml, such as `password_grace: 30m`. A change restarts the pods in turn.
+  # More settings for the agent, such as `password_grace: 30m`. A change restarts the pods one by one.
   settings: {}
 
 imagePullPolicy: IfNotPresent
+global:
+  # Replaces the registry of every image, for a mirror.
+  imageRegistry: ""
 
 replication:
-  # Besides the primary.
+  # The number of replicas besides the primary.
   replicas: 2
-  # The primary refuses writes with fewer replicas in reach. 0 turns that off.
+  # The primary refuses writes while fewer replicas are connected. 0 turns that off.
   minReplicasToWrite: 0
-  # Fails over by a Kubernetes Lease, and runs no Sentinels. It needs only one replica.
+  # true fails over by a Kubernetes Lease and runs no Sentinels. One replica is enough for that.
   lease: false
-  # With neither Sentinels nor the Lease there is planned switchover, but no automatic failover.
+  # With neither Sentinels nor the Lease you can switch over by hand, but there is no automatic failover.
   sentinels: 3
+  # Lines of sentinel.conf.
+  sentinelConfig: ""
   sentinelResources:
     requests: {cpu: 20m, memory: 32Mi}
     limits: {memory: 128Mi}
+  # Like podSpec below, but only for the Sentinels.
+  sentinelPodSpec: {}
 
 cluster:
   shards: 3
-  # In each shard, besides its primary.
+  # The number of replicas in each shard, besides its primary.
   replicas: 1
 
 tls:
   enabled: true
-  # Holds tls.crt, tls.key and ca.crt. With neither this nor an issuer, the chart makes a certificate.
+  # A Secret with tls.crt, tls.key and ca.crt. With neither this nor an issuer, the chart makes a certificate.
   existingSecret: ""
   # A cert-manager issuer, such as {name: my-ca, kind: ClusterIssuer}.
   issuerRef: {}
@@ -60,46 +69,120 @@ tls:
 
 auth:
   enabled: true
-  # Without it, the chart makes random values.
+  # A Secret with the password. Without one, the chart generates random values.
   existingSecret: ""
   passwordKey: password
-  # Needed with Sentinels only.
+  # The Sentinels' password. If your Secret lacks this key, they use the same password as the servers.
   sentinelPasswordKey: sentinel-password
-  # Guards actions over HTTP. Needed by the scale Jobs, so not in standalone mode.
+  # The bearer token for actions over HTTP. If your Secret lacks this key, the password is the token.
   tokenKey: token
-  # A Secret whose key users.acl is the one source of users.
+  # A Secret whose key users.acl defines all ACL users.
   aclSecret: ""
 
 persistence:
   enabled: true
+  # Kubernetes cannot change these four on a running release. The manual's page on resizing shows what to do.
   size: 8Gi
   sentinelSize: 1Gi
   # null is the cluster's default class.
   storageClass: null
+  annotations: {}
+  # In standalone mode, a claim of your own to use as the data volume.
+  existingClaim: ""
+  # Retain or Delete: what happens to the claims when you uninstall, and when you scale in.
+  whenDeleted: Retain
+  whenScaled: Retain
 
-# Keeps the label redis-agent/role true on each pod, and records Events. It needs access to the API.
-# auto is on in replication mode only, whose primary and replicas Services select by it.
+backup:
+  # Turns backups on: s3://bucket/prefix, gs://bucket/prefix or az://container/prefix.
+  url: ""
+  # A cron expression, in UTC. With "", a backup is taken only when you ask for one.
+  schedule: "0 3 * * *"
+  # A number of backups, or an age such as 30d. With "", none is ever deleted.
+  keep: 14
+  # For S3: the endpoint of a store other than AWS, such as https://minio.storage:9000, and the region.
+  endpoint: ""
+  region: ""
+  # A Secret whose keys are the cloud's variables, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and
+  # ca.crt for a private CA. For workload identity, set serviceAccount.annotations instead.
+  existingSecret: ""
+  # true asks the cloud's metadata address for credentials, as GKE's workload identity and a node's role need.
+  instanceCredentials: false
+  # age public keys. With any, backups are encrypted before they are uploaded.
+  recipients: []
+  # A Secret whose key identity holds an age secret key. Only a restore and `backups --verify` need it.
+  identitySecret: ""
+
+restore:
+  # A new release starts from this: a backup.url (its newest backup), one backup, or a list of RDB files.
+  # It is never restored over data, so you can leave it set.
+  url: ""
+  # The default is backup.existingSecret.
+  existingSecret: ""
+
+source:
+  # A new release follows this Redis, read-only, until `redis-agent cutover`: redis://host:6379 or rediss://host:6379.
+  url: ""
+  user: ""
+  # A Secret with the source's password.
+  existingSecret: ""
+  passwordKey: password
+  # A Secret whose key ca.crt is the CA of a rediss:// source.
+  caSecret: ""
+
+serviceAccount:
+  # For the data pods' account, such as eks.amazonaws.com/role-arn.
+  annotations: {}
+
+# Keeps the label redis-agent/role correct on each pod, and records Events. The chart grants the RBAC permissions for that.
+# auto is on only in replication mode, where the primary and replicas Services select pods by this label.
 roleLabel: auto
 
 # The Services for clients.
 service:
   type: ClusterIP
+  port: 6379
+  sentinelPort: 26379
+  # A fixed node port for the Service that clients write to. 0 lets Kubernetes choose.
+  nodePort: 0
+  # For every load balancer, also those of `external`.
+  loadBalancerSourceRanges: []
   annotations: {}
 
 # Lets clients outside Kubernetes follow a cluster's redirects.
 external:
   # none, NodePort, LoadBalancer or hostNetwork.
   type: none
-  # NodePort: each pod gets two ports from here up, and each shard 20.
+  # With NodePort, each pod gets two ports from here up, and each shard a block of 20.
   firstNodePort: 30100
-  # Announces POD.<domain>, on servers that can announce a name.
+  # Each pod announces POD.<domain>, if its server can announce a name.
   domain: ""
-  # LoadBalancer: the address of each pod's balancer, by pod name. Needed without a domain, and beats it.
+  # With LoadBalancer, the address of each pod's balancer, by pod name. It is required without a domain, and overrides one.
   addresses: {}
   # For each pod's Service. {pod} stands for the pod's name.
   annotations: {}
 
-# The Jobs that make members leave before their pods go, and bring back those wanted again.
+networkPolicy:
+  # true blocks all incoming traffic but that of the release's own pods and of the two lists below.
+  enabled: false
+  # Who may connect to Redis and Sentinel, as a NetworkPolicy's `from`. The default is every pod of this namespace.
+  clients: [{podSelector: {}}]
+  # Who may reach the agent's port, for metrics. The default is every pod of the cluster.
+  monitoring: [{namespaceSelector: {}}]
+
+# These two need the Prometheus Operator. Set the labels that your Prometheus selects by.
+podMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's dashboard sidecar. One dashboard shows all releases, so turn it on in only one.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+
+# The Jobs that move data off a member before it is scaled in, and bring it back when it is scaled out again.
 scale:
   enabled: true
   # Any image with sh, sleep and tr. The default is redis.image.
@@ -107,11 +190,13 @@ scale:
   timeoutSeconds: 3600
   # For the Jobs' pods, such as those that keep a service mesh's sidecar from running forever.
   podAnnotations: {}
+  # Like podSpec below, but only for the Jobs and `helm test`.
+  podSpec: {}
 
 rollout:
-  # Lets a Job delete the failing pods that a rolling update would never reach.
+  # Lets a Job delete failing pods that a rolling update would otherwise wait for forever.
   replaceStuckPods: true
-  # Goes ahead with an upgrade that deletes the only serving copy of some data. Unset it afterwards.
+  # true goes ahead with an upgrade that deletes the only working copy of some data. Unset it afterwards.
   force: false
 
 placement:
@@ -121,18 +206,18 @@ placement:
 disruptionBudget:
   enabled: true
   maxUnavailable: 1
-  # In cluster mode, one budget for each shard. With false, one pod of the whole cluster goes at a time.
+  # In cluster mode, true makes one budget for each shard. With false, one pod of the whole cluster is evicted at a time.
   perShard: true
-  # AlwaysAllow or IfHealthyBudget, which lets two unready pods block every eviction.
+  # AlwaysAllow, or IfHealthyBudget, with which two unready pods block every eviction.
   unhealthyPodEvictionPolicy: AlwaysAllow
 
-# A primary hands over within this time, which may include a wait for the cluster's voters.
+# A primary must hand its role over and save its data within this time.
 terminationGracePeriodSeconds: 120
 
 livenessProbe: {periodSeconds: 20, timeoutSeconds: 15, failureThreshold: 3, terminationGracePeriodSeconds: 10}
 readinessProbe: {periodSeconds: 2, timeoutSeconds: 2, failureThreshold: 3}
 
-# Any user will do. Set the three IDs to null where the platform picks them.
+# Any user will do. Set the three IDs to null where the platform picks them, as OpenShift does.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 999
@@ -141,8 +226,20 @@ podSecurityContext:
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
 
+# For every object and every pod.
+commonLabels: {}
+commonAnnotations: {}
 podLabels: {}
 podAnnotations: {}
-# Merged over every pod's spec: nodeSelector, tolerations, imagePullSecrets, priorityClassName...
+# Merged over the spec of every pod: nodeSelector, tolerations, imagePullSecrets, priorityClassName and so on.
 # Its containers, initContainers and volumes are added to the chart's, or merged with them by name.
 podSpec: {}
+
+# Added to the data pods. The variables and the mounts go to both the server's container and the sidecar.
+extraContainers: []
+extraInitContainers: []
+extraVolumes: []
+extraVolumeMounts: []
+extraEnv: []
+# More objects for the release, each a map or a string. They may use Helm's template syntax.
+extraObjects: []

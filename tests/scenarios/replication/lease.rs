@@ -244,3 +244,30 @@ fn a_running_group_changes_from_sentinel_to_a_lease_and_back() {
     old.crash();
     successor(&group, &old);
 }
+
+#[test]
+fn a_standby_takes_the_lease_only_at_its_cutover() {
+    let lab = Lab::new(&Server::newest());
+    let source = lab.pod("source");
+    source
+        .add_redis_config("repl-diskless-sync-delay 0")
+        .start()
+        .wait_ready()
+        .redis()
+        .run(&["SET", "old", "old"]);
+    let group = lab.replication(2, 0);
+    let lease = ApiServer::shared().lease(&lab, &group);
+    for pod in &group.pods {
+        pod.set("source", format!("rediss://{}", source.address()));
+        pod.set_all([
+            ("source_tls_ca_file", pod.tls().path("ca.crt")),
+            ("source_password_file", pod.secrets().path("password")),
+        ]);
+    }
+    group.start().pods.iter().for_each(|pod| _ = pod.wait_ready());
+    assert!(lease.record().is_err());
+    group.pods[1].cli(&["cutover"]).assert_ok();
+    let primary = protected(&group, &lease);
+    let next = successor(&group, primary.crash());
+    assert_eq!(next.redis().query::<String>(&["GET", "old"]).unwrap(), "old");
+}

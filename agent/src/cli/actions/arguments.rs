@@ -76,6 +76,30 @@ pub enum Action {
         #[command(flatten)]
         call: Call,
     },
+    /// Back up the whole group to `backup_url`
+    Backup {
+        /// Write this one server's snapshot to standard output instead, as an RDB file
+        #[arg(long, conflicts_with_all = ["url", "json"])]
+        stdout: bool,
+        #[command(flatten)]
+        call: Call,
+    },
+    /// Stop writes on the source, catch up with it, and make this standby member the primary
+    Cutover {
+        /// Even if the source cannot be reached
+        #[arg(long)]
+        accept_data_loss: bool,
+        #[command(flatten)]
+        call: Call,
+    },
+    /// Let a standby follow a source that has restarted or been replaced
+    Resync {
+        /// Confirm that the source's present data replaces the standby's
+        #[arg(long)]
+        accept_data_loss: bool,
+        #[command(flatten)]
+        call: Call,
+    },
 }
 
 #[derive(clap::Args)]
@@ -110,6 +134,11 @@ impl Action {
             Self::Promote { accept_data_loss, call } => {
                 (Request::Promote { accept_data_loss }, call)
             }
+            Self::Backup { call, .. } => (Request::Backup { scheduled_for: None }, call),
+            Self::Cutover { accept_data_loss, call } => {
+                (Request::Cutover { accept_data_loss }, call)
+            }
+            Self::Resync { accept_data_loss, call } => (Request::Resync { accept_data_loss }, call),
         }
     }
 }

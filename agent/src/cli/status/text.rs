@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::cli::print::table;
 use crate::doctor::plan::dropped_directives;
 use crate::model::state::Pause;
+use crate::model::status::backup::{BackupReport, StandbyReport};
 use crate::model::status::secrets::Rotating;
 use crate::model::status::{MemberSummary, ServerSummary, Status};
 use crate::model::text::mebibytes;
@@ -49,7 +50,11 @@ fn this_pod(status: &Status) -> Vec<[String; 2]> {
         ("Topology", Some(topology)),
         ("Address", status.announce.as_ref().map(ToString::to_string)),
         ("Server", Some(status.server.as_ref().map_or("not answering".into(), server))),
-        ("Follows", status.server.as_ref().and_then(follows)),
+        (
+            "Follows",
+            status.standby.as_ref().map(standby).or(status.server.as_ref().and_then(follows)),
+        ),
+        ("Backup", status.backup.as_ref().map(backup)),
         ("Certificate", status.certificate_expiry.map(|expiry| format!("expires {expiry}"))),
         ("CA", secrets.ca_rotation.as_ref().map(rotation)),
         ("Password", secrets.password_rotation.as_ref().map(rotation)),
@@ -87,6 +92,22 @@ fn follows(server: &ServerSummary) -> Option<String> {
         server.primary.as_ref()?,
         if server.link_up { "up" } else { "down" }
     ))
+}
+
+fn standby(report: &StandbyReport) -> String {
+    let source = report.source.as_ref().map_or("no source".into(), |it| format!("the source {it}"));
+    let through = report.upstream.as_ref().filter(|_| !report.follows_source);
+    let through = through.map(|it| format!(" through {it}")).unwrap_or_default();
+    let lag = report.lag_bytes.map_or("not in step".into(), |bytes| format!("{bytes} B behind"));
+    format!("{source}{through}, {lag}; read-only until `cutover`")
+}
+
+fn backup(report: &BackupReport) -> String {
+    let last = report
+        .last
+        .as_ref()
+        .map_or("none yet".into(), |it| format!("{}, {}", it.taken_at, mebibytes(it.bytes)));
+    last + &report.next.map(|next| format!("; the next is at {next}")).unwrap_or_default()
 }
 
 fn group(members: &[MemberSummary]) -> Vec<[String; 7]> {

@@ -6,20 +6,20 @@ mod verify;
 use std::io;
 use std::sync::Arc;
 
-use rustls::client::Resumption;
+use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::kx_group;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::{Acceptor, NoServerSessionStorage};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, NamedGroup, ServerConfig};
+use rustls::{ClientConfig, NamedGroup, RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::{LazyConfigAcceptor, TlsConnector, server};
 
 pub use self::explain::{HUNG_UP, explain};
 use self::verify::{Expect, Verifier};
-use crate::model::secrets::{KeyPair, TlsMaterial, Usage, chain};
+use crate::model::secrets::{Certificate, KeyPair, TlsMaterial, Usage, chain};
 use crate::model::{Cause, Host, Problem};
 use crate::store::clock;
 
@@ -97,11 +97,7 @@ impl Tls {
         host: &Host,
         tcp: TcpStream,
     ) -> io::Result<TlsStream<TcpStream>> {
-        let name = match host {
-            Host::Ip(ip) => ServerName::from(*ip),
-            Host::Name(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
-        };
-        TlsConnector::from(self.peers.clone()).connect(name, tcp).await
+        TlsConnector::from(self.peers.clone()).connect(server_name(host)?, tcp).await
     }
 
     /// For this pod's own port only. It proves that the server holds the key of the leaf that it
@@ -119,6 +115,38 @@ impl Tls {
         start
             .into_stream(if is_quick { &self.server } else { &self.server_with_p384 }.clone())
             .await
+    }
+}
+
+/// For a server outside the group, such as an object store. Its certificate must name `host`, and
+/// come from a public authority or one of `authorities`. The public ones are built in, because the
+/// agent's image has none.
+pub async fn connect_outside(
+    host: &Host,
+    authorities: &[Certificate],
+    tcp: TcpStream,
+) -> io::Result<TlsStream<TcpStream>> {
+    let (provider, roots) = (provider(), webpki_roots::TLS_SERVER_ROOTS.to_vec());
+    let public = WebPkiServerVerifier::builder_with_provider(
+        RootCertStore { roots }.into(),
+        provider.clone(),
+    );
+    let public = public.build().map_err(io::Error::other)?;
+    let expect = Expect::PublicOr { authorities: authorities.to_vec(), public };
+    let verifier = Verifier::new(expect, provider.signature_verification_algorithms);
+    let config = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth();
+    TlsConnector::from(Arc::new(config)).connect(server_name(host)?, tcp).await
+}
+
+fn server_name(host: &Host) -> io::Result<ServerName<'static>> {
+    match host {
+        Host::Ip(ip) => Ok(ServerName::from(*ip)),
+        Host::Name(name) => ServerName::try_from(name.clone()).map_err(io::Error::other),
     }
 }
 

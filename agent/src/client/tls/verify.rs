@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -12,7 +13,15 @@ use crate::model::secrets::{Certificate, Usage, chain};
 
 #[derive(Debug)]
 pub enum Expect {
-    SignedBy { authorities: Vec<Certificate>, verify_names: bool },
+    SignedBy {
+        authorities: Vec<Certificate>,
+        verify_names: bool,
+    },
+    /// For a server outside the group: a public authority or one of these, and the right name.
+    PublicOr {
+        authorities: Vec<Certificate>,
+        public: Arc<WebPkiServerVerifier>,
+    },
     CallerCompares,
 }
 
@@ -51,11 +60,18 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
-        _ocsp_response: &[u8],
+        ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let Expect::SignedBy { authorities, verify_names } = &self.expect else {
-            return Ok(ServerCertVerified::assertion());
+        let (authorities, verify_names) = match &self.expect {
+            Expect::CallerCompares => return Ok(ServerCertVerified::assertion()),
+            Expect::SignedBy { authorities, verify_names } => (authorities, *verify_names),
+            Expect::PublicOr { authorities, public } => {
+                match public.verify_server_cert(leaf, intermediates, name, ocsp_response, now) {
+                    Err(_) if !authorities.is_empty() => (authorities, true),
+                    verdict => return verdict,
+                }
+            }
         };
         let leaf = parse(leaf)?;
         let mut sent = vec![leaf.clone()];
@@ -63,7 +79,7 @@ impl ServerCertVerifier for Verifier {
         let now = Timestamp::from_seconds(now.as_secs());
         chain::verify(&sent, authorities, Usage::Server, now).map_err(refusal)?;
         let host = name.to_str().into_owned();
-        if *verify_names && !host.parse().is_ok_and(|host| leaf.covers(&host)) {
+        if verify_names && !host.parse().is_ok_and(|host| leaf.covers(&host)) {
             let (certificate, names) = (leaf.to_string(), leaf.names.join(", "));
             return Err(refusal(WrongName { certificate, names, host }));
         }

@@ -27,6 +27,11 @@ impl ClusterView {
     pub fn cluster_ok(&self) -> bool {
         self.state.is("cluster_state", "ok")
     }
+
+    /// Whether it is deleting keys that an atomic migration has moved.
+    pub fn is_trimming(&self) -> bool {
+        self.state.number::<u64>("cluster_slot_migration_active_trim_running") > Some(0)
+    }
 }
 
 /// A node's replies, with its timeouts in the units of its config.
@@ -97,8 +102,7 @@ impl Server {
             current_epoch: view.state.number("cluster_current_epoch").unwrap_or(0),
             node_timeout: millis(node_timeout).unwrap_or(DEFAULT_NODE_TIMEOUT),
             failover_timeout: millis(failover_timeout).unwrap_or(DEFAULT_FAILOVER_TIMEOUT),
-            trimming: view.state.number::<u64>("cluster_slot_migration_active_trim_running")
-                > Some(0),
+            trimming: view.is_trimming(),
             ban: ban.map_or(DEFAULT_BAN, |seconds| Duration::from_secs(seconds.into())),
             has_stood: has_counted("auth-req_sent"),
             has_seen_a_failure: has_counted("fail_received") || has_counted("fail_sent"),

@@ -3,6 +3,7 @@
 pub mod act;
 mod cancel;
 pub mod checks;
+pub mod hold;
 pub mod migration_users;
 mod mover;
 mod orders;

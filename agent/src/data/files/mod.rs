@@ -4,7 +4,7 @@ mod aof;
 mod commands;
 mod moves;
 mod part;
-mod rdb;
+pub mod rdb;
 
 use std::io;
 use std::path::Path;

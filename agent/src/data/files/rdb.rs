@@ -2,6 +2,8 @@
 
 use std::io::{self, BufRead, Read};
 
+use crc_fast::{CrcAlgorithm, Digest};
+
 use crate::model::ServerVersion;
 use crate::model::data_files::{Position, RdbFormat};
 
@@ -25,6 +27,8 @@ pub struct Head {
     pub taken_at: Option<u64>,
     pub position: Option<Position>,
     pub has_keys: bool,
+    /// The memory that its server used, buffers included.
+    pub used_memory: Option<u64>,
 }
 
 /// Where the checksum says that the RDB content stops.
@@ -55,6 +59,7 @@ pub fn head(input: impl Read) -> Option<Head> {
         taken_at: field("ctime").and_then(|seconds| seconds.parse().ok()),
         position,
         has_keys,
+        used_memory: field("used-mem").and_then(|bytes| bytes.parse().ok()),
     })
 }
 
@@ -98,6 +103,60 @@ pub fn find_end(mut input: impl BufRead, format: RdbFormat) -> io::Result<End> {
         }
         let length = chunk.len();
         input.consume(length);
+    }
+}
+
+/// Passes an RDB on, and fails at its end unless the checksum holds. Unlike `find_end`, it keeps up
+/// with an upload, but it allows no bytes after the checksum.
+pub struct Checked<R> {
+    input: R,
+    crc: Digest,
+    /// Enough for `head` to find the AUX fields.
+    start: Vec<u8>,
+    tail: Vec<u8>,
+    has_ended: bool,
+}
+
+impl<R> Checked<R> {
+    pub fn new(input: R) -> Self {
+        let crc = Digest::new(CrcAlgorithm::Crc64Redis);
+        Self { input, crc, start: Vec::new(), tail: Vec::new(), has_ended: false }
+    }
+
+    pub fn head(&self) -> Option<Head> {
+        head(&self.start[..])
+    }
+
+    pub fn length(&self) -> u64 {
+        self.crc.get_amount()
+    }
+
+    /// Whether the input was read to its end.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    fn is_whole(&self) -> bool {
+        // This CRC of any bytes followed by their own CRC is zero.
+        let holds = self.crc.finalize() == 0 || self.tail.ends_with(&[0; 8]);
+        holds && is_trailer(&self.tail) && self.head().is_some()
+    }
+}
+
+impl<R: Read> Read for Checked<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        const START: usize = 4096;
+        let length = self.input.read(buffer)?;
+        self.has_ended = length == 0 && !buffer.is_empty();
+        if self.has_ended && !self.is_whole() {
+            return Err(io::Error::other("the RDB is cut short or fails its checksum"));
+        }
+        let read = &buffer[..length];
+        self.crc.update(read);
+        self.start.extend(read.iter().take(START - self.start.len()));
+        self.tail.extend(&read[length.saturating_sub(9)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(9));
+        Ok(length)
     }
 }
 
@@ -236,6 +295,25 @@ mod tests {
     fn the_checksum_is_the_one_that_redis_documents() {
         let step = |crc: u64, byte: &u8| CRC_TABLE[usize::from(crc as u8 ^ byte)] ^ crc >> 8;
         assert_eq!(b"123456789".iter().fold(0, step), 0xe9c6_d914_c4b8_d9ca);
+    }
+
+    #[test]
+    fn a_stream_passes_only_if_it_is_whole() {
+        let mut file = b"REDIS0011\xfe\x00\x00\x01k\x01v\xff".to_vec();
+        file.extend(crc_fast::checksum(CrcAlgorithm::Crc64Redis, &file).to_le_bytes());
+        assert_eq!(find_end(&file[..], RdbFormat(11)).unwrap(), End::At(file.len() as u64));
+        let passes = |bytes: &[u8], at| {
+            let (first, second) = bytes.split_at(at);
+            io::copy(&mut Checked::new(first.chain(second)), &mut io::sink()).is_ok()
+        };
+        for at in 0..file.len() {
+            let mut flipped = file.clone();
+            flipped[at] ^= 1;
+            assert_eq!(
+                [passes(&file, at), passes(&flipped, 0), passes(&file[..at], 0)],
+                [true, false, false]
+            );
+        }
     }
 
     #[test]

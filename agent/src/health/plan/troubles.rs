@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::condition::Condition;
 use super::{ASSESSMENT_EXPIRES_AFTER, primary_of};
 use crate::model::info::part;
+use crate::model::state::State;
 use crate::model::text::mebibytes;
-use crate::model::{Cause, Info, Problem, Role, Snapshot};
+use crate::model::{Cause, Info, Problem, Role, Settings, Snapshot};
 
 /// The problems that make the server refuse writes or break its replication link.
 pub fn of_server(snapshot: &Snapshot) -> Vec<Problem> {
@@ -73,4 +74,16 @@ pub fn of_set_aside(dir: &Path, entries: &[(PathBuf, u64)], why: Option<&Problem
          then delete them; the agent never does",
     );
     why.cloned().into_iter().chain([kept]).collect()
+}
+
+/// `restore_url` and `source` apply only to a group with no data, and must not be ignored in silence.
+pub fn of_origin(settings: &Settings, state: &State, snapshot: &Snapshot) -> Option<Problem> {
+    let ignored = [
+        ("restore_url", !settings.backup.restore.is_empty() && state.restore.is_none()),
+        ("source", settings.source.is_some() && state.standby.is_none()),
+    ];
+    let (key, _) =
+        ignored.iter().find(|(_, is_ignored)| *is_ignored && snapshot.info().is_some())?;
+    let detail = format!("`{key}` has no effect, because this volume was in use before it was set");
+    Some(Problem::new(Cause::SettingIgnored, detail, "remove it, or install a new group with it"))
 }

@@ -1,5 +1,6 @@
 //! What cannot be observed again, as the state file on the volume holds it.
 
+pub mod backup;
 pub mod cluster;
 pub mod lease;
 pub mod replication;
@@ -7,6 +8,7 @@ pub mod slot_moves;
 
 use serde::{Deserialize, Serialize};
 
+use self::backup::{BackupState, RestoreState, StandbyState};
 use self::cluster::ClusterState;
 use self::replication::ReplicationState;
 use self::slot_moves::SlotState;
@@ -30,6 +32,12 @@ pub struct State {
     pub sentinel: SentinelState,
     pub cluster: ClusterState,
     pub slots: SlotState,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup: Option<BackupState>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreState>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standby: Option<StandbyState>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
@@ -45,6 +53,11 @@ pub struct Pause {
 }
 
 impl State {
+    /// Whether this member follows a source, and has seen no `cutover`.
+    pub fn is_standby(&self) -> bool {
+        self.standby.as_ref().is_some_and(|standby| !standby.ended)
+    }
+
     /// The pause that is in force.
     pub fn pause_at(&self, now: Timestamp) -> Option<&Pause> {
         self.pause.as_ref().filter(|pause| pause.until.is_none_or(|until| now < until))

@@ -2,6 +2,7 @@
 //!
 //! Every field has a default, so that old and new agents can read each other.
 
+pub mod backup;
 pub mod cluster;
 pub mod config;
 pub mod replication;
@@ -11,6 +12,7 @@ pub mod shared;
 
 use serde::{Deserialize, Serialize};
 
+use self::backup::{BackupReport, StandbyReport};
 use self::cluster::ClusterReport;
 use self::config::ConfigReport;
 use self::replication::ReplicationReport;
@@ -79,6 +81,10 @@ pub struct Status {
     pub cluster: Option<ClusterReport>,
     pub replication: Option<ReplicationReport>,
     pub sentinel: Option<SentinelReport>,
+    /// Present if `backup_url` is set.
+    pub backup: Option<BackupReport>,
+    /// Present while the group follows a `source`.
+    pub standby: Option<StandbyReport>,
     /// The running action, else the latest.
     pub action: Option<ActionRecord>,
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::data_files::DataState;
 use crate::model::sentinel::SentinelState;
+use crate::model::state::backup::{BackupState, RestoreState, StandbyState};
 use crate::model::state::cluster::ClusterState;
 use crate::model::state::replication::ReplicationState;
 use crate::model::state::slot_moves::SlotState;
@@ -21,11 +22,29 @@ pub struct SharedState {
     pub sentinel: SentinelState,
     pub cluster: ClusterState,
     pub slots: SlotState,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup: Option<BackupState>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreState>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standby: Option<StandbyState>,
 }
 
 impl From<State> for SharedState {
     fn from(state: State) -> Self {
         let State { format, pause, data, replication, sentinel, cluster, slots, .. } = state;
-        Self { format, pause, data, replication, sentinel, cluster, slots }
+        let State { backup, restore, standby, .. } = state;
+        Self {
+            format,
+            pause,
+            data,
+            replication,
+            sentinel,
+            cluster,
+            slots,
+            backup,
+            restore,
+            standby,
+        }
     }
 }

@@ -78,6 +78,12 @@ impl Ledger {
         self.running.iter().rfind(|running| running.request.changes_topology())
     }
 
+    /// The change of topology that runs, else the backup.
+    pub fn cancellable(&self) -> Option<&Running> {
+        let is_backup = |running: &&Running| matches!(running.request, Request::Backup { .. });
+        self.changing_topology().or_else(|| self.running.iter().find(is_backup))
+    }
+
     pub fn get(&self, id: &str) -> Option<ActionRecord> {
         let running = self.running.iter().find(|running| running.id == id);
         running
@@ -86,7 +92,7 @@ impl Ledger {
     }
 
     pub fn current_or_latest(&self) -> Option<ActionRecord> {
-        self.changing_topology().map(Running::record).or_else(|| self.finished.front().cloned())
+        self.cancellable().map(Running::record).or_else(|| self.finished.front().cloned())
     }
 }
 

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use super::Actions;
 use super::ledger::{Running, busy};
+use crate::backup::{self, Backups};
 use crate::cluster::slots;
 use crate::health::monitor::HealthMonitor;
 use crate::model::state::Pause;
@@ -36,6 +37,7 @@ pub struct Performer {
     pub pod: watch::Receiver<PodContext>,
     pub monitor: Arc<HealthMonitor>,
     pub reloads: Arc<Reloads>,
+    pub backups: Arc<Backups>,
     pub bad_settings: Option<Problem>,
 }
 
@@ -70,6 +72,9 @@ impl Performer {
             Request::Cancel {} => cancel(&pod, actions).await,
             Request::Pause { seconds } => pause(&pod, actions, *seconds).await,
             Request::Resume {} => resume(&pod).await,
+            Request::Backup { scheduled_for } => {
+                Ok(Box::pin(backup::take(&pod, &self.backups, *scheduled_for, progress)).await)
+            }
             Request::Drain { stop } => {
                 drain::drain(&pod, if *stop { Stop::Now } else { Stop::No }, progress).await
             }
@@ -122,7 +127,7 @@ async fn cancel(pod: &PodContext, actions: &Actions) -> Result<Outcome> {
 
 async fn stop_running(actions: &Actions, chosen: impl Fn(&Running) -> bool) -> Outcome {
     let Some(running) =
-        actions.ledger.borrow().changing_topology().filter(|running| chosen(running)).cloned()
+        actions.ledger.borrow().cancellable().filter(|running| chosen(running)).cloned()
     else {
         return Outcome::Done("no action is running".into());
     };
@@ -181,7 +186,7 @@ async fn open_gate(pod: &PodContext, permit: Permit, progress: &Progress) -> Res
     if let Some(LaunchRecord { problem: Some(problem), data, .. }) = pod.run_dir.launch_record()
         && !permit.accept_data_loss
         && (pod.settings.topology != Topology::Replication
-            || data.is_some_and(|data| data.damage.is_some()))
+            || data.is_none_or(|data| data.damage.is_some()))
     {
         return Ok(Outcome::Refused(problem));
     }

@@ -94,8 +94,12 @@ impl SettingsFile {
             return Change::default();
         }
         let group = &adopted.group;
-        let what =
-            format!("now {} peers and {} Sentinels", group.peers.len(), group.sentinels.len());
+        let what = match *group == pod.settings.group {
+            true => "the changed settings are in force".into(),
+            false => {
+                format!("now {} peers and {} Sentinels", group.peers.len(), group.sentinels.len())
+            }
+        };
         Change {
             settings: Some(adopted),
             reload: reload(ReloadOutcome::Applied(what)),

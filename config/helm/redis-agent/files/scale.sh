@@ -1,8 +1,9 @@
 #!/bin/sh
-# Brings the group's members in line with the chart's. Both steps are safe to repeat.
+# Brings the group's members in line with the chart's. Every step is safe to repeat.
 #
 #   leave   before pods go: refuses an unsafe update, and removes the members that are not WANTED
 #   join    after pods came: brings back the members that once left, and replaces stuck pods
+#   test    for `helm test`
 #
 # Both variables hold entries of `peers`, such as "shard-0=a.example shard-0=b.example".
 set -eu
@@ -131,8 +132,27 @@ replace_stuck_pods() {
   /agent/redis-agent replace-stuck-pods $STATEFUL_SETS "$@"
 }
 
+# For `helm test`: every member is ready, and a client gets an answer through the Service.
+check_release() {
+  for member in $WANTED; do
+    ask "$member" probe ready
+    echo "$(pod_of "$member") is ready"
+  done
+  tls=${REDIS_AGENT_TLS_DIR:-}
+  set -- -h "$SERVICE" -p "$PORT"
+  [ -z "$tls" ] || set -- "$@" --tls --cacert "$tls/ca.crt" --cert "$tls/tls.crt" --key "$tls/tls.key"
+  if [ -n "$PASSWORD_FILE" ]; then
+    REDISCLI_AUTH=$(cat "$PASSWORD_FILE")
+    export REDISCLI_AUTH
+  fi
+  reply=$("$(command -v redis-cli || command -v valkey-cli)" "$@" PING)
+  echo "$SERVICE:$PORT answers $reply"
+  [ "$reply" = PONG ]
+}
+
 CURRENT=${CURRENT:-}
 case $1 in
+  test) check_release ;;
   leave) leave ;;
   join)
     # Side by side, as a member that has left holds the update up until it has joined.

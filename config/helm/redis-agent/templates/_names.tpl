@@ -8,6 +8,21 @@
 {{ include "redis-agent.name" . }}-headless.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
 {{- end }}
 
+{{/* Where clients write: a Service, or without the role label only the first pod is sure to exist. */}}
+{{- define "redis-agent.clientHost" -}}
+{{- $name := include "redis-agent.name" . }}
+{{- $domain := printf "%s.svc.%s" .Release.Namespace .Values.clusterDomain }}
+{{- if ne .Values.mode "replication" }}{{ $name }}.{{ $domain }}
+{{- else if include "redis-agent.hasRoleLabel" . }}{{ $name }}-primary.{{ $domain }}
+{{- else }}{{ $name }}-0.{{ include "redis-agent.podDomain" . }}
+{{- end }}
+{{- end }}
+
+{{- define "redis-agent.clientPort" -}}
+{{- $hasService := or (ne .Values.mode "replication") (include "redis-agent.hasRoleLabel" .) }}
+{{- if $hasService }}{{ int (include "redis-agent.newerValues" . | fromJson).service.port }}{{ else }}6379{{ end }}
+{{- end }}
+
 {{- define "redis-agent.tlsSecret" -}}
 {{ .Values.tls.existingSecret | default (printf "%s-tls" (include "redis-agent.name" .)) }}
 {{- end }}
@@ -43,6 +58,25 @@
 {{- define "redis-agent.labels" -}}
 app.kubernetes.io/name: redis-agent
 app.kubernetes.io/instance: {{ include "redis-agent.name" . | quote }}
+{{- end }}
+
+{{/* An object's metadata. It takes `root` and `name`, and perhaps more `labels` and `annotations`. */}}
+{{- define "redis-agent.metadata" -}}
+{{- $values := .root.Values -}}
+name: {{ .name }}
+labels: {{- merge (include "redis-agent.labels" .root | fromYaml) (.labels | default dict) ($values.commonLabels | default dict) | toYaml | nindent 2 }}
+{{- with merge dict (.annotations | default dict) ($values.commonAnnotations | default dict) }}
+annotations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root context and an image, whose first part is a registry if it looks like a host. */}}
+{{- define "redis-agent.image" -}}
+{{- $image := last . }}
+{{- with (include "redis-agent.newerValues" (first .) | fromJson).global.imageRegistry }}
+  {{- $image = printf "%s/%s" (trimSuffix "/" .) (regexReplaceAll "^(localhost|[^/]*[.:][^/]*)/" $image "") }}
+{{- end }}
+{{- quote $image }}
 {{- end }}
 
 {{- define "redis-agent.serverLabels" -}}

@@ -20,7 +20,7 @@ securityContext:
 
 {{- define "redis-agent.installContainer" -}}
 name: install
-image: {{ .Values.agent.image | quote }}
+image: {{ include "redis-agent.image" (list . .Values.agent.image) }}
 args: [install, /agent]
 {{ include "redis-agent.commonContainer" . }}
 resources: {{ toJson .Values.agent.resources }}
@@ -33,8 +33,35 @@ volumeMounts:
 {{- $secrets := dict }}
 {{- if $values.tls.enabled }}{{ $_ := set $secrets "tls" (include "redis-agent.tlsSecret" .root) }}{{ end }}
 {{- if or $values.auth.enabled (ne $values.mode "standalone") }}{{ $_ := set $secrets "auth" (include "redis-agent.authSecret" .root) }}{{ end }}
-{{- if and $values.auth.aclSecret (eq .component "server") }}{{ $_ := set $secrets "acl" $values.auth.aclSecret }}{{ end }}
+{{- if eq .component "server" }}
+  {{- $newer := include "redis-agent.newerValues" .root | fromJson }}
+  {{- range $volume, $secret := dict "acl" $values.auth.aclSecret "backup" $newer.backup.existingSecret
+    "identity" $newer.backup.identitySecret "restore" $newer.restore.existingSecret
+    "source" $newer.source.existingSecret "source-ca" $newer.source.caSecret }}
+    {{- if $secret }}{{ $_ := set $secrets $volume $secret }}{{ end }}
+  {{- end }}
+{{- end }}
 {{- toJson $secrets }}
+{{- end }}
+
+{{/*
+One of those volumes, as JSON. A user's Secret may hold only the password. So that is first mounted
+under the two other names too, and the Secret's own keys then replace those that it has.
+*/}}
+{{- define "redis-agent.secretVolume" -}}
+{{- $auth := .root.Values.auth }}
+{{- $items := list }}
+{{- range without (list $auth.sentinelPasswordKey $auth.tokenKey | uniq) $auth.passwordKey }}
+  {{- $items = append $items (dict "key" $auth.passwordKey "path" .) }}
+{{- end }}
+{{- $secret := .optional | ternary (dict "optional" true) dict }}
+{{- if and (eq .name "auth") $auth.existingSecret $items }}
+  {{- $fallback := dict "name" .secret "items" $items "optional" true }}
+  {{- $sources := list (dict "secret" $fallback) (dict "secret" (set $secret "name" .secret)) }}
+  {{- dict "name" .name "projected" (dict "sources" $sources "defaultMode" 0440) | toJson }}
+{{- else }}
+  {{- dict "name" .name "secret" (merge $secret (dict "secretName" .secret "defaultMode" 0440)) | toJson }}
+{{- end }}
 {{- end }}
 
 {{/* The server's container and the sidecar must see the same settings and the same files. */}}
@@ -45,10 +72,13 @@ volumeMounts:
 {{- range $volume, $_ := include "redis-agent.secretVolumes" . | fromJson }}
 - {name: {{ $volume }}, mountPath: /secrets/{{ $volume }}, readOnly: true}
 {{- end }}
+{{- range eq .component "server" | ternary .root.Values.extraVolumeMounts list }}
+- {{ toJson . }}
+{{- end }}
 {{- end }}
 
 {{- define "redis-agent.sharedEnv" -}}
-{{- $external := .Values.external -}}
+{{- $external := .root.Values.external -}}
 - {name: REDIS_AGENT_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
 - {name: REDIS_AGENT_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
 {{- /* From 1.35 Kubernetes copies this label from the node. Where it does not, the zone is empty. */}}
@@ -62,6 +92,17 @@ volumeMounts:
 {{- if and (ne $external.type "none") $external.domain }}
 - {name: REDIS_AGENT_ANNOUNCE, value: $(REDIS_AGENT_POD_NAME).{{ $external.domain }}}
 {{- end }}
+{{- if eq .component "server" }}
+  {{- $backup := (include "redis-agent.newerValues" .root | fromJson).backup }}
+  {{- range $name, $value := dict "AWS_ENDPOINT_URL" $backup.endpoint "AWS_REGION" $backup.region }}
+    {{- with $value }}
+- {name: {{ $name }}, value: {{ quote . }}}
+    {{- end }}
+  {{- end }}
+  {{- range .root.Values.extraEnv }}
+- {{ toJson . }}
+  {{- end }}
+{{- end }}
 {{- end }}
 
 {{- define "redis-agent.podSpec" -}}
@@ -70,7 +111,7 @@ volumeMounts:
 {{- include "redis-agent.commonPodSpec" $root }}
 terminationGracePeriodSeconds: {{ int $values.terminationGracePeriodSeconds }}
 {{- $usesApi := and (eq .component "server") (or (include "redis-agent.hasRoleLabel" $root) (include "redis-agent.hasLease" $root)) }}
-{{- if $usesApi }}
+{{- if or $usesApi (and (eq .component "server") (include "redis-agent.newerValues" $root | fromJson).serviceAccount.annotations) }}
 serviceAccountName: {{ include "redis-agent.name" $root }}
 {{- end }}
 {{- if eq $values.external.type "hostNetwork" }}
@@ -84,11 +125,11 @@ initContainers:
   {{- /* It has no probe: a startup probe would let a broken sidecar hold the server back. */}}
   - name: agent
     restartPolicy: Always
-    image: {{ $values.agent.image | quote }}
+    image: {{ include "redis-agent.image" (list $root $values.agent.image) }}
     args: [serve]
     {{- include "redis-agent.commonContainer" $root | nindent 4 }}
     resources: {{ toJson $values.agent.resources }}
-    env: {{- include "redis-agent.sharedEnv" $root | nindent 6 }}
+    env: {{- include "redis-agent.sharedEnv" . | nindent 6 }}
     volumeMounts:
       {{- include "redis-agent.sharedMounts" . | nindent 6 }}
       {{- if $usesApi }}
@@ -97,7 +138,7 @@ initContainers:
   {{- end }}
 containers:
   - name: redis
-    image: {{ $values.redis.image | quote }}
+    image: {{ include "redis-agent.image" (list $root $values.redis.image) }}
     {{- include "redis-agent.commonContainer" $root | nindent 4 }}
     {{- /* `maxmemory` follows the limit only at a start, so a resize in place must restart it. */}}
     resizePolicy: [{resourceName: memory, restartPolicy: RestartContainer}]
@@ -122,7 +163,7 @@ containers:
       - {name: agent, containerPort: 9121}
     livenessProbe: {{ merge (dict "exec" (dict "command" (list "/agent/redis-agent" "probe" "live"))) $values.livenessProbe | toJson }}
     readinessProbe: {{ merge (dict "httpGet" (dict "path" "/readyz" "port" "agent")) $values.readinessProbe | toJson }}
-    env: {{- include "redis-agent.sharedEnv" $root | nindent 6 }}
+    env: {{- include "redis-agent.sharedEnv" . | nindent 6 }}
     volumeMounts:
       - {name: agent, mountPath: /agent, readOnly: true}
       {{- include "redis-agent.sharedMounts" . | nindent 6 }}
@@ -132,9 +173,12 @@ volumes:
   - {name: config, configMap: {name: {{ include "redis-agent.name" $root }}{{ if eq .component "sentinel" }}-sentinel{{ end }}}}
   {{- if not $values.persistence.enabled }}
   - {name: data, emptyDir: {}}
+  {{- else if $values.persistence.existingClaim }}
+  - {name: data, persistentVolumeClaim: {claimName: {{ quote $values.persistence.existingClaim }}}}
   {{- end }}
+  {{- /* A Secret for a store or a source may be deleted later, which must not keep a pod from starting. */}}
   {{- range $volume, $secret := include "redis-agent.secretVolumes" . | fromJson }}
-  - {name: {{ $volume }}, secret: {secretName: {{ quote $secret }}, defaultMode: 0440}}
+  - {{ include "redis-agent.secretVolume" (dict "root" $root "name" $volume "secret" $secret "optional" (not (has $volume (list "tls" "auth" "acl")))) }}
   {{- end }}
   {{- if $usesApi }}
   - {{ include "redis-agent.apiAccessVolume" . | indent 4 | trim }}
@@ -151,25 +195,35 @@ projected:
     - downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}
 {{- end }}
 
-{{/* The chart's spec under `podSpec`. A plain merge would replace its containers and volumes. */}}
-{{- define "redis-agent.mergedPodSpec" -}}
-{{- $spec := include "redis-agent.podSpec" . | fromYaml }}
-{{- $extra := deepCopy .root.Values.podSpec }}
-{{- range $key := list "initContainers" "containers" "volumes" }}
-  {{- $items := get $spec $key }}
-  {{- range $added := get $extra $key | default list }}
-    {{- $merged := list }}
-    {{- range $items }}
-      {{- $same := eq $key "volumes" | ternary (dict) . }}
-      {{- $merged = append $merged (eq .name $added.name | ternary (mergeOverwrite (deepCopy $same) $added) .) }}
+{{/* Takes pod specs, and merges each over those before it. A plain merge would replace their containers and volumes. */}}
+{{- define "redis-agent.overlaid" -}}
+{{- $spec := first . }}
+{{- range compact (rest .) }}
+  {{- $extra := deepCopy . }}
+  {{- range $key := list "initContainers" "containers" "volumes" }}
+    {{- $items := get $spec $key }}
+    {{- range $added := get $extra $key | default list }}
+      {{- $merged := list }}
+      {{- range $items }}
+        {{- $same := eq $key "volumes" | ternary (dict) . }}
+        {{- $merged = append $merged (eq .name $added.name | ternary (mergeOverwrite (deepCopy $same) $added) .) }}
+      {{- end }}
+      {{- $isNew := true }}
+      {{- range $items }}{{ $isNew = and $isNew (ne .name $added.name) }}{{ end }}
+      {{- $items = $isNew | ternary (append $items $added) $merged }}
     {{- end }}
-    {{- $isNew := true }}
-    {{- range $items }}{{ $isNew = and $isNew (ne .name $added.name) }}{{ end }}
-    {{- $items = $isNew | ternary (append $items $added) $merged }}
+    {{- $_ := set $extra $key $items }}
   {{- end }}
-  {{- $_ := set $extra $key $items }}
+  {{- $spec = mergeOverwrite $spec $extra }}
 {{- end }}
-{{- mergeOverwrite $spec $extra | toYaml }}
+{{- toYaml $spec }}
+{{- end }}
+
+{{- define "redis-agent.mergedPodSpec" -}}
+{{- $values := .root.Values }}
+{{- $extras := dict "containers" $values.extraContainers "initContainers" $values.extraInitContainers "volumes" $values.extraVolumes }}
+{{- $own := eq .component "server" | ternary (list $values.redis.podSpec $extras) (list $values.replication.sentinelPodSpec) }}
+{{- include "redis-agent.overlaid" (concat (list (include "redis-agent.podSpec" . | fromYaml) $values.podSpec) $own) }}
 {{- end }}
 
 {{/* The labels that select the pods of one of `redis-agent.sets`, as JSON. */}}
@@ -187,8 +241,8 @@ projected:
   "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "agent,run"
   "redis-agent/settings" (include "redis-agent.fixedSettings" $pod | sha256sum) -}}
 metadata:
-  labels: {{- merge (dict) $pod.selector $values.podLabels | toYaml | nindent 4 }}
-  annotations: {{- mergeOverwrite $annotations $values.podAnnotations | toYaml | nindent 4 }}
+  labels: {{- merge (dict) $pod.selector $values.podLabels ($values.commonLabels | default dict) | toYaml | nindent 4 }}
+  annotations: {{- mergeOverwrite $annotations ($values.commonAnnotations | default dict) $values.podAnnotations | toYaml | nindent 4 }}
 spec: {{- include "redis-agent.mergedPodSpec" $pod | nindent 2 }}
 {{- end }}
 

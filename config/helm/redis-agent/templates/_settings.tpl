@@ -1,4 +1,4 @@
-{{/* The agent's settings, apart from the lists of members and the Lease: those apply without a restart. */}}
+{{/* The agent's settings, apart from those that apply without a restart: the members, the Lease and `redis-agent.dataSettings`. */}}
 {{- define "redis-agent.fixedSettings" -}}
 {{- $values := .root.Values }}
 {{- $auth := $values.auth }}
@@ -17,6 +17,7 @@
 {{- end }}
 {{- if eq .component "sentinel" }}
   {{- $_ = set $settings "topology" "sentinel" }}
+  {{- if $values.replication.sentinelConfig }}{{ $_ = set $settings "redis_config" "/etc/redis-agent/redis.conf" }}{{ end }}
 {{- else }}
   {{- $_ = set $settings "topology" $values.mode }}
   {{- $_ = set $settings "redis_config" "/etc/redis-agent/redis.conf" }}
@@ -45,8 +46,29 @@ sentinels = [
 {{- if include "redis-agent.hasLease" .root }}
 lease = {{ include "redis-agent.name" .root | quote }}
 {{- end }}
+{{- if eq .component "server" }}{{ include "redis-agent.dataSettings" .root }}{{ end }}
 {{- if include "redis-agent.hasPodServices" .root }}
 announce_map = {{ include "redis-agent.announcements" .root | fromJsonArray | toPrettyJson }}
+{{- end }}
+{{- end }}
+
+{{/* Backups, a restore and a source. */}}
+{{- define "redis-agent.dataSettings" -}}
+{{- $values := include "redis-agent.newerValues" . | fromJson }}
+{{- $backup := $values.backup }}
+{{- $settings := dict "backup_url" $backup.url "backup_recipients" $backup.recipients "restore_url" $values.restore.url
+  "backup_schedule" (and $backup.url $backup.schedule) "backup_keep" (and $backup.url $backup.keep)
+  "backup_instance_credentials" $backup.instanceCredentials
+  "backup_credentials_dir" (and $backup.existingSecret "/secrets/backup")
+  "backup_identity_file" (and $backup.identitySecret "/secrets/identity/identity")
+  "restore_credentials_dir" (and $values.restore.existingSecret "/secrets/restore")
+  "source" $values.source.url "source_user" $values.source.user
+  "source_password_file" (and $values.source.existingSecret (print "/secrets/source/" $values.source.passwordKey))
+  "source_tls_ca_file" (and $values.source.caSecret "/secrets/source-ca/ca.crt") }}
+{{- range $key, $value := $settings }}
+  {{- if and $value (not (hasKey $.Values.agent.settings $key)) }}
+{{ $key }} = {{ toRawJson $value }}
+  {{- end }}
 {{- end }}
 {{- end }}
 

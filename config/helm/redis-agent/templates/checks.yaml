@@ -12,6 +12,19 @@
 {{- if and (eq .Values.mode "replication") (gt (int .Values.replication.minReplicasToWrite) (int .Values.replication.replicas)) }}
   {{- fail "replication.minReplicasToWrite is above replication.replicas, so no write would be accepted" }}
 {{- end }}
+{{- $newer := include "redis-agent.newerValues" . | fromJson }}
+{{- if and $newer.source.url (eq .Values.mode "cluster") }}
+  {{- fail "a cluster cannot follow source.url: save an RDB file of each of the source's shards, and list them in restore.url" }}
+{{- end }}
+{{- if and $newer.source.url $newer.restore.url }}
+  {{- fail "set source.url or restore.url, not both" }}
+{{- end }}
+{{- if and $newer.persistence.existingClaim (ne .Values.mode "standalone") }}
+  {{- fail (printf "persistence.existingClaim is one volume, so it needs standalone mode: in a group, name your claim data-%s" (include "redis-agent.members" . | fromJsonArray | first).pod) }}
+{{- end }}
+{{- if and .Values.stopped (eq $newer.persistence.whenScaled "Delete") }}
+  {{- fail "stopped=true scales to zero, which would delete every volume: first upgrade with persistence.whenScaled=Retain" }}
+{{- end }}
 {{- range list "topology" "peers" "sentinels" "lease" "port" "bus_port" "http_port" "data_dir" "run_dir" "tls_dir" }}
   {{- if hasKey $.Values.agent.settings . }}
     {{- fail (printf "agent.settings.%s is the chart's to set: the pods and Services are built on it" .) }}

@@ -1,17 +1,13 @@
+{{- $name := include "redis-agent.name" . }}
+{{- $annotations := dict "redis-agent/mode" .Values.mode "redis-agent/tls" (toString .Values.tls.enabled) "redis-agent/stopped" (toString .Values.stopped) }}
+{{- $deployed := lookup "v1" "ConfigMap" .Release.Namespace $name }}
+{{- $wasStopped := eq (dig "metadata" "annotations" "redis-agent/stopped" "" $deployed) "true" }}
+{{- if and (not .Values.stopped) (or $wasStopped (include "redis-agent.startHasFailed" .)) }}
+  {{- $_ := set $annotations "redis-agent/starting-revision" (toString .Release.Revision) }}
+{{- end -}}
 apiVersion: v1
 kind: ConfigMap
-metadata:
-  name: {{ include "redis-agent.name" . }}
-  labels: {{- include "redis-agent.labels" . | nindent 4 }}
-  annotations:
-    redis-agent/mode: {{ .Values.mode }}
-    redis-agent/tls: {{ quote .Values.tls.enabled }}
-    redis-agent/stopped: {{ quote .Values.stopped }}
-    {{- $deployed := lookup "v1" "ConfigMap" .Release.Namespace (include "redis-agent.name" .) }}
-    {{- $wasStopped := eq (dig "metadata" "annotations" "redis-agent/stopped" "" $deployed) "true" }}
-    {{- if and (not .Values.stopped) (or $wasStopped (include "redis-agent.startHasFailed" .)) }}
-    redis-agent/starting-revision: {{ quote .Release.Revision }}
-    {{- end }}
+metadata: {{- include "redis-agent.metadata" (dict "root" $ "name" $name "annotations" $annotations) | nindent 2 }}
 data:
   agent.toml: |
     {{- include "redis-agent.settings" (dict "root" . "component" "server") | nindent 4 }}
@@ -27,10 +23,9 @@ data:
 ---
 apiVersion: v1
 kind: ConfigMap
-metadata:
-  name: {{ include "redis-agent.name" . }}-sentinel
-  labels: {{- include "redis-agent.labels" . | nindent 4 }}
+metadata: {{- include "redis-agent.metadata" (dict "root" $ "name" (print $name "-sentinel")) | nindent 2 }}
 data:
   agent.toml: |
     {{- include "redis-agent.settings" (dict "root" . "component" "sentinel") | nindent 4 }}
+  redis.conf: {{ .Values.replication.sentinelConfig | default "" | toJson }}
 {{- end }}

@@ -9,9 +9,7 @@
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
-metadata:
-  name: {{ include "redis-agent.name" $ }}-{{ $suffix }}
-  labels: {{- include "redis-agent.labels" $ | nindent 4 }}
+metadata: {{- include "redis-agent.metadata" (dict "root" $ "name" (print (include "redis-agent.name" $) "-" $suffix)) | nindent 2 }}
 spec:
   maxUnavailable: {{ int $budget.maxUnavailable }}
   unhealthyPodEvictionPolicy: {{ $budget.unhealthyPodEvictionPolicy }}

@@ -1,5 +1,7 @@
 {{- $name := include "redis-agent.name" . }}
 {{- $accounts := dict }}
+{{- $annotations := (include "redis-agent.newerValues" . | fromJson).serviceAccount.annotations }}
+{{- if $annotations }}{{ $_ := set $accounts $name list }}{{ end }}
 {{- if include "redis-agent.hasRoleLabel" . }}
   {{- $pods := list }}
   {{- range include "redis-agent.members" . | fromJsonArray }}{{ $pods = append $pods .pod }}{{ end }}
@@ -27,24 +29,20 @@
 ---
 apiVersion: v1
 kind: ServiceAccount
-metadata:
-  name: {{ $account }}
-  labels: {{- include "redis-agent.labels" $ | nindent 4 }}
+metadata: {{- include "redis-agent.metadata" (dict "root" $ "name" $account "annotations" (eq $account $name | ternary $annotations dict)) | nindent 2 }}
 automountServiceAccountToken: false
+{{- if $rules }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata:
-  name: {{ $account }}
-  labels: {{- include "redis-agent.labels" $ | nindent 4 }}
+metadata: {{- include "redis-agent.metadata" (dict "root" $ "name" $account) | nindent 2 }}
 rules: {{- toYaml $rules | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata:
-  name: {{ $account }}
-  labels: {{- include "redis-agent.labels" $ | nindent 4 }}
+metadata: {{- include "redis-agent.metadata" (dict "root" $ "name" $account) | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $account }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
 {{- end }}

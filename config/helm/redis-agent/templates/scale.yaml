@@ -1,93 +1,11 @@
-{{- define "redis-agent.scaleJobSpec" -}}
-{{- $root := .root }}
-{{- $values := $root.Values -}}
-backoffLimit: {{ .retries }}
-activeDeadlineSeconds: {{ int $values.scale.timeoutSeconds }}
-template:
-  metadata:
-    labels: {{- merge (dict "app.kubernetes.io/name" "redis-agent-scale") (include "redis-agent.labels" $root | fromYaml) $values.podLabels | toYaml | nindent 6 }}
-    {{- with $values.scale.podAnnotations }}
-    annotations: {{ toJson . }}
-    {{- end }}
-  {{- /* A Job runs where the servers may, but beside them, and without their extra containers. */}}
-  {{- $extra := omit $values.podSpec "containers" "initContainers" "volumes" "topologySpreadConstraints" "affinity" }}
-  {{- with dig "affinity" "nodeAffinity" "" $values.podSpec }}{{ $_ := set $extra "affinity" (dict "nodeAffinity" .) }}{{ end }}
-  spec: {{- mergeOverwrite (include "redis-agent.scalePodSpec" . | fromYaml) $extra | toYaml | nindent 4 }}
-{{- end }}
-
-{{- define "redis-agent.scalePodSpec" -}}
-{{- $root := .root }}
-{{- $values := $root.Values }}
-{{- $secrets := include "redis-agent.secretVolumes" (dict "root" $root "component" "scale") | fromJson }}
-{{- $name := include "redis-agent.name" $root }}
-{{- $rolls := and (eq .step "join") (include "redis-agent.replacesStuckPods" $root) }}
-{{- include "redis-agent.commonPodSpec" $root }}
-restartPolicy: Never
-{{- if $rolls }}
-serviceAccountName: {{ $name }}-rollout
-{{- end }}
-initContainers:
-  - {{ include "redis-agent.installContainer" $root | indent 4 | trim }}
-containers:
-  - name: scale
-    image: {{ $values.scale.image | default $values.redis.image | quote }}
-    command: [sh, -c, {{ $root.Files.Get "files/scale.sh" | toJson }}, scale, {{ .step }}]
-    {{- include "redis-agent.commonContainer" $root | nindent 4 }}
-    resources: {{ toJson $values.agent.resources }}
-    env:
-      - {name: WANTED, value: {{ include "redis-agent.peers" $root | fromJsonArray | join " " | quote }}}
-      - name: CURRENT
-        valueFrom: {configMapKeyRef: {name: {{ $name }}, key: members, optional: true}}
-      {{- if $rolls }}
-        {{- $sets := list }}
-        {{- $templates := "" }}
-        {{- range include "redis-agent.sets" $root | fromJsonArray }}
-          {{- $sets = append $sets .name }}
-          {{- $templates = cat $templates (include "redis-agent.podTemplate" (dict "root" $root "set" .)) }}
-        {{- end }}
-      - {name: STATEFUL_SETS, value: {{ join " " $sets | quote }}}
-      {{- /* It only gives each rolling update a Job of its own. */}}
-      - {name: TEMPLATES, value: {{ sha256sum $templates | trunc 16 | quote }}}
-      {{- else if and (eq .step "leave") (not $values.stopped) (not (include "redis-agent.newerValues" $root | fromJson).rollout.force) }}
-      - {name: WANTED_TEMPLATE, value: {{ include "redis-agent.templateDigest" $root | quote }}}
-      - name: CURRENT_TEMPLATE
-        valueFrom: {configMapKeyRef: {name: {{ $name }}, key: template, optional: true}}
-      {{- end }}
-      - {name: REDIS_AGENT_TOKEN_FILE, value: /secrets/auth/{{ $values.auth.tokenKey }}}
-      {{- if $secrets.tls }}
-      - {name: REDIS_AGENT_TLS_DIR, value: /secrets/tls}
-      {{- end }}
-    volumeMounts:
-      - {name: agent, mountPath: /agent, readOnly: true}
-      {{- range $volume, $_ := $secrets }}
-      - {name: {{ $volume }}, mountPath: /secrets/{{ $volume }}, readOnly: true}
-      {{- end }}
-      {{- if $rolls }}
-      - {name: api-access, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
-      {{- end }}
-volumes:
-  - {name: agent, emptyDir: {}}
-  {{- if $rolls }}
-  - {{ include "redis-agent.apiAccessVolume" . | indent 4 | trim }}
-  {{- end }}
-  {{- /* Argo CD runs the hook on the first sync too, before anything exists. */}}
-  {{- range $volume, $secret := $secrets }}
-  - {name: {{ $volume }}, secret: {secretName: {{ quote $secret }}, defaultMode: 0440, optional: true}}
-  {{- end }}
-{{- end }}
-
 {{- if .Values.scale.enabled }}
 {{- if ne .Values.mode "standalone" }}
+{{- $hook := dict "helm.sh/hook" "pre-upgrade,pre-rollback" "helm.sh/hook-output-log-policy" "hook-failed"
+  "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 ---
 apiVersion: batch/v1
 kind: Job
-metadata:
-  name: {{ include "redis-agent.name" . }}-leave
-  labels: {{- include "redis-agent.labels" . | nindent 4 }}
-  annotations:
-    helm.sh/hook: pre-upgrade,pre-rollback
-    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-    helm.sh/hook-output-log-policy: hook-failed
+metadata: {{- include "redis-agent.metadata" (dict "root" $ "name" (print (include "redis-agent.name" $) "-leave") "annotations" $hook) | nindent 2 }}
 spec: {{- include "redis-agent.scaleJobSpec" (dict "root" . "step" "leave" "retries" 0) | nindent 2 }}
 {{- end }}
 {{- if and (ne .Values.mode "standalone") (not .Values.stopped) }}
@@ -99,9 +17,7 @@ hooks only once all are ready. A Job cannot be changed, so its name follows its 
 ---
 apiVersion: batch/v1
 kind: Job
-metadata:
-  name: {{ include "redis-agent.name" . }}-join-{{ sha256sum $spec | trunc 8 }}
-  labels: {{- include "redis-agent.labels" . | nindent 4 }}
+metadata: {{- include "redis-agent.metadata" (dict "root" $ "name" (print (include "redis-agent.name" $) "-join-" (sha256sum $spec | trunc 8))) | nindent 2 }}
 spec: {{- $spec | nindent 2 }}
 {{- end }}
 {{- end }}

@@ -1,16 +1,15 @@
 {{- /* What the chart generates, it looks up first, so that an upgrade keeps it. */}}
 {{- $volumes := include "redis-agent.secretVolumes" (dict "root" . "component" "server") | fromJson }}
-{{- /* The volumes outlive an uninstall, so the password and the CA that clients have must too. */}}
-{{- $annotations := .Values.persistence.enabled | ternary (dict "helm.sh/resource-policy" "keep") dict }}
+{{- /* If the volumes outlive an uninstall, the password and the CA that clients have must too. */}}
+{{- $persistence := (include "redis-agent.newerValues" . | fromJson).persistence }}
+{{- $isKept := and $persistence.enabled (or (not (empty $persistence.existingClaim)) (eq $persistence.whenDeleted "Retain")) }}
+{{- $annotations := $isKept | ternary (dict "helm.sh/resource-policy" "keep") dict }}
 {{- if and $volumes.auth (not .Values.auth.existingSecret) }}
 {{- $kept := lookup "v1" "Secret" .Release.Namespace $volumes.auth | dig "data" dict }}
 ---
 apiVersion: v1
 kind: Secret
-metadata:
-  name: {{ $volumes.auth }}
-  labels: {{- include "redis-agent.labels" . | nindent 4 }}
-  annotations: {{ toJson $annotations }}
+metadata: {{- include "redis-agent.metadata" (dict "root" $ "name" $volumes.auth "annotations" $annotations) | nindent 2 }}
 data:
   {{- range list .Values.auth.passwordKey .Values.auth.sentinelPasswordKey .Values.auth.tokenKey | uniq }}
   {{ quote . }}: {{ get $kept . | default (randAlphaNum 32 | b64enc) }}
@@ -23,9 +22,7 @@ data:
 ---
 apiVersion: cert-manager.io/v1
 kind: Certificate
-metadata:
-  name: {{ include "redis-agent.name" . }}
-  labels: {{- include "redis-agent.labels" . | nindent 4 }}
+metadata: {{- include "redis-agent.metadata" (dict "root" $ "name" (include "redis-agent.name" $)) | nindent 2 }}
 spec:
   secretName: {{ $volumes.tls }}
   issuerRef: {{ toJson .Values.tls.issuerRef }}
@@ -46,9 +43,6 @@ spec:
 apiVersion: v1
 kind: Secret
 type: kubernetes.io/tls
-metadata:
-  name: {{ $volumes.tls }}
-  labels: {{- include "redis-agent.labels" . | nindent 4 }}
-  annotations: {{ toJson $annotations }}
+metadata: {{- include "redis-agent.metadata" (dict "root" $ "name" $volumes.tls "annotations" $annotations) | nindent 2 }}
 data: {{- toYaml $files | nindent 2 }}
 {{- end }}

@@ -1,9 +1,8 @@
 {{- $name := include "redis-agent.name" . -}}
+{{- $values := (include "redis-agent.newerValues" . | fromJson).service -}}
 apiVersion: v1
 kind: Service
-metadata:
-  name: {{ $name }}-headless
-  labels: {{- include "redis-agent.labels" . | nindent 4 }}
+metadata: {{- include "redis-agent.metadata" (dict "root" $ "name" (print $name "-headless")) | nindent 2 }}
 spec:
   clusterIP: None
   {{- /* Members must find each other before any of them can be ready. */}}
@@ -38,34 +37,35 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-metadata:
-  name: {{ $service }}
-  labels: {{- include "redis-agent.labels" $ | nindent 4 }}
-  annotations: {{ eq $service $internal | ternary dict $.Values.service.annotations | toJson }}
+metadata: {{- include "redis-agent.metadata" (dict "root" $ "name" $service "annotations" (eq $service $internal | ternary dict $values.annotations)) | nindent 2 }}
 spec:
-  type: {{ eq $service $internal | ternary "ClusterIP" $.Values.service.type }}
+  {{- $type := eq $service $internal | ternary "ClusterIP" $values.type }}
+  type: {{ $type }}
+  {{- if and (eq $type "LoadBalancer") $values.loadBalancerSourceRanges }}
+  loadBalancerSourceRanges: {{ toJson $values.loadBalancerSourceRanges }}
+  {{- end }}
   {{- if eq (get $selector "redis-agent/role") "primary" }}
   {{- /* The label alone decides. A primary serves while it drains, and without its sidecar. */}}
   publishNotReadyAddresses: true
   {{- end }}
   selector: {{- toYaml $selector | nindent 4 }}
   ports:
-    - {name: redis, port: 6379}
+    {{- $isForWrites := eq $service (eq $.Values.mode "replication" | ternary (print $name "-primary") $name) }}
+    {{- $nodePort := and $isForWrites (ne $type "ClusterIP") $values.nodePort }}
+    - {name: redis, port: {{ int $values.port }}, targetPort: 6379{{ with $nodePort }}, nodePort: {{ int . }}{{ end }}}
 {{- end }}
 
 {{- if include "redis-agent.hasSentinels" . }}
 ---
 apiVersion: v1
 kind: Service
-metadata:
-  name: {{ $name }}-sentinel
-  labels: {{- include "redis-agent.labels" . | nindent 4 }}
+metadata: {{- include "redis-agent.metadata" (dict "root" $ "name" (print $name "-sentinel")) | nindent 2 }}
 spec:
   selector:
     {{- include "redis-agent.labels" . | nindent 4 }}
     app.kubernetes.io/component: sentinel
   ports:
-    - {name: sentinel, port: 26379}
+    - {name: sentinel, port: {{ int $values.sentinelPort }}, targetPort: 26379}
 {{- end }}
 
 {{- if include "redis-agent.hasPodServices" . }}
@@ -74,12 +74,12 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-metadata:
-  name: {{ .pod }}
-  labels: {{- include "redis-agent.labels" $ | nindent 4 }}
-  annotations: {{ toJson $.Values.external.annotations | replace "{pod}" .pod }}
+metadata: {{- include "redis-agent.metadata" (dict "root" $ "name" .pod "annotations" (toJson $.Values.external.annotations | replace "{pod}" .pod | fromJson)) | nindent 2 }}
 spec:
   type: {{ $.Values.external.type }}
+  {{- if and (eq $.Values.external.type "LoadBalancer") $values.loadBalancerSourceRanges }}
+  loadBalancerSourceRanges: {{ toJson $values.loadBalancerSourceRanges }}
+  {{- end }}
   publishNotReadyAddresses: true
   selector:
     statefulset.kubernetes.io/pod-name: {{ .pod }}
