@@ -13,6 +13,7 @@ RUN target=$(rustc --print host-tuple) \
  && mv "target/$target/release/redis-agent" /redis-agent \
  && rm -r target
 
+# scripts/release and the Kubernetes tests build this stage alone, around a binary that they already have.
 FROM ${BASE}
 LABEL org.opencontainers.image.title="redis-agent" \
       org.opencontainers.image.licenses="Apache-2.0"
