@@ -135,8 +135,8 @@ replace_stuck_pods() {
 # For `helm test`: every member is ready, and a client gets an answer through the Service.
 check_release() {
   for member in $WANTED; do
-    ask "$member" probe ready
-    echo "$(pod_of "$member") is ready"
+    printf '%s: ' "$(pod_of "$member")"
+    ask "$member" probe ready 2>&1
   done
   tls=${REDIS_AGENT_TLS_DIR:-}
   set -- -h "$SERVICE" -p "$PORT"
