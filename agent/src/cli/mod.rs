@@ -12,6 +12,7 @@ mod logging;
 pub mod print;
 mod probe;
 mod progress;
+mod prompt;
 mod render;
 mod role;
 mod rollout;
@@ -59,6 +60,8 @@ enum Command {
     Status(status::Args),
     /// Find out why it does not work, with a cure for each finding
     Doctor(doctor::Args),
+    /// Open redis-cli or valkey-cli on this pod's server, with TLS and the password in place
+    Cli(prompt::Args),
     #[command(flatten)]
     Action(actions::Action),
     /// List the backups, or read one back and check it
@@ -136,6 +139,7 @@ async fn dispatch(command: Command, flags: &Flags) -> ExitCode {
         Command::Role(args) => Box::pin(role::run(flags, args)).await,
         Command::Status(args) => Box::pin(status::run(flags, args)).await,
         Command::Doctor(args) => Box::pin(doctor::run(flags, args)).await,
+        Command::Cli(args) => prompt::run(flags, args),
         Command::Backups(args) => Box::pin(backups::run(flags, args)).await,
         Command::Action(actions::Action::Backup { stdout: true, .. }) => {
             Box::pin(backups::to_stdout(flags)).await

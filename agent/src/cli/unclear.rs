@@ -7,7 +7,7 @@ use clap::{ArgMatches, Command};
 use crate::settings::Flags;
 
 /// An empty value means something here: it is passed on to the server, as in `set save ""`.
-const MAY_BE_EMPTY: [&str; 2] = ["value", "server_args"];
+const MAY_BE_EMPTY: [&str; 3] = ["value", "server_args", "arguments"];
 /// These commands must not exit on a bad setting. The sidecar reports it like any other mistake.
 const OUTLIVE_BAD_SETTINGS: [&str; 2] = ["serve", "probe"];
 /// Two values for one of these flags are refused, as the user may expect the lists to be merged.

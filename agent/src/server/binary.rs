@@ -70,14 +70,7 @@ fn find(setting: Option<&Path>) -> Result<PathBuf, Problem> {
         Some(name) => vec![name],
         None => vec![Path::new("redis-server"), Path::new("valkey-server")],
     };
-    let search = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-    let runs = |path: &PathBuf| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    let mut candidates =
-        names.iter().flat_map(|name| std::env::split_paths(&search).map(move |dir| dir.join(name)));
-    let found = candidates.find(runs).and_then(|path| std::path::absolute(path).ok());
-    found.ok_or_else(|| {
+    on_path(&names).ok_or_else(|| {
         let names: Vec<_> = names.iter().map(|name| name.to_string_lossy()).collect();
         Problem::new(
             Cause::NoServer,
@@ -85,6 +78,18 @@ fn find(setting: Option<&Path>) -> Result<PathBuf, Problem> {
             "run this in the Redis container, or give the binary in the `server` setting",
         )
     })
+}
+
+/// The first of `names` that is a program on PATH.
+pub fn on_path(names: &[&Path]) -> Option<PathBuf> {
+    let search = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+    let mut candidates =
+        names.iter().flat_map(|name| std::env::split_paths(&search).map(move |dir| dir.join(name)));
+    candidates.find(|path| runs(path)).and_then(|path| std::path::absolute(path).ok())
+}
+
+pub fn runs(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
 /// Runs `command` to its end with `input` on stdin, and returns all that it printed.

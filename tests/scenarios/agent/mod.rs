@@ -5,6 +5,7 @@ mod drain;
 mod limits;
 pub mod openapi;
 mod pause;
+mod prompt;
 mod secrecy;
 mod settings;
 mod unclear;
