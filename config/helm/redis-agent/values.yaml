@@ -1,11 +1,11 @@
-# standalone, replication or cluster.
+# standalone is one server, replication is a primary with replicas, and cluster is a Redis Cluster.
 mode: standalone
 
 # The name of every object starts with this. The default is the release's name.
 name: ""
 clusterDomain: cluster.local
 
-# true stops every pod and keeps the volumes. You need that to turn TLS on or off in a group.
+# true stops every pod and keeps the volumes. You need that to turn TLS on or off, except in standalone mode.
 stopped: false
 
 redis:
@@ -25,12 +25,13 @@ agent:
   resources:
     requests: {cpu: 10m, memory: 16Mi}
     limits: {memory: 64Mi}
-  # More settings for the agent, such as `password_grace: 30m`. A change restarts the pods one by one.
+  # More settings for the agent, such as `password_grace: 30m`. docs/settings.md lists them.
+  # A change restarts the pods one by one.
   settings: {}
 
 imagePullPolicy: IfNotPresent
 global:
-  # Replaces the registry of every image, for a mirror.
+  # Replaces the registry of redis.image, agent.image and scale.image, so that they come from your mirror.
   imageRegistry: ""
 
 replication:
@@ -40,7 +41,7 @@ replication:
   minReplicasToWrite: 0
   # true fails over by a Kubernetes Lease and runs no Sentinels. One replica is enough for that.
   lease: false
-  # With neither Sentinels nor the Lease you can switch over by hand, but there is no automatic failover.
+  # 0, 3, 5 or 7. With neither Sentinels nor the Lease you can switch over by hand, but there is no automatic failover.
   sentinels: 3
   # Lines of sentinel.conf.
   sentinelConfig: ""
@@ -57,11 +58,11 @@ cluster:
 
 tls:
   enabled: true
-  # A Secret with tls.crt, tls.key and ca.crt. With neither this nor an issuer, the chart makes a certificate.
+  # A Secret with tls.crt, tls.key and ca.crt. With neither this nor an issuer, the chart generates a certificate.
   existingSecret: ""
   # A cert-manager issuer, such as {name: my-ca, kind: ClusterIssuer}.
   issuerRef: {}
-  # More names and addresses for a certificate that the chart makes or asks for.
+  # More DNS names and IP addresses for the certificate, unless it comes from existingSecret.
   extraNames: []
   extraAddresses: []
   # Whether clients need a certificate: "no", "optional" or "yes".
@@ -69,7 +70,7 @@ tls:
 
 auth:
   enabled: true
-  # A Secret with the password. Without one, the chart generates random values.
+  # A Secret with the password. Without one, the chart generates a password. Under Argo CD you must name one.
   existingSecret: ""
   passwordKey: password
   # The Sentinels' password. If your Secret lacks this key, they use the same password as the servers.
@@ -81,7 +82,7 @@ auth:
 
 persistence:
   enabled: true
-  # Kubernetes cannot change these four on a running release. The manual's page on resizing shows what to do.
+  # Kubernetes cannot change these four on a running release. docs/resize.md shows what to do.
   size: 8Gi
   sentinelSize: 1Gi
   # null is the cluster's default class.
@@ -90,6 +91,7 @@ persistence:
   # In standalone mode, a claim of your own to use as the data volume.
   existingClaim: ""
   # Retain or Delete: what happens to the claims when you uninstall, and when you scale in.
+  # An uninstall that keeps the claims also keeps the generated password and certificate.
   whenDeleted: Retain
   whenScaled: Retain
 
@@ -114,14 +116,15 @@ backup:
   identitySecret: ""
 
 restore:
-  # A new release starts from this: a backup.url (its newest backup), one backup, or a list of RDB files.
-  # It is never restored over data, so you can leave it set.
+  # A new release starts with this data: the newest backup under a backup.url, one backup, or a list of RDB files.
+  # Existing data is never overwritten, so you can leave this set.
   url: ""
-  # The default is backup.existingSecret.
+  # A Secret with the credentials for that URL. The default is backup.existingSecret.
   existingSecret: ""
 
 source:
-  # A new release follows this Redis, read-only, until `redis-agent cutover`: redis://host:6379 or rediss://host:6379.
+  # To migrate from a running Redis, give its address: redis://host:6379, or rediss://host:6379 for TLS.
+  # A new release replicates from it, and is read-only until you run `redis-agent cutover`.
   url: ""
   user: ""
   # A Secret with the source's password.
@@ -131,7 +134,7 @@ source:
   caSecret: ""
 
 serviceAccount:
-  # For the data pods' account, such as eks.amazonaws.com/role-arn.
+  # For the data pods' service account, such as eks.amazonaws.com/role-arn.
   annotations: {}
 
 # Keeps the label redis-agent/role correct on each pod, and records Events. The chart grants the RBAC permissions for that.
@@ -145,7 +148,7 @@ service:
   sentinelPort: 26379
   # A fixed node port for the Service that clients write to. 0 lets Kubernetes choose.
   nodePort: 0
-  # For every load balancer, also those of `external`.
+  # The address ranges that may connect to a load balancer, including those of `external`.
   loadBalancerSourceRanges: []
   annotations: {}
 
@@ -163,7 +166,7 @@ external:
   annotations: {}
 
 networkPolicy:
-  # true blocks all incoming traffic but that of the release's own pods and of the two lists below.
+  # true blocks all incoming traffic, except from the release's own pods and from the two lists below.
   enabled: false
   # Who may connect to Redis and Sentinel, as a NetworkPolicy's `from`. The default is every pod of this namespace.
   clients: [{podSelector: {}}]
@@ -188,7 +191,7 @@ scale:
   # Any image with sh, sleep and tr. The default is redis.image.
   image: ""
   timeoutSeconds: 3600
-  # For the Jobs' pods, such as those that keep a service mesh's sidecar from running forever.
+  # For the Jobs' pods. Use them to turn off a service mesh's sidecar, which would keep a Job from finishing.
   podAnnotations: {}
   # Like podSpec below, but only for the Jobs and `helm test`.
   podSpec: {}
@@ -196,7 +199,7 @@ scale:
 rollout:
   # Lets a Job delete failing pods that a rolling update would otherwise wait for forever.
   replaceStuckPods: true
-  # true goes ahead with an upgrade that deletes the only working copy of some data. Unset it afterwards.
+  # true allows an upgrade that restarts the only ready pod of a shard, which is an outage. Set it back afterwards.
   force: false
 
 placement:
@@ -217,7 +220,7 @@ terminationGracePeriodSeconds: 120
 livenessProbe: {periodSeconds: 20, timeoutSeconds: 15, failureThreshold: 3, terminationGracePeriodSeconds: 10}
 readinessProbe: {periodSeconds: 2, timeoutSeconds: 2, failureThreshold: 3}
 
-# Any user will do. Set the three IDs to null where the platform picks them, as OpenShift does.
+# The pods can run as any user. Set the three IDs to null where the platform picks them, as OpenShift does.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 999
@@ -226,9 +229,10 @@ podSecurityContext:
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
 
-# For every object and every pod.
+# For every object and every pod. A change restarts the pods.
 commonLabels: {}
 commonAnnotations: {}
+# For the pods only.
 podLabels: {}
 podAnnotations: {}
 # Merged over the spec of every pod: nodeSelector, tolerations, imagePullSecrets, priorityClassName and so on.

@@ -115,7 +115,7 @@ refused 'not both' render "${existing[@]}" "${issued[@]}"
 refused 'set service.type' render --set external.type=NodePort
 refused 'no entry for r-shard-0-0' render --set mode=cluster,external.type=LoadBalancer
 refused 'no write would be accepted' render --set mode=replication,replication.minReplicasToWrite=3
-refused "agent.settings.port is the chart's" render --set agent.settings.port=7000
+refused "agent.settings.port cannot be set" render --set agent.settings.port=7000
 refused pasword_grace render --set agent.settings.pasword_grace=1h
 refused 'name your claim data-r-0' render --set mode=replication,persistence.existingClaim=mine
 refused 'would delete every volume' render --set stopped=true,persistence.whenScaled=Delete

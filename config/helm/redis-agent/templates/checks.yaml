@@ -27,7 +27,7 @@
 {{- end }}
 {{- range list "topology" "peers" "sentinels" "lease" "port" "bus_port" "http_port" "data_dir" "run_dir" "tls_dir" }}
   {{- if hasKey $.Values.agent.settings . }}
-    {{- fail (printf "agent.settings.%s is the chart's to set: the pods and Services are built on it" .) }}
+    {{- fail (printf "agent.settings.%s cannot be set, because the chart's pods and Services depend on it: remove it, and use the chart's own values" .) }}
   {{- end }}
 {{- end }}
 
@@ -38,14 +38,14 @@
     {{- fail (printf "this release holds data in %s mode, which cannot become %s mode: install another release and copy the data" $mode $.Values.mode) }}
   {{- end }}
   {{- if and (eq $.Values.mode "standalone") (contains " " (dig "data" "members" "" $deployed)) }}
-    {{- fail "the member that would stay may not be the primary: upgrade with replication.replicas=0 first, then change the mode" }}
+    {{- fail "standalone mode keeps only the first pod, which may not be the primary: upgrade with replication.replicas=0 first, then change the mode" }}
   {{- end }}
   {{- $isForced := (include "redis-agent.newerValues" $ | fromJson).rollout.force }}
   {{- if and (eq $mode "standalone") (eq $.Values.mode "replication") (not $isForced) (ne (get . "redis-agent/stopped") "true") }}
     {{- if not $.Values.persistence.enabled }}
       {{- fail "the server restarts to become a primary, and without persistence that loses its data: set rollout.force=true to accept that" }}
     {{- else if not (include "redis-agent.replacesStuckPods" $) }}
-      {{- fail (printf "the new pods wait until %s-0 is replaced, which takes scale.enabled and rollout.replaceStuckPods: set them, or set rollout.force=true and delete that pod afterwards" $name) }}
+      {{- fail (printf "the new pods wait until %s-0 is replaced, which needs scale.enabled and rollout.replaceStuckPods: set them, or set rollout.force=true and delete that pod afterwards" $name) }}
     {{- end }}
   {{- end }}
   {{- if and $.Values.stopped (include "redis-agent.startHasFailed" $) }}
