@@ -68,5 +68,5 @@ pub mod internals {
         ($($module:ident)*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
     expose!(model conf store settings client pod secrets data health sentinel replication cluster);
-    expose!(kubernetes sidecar launch metrics);
+    expose!(kubernetes sidecar launch metrics backup);
 }

@@ -54,14 +54,26 @@ fill_server() {
   add_programs "$2" "$SERVER_PREFIXES/$1"/bin/redis-{server,cli}
 }
 
+# KubeBlocks' backup Jobs run bash in the server's image, and the stock images have it.
+fill_server_with_bash() { fill_server "$@" && add_programs "$2" /bin/bash; }
+
 fill_client() {
   fill_server redis-8.8.0 "$1"
   add_programs "$1" "$WORK/../debug/examples/kube-writer" /usr/bin/openssl
 }
 
+fill_minio() { add_busybox "$1" && cp -L "$SERVER_PREFIXES/.minio/bin/minio" "$1/bin/"; }
 fill_prometheus() { add_busybox "$1" && add_programs "$1" "$(command -v prometheus)"; }
-fill_kubeblocks_tools() { add_busybox "$1" && cp -L "$KUBE_TEST_KUBEBLOCKS"/tools/* "$1/bin/"; }
+fill_kubeblocks_tools() { add_busybox "$1" && add_programs "$1" /bin/bash && cp -L "$KUBE_TEST_KUBEBLOCKS"/tools/* "$1/bin/"; }
 fill_musl() { add_busybox "$1" && cp -a "$WORK/debian/lib" "$1/"; }
+
+# KubeBlocks runs this script to put the program into each of its backup and restore Jobs.
+fill_datasafed() {
+  add_busybox "$1"
+  mkdir "$1/scripts" && cp -L "$KUBE_TEST_KUBEBLOCKS/datasafed" "$1/"
+  # shellcheck disable=SC2016
+  install <(echo '#!/bin/sh' && echo 'exec cp /datasafed "$1/"') "$1/scripts/install-datasafed.sh"
+}
 
 # A program that obeys this nsswitch.conf loads a module, and resolves no name.
 fill_debian() {
@@ -136,6 +148,7 @@ build_images() {
   image_once musl fill_musl
   image_once debian fill_debian
   image_once prometheus fill_prometheus
+  image_once minio fill_minio
   cargo build -q --workspace --example kube-writer
   image client fill_client
   [[ -n ${KUBE_TEST_BINARY:-} ]] || build_dockerfile
@@ -143,8 +156,9 @@ build_images() {
   build_opstree_image opstree redis-7.0.12
   [[ -z ${KUBE_TEST_OPSTREE:-} ]] || build_opstree_image opstree-6.2 redis-6.2.6
   if [[ -n ${KUBE_TEST_KUBEBLOCKS:-} ]]; then
-    image_once redis-7.2.4 fill_server redis-7.2.4
+    image redis-7.2.4 fill_server_with_bash redis-7.2.4
     image kubeblocks-tools fill_kubeblocks_tools
+    [[ ! -f $KUBE_TEST_KUBEBLOCKS/datasafed ]] || image datasafed fill_datasafed
   fi
   rm -rf "$WORK/buildah"
 }

@@ -46,10 +46,11 @@ pub async fn persistence(link: &Link) -> Result<Persistence, Fault> {
 pub async fn start_save(link: &Link, exact: bool) -> Result<Save> {
     let mut commands = redis::pipe();
     commands.cmd("INFO").arg("default").cmd("BGSAVE");
-    let replies = link.with_deadline(FORK_DEADLINE).pipeline::<Vec<u8>>(&commands).await?;
+    let replies = link.with_deadline(FORK_DEADLINE).pipeline::<redis::Value>(&commands).await?;
     let replies = replies.into_iter().collect::<Result<Vec<_>, _>>()?;
-    let info = replies.first().context("INFO has no reply")?;
-    Ok(choice::save(&Info::parse(String::from_utf8_lossy(info)), exact))
+    let info = replies.into_iter().next().context("INFO has no reply")?;
+    let info: Vec<u8> = redis::from_redis_value(info)?;
+    Ok(choice::save(&Info::parse(String::from_utf8_lossy(&info)), exact))
 }
 
 /// Has this pod's server save, unless its snapshot is to be streamed.

@@ -38,7 +38,7 @@ pub async fn run(pod: &PodContext, accept_data_loss: bool, progress: &Progress) 
             await_best_copy(pod, &own).await?;
             said
         }
-        Err(error) if accept_data_loss => {
+        Err(error) if accept_data_loss && !progress.should_stop() => {
             if let Some(better) = await_best_copy(pod, &own).await? {
                 let detail = format!("{better} has newer data than this member");
                 return Ok(Outcome::Refused(Problem::new(

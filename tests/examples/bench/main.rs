@@ -1,5 +1,6 @@
 //! `scripts/bench`: the agent beside its peers, on TLS servers with a password.
 
+mod backup;
 mod changes;
 mod cluster;
 mod failover;
@@ -17,12 +18,12 @@ const USAGE: &str = "\
 usage: scripts/bench [--server NAME] [ROW...]
 
   rows: probe kubelet scrape memory idle throughput certificate launch switchover
-        lease lease-3 form rebalance scale
+        lease lease-3 form rebalance scale backup
   --server NAME   such as redis-8 or valkey (redis-7.2)";
 
 type Benchmark = fn(&Server) -> Vec<Row>;
 
-const BENCHMARKS: [(&str, Benchmark); 14] = [
+const BENCHMARKS: [(&str, Benchmark); 15] = [
     ("probe", steady::probe),
     ("kubelet", steady::kubelet),
     ("scrape", steady::scrape),
@@ -37,6 +38,7 @@ const BENCHMARKS: [(&str, Benchmark); 14] = [
     ("form", cluster::form),
     ("rebalance", cluster::rebalance),
     ("scale", cluster::scale),
+    ("backup", backup::backup),
 ];
 
 fn main() -> ExitCode {

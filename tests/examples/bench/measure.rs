@@ -45,18 +45,23 @@ pub fn cpu_share(pids: &[u32], span: Duration) -> f64 {
 }
 
 pub fn resident_mib(pid: u32) -> f64 {
-    status_mib(pid, "VmRSS:")
+    status_mib(pid, "VmRSS:").unwrap()
+}
+
+/// `None` once the process has ended.
+pub fn peak_mib(pid: u32) -> Option<f64> {
+    status_mib(pid, "VmHWM:")
 }
 
 /// The part that no other process can share, and that the kernel cannot drop.
 pub fn anonymous_mib(pid: u32) -> f64 {
-    status_mib(pid, "RssAnon:")
+    status_mib(pid, "RssAnon:").unwrap()
 }
 
-fn status_mib(pid: u32, field: &str) -> f64 {
-    let status = proc(&format!("{pid}/status"));
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
+fn status_mib(pid: u32, field: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+    Some(line.trim_end_matches("kB").trim().parse::<f64>().ok()? / 1024.0)
 }
 
 pub fn millis_since(start: Instant) -> f64 {

@@ -36,6 +36,7 @@ mod targets;
 
 targets!(
     acl,
+    backup,
     cluster_nodes,
     data_files,
     info,

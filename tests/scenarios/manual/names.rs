@@ -118,8 +118,7 @@ fn the_charts_values_its_schema_and_the_manual_agree() {
             return;
         }
         let given = values.as_object().unwrap().keys().map(String::as_str);
-        // Helm adds `global` when this chart is another's dependency.
-        let allowed = properties.keys().map(String::as_str).filter(|key| *key != "global");
+        let allowed = properties.keys().map(String::as_str);
         assert_eq!(given.collect::<BTreeSet<_>>(), allowed.collect(), "values{at}");
         for (key, value) in values.as_object().unwrap() {
             compare(&format!("{at}.{key}"), &properties[key], value);

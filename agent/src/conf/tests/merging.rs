@@ -29,7 +29,7 @@ fn the_user_overrides_defaults_and_loses_to_the_agent() {
     redis.conf:2: `port` is ignored: it is set by the `port` and `tls_dir` settings
     redis.conf:3: `requirepass` is ignored: it is set by the `password_file` setting
     redis.conf:4: `user` is ignored: it is set by the `password_file` setting, or by `acl_file` with `default_user_from_acl`
-    redis.conf:6: `slaveof` is ignored: it is set by the `topology` and `peers` settings
+    redis.conf:6: `slaveof` is ignored: it is set by the `topology` and `peers` settings, or by `source` for a server outside the group
     redis.conf:7: `maxmemory` leaves no room under the container's limit of 1000000000 bytes, so the server can be killed before it evicts
     "#);
 }

@@ -160,5 +160,7 @@ fn no_command_that_the_agent_sends_can_be_renamed() {
     let can_hide =
         |name: &&str| fate(&cluster, "redis-8.8", &format!("rename-command {name} x")) == "kept";
     // ECHO may be renamed, because the liveness check accepts any reply, even an error.
-    assert_eq!(sent.into_iter().filter(can_hide).collect::<Vec<_>>(), ["ECHO"]);
+    // The others go only to a restore's scratch server, whose config renames nothing.
+    let hidden: Vec<_> = sent.into_iter().filter(can_hide).collect();
+    assert_eq!(hidden, ["DEBUG", "ECHO", "SAVE", "SCAN"]);
 }

@@ -41,11 +41,11 @@ fn a_default_that_the_table_gives_as_a_value_is_the_real_one() {
 fn every_key_is_read() {
     for key in keys::all().map(|key| key.name) {
         let base = || {
-            Case::new()
-                .flag("topology", "replication")
-                .flag("auto_join", "no")
-                .flag("tls_dir", "/tls")
-                .flag("run_dir", "/none")
+            let case = Case::new().flag("tls_dir", "/tls").flag("run_dir", "/none");
+            match key.starts_with("source_") {
+                true => case.flag("source", "rediss://old.test"),
+                false => case.flag("topology", "replication").flag("auto_join", "no"),
+            }
         };
         let loaded = base().flag(key, "/odd\"value").load();
         assert!(loaded.mistakes.is_some() || loaded.settings != base().settings(), "{key}");

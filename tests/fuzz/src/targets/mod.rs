@@ -1,6 +1,7 @@
 //! One file a target.
 
 pub mod acl;
+pub mod backup;
 pub mod cluster_nodes;
 pub mod data_files;
 pub mod info;
