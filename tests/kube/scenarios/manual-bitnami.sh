@@ -15,9 +15,9 @@ apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: old-redis-master}
 spec:
-  selector: {matchLabels: {app: old}}
+  selector: {matchLabels: {app.kubernetes.io/instance: old}}
   template:
-    metadata: {labels: {app: old}}
+    metadata: {labels: {app.kubernetes.io/instance: old}}
     spec:
       securityContext: {runAsNonRoot: true, runAsUser: 1001, runAsGroup: 1001, fsGroup: 1001, seccompProfile: {type: RuntimeDefault}}
       containers:

@@ -16,10 +16,14 @@ eventually prints 5000 cli cache-primary config get slowlog-log-slower-than
 follow upgrade.md "Upgrade the agent and the chart"
 equal "$before" "$(incarnations)"
 
-step "a rollout is stuck on an image that does not exist, and is rolled back"
-refused 'not ready|deadline' upgrade cache --set redis.image=localhost/missing:test,imagePullPolicy=Never --wait --timeout 30s
-eventually prints ErrImageNeverPull k get pod cache-1
-prints 'ErrImageNeverPull.*Role +primary' follow upgrade.md "A stuck rollout"
+step "an image that does not exist fails the hook, and no pod is touched"
+refused 'pre-upgrade hooks failed' upgrade cache --set redis.image=localhost/missing:test,imagePullPolicy=Never --timeout 10s
+equal "$before" "$(incarnations)"
+upgrade cache
+
+step "a rollout is stuck on a pod that fits on no node, and is rolled back"
+upgrade cache --set redis.resources.requests.memory=900Ti,redis.resources.limits.memory=900Ti
+eventually prints 'cache-1 .*Pending.*Insufficient memory.*Role +primary' follow upgrade.md "A stuck rollout"
 follow upgrade.md "Roll back"
 await_ready
 nothing_lost "rolled back"
