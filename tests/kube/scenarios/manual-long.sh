@@ -4,7 +4,6 @@
 . "$ROOT/tests/kube/manual.sh"
 
 follow install.md Install
-follow install.md "Check that it works" 2
 start_client_of_generated cache
 start_writer single cache-primary:6379
 before=$(incarnations)

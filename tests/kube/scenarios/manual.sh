@@ -5,7 +5,7 @@
 
 step "install an older server, to have something to upgrade"
 FOLLOW_EDIT='s#--wait#& --set redis.image=localhost/redis-7.0.12:test#' follow install.md Install
-follow install.md "Check that it works" 1 | tee checked
+follow install.md "Check that it works" | tee checked
 prints 'cache-primary.* answers PONG' cat checked
 start_client_of_generated cache
 start_writer single cache-primary:6379
