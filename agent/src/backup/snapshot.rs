@@ -119,11 +119,10 @@ async fn open_saved(
     mut check: impl AsyncFnMut() -> Result<()>,
 ) -> Result<File> {
     let (link, began) = (pod.local().await?.with_deadline(FORK_DEADLINE), Instant::now());
-    let forks = |info: &Info| info.number("total_forks").unwrap_or(0);
     let info = loop {
         let info = link.info("default").await?;
         ensure!(info.run_id() == save.run_id, "the server has restarted");
-        if info.is("rdb_bgsave_in_progress", "0") || forks(&info) > save.forks {
+        if info.is("rdb_bgsave_in_progress", "0") || choice::saves(&info) > save.saves {
             break info;
         }
         ensure!(began.elapsed() < SAVE_DEADLINE, "BGSAVE has not ended within {SAVE_DEADLINE:?}");
@@ -134,9 +133,9 @@ async fn open_saved(
     let path = pod.settings.data_dir.join(link.config_get("dbfilename").await?.unwrap_or_default());
     let mut file = File::open(&path).map_err(naming(&path))?;
     let head = rdb::head(BufReader::new(&file)).context("the saved file is not an RDB")?;
-    let forks = forks(&link.info("stats").await?);
+    let saves = choice::saves(&link.info("default").await?);
     let is_ours =
-        choice::is_file_of(save, head.taken_at.unwrap_or(0), head.position.as_ref(), forks);
+        choice::is_file_of(save, head.taken_at.unwrap_or(0), head.position.as_ref(), saves);
     ensure!(is_ours, "{} is not the file that was saved for this backup", path.display());
     // Such a server would load the file at its next start, with data that is stale by then.
     if start_record::keeps_nothing(&pod.run_dir) {

@@ -86,6 +86,9 @@ fn a_reader_that_stalls_gives_the_fork_up_to_a_replica() {
     let replica = &group.others(&primary)[0];
     add_noise(&primary, 8);
     router(&lab, &primary).fill("k", KEYS);
+    wait_until("the replica to have it all", || {
+        replica.redis().query::<usize>(&["DBSIZE"]).unwrap() == KEYS + 8
+    });
     let piped = |pod: &Pod, reader: &str| {
         let (agent, mut pipe) = (pod.agent(&["backup", "--stdout"]), Command::new("sh"));
         pipe.args(["-c", &format!(r#""$@" | {reader}"#), "sh"])

@@ -110,18 +110,23 @@ pub fn save(info: &Info, exact: bool) -> Save {
         run_id: info.run_id().to_owned(),
         offset: info.number("master_repl_offset").unwrap_or(0),
         at: info.number::<u64>("server_time_usec").unwrap_or(0) / 1_000_000,
-        forks: info.number::<u64>("total_forks").unwrap_or(0) + 1,
+        saves: saves(info) + 1,
         keys: info.keys(),
         memory_bytes: info.data_memory(),
         exact,
     }
 }
 
-/// Whether a file with this time and position will do for `save`. `forks` is the server's count
+/// How often the server has begun to save. Redis 6.2 counts only its forks of every kind.
+pub fn saves(info: &Info) -> u64 {
+    info.number("rdb_saves").or(info.number("total_forks")).unwrap_or(0)
+}
+
+/// Whether a file with this time and position will do for `save`. `saves` is the server's count
 /// after the file was opened.
-pub fn is_file_of(save: &Save, taken_at: u64, position: Option<&Position>, forks: u64) -> bool {
+pub fn is_file_of(save: &Save, taken_at: u64, position: Option<&Position>, saves: u64) -> bool {
     // The server's clock in `INFO` is cached, and may be a moment behind.
-    let is_same = forks == save.forks || position.is_some_and(|it| it.offset == save.offset);
+    let is_same = saves == save.saves || position.is_some_and(|it| it.offset == save.offset);
     taken_at + 1 >= save.at && (is_same || !save.exact)
 }
 
@@ -180,7 +185,7 @@ mod tests {
 
     #[test]
     fn a_shard_takes_no_file_of_a_later_save() {
-        let save = Save { offset: 7, at: 100, forks: 3, exact: true, ..Save::default() };
+        let save = Save { offset: 7, at: 100, saves: 3, exact: true, ..Save::default() };
         let at = |offset| Position { offset, ..Position::default() };
         assert!(is_file_of(&save, 100, None, 3) && is_file_of(&save, 105, Some(&at(7)), 4));
         assert!(!is_file_of(&save, 100, Some(&at(8)), 4) && !is_file_of(&save, 50, None, 3));

@@ -6,7 +6,8 @@ use crate::model::{Cause, Settings, Topology};
 use crate::sentinel::model::{Consensus, SentinelViews};
 
 pub(super) fn check(settings: &Settings, seen: &Examination, found: &mut Findings) {
-    if !settings.group.sentinels.is_empty() {
+    // A standby has no primary for the Sentinels to monitor.
+    if !settings.group.sentinels.is_empty() && seen.status.standby.is_none() {
         check_sentinels(&seen.sentinels, found);
     }
     check_placement(settings, seen, found);

@@ -64,8 +64,8 @@ pub struct Save {
     pub offset: u64,
     /// By the server's clock, in seconds.
     pub at: u64,
-    /// `total_forks`, this one included.
-    pub forks: u64,
+    /// How many saves the server has begun, this one included.
+    pub saves: u64,
     pub keys: u64,
     pub memory_bytes: u64,
     /// No later snapshot will do, because the other shards were saved at this instant.
