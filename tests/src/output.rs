@@ -33,7 +33,9 @@ impl Output {
     }
 
     pub fn says(&self, text: &str) -> bool {
-        self.stdout.contains(text) || self.stderr.contains(text)
+        // The agent wraps long lines.
+        let unwrapped = self.stdout.lines().map(str::trim).collect::<Vec<_>>().join(" ");
+        [&self.stdout, &self.stderr, &unwrapped].iter().any(|printed| printed.contains(text))
     }
 
     /// For polling: an error unless the exit code is 0.

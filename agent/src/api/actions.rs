@@ -88,7 +88,7 @@ fn parse(name: &str, body: &[u8]) -> Result<Request, Rejection> {
         let cure = format!("use one of {}", Request::NAMES.join(", "));
         return Err(Rejection(
             StatusCode::NOT_FOUND,
-            Problem::new(Cause::UnknownAction, format!("{name:?} is no action"), cure),
+            Problem::new(Cause::UnknownAction, format!("{name:?} is not an action"), cure),
         ));
     }
     body::parse(name, body)

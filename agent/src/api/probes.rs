@@ -67,7 +67,7 @@ pub struct ReplicaQuery {
 pub async fn replica(State(sidecar): State<Sidecar>, Query(query): Query<ReplicaQuery>) -> Answer {
     let deadline = Instant::now() + ANSWER_WITHIN;
     if let Some(name) = query.others.keys().find(|it| it.to_ascii_lowercase().ends_with("lag")) {
-        return (StatusCode::BAD_REQUEST, format!("{name:?} is no parameter; write max_lag\n"));
+        return (StatusCode::BAD_REQUEST, format!("{name:?} is not a parameter; write max_lag\n"));
     }
     let max_lag = match query.max_lag.map(|text| text.parse()).transpose() {
         Ok(max_lag) => max_lag,

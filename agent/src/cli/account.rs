@@ -12,7 +12,7 @@ use crate::settings::{self, Flags};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The user. Without it, the statement comes from the operator that `profile` names
+    /// The user's name. Leave it out only under an operator, which passes the user in variables
     name: Option<String>,
     /// ACL rules, such as: on '~app:*' +@read
     #[arg(allow_hyphen_values = true)]

@@ -1,12 +1,13 @@
-//! `doctor`: diagnoses this pod and prints each finding with its cure.
+//! `doctor`: diagnoses this pod and prints each finding with its fix.
 
 use std::process::ExitCode;
 
 use serde::Serialize;
 
-use super::{exit, print, status};
+use super::{exit, print, status, wording};
 use crate::doctor::plan::{Finding, Level, Visit};
-use crate::model::Problem;
+use crate::model::advice::effect_on_clients_of;
+use crate::model::status::Status;
 use crate::settings::{self, Flags};
 use crate::{doctor, secrets};
 
@@ -43,25 +44,31 @@ pub async fn run(flags: &Flags, args: Args) -> ExitCode {
     if args.json {
         print::json(&report);
     } else {
-        print::out(text(&report));
+        print::out(text(&report, &seen.status));
     }
     if report.healthy { ExitCode::SUCCESS } else { ExitCode::from(exit::FAILED) }
 }
 
-fn text(report: &Report) -> String {
+fn text(report: &Report, status: &Status) -> String {
     let mut text = String::new();
     for Finding { level, problem } in &report.findings {
         let level = if *level == Level::Error { "ERROR" } else { "WARNING" };
-        let Problem { cause, detail, cure } = problem;
-        text += &format!("{level} {cause}\n  found: {detail}\n  cure:  {cure}\n\n");
+        let lines = wording::explained(problem, effect_on_clients_of(status, problem));
+        text += &format!("{level} {}\n{lines}\n\n", problem.cause);
     }
     let errors = report.findings.iter().filter(|finding| finding.level == Level::Error).count();
     let verdict = match (errors, report.findings.len() - errors) {
-        (0, 0) => "nothing wrong".to_owned(),
-        (errors, warnings) => format!("errors: {errors}, warnings: {warnings}"),
+        (0, 0) => "and found nothing wrong".to_owned(),
+        (errors, warnings) => {
+            format!("and found {} and {}", count(errors, "error"), count(warnings, "warning"))
+        }
     };
     format!(
-        "{text}Examined the secrets, the config and {} addresses; {verdict}.",
+        "{text}Checked the secrets, the config and {} addresses, {verdict}.",
         report.examined.len()
     )
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -3,18 +3,23 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use super::print;
+use super::{print, wording};
 
 pub const FAILED: u8 = 1;
 pub const BAD_USAGE: u8 = 2;
 pub const REFUSED: u8 = 3;
 pub const STILL_RUNNING: u8 = 4;
 
-pub const HELP: &str = "Exit codes: 0 done or nothing to do, 1 failed, 2 bad usage or settings, \
-                        3 refused with nothing changed, 4 still running.";
+pub const HELP: &str = "\
+Exit codes:
+  0  It is done, or there was nothing to do
+  1  It failed
+  2  The command line or the settings are wrong
+  3  It was refused, and nothing has changed
+  4  It is still running";
 
 pub fn with(code: u8, why: impl Display) -> ExitCode {
-    print::err(format_args!("redis-agent: {why}"));
+    print::err(format_args!("redis-agent: {}", wording::adapted(why.to_string())));
     ExitCode::from(code)
 }
 

@@ -8,7 +8,7 @@ use crate::store::files;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Gets the file `redis-agent`. A copy that is running there is replaced safely
+    /// The directory to copy `redis-agent` into. It is safe to replace a copy that is running
     directory: PathBuf,
 }
 

@@ -21,7 +21,7 @@ const TERMINATION_LOG: &str = "/dev/termination-log";
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// Passed on to the server, such as `-- --maxmemory-policy allkeys-lru`
+    /// Arguments for the server, such as `-- --maxmemory-policy allkeys-lru`
     #[arg(last = true)]
     pub(super) server_args: Vec<OsString>,
 }

@@ -5,6 +5,7 @@ use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format::debug_fn;
 
 use super::print::escaped;
+use super::wording::adapted;
 use crate::settings::{self, Flags};
 
 pub fn start(flags: &Flags) {
@@ -19,7 +20,7 @@ pub fn start(flags: &Flags) {
     let one_line = debug_fn(|writer, field, value| {
         let value = escaped(&format!("{value:?}"), false);
         match field.name() {
-            "message" => writer.write_str(&value),
+            "message" => writer.write_str(&adapted(value)),
             name => write!(writer, "{name}={value}"),
         }
     });

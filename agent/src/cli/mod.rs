@@ -22,6 +22,7 @@ mod set;
 pub mod status;
 pub mod target;
 mod unclear;
+mod wording;
 
 use std::process::ExitCode;
 
@@ -29,9 +30,10 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::settings::Flags;
 
-/// Looks after one Redis, Valkey or Sentinel server from inside its pod.
+/// Runs beside one Redis, Valkey or Sentinel server, and handles its health checks, failover,
+/// certificates and passwords. If something is wrong, start with the status and doctor commands.
 #[derive(Parser)]
-#[command(name = "redis-agent", version, after_help = exit::HELP)]
+#[command(name = "redis-agent", version, after_help = exit::HELP, verbatim_doc_comment)]
 struct Cli {
     // First, because reading the command takes its flags out of the matches.
     #[command(flatten)]
@@ -42,33 +44,33 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Copy this binary into a directory, for a container with another image
+    /// Copy this program into a directory, so that the Redis container can run it
     Install(install::Args),
-    /// Check the config, wait at the start gate, then become the server
+    /// Check the config, wait until it is safe to start, and start the server
     Launch(launch::Args),
-    /// Be the sidecar: probes, metrics, rotation and actions
+    /// Run the sidecar, which serves probes and metrics and carries out actions
     Serve,
-    /// Be `launch` and `serve` in one process tree
+    /// Run the server and the sidecar together in one container
     Run(launch::Args),
-    /// Print the server's config, with secrets masked
+    /// Print the redis.conf that the server would get, with secrets hidden
     Render(render::Args),
-    /// Exit 0 if the server is live, ready or started
+    /// Run a liveness, readiness or startup probe, and exit with 0 if it passes
     Probe(probe::Args),
-    /// Print `primary`, `replica` or `sentinel`
+    /// Print this server's role: primary, replica or sentinel
     Role(role::Args),
-    /// Show this server and its group, also when the server or the sidecar is dead
+    /// Show this server and its group. It works even if they are down
     Status(status::Args),
-    /// Find out why it does not work, with a cure for each finding
+    /// Look for problems, and say how to fix each one
     Doctor(doctor::Args),
-    /// Open redis-cli or valkey-cli on this pod's server, with TLS and the password in place
+    /// Open redis-cli or valkey-cli on this pod's server, already logged in
     Cli(prompt::Args),
     #[command(flatten)]
     Action(actions::Action),
-    /// List the backups, or read one back and check it
+    /// List the backups, or download one and verify it
     Backups(backups::Args),
-    /// Make, change or delete an ACL user
+    /// Create, change or delete an ACL user
     Account(account::Args),
-    /// Change one directive on the running server
+    /// Change one redis.conf directive on the running server
     Set(set::Args),
     /// The part of `drain --stop` that outlives a preStop hook
     #[command(hide = true)]
@@ -80,7 +82,10 @@ enum Command {
     #[command(hide = true)]
     StorageWorker,
     /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that you use
+        shell: clap_complete::Shell,
+    },
 }
 
 fn grammar() -> clap::Command {
@@ -91,6 +96,8 @@ fn parse() -> Result<Cli, String> {
     let mut grammar = grammar();
     let mut matches = grammar.get_matches_mut();
     unclear::check(&grammar, &matches)?;
+    let own = matches.subcommand().map(|(_, own)| own);
+    wording::start(own.is_some_and(|own| own.try_contains_id("url").unwrap_or(false)));
     Ok(Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit()))
 }
 

@@ -13,6 +13,7 @@ const DEADLINE: Duration = Duration::from_secs(4);
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The probe to run
     kind: Kind,
     #[command(flatten)]
     target: Target,
@@ -20,11 +21,11 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Kind {
-    /// Fails only on proven silence of a started server. It needs no sidecar
+    /// Fails only if the server has started and then hangs. It works without the sidecar
     Live,
-    /// The client port is as configured, and the data is fit to serve
+    /// Passes if clients can connect and the server has data that is safe to serve
     Ready,
-    /// The client port is as configured
+    /// Passes once clients can connect, with TLS and the password as configured
     Startup,
 }
 

@@ -17,7 +17,7 @@ use crate::store::run_dir::RunDir;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Render for this version, such as redis-6.2.14 or valkey-9.1, with no binary
+    /// Print the config for this version, such as valkey-9.1, which need not be installed
     #[arg(long = "for", value_name = "VERSION")]
     version: Option<ServerVersion>,
     #[command(flatten)]

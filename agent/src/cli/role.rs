@@ -9,7 +9,7 @@ use crate::settings::{self, Flags};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Add a number that rises with each new primary, so that a late answer can be told from a new one
+    /// Also print the epoch, a number that rises with each new primary
     #[arg(long)]
     epoch: bool,
     #[command(flatten)]

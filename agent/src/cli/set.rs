@@ -14,9 +14,9 @@ use crate::settings::Flags;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A directive of redis.conf. A second word, as in "client-output-buffer-limit replica", starts the value
+    /// The directive, such as maxmemory or "client-output-buffer-limit replica"
     key: String,
-    /// The value, as one argument; "" is an empty one. It lasts until the server restarts, unless `redis_config` has it too
+    /// The value, as one argument. It is lost at the next restart unless you also put it in your config
     #[arg(allow_hyphen_values = true)]
     value: String,
 }

@@ -12,7 +12,7 @@ use crate::store::run_dir::RunDir;
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// Ask the agent at this URL, such as https://redis-0.redis:9121, and not the one in this pod
+    /// Ask another pod's agent, at a URL such as https://redis-0.redis:9121
     #[arg(long)]
     pub url: Option<Url>,
 }

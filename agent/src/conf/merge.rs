@@ -100,8 +100,8 @@ pub fn unknown(line: &Line) -> String {
         _ if table::looks_like_a_modules(line.name()) => {
             "belongs to no loaded module; check `loadmodule` and `modules_dirs`".to_owned()
         }
-        Some(nearest) => format!("is no directive; did you mean `{nearest}`?"),
-        None => "is no directive".to_owned(),
+        Some(nearest) => format!("is not a directive; did you mean `{nearest}`?"),
+        None => "is not a directive".to_owned(),
     })
 }
 

@@ -53,7 +53,7 @@ pub async fn check(pod: &PodContext) -> Result<String, Problem> {
     let Err(FaultKind::Silent(_)) = result else {
         run_dir.end_silence();
         return Ok(result.map_or_else(
-            |fault| format!("not proven dead: the server {fault}"),
+            |fault| format!("the probe passes, as only a hung server fails it: the server {fault}"),
             |()| "live".into(),
         ));
     };
@@ -68,7 +68,12 @@ pub async fn check(pod: &PodContext) -> Result<String, Problem> {
     let seconds = silence.as_secs();
     match signs.dead_after(silence, limit) {
         Some(problem) => Err(problem),
-        None if silence >= limit => Ok(format!("not proven dead: silent for {seconds} s, at work")),
-        None => Ok(format!("not proven dead: silent for {seconds} s of {} s", limit.as_secs())),
+        None if silence >= limit => Ok(format!(
+            "the probe passes: the server has not answered for {seconds} s, but it is busy working"
+        )),
+        None => Ok(format!(
+            "the probe passes: the server has not answered for {seconds} s, and the timeout is {} s",
+            limit.as_secs()
+        )),
     }
 }

@@ -9,6 +9,7 @@ use tokio::sync::{mpsc, watch};
 use super::api::Account;
 use super::plan::objects::{Metadata, Pod};
 use super::plan::report::Event;
+use crate::settings;
 use crate::store::clock;
 
 /// An Event that cannot be sent is dropped, as the log has the same news.
@@ -22,7 +23,9 @@ pub async fn run(
         let known = own_pods.wait_for(Option::is_some).await.map(|pod| pod.clone());
         let Ok(Some(Pod { metadata, .. })) = known else { return };
         if let (Err(error), false) = (send(&account, &metadata, event).await, has_warned) {
-            tracing::warn!("cannot record an Event, which needs `create` on events: {error:#}");
+            tracing::warn!(
+                "cannot record an Event, which needs the RBAC permission `create` on events: {error:#}"
+            );
             has_warned = true;
         }
     }
@@ -34,13 +37,14 @@ async fn send(
     event: Event,
 ) -> Result<IgnoredAny> {
     let now = clock::now().to_string();
+    let message = settings::chart().map(|it| it.adapt(&event.message)).unwrap_or(event.message);
     let body = json!({
         "metadata": {"generateName": format!("{name}.")},
         "involvedObject":
             {"apiVersion": "v1", "kind": "Pod", "namespace": account.namespace()?, "name": name, "uid": uid},
         "type": if event.is_warning { "Warning" } else { "Normal" },
         "reason": event.reason,
-        "message": event.message,
+        "message": message,
         "source": {"component": "redis-agent"},
         "firstTimestamp": now,
         "lastTimestamp": now,

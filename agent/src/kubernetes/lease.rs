@@ -79,7 +79,7 @@ fn group_of(settings: &Settings) -> &str {
 fn explain(error: Error) -> Error {
     match refused_with(&error) {
         Some(StatusCode::FORBIDDEN) => anyhow!(
-            "{error}; give the service account `get`, `patch`, `update` and `create` on this Lease"
+            "{error}; give the service account the RBAC permissions `get`, `patch`, `update` and `create` on this Lease"
         ),
         Some(StatusCode::UNAUTHORIZED) => anyhow!("{error}; the token has expired or was revoked"),
         _ => error,

@@ -70,7 +70,7 @@ async fn set_label(account: &Account, pod: &str, key: &str, role: Option<Role>) 
     account.call(Method::PATCH, &format!("pods/{pod}"), patch).await.map_err(|error| {
         match refused_with(&error) {
             Some(StatusCode::FORBIDDEN) => {
-                anyhow!("{error}; give the pod's service account `patch` on this pod")
+                anyhow!("{error}; give the pod's service account the RBAC permission `patch` on this pod")
             }
             Some(StatusCode::NOT_FOUND) => anyhow!("{error}; set POD_NAME from metadata.name"),
             _ => error,
@@ -86,9 +86,9 @@ async fn take_label(account: &Account, pod: &str, key: &str) {
         {"op": "remove", "path": path},
     ]);
     match account.call::<IgnoredAny>(Method::PATCH, &format!("pods/{pod}"), patch).await {
-        Ok(_) => tracing::info!("took the label {key} from {pod}, which was the primary"),
+        Ok(_) => tracing::info!("removed the label {key} from {pod}, which was the primary"),
         Err(error) if refused_with(&error) == Some(StatusCode::UNPROCESSABLE_ENTITY) => {}
-        Err(error) => tracing::debug!("cannot take the label {key} from {pod}: {error:#}"),
+        Err(error) => tracing::debug!("cannot remove the label {key} from {pod}: {error:#}"),
     }
 }
 

@@ -79,10 +79,10 @@ async fn until_open(
             }
             Ok(Verdict::Refuse(problem)) => return Err(problem.into()),
             Ok(Verdict::Wait(problem)) => problem,
-            Err(error) => Problem::from_error(&error, Cause::GateError, "the gate keeps trying"),
+            Err(error) => Problem::from_error(&error, Cause::GateError, "the agent keeps trying"),
         };
         if record.problem.as_ref().map(|known| &known.cause) != Some(&problem.cause) {
-            tracing::warn!(cause = problem.cause.as_str(), "the server waits: {problem}");
+            tracing::warn!(cause = problem.cause.as_str(), "the server waits to start: {problem}");
             backoff = Backoff::default();
         }
         record.problem = Some(problem);

@@ -252,7 +252,7 @@ impl Outcome {
     pub fn not_for(request: &Request, topology: &str) -> Self {
         Self::Refused(Problem::new(
             Cause::WrongTopology,
-            format!("`{}` has no meaning for the {topology} topology", request.name()),
+            format!("`{}` does not apply to the {topology} topology", request.name()),
             "check the `topology` setting, and that this is the right pod",
         ))
     }

@@ -2,6 +2,7 @@
 
 pub mod action;
 pub mod address;
+pub mod advice;
 pub mod assessment;
 pub mod authority;
 pub mod backup;

@@ -60,7 +60,7 @@ impl clap::Args for Flags {
     fn augment_args(command: Command) -> Command {
         let config = arg(CONFIG).value_name("FILE").help(
             "The settings file [default: /etc/redis-agent/agent.toml, if it exists]. \
-             Each of its keys is also a flag, listed by --help",
+             Every setting is also a flag, and `redis-agent --help` lists them",
         );
         let settings = keys::all().map(|key| {
             let help = format!("{} [default: {}]", key.help, key.default).replace('`', "");

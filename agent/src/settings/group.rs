@@ -75,7 +75,10 @@ fn lease(raw: &mut RawSettings, settings: &Settings, auto_join: bool) -> Option<
     let name = raw.word("lease", "-.")?.to_ascii_lowercase();
     let mistakes = [
         (settings.topology != Topology::Replication, "works only in the replication topology"),
-        (!raw.list("sentinels").is_empty(), "would be a second arbiter beside `sentinels`"),
+        (
+            !raw.list("sentinels").is_empty(),
+            "cannot be used with `sentinels`, as only one of them can decide a failover",
+        ),
         (!auto_join, "needs `auto_join`, as an operator would fight over the roles"),
         (
             settings.auth.replication_user.is_some(),

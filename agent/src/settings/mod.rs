@@ -35,6 +35,7 @@ use self::profiles::{Known, Profile, kubeblocks};
 use self::raw::RawSettings;
 use self::started::Started;
 pub use self::started::{latest_start, record_start};
+use crate::model::advice::Chart;
 use crate::model::{Request, Settings};
 use crate::store::files;
 use crate::store::run_dir::RunDir;
@@ -104,6 +105,13 @@ fn or_last_good(loaded: Loaded) -> Result<Loaded, Mistakes> {
     let Some(mistakes) = &loaded.mistakes else { return Ok(loaded) };
     let settings = last_good(&loaded.settings.run_dir).ok_or_else(|| mistakes.clone())?;
     Ok(Loaded { settings, warnings: Vec::new(), text: None, ..loaded })
+}
+
+/// The Helm release, in a pod that the chart made. The variable is no setting, so that older agents
+/// ignore it.
+pub fn chart() -> Option<Chart> {
+    let variable = |name| std::env::var(name).ok();
+    Chart::new(&variable("REDIS_CHART_RELEASE")?, variable("REDIS_AGENT_POD_NAME").as_deref())
 }
 
 /// Whatever can be read, with defaults for the rest. Good for finding `run_dir` and a port to

@@ -32,7 +32,7 @@ pub fn read(machine: &Machine) -> RawSettings {
                 let message = format!("no such key; did you mean {}?", keys::variable(nearest));
                 raw.fault_at(&suffix.to_ascii_lowercase(), source, message);
             }
-            (None, None) => raw.warnings.push(format!("{name} is no setting, and is ignored")),
+            (None, None) => raw.warnings.push(format!("{name} is not a setting, and is ignored")),
         }
     }
     raw

@@ -47,7 +47,7 @@ fn a_bad_request_is_named_and_changes_nothing() {
     let pod = ready_pod(&lab);
     for (request, status, text) in [
         (post(&pod, "flush"), 404, "switchover"),
-        (post(&pod, "move_slots"), 404, "is no action"),
+        (post(&pod, "move_slots"), 404, "is not an action"),
         (post(&pod, "pause").json("{"), 400, "bad body"),
         (post(&pod, "pause").json(json!({"second": 5})), 400, "second"),
         (post(&pod, "rebalance"), 412, "standalone"),

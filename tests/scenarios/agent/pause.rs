@@ -12,7 +12,7 @@ fn a_pause_survives_a_restart_and_holds_a_rotation_back_until_resume() {
     pod.cli(&["pause"]).assert_code(0);
     pod.crash().start().wait_ready();
     assert_eq!(pod.metric("redis_agent_paused").unwrap(), 1.0);
-    pod.cli(&["status"]).assert_says("until `resume`");
+    pod.cli(&["status"]).assert_says("until you run `resume`");
 
     let before = served_certificate(&pod.address()).unwrap();
     let leaf = lab.ca.leaf();

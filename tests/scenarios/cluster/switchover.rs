@@ -32,7 +32,7 @@ fn switch_over_and_back(server: &Server) {
     if first.redis().info().unwrap()["server_name"] == *"valkey" {
         again.assert_ok();
     } else {
-        again.assert_code(3).assert_says("an election too recently");
+        again.assert_code(3).assert_says("a failover too recently");
         assert_eq!(group.primary_of("s0"), *first);
     }
     writer.finish();

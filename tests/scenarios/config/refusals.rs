@@ -11,7 +11,10 @@ fn a_bad_line_is_named_by_file_and_number_and_never_quoted() {
         let pod = lab.pod("a");
         pod.set_redis_config("hz 10\ninclude more.conf\n");
         for (line, complaint) in [
-            ("maxmemry 1gb", "more.conf:2: `maxmemry` is no directive; did you mean `maxmemory`?"),
+            (
+                "maxmemry 1gb",
+                "more.conf:2: `maxmemry` is not a directive; did you mean `maxmemory`?",
+            ),
             ("hz hunter2", "more.conf:2: `hz` is refused by"),
             ("user app on >hunter2 hunter2", "more.conf:2: `user` is refused by"),
             ("user app on >hunter2 +nosuch", "+nosuch"),

@@ -20,7 +20,7 @@ fn a_healthy_pod_has_no_finding_until_its_agent_is_paused_misconfigured_or_dead(
     pod.cli(&["resume"]).assert_ok();
     pod.set("prot", 1).cli(&["doctor"]).assert_code(1).assert_says("prot");
     pod.unset("prot").kill(Part::Serve);
-    pod.cli(&["doctor"]).assert_code(1).assert_says("sidecar").assert_says("cure:");
+    pod.cli(&["doctor"]).assert_code(1).assert_says("sidecar").assert_says("fix:");
 }
 
 #[test]

@@ -28,6 +28,45 @@ fn status_describes_a_healthy_pod_to_people_and_programs() {
 }
 
 #[test]
+fn isolated_status_shows_each_member_once_by_its_short_name_in_100_columns() {
+    let lab = Lab::isolated(&Server::newest());
+    let group = lab.replication(2, 1);
+    let primary = group.start().wait_settled().primary();
+    let check = || {
+        let text = primary.cli(&["status"]).assert_ok().stdout;
+        assert!(text.lines().all(|line| line.chars().count() <= 100), "{text}");
+        assert_eq!(text.matches(DOMAIN).count(), 1, "only its own address is in full: {text}");
+        let table = text.split("\n\n").find(|part| part.starts_with("MEMBER")).unwrap();
+        let rows = table.lines().skip(1).filter(|line| !line.starts_with(' '));
+        let names: Vec<_> = rows.filter_map(|row| row.split(' ').next()).collect();
+        assert_eq!(names, group.all().map(Pod::name).collect::<Vec<_>>(), "{text}");
+    };
+    check();
+    group.others(&primary)[0].crash();
+    super::assert_ready_with_trouble(&primary, "replica_missing");
+    check();
+}
+
+#[test]
+fn in_a_pod_of_the_chart_advice_has_its_values_and_kubectl_but_json_does_not() {
+    let lab = Lab::new(&Server::newest());
+    let pod = lab.pod("cache-0");
+    pod.set_env("REDIS_CHART_RELEASE", "shop/cache").set_env("REDIS_AGENT_POD_NAME", "cache-0");
+    pod.start().wait_ready().redis().run(&["CONFIG", "SET", "maxmemory", "1"]);
+    super::assert_ready_with_trouble(&pod, "out_of_memory");
+    for command in ["status", "doctor"] {
+        let output = pod.cli(&[command]).assert_says("Clients cannot add data");
+        output.assert_says("the chart value `redis.resources`");
+        assert!(!pod.cli(&[command, "--json"]).says("chart value"));
+    }
+
+    let logs = "`kubectl -n shop logs cache-0 -c redis`";
+    pod.kill(Part::Launch).wait_for_log(logs);
+    pod.cli(&["status"]).assert_says("Clients cannot connect").assert_says(logs);
+    pod.kill(Part::Serve).cli(&["reload"]).assert_says("`kubectl -n shop logs cache-0 -c agent`");
+}
+
+#[test]
 fn status_works_with_the_sidecar_or_the_server_dead_or_frozen() {
     let lab = Lab::new(&Server::newest());
     let pod = super::ready_pod(&lab);

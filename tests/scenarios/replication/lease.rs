@@ -57,7 +57,7 @@ fn two_members_outlast_each_failure_and_switch_over_on_any_server() {
         assert_eq!(lease.object().unwrap()["spec"]["holderIdentity"], new.address());
         wait_trouble(&new, "no_failover");
         assert_eq!(new.metric("redis_agent_lease_failover_ready").unwrap(), 0.0);
-        new.cli(&["doctor"]).assert_says("no follower is in step");
+        new.cli(&["doctor"]).assert_says("no replica is in sync");
         old.start_part(Part::Launch);
 
         let replica = group.others(&protected(&group, &lease)).remove(0);
@@ -233,7 +233,7 @@ fn a_running_group_changes_from_sentinel_to_a_lease_and_back() {
 
     for pod in &sentinels {
         pod.start()
-            .wait_status("stand back", |it| it["troubles"].to_string().contains("by a Lease"));
+            .wait_status("stand back", |it| it["troubles"].to_string().contains("uses a Lease"));
     }
     group.pods.iter().for_each(|pod| _ = pod.unset("lease").set("sentinels", &lists));
     group.sentinels = sentinels;

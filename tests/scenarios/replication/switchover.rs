@@ -35,7 +35,12 @@ fn with_sentinel(server: &Server) {
     let routes =
         [group.route(), Route::Service(group.pods.clone()), Route::Writable(group.pods.clone())];
     let writers = routes.map(|route| Writer::start(lab.router(route)));
-    switch_to(&first, &third);
+    let output = first.cli(&["switchover", "--to", &third.host()]).assert_ok();
+    // On a slow machine, the reason for a long wait is rightly shown.
+    let calm = ["preparing ", "handing over to ", " has taken over; ", "still waiting: "];
+    let is_calm = |line: &str| calm.iter().any(|words| line.contains(words));
+    assert!(!output.stderr.is_empty() && output.stderr.lines().all(is_calm), "{output}");
+    output.assert_says("is now the primary");
     let named = || {
         for sentinel in &group.sentinels {
             let ask = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", GROUP];

@@ -29,6 +29,34 @@ fn both_passwords_work_until_the_grace_period_ends() {
 }
 
 #[test]
+fn status_shows_the_clients_that_still_have_the_old_password() {
+    for server in Server::spread() {
+        let lab = Lab::new(&server);
+        let pod = lab.pod("a");
+        let (old, new) = (lab.access(), lab.access().with_password(NEW_PASSWORD));
+        let mut early = pod.start().wait_ready().redis();
+        wait_for("a connection that is clearly older than the change", || {
+            let client: String = early.query(&["CLIENT", "INFO"])?;
+            ensure!(!(0..4).any(|age| client.contains(&format!(" age={age} "))), "{client}");
+            Ok(())
+        });
+        assert!(!pod.cli(&["status"]).says("Logins"));
+
+        pod.secrets().write("password", NEW_PASSWORD);
+        wait_rotation(&pod, "password_rotation", "using_new");
+        let _late = new.connect(&pod.address()).unwrap();
+        pod.cli(&["status"]).assert_says("logged in with the old password: 1, from 127.");
+        drop(early);
+        wait_until("the old connection to go", || pod.cli(&["status"]).says("No connection"));
+
+        pod.kill(Part::Serve).set("password_grace", "200ms").start_part(Part::Serve);
+        wait_for("the old password to go", || refuses(&pod, &old, "WRONGPASS"));
+        wait_at_rest(&pod);
+        pod.cli(&["status"]).assert_says("failed to log in");
+    }
+}
+
+#[test]
 fn nothing_opens_the_server() {
     let lab = Lab::new(&Server::newest());
     let pod = lab.pod("a");

@@ -8,19 +8,19 @@ use crate::model::time::parse_duration;
 
 #[derive(clap::Subcommand)]
 pub enum Action {
-    /// Check all watched files now, and say what changed
+    /// Reload the config, certificates and passwords now, and say what changed
     Reload(Call),
-    /// Bring a member into its group, also one that has left
+    /// Add a member to its group, or bring back one that has left
     Join {
-        /// Another member than this one
+        /// The member to add [default: this one]
         #[arg(long, value_name = "HOST")]
         member: Option<String>,
         #[command(flatten)]
         call: Call,
     },
-    /// Take a member or a whole shard out of its group, with its role and slots handed over
+    /// Remove a member or a shard, after handing over its role and slots
     Leave {
-        /// Another member than this one; it may be dead
+        /// The member to remove, which may be down [default: this one]
         #[arg(long, value_name = "HOST")]
         member: Option<String>,
         /// Move all slots of this shard away, and remove its members
@@ -29,7 +29,7 @@ pub enum Action {
         #[command(flatten)]
         call: Call,
     },
-    /// Hand this primary's role to a replica, losing no acknowledged write
+    /// Make a replica the primary (a planned failover). No write is lost
     Switchover {
         /// The replica to promote [default: the best one]
         #[arg(long, value_name = "HOST")]
@@ -40,9 +40,9 @@ pub enum Action {
         #[command(flatten)]
         call: Call,
     },
-    /// Mark this pod as going, and hand its role over. It needs no sidecar
+    /// Prepare this pod to stop: make it unready, and hand over its role
     Drain {
-        /// Then see the server through a clean stop
+        /// Also stop the server cleanly
         #[arg(long)]
         stop: bool,
         #[command(flatten)]
@@ -50,7 +50,7 @@ pub enum Action {
     },
     /// Spread the slots evenly over the shards
     Rebalance {
-        /// Only show the moves
+        /// Show which slots would move, and move none
         #[arg(long)]
         dry_run: bool,
         #[command(flatten)]
@@ -58,25 +58,25 @@ pub enum Action {
     },
     /// Stop the running action at its next safe step
     Cancel(Call),
-    /// Make the agent change nothing unasked, and its peers leave this server alone
+    /// Stop all agents from changing this server automatically
     Pause {
-        /// End the pause by itself, such as after 30m
+        /// End the pause after this long, such as 30m
         #[arg(long = "for", value_name = "TIME", value_parser = parse_duration)]
         length: Option<Duration>,
         #[command(flatten)]
         call: Call,
     },
-    /// End a pause or a drain
+    /// End a pause, or undo a drain
     Resume(Call),
-    /// Make this member the primary by hand, or let it pass a waiting start gate
+    /// Force this member to be the primary, or to start without the others
     Promote {
-        /// Even though another member may hold newer data
+        /// Go ahead even if another member has newer data, which is then lost
         #[arg(long)]
         accept_data_loss: bool,
         #[command(flatten)]
         call: Call,
     },
-    /// Back up the whole group to `backup_url`
+    /// Back up the whole group now
     Backup {
         /// Write this one server's snapshot to standard output instead, as an RDB file
         #[arg(long, conflicts_with_all = ["url", "json"])]
@@ -84,9 +84,9 @@ pub enum Action {
         #[command(flatten)]
         call: Call,
     },
-    /// Stop writes on the source, catch up with it, and make this standby member the primary
+    /// Stop writes on the source, catch up, and make this standby the primary
     Cutover {
-        /// Even if the source cannot be reached
+        /// Go ahead even if the source cannot be reached. Its latest writes may be lost
         #[arg(long)]
         accept_data_loss: bool,
         #[command(flatten)]
@@ -107,7 +107,7 @@ pub struct Call {
     /// Print the outcome as JSON
     #[arg(long)]
     pub json: bool,
-    /// Exit with 4 after this long; the action goes on in the sidecar
+    /// Stop waiting after this long, and exit with 4. The action keeps running
     #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "1h")]
     pub wait: Duration,
     #[command(flatten)]

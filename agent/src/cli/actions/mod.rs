@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 pub use self::arguments::Action;
 use self::arguments::Call;
 use super::progress::Display;
-use super::{exit, print, target};
+use super::{exit, print, target, wording};
 use crate::client::agent::{Agent, Url};
 use crate::client::http::Reply;
 use crate::model::{ActionRecord, ActionState, Outcome, Request};
@@ -120,7 +120,7 @@ fn conclude(record: &ActionRecord, json: bool) -> ExitCode {
     let ActionRecord { action, message, id, .. } = record;
     match record.state {
         _ if json => print::json(record),
-        ActionState::Done => print::out(message),
+        ActionState::Done => print::out(wording::adapted(message.clone())),
         _ => {}
     }
     match record.state {

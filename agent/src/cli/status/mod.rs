@@ -1,5 +1,7 @@
 //! `status`: this server and its group. It helps most when things are broken.
 
+mod logins;
+mod members;
 mod text;
 
 use std::process::ExitCode;
@@ -26,7 +28,7 @@ const GROUP_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print JSON
+    /// Print the status as JSON, with full addresses and every field
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -38,17 +40,19 @@ struct Report {
     #[serde(flatten)]
     status: Status,
     members: Vec<MemberSummary>,
+    #[serde(skip)]
+    logins: Option<String>,
 }
 
 /// Exits 0 whenever it prints a report, even if the server is unhealthy.
 pub async fn run(flags: &Flags, args: Args) -> ExitCode {
     let report = match &args.target.url {
         Some(_) => remote(flags, &args.target).await,
-        None => Ok(local(flags).await),
+        None => Ok(local(flags, args.json).await),
     };
     match report {
         Ok(report) if args.json => print::json(&report),
-        Ok(report) => print::out(text::describe(&report.status, &report.members)),
+        Ok(report) => print::out(text::describe(&report)),
         Err(code) => return code,
     }
     ExitCode::SUCCESS
@@ -56,10 +60,10 @@ pub async fn run(flags: &Flags, args: Args) -> ExitCode {
 
 async fn remote(flags: &Flags, target: &Target) -> Result<Report, ExitCode> {
     let status = ask(&target.agent(flags)?).await.map_err(|fault| target::unreachable(&fault))?;
-    Ok(Report { status, members: Vec::new() })
+    Ok(Report { status, members: Vec::new(), logins: None })
 }
 
-async fn local(flags: &Flags) -> Report {
+async fn local(flags: &Flags, is_json: bool) -> Report {
     let (settings, mistakes) = target::settings_in_force(flags);
     let pod = secrets::open_pod(settings);
     let mut status = of(&pod).await;
@@ -75,7 +79,8 @@ async fn local(flags: &Flags) -> Report {
         };
         MemberSummary::new(member, status.map_err(|fault| fault.to_string()))
     }));
-    Report { members: members.await, status }
+    let logins = if is_json { None } else { logins::describe(&pod, &status).await };
+    Report { members: members.await, logins, status }
 }
 
 /// Asks the sidecar for the status. If that fails, it observes the server itself, read-only.
@@ -107,7 +112,7 @@ pub async fn of(pod: &PodContext) -> Status {
     let no_sidecar = Problem::new(
         Cause::SidecarDown,
         fault.to_string(),
-        "start `redis-agent serve`, or read its log; the server does not need it",
+        "start `redis-agent serve`, or read its log. The server keeps running without it, but the pod is not ready",
     );
     // The kubelet asks the sidecar, so without one the pod is not ready.
     match status.not_ready {

@@ -2,43 +2,69 @@
 
 use std::time::Duration;
 
-use crate::cli::print::table;
+use super::Report;
+use super::members::Members;
+use crate::cli::print::wrapped;
+use crate::cli::wording::{self, adapted};
 use crate::doctor::plan::dropped_directives;
+use crate::model::advice::effect_on_clients_of;
 use crate::model::state::Pause;
 use crate::model::status::backup::{BackupReport, StandbyReport};
 use crate::model::status::secrets::Rotating;
-use crate::model::status::{MemberSummary, ServerSummary, Status};
+use crate::model::status::{ServerSummary, Status};
 use crate::model::text::mebibytes;
-use crate::model::{ActionRecord, Role, Topology};
+use crate::model::{ActionRecord, Problem, Role, Topology};
 
-pub fn describe(status: &Status, members: &[MemberSummary]) -> String {
-    let mut parts = vec![table(&this_pod(status))];
-    parts.extend(status.cluster.as_ref().map(ToString::to_string));
-    parts.extend(status.replication.as_ref().map(ToString::to_string));
-    parts.extend(status.sentinel.as_ref().map(ToString::to_string));
-    if !members.is_empty() {
-        parts.push(table(&group(members)));
-    }
-    let problems: Vec<String> =
-        status.troubles.iter().map(|trouble| format!("  {}: {trouble}", trouble.cause)).collect();
-    if !problems.is_empty() {
-        parts.push(format!("Problems\n{}", problems.join("\n")));
-    }
-    parts.iter().map(|part| part.trim_end()).collect::<Vec<_>>().join("\n\n")
+pub fn describe(report: &Report) -> String {
+    let status = &report.status;
+    let members = Members::new(status, &report.members);
+    let rows = this_pod(report);
+    let width = rows.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    let row = |(name, value): &(&str, String)| {
+        let value = if *name == ADDRESS { value.clone() } else { members.shorten(value) };
+        wrapped(&format!("{name:width$}  "), &adapted(value))
+    };
+    let mut parts = vec![rows.iter().map(row).collect::<Vec<_>>().join("\n")];
+    let summaries = [
+        status.cluster.as_ref().map(ToString::to_string),
+        status.replication.as_ref().map(ToString::to_string),
+        status.sentinel.as_ref().map(ToString::to_string),
+    ];
+    parts.extend(summaries.iter().flatten().map(|summary| {
+        let line = |line: &str| {
+            let indent = if line.starts_with(' ') { "  " } else { "" };
+            wrapped(indent, &members.shorten(line))
+        };
+        summary.lines().map(line).collect::<Vec<_>>().join("\n")
+    }));
+    parts.extend(members.table());
+    let troubles = status.troubles.iter().filter(|it| Some(*it) != status.not_ready.as_ref());
+    parts.extend(status.not_ready.iter().chain(troubles).map(|problem| {
+        let [detail, cure] = [&problem.detail, &problem.cure].map(|text| members.shorten(text));
+        let short = Problem { cause: problem.cause.clone(), detail, cure };
+        let clients = effect_on_clients_of(status, problem);
+        format!("PROBLEM {}\n{}", problem.cause, wording::explained(&short, clients))
+    }));
+    parts.join("\n\n")
 }
 
-fn this_pod(status: &Status) -> Vec<[String; 2]> {
+/// The one row that keeps the full name.
+const ADDRESS: &str = "Address";
+
+fn this_pod(Report { status, logins, .. }: &Report) -> Vec<(&'static str, String)> {
     let Status { launch, config, secrets, .. } = status;
     let ready = match &status.not_ready {
-        Some(why) => format!("no, {}: {why}", why.cause),
+        Some(why) => format!("no; see the problem {} below", why.cause),
         None => "yes".into(),
     };
+    let release =
+        wording::chart().map(|it| format!("{} in namespace {}", it.release, it.namespace));
     let group = status.group.as_ref().map(|group| format!(", group {group}")).unwrap_or_default();
     let topology = format!("{}{group}", status.topology.map_or("unknown", Topology::as_str));
     let sidecar = if status.sidecar_running { &status.agent_version } else { "not running" };
     let pause = |pause: &Pause| match pause.until {
         Some(end) => format!("until {end}"),
-        None => "until `resume`".into(),
+        None => "until you run `resume`".into(),
     };
     let action =
         |it: &ActionRecord| format!("{}, {}: {}", it.action, it.state.as_str(), it.message);
@@ -48,7 +74,8 @@ fn this_pod(status: &Status) -> Vec<[String; 2]> {
         ("Ready", Some(ready)),
         ("Role", Some(role(status.role))),
         ("Topology", Some(topology)),
-        ("Address", status.announce.as_ref().map(ToString::to_string)),
+        ("Helm release", release),
+        (ADDRESS, status.announce.as_ref().map(ToString::to_string)),
         ("Server", Some(status.server.as_ref().map_or("not answering".into(), server))),
         (
             "Follows",
@@ -58,6 +85,7 @@ fn this_pod(status: &Status) -> Vec<[String; 2]> {
         ("Certificate", status.certificate_expiry.map(|expiry| format!("expires {expiry}"))),
         ("CA", secrets.ca_rotation.as_ref().map(rotation)),
         ("Password", secrets.password_rotation.as_ref().map(rotation)),
+        ("Logins", logins.clone()),
         ("Sidecar", Some(sidecar.into())),
         ("Paused", status.paused.as_ref().map(pause)),
         ("Draining", status.draining.then(|| "yes".into())),
@@ -66,7 +94,7 @@ fn this_pod(status: &Status) -> Vec<[String; 2]> {
         ("Dropped", list(dropped_directives(status))),
         ("Warnings", launch.as_ref().and_then(|launch| list(&launch.warnings))),
     ];
-    rows.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])).collect()
+    rows.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }
 
 fn server(server: &ServerSummary) -> String {
@@ -108,30 +136,6 @@ fn backup(report: &BackupReport) -> String {
         .as_ref()
         .map_or("none yet".into(), |it| format!("{}, {}", it.taken_at, mebibytes(it.bytes)));
     last + &report.next.map(|next| format!("; the next is at {next}")).unwrap_or_default()
-}
-
-fn group(members: &[MemberSummary]) -> Vec<[String; 7]> {
-    let or_dash = |value: Option<String>| value.unwrap_or_else(|| "-".into());
-    let row = |member: &MemberSummary| {
-        let server = member.server.as_ref();
-        let readiness = match (&member.unreachable, &member.not_ready) {
-            (Some(why), _) => format!("unknown: {why}"),
-            (None, Some(why)) => format!("no: {}", why.cause),
-            (None, None) => "yes".into(),
-        };
-        [
-            member.address.to_string(),
-            or_dash(member.shard.clone()),
-            role(member.role),
-            or_dash(server.map(|server| server.keys.to_string())),
-            or_dash(member.lag_among(members).map(|bytes| format!("{bytes} B"))),
-            or_dash(member.certificate_expiry.map(|expiry| expiry.to_string())),
-            if member.paused { format!("{readiness} (paused)") } else { readiness },
-        ]
-    };
-    let header = ["MEMBER", "SHARD", "ROLE", "KEYS", "LAG", "CERTIFICATE EXPIRES", "READY"]
-        .map(String::from);
-    [header].into_iter().chain(members.iter().map(row)).collect()
 }
 
 fn role(role: Option<Role>) -> String {

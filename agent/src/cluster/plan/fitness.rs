@@ -19,7 +19,7 @@ pub fn admission(survey: &Survey, server: &Server, next: &Next) -> Result<(), Pr
         {
             return Err(problem.clone());
         }
-        Next::Take(_) => return Err(joining("it is taking its place in the cluster")),
+        Next::Take(_) => return Err(joining("this node is joining the cluster")),
         _ => {}
     }
     if me.flags.replica && !server.link_up {
@@ -86,7 +86,7 @@ pub fn troubles(nodes: &Nodes, cluster_ok: bool, roster: &Roster) -> Vec<Problem
         let name = roster.get(&node.id).map_or(node.id.short().into(), |m| m.endpoint.to_string());
         let more = match ailing.len() - 1 {
             0 => String::new(),
-            count => format!(", and {count} more are out of touch"),
+            count => format!(", and {count} more cannot be reached"),
         };
         troubles.push(Problem::new(
             Cause::NodeOutOfTouch,
@@ -103,7 +103,7 @@ fn down(nodes: &Nodes) -> Problem {
     let (why, cure) = if !nodes.alone() && nodes.owners().count() > 0 && !in_majority(nodes) {
         let cure = "bring them back; if they are gone for good, run `promote --accept-data-loss` \
                     on a replica of each";
-        ("most primaries are out of touch".into(), cure)
+        ("most primaries cannot be reached".into(), cure)
     } else if failed > 0 {
         (
             format!("the primary of {failed} slots has failed"),

@@ -148,7 +148,7 @@ pub const POLL: Duration = Duration::from_millis(100);
 fn stopped() -> Problem {
     Problem::new(
         Cause::Cancelled,
-        "the action was cancelled, or gave way to a drain",
+        "the action was cancelled, or stopped because the pod is draining",
         "run it again to finish",
     )
 }

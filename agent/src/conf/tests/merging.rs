@@ -47,13 +47,13 @@ fn what_a_version_lacks_is_dropped_and_a_typo_is_not() {
     let text = "hz 5\nmaxmemry 1gb\nenable-debug-command no\nzzz 1\nsave 60\nhz\nsearch-timeout 1\nhunter2";
     insta::assert_snapshot!(check(&settings, "redis-6.2", text), @r#"
     refused:
-    redis.conf:2: `maxmemry` is no directive; did you mean `maxmemory`?
+    redis.conf:2: `maxmemry` is not a directive; did you mean `maxmemory`?
     redis.conf:3: `enable-debug-command` is unknown to redis-6.2.0, which would run less guarded than the line asks; remove the line, or use a server that has it
-    redis.conf:4: `zzz` is no directive
+    redis.conf:4: `zzz` is not a directive
     redis.conf:5: `save` takes pairs of seconds and changes
     redis.conf:6: `hz` has no value
     redis.conf:7: `search-timeout` belongs to no loaded module; check `loadmodule` and `modules_dirs`
-    redis.conf:8: the line is no directive
+    redis.conf:8: the line is not a directive
     "#);
 }
 

@@ -80,7 +80,7 @@ fn check_server(settings: &Settings, status: &Status, found: &mut Findings) {
     if status.paused.is_some() {
         found.warning(
             Cause::Paused,
-            "the agent is paused and heals nothing",
+            "the agent is paused, so it makes no repairs",
             "run `redis-agent resume`",
         );
     }
@@ -88,14 +88,17 @@ fn check_server(settings: &Settings, status: &Status, found: &mut Findings) {
     if !dropped.is_empty() {
         found.warning(
             Cause::DirectivesDropped,
-            format!("this server version lacks {}, so it runs without", dropped.join(", ")),
+            format!("this server version lacks {}, so those lines are ignored", dropped.join(", ")),
             "remove them from `redis_config`, or run a version that has them",
         );
     }
     if !status.config.pending_restart.is_empty() {
         found.warning(
             Cause::RestartPending,
-            format!("{} changed and cannot be set live", status.config.pending_restart.join(", ")),
+            format!(
+                "{} changed, and the change needs a restart",
+                status.config.pending_restart.join(", ")
+            ),
             "restart the pods one at a time",
         );
     }

@@ -84,12 +84,12 @@ fn obstacle(settings: &Settings, visit: &Visit) -> Option<Problem> {
         }
         Reach::PlaintextNotTls => (
             Cause::WrongProtocol,
-            "speaks plaintext, and TLS is asked for".into(),
+            "speaks plaintext, but TLS is configured".into(),
             all_or_none.into(),
         ),
         Reach::TlsNotPlaintext => (
             Cause::WrongProtocol,
-            "speaks TLS, and plaintext is asked for".into(),
+            "speaks TLS, but TLS is not configured here".into(),
             all_or_none.into(),
         ),
         Reach::NotTrusted(why) if lacks_its_name(settings, visit) => {

@@ -50,7 +50,9 @@ impl Condition {
 impl From<Condition> for Problem {
     fn from(condition: Condition) -> Self {
         match condition {
-            Condition::Starting => Self::new(Cause::Starting, "the server is starting", "wait"),
+            Condition::Starting => {
+                Self::new(Cause::Starting, "the server is starting", "wait a few seconds")
+            }
             Condition::Down => Self::new(
                 Cause::ServerDown,
                 "the server is not running",
@@ -59,7 +61,7 @@ impl From<Condition> for Problem {
             Condition::Silent(length) => silence::silent(length),
             Condition::ClientsPaused => Self::new(
                 Cause::ClientsPaused,
-                "the server is alive but holds all commands back, as under CLIENT PAUSE ALL",
+                "the server is running, but all commands are paused, as by CLIENT PAUSE ALL",
                 "wait for the pause to end",
             ),
             Condition::TooManyClients => Self::new(
@@ -79,7 +81,7 @@ impl From<Condition> for Problem {
             ),
             Condition::PlaintextNotTls(port) => Self::new(
                 Cause::PlaintextNotTls,
-                format!("TLS is asked for, but port {port} serves plaintext"),
+                format!("TLS is configured, but port {port} serves plaintext"),
                 format!(
                     "start the server with `redis-agent launch`, or give it `port 0` and `tls-port {port}`"
                 ),
@@ -96,12 +98,12 @@ impl From<Condition> for Problem {
             ),
             Condition::WrongPassword => Self::new(
                 Cause::WrongPassword,
-                "the server wants a password that the agent does not have",
+                "the server requires a password that the agent does not have",
                 "make `password_file` hold the default user's password",
             ),
             Condition::OpenToAnyone => Self::new(
                 Cause::NoPassword,
-                "a password is asked for, but the server lets anonymous clients in",
+                "a password is configured, but the server accepts clients that give none",
                 "give the default user its password; an ACL file without that user removes it",
             ),
             Condition::Unobservable(why) => Self::new(
@@ -119,9 +121,11 @@ impl From<Condition> for Problem {
                 "the pod is draining",
                 "restart it, or run `redis-agent resume`",
             ),
-            Condition::Loading => {
-                Self::new(Cause::Loading, "the server is loading its data", "wait")
-            }
+            Condition::Loading => Self::new(
+                Cause::Loading,
+                "the server is loading its data",
+                "wait until it has finished",
+            ),
             Condition::Busy => Self::new(
                 Cause::Busy,
                 "a script or function is running past its time limit",
@@ -137,7 +141,7 @@ impl From<Condition> for Problem {
             ),
             Condition::WithholdsStaleData => Self::new(
                 Cause::PrimaryDown,
-                "the primary is away, and `replica-serve-stale-data no` refuses reads meanwhile",
+                "the primary is down, and `replica-serve-stale-data no` refuses reads meanwhile",
                 "bring the primary back, or wait for a failover",
             ),
             Condition::Refusing(reply) => Self::new(
@@ -153,8 +157,8 @@ impl From<Condition> for Problem {
             ),
             Condition::Unassessed => Self::new(
                 Cause::Unassessed,
-                "the agent has yet to check this server's place in its group",
-                "wait",
+                "the agent has not checked this server's role in its group yet",
+                "wait a few seconds",
             ),
             Condition::OutOfMemory => Self::new(
                 Cause::OutOfMemory,
@@ -174,8 +178,8 @@ impl From<Condition> for Problem {
             Condition::ReconcileStalled(length) => Self::new(
                 Cause::ReconcileStalled,
                 format!(
-                    "the agent has finished no check for {} s, so it heals nothing and confirms no \
-                     primary of a group",
+                    "the agent has not finished a check for {} s, so it makes no repairs and \
+                     cannot confirm the primary",
                     length.as_secs()
                 ),
                 "look for a volume that hangs; the agent carries on once it answers",

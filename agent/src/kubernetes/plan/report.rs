@@ -4,6 +4,7 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use crate::health::plan::Health;
+use crate::model::advice::effect_on_clients;
 use crate::model::{Cause, Endpoint, Group, Info, Member, Role, StableFor};
 
 /// About as long as a readiness probe takes to give up.
@@ -87,11 +88,16 @@ impl Reporter {
             return None;
         }
         Some(match &health.not_ready {
-            Some(problem) => Event {
-                is_warning: problem.cause != Cause::Draining,
-                ..Event::normal("NotReady", format!("{}: {problem}", problem.cause))
-            },
-            None => Event::normal("Ready", "the server is fit to serve".into()),
+            Some(problem) => {
+                let clients = effect_on_clients(&problem.cause).map(|it| format!(". {it}"));
+                let message =
+                    format!("{}: {problem}{}", problem.cause, clients.unwrap_or_default());
+                Event {
+                    is_warning: problem.cause != Cause::Draining,
+                    ..Event::normal("NotReady", message)
+                }
+            }
+            None => Event::normal("Ready", "the server is ready for clients".into()),
         })
     }
 }

@@ -88,9 +88,13 @@ impl ClusterReport {
             open_slots: nodes.me().open_slots.clone(),
         }
     }
+}
 
-    fn nodes(&self) -> impl Iterator<Item = &NodeReport> {
-        self.shards.iter().flat_map(|shard| &shard.nodes)
+impl ShardReport {
+    /// Its name, else the start of its primary's node ID.
+    pub fn label(&self) -> String {
+        let id = self.nodes.first().and_then(|node| node.id.as_ref()).map_or("?", NodeId::short);
+        self.name.as_deref().unwrap_or(id).to_owned()
     }
 }
 
@@ -143,21 +147,8 @@ impl fmt::Display for ClusterReport {
         let state = if self.ok { "ok" } else { "down" };
         let assigned = SLOT_COUNT - self.unassigned.len();
         writeln!(f, "cluster {state}, {assigned} of {SLOT_COUNT} slots assigned")?;
-        let width = self.nodes().map(|node| node.member.len()).max().unwrap_or(0);
         for shard in &self.shards {
-            let name = shard.name.as_ref().map_or(" with".into(), |name| format!(" {name},"));
-            writeln!(f, "  shard{name} {}", summary(&shard.slots))?;
-            for node in &shard.nodes {
-                let role = node.role.map_or("?", Role::as_str);
-                let id = node.id.as_ref().map_or("?", NodeId::short);
-                let mark = if node.id == self.node { " (this pod)" } else { "" };
-                writeln!(
-                    f,
-                    "    {role}  {:width$}  {id}  {}{mark}",
-                    node.member,
-                    node.health.as_str()
-                )?;
-            }
+            writeln!(f, "  shard {}, {}", shard.label(), summary(&shard.slots))?;
         }
         for (direction, verb) in
             [(Direction::Migrating, "migrating"), (Direction::Importing, "importing")]
@@ -192,16 +183,23 @@ mod tests {
         };
         let roster =
             Roster::from([member(&a, "s2", "a.pods:6379"), member(&c, "s10", "c.pods:6379")]);
+        let report = ClusterReport::new(&view.parse().unwrap(), false, &roster);
+        let nodes = report.shards.iter().flat_map(|shard| &shard.nodes);
         assert_eq!(
-            ClusterReport::new(&view.parse().unwrap(), false, &roster).to_string(),
+            nodes.map(|it| (it.member.as_str(), it.health)).collect::<Vec<_>>(),
+            [
+                ("a.pods:6379", NodeHealth::Ok),
+                ("127.0.0.2", NodeHealth::Ok),
+                ("c.pods:6379", NodeHealth::Failed),
+                ("?", NodeHealth::NoAddress),
+            ]
+        );
+        assert_eq!(
+            report.to_string(),
             "\
 cluster down, 16001 of 16384 slots assigned
   shard s2, 8192 slots: 0-8191
-    primary  a.pods:6379  aaaaaaaa  ok (this pod)
-    replica  127.0.0.2    bbbbbbbb  ok
   shard s10, 7809 slots: 8192-16000
-    primary  c.pods:6379  cccccccc  failed
-    replica  ?            dddddddd  without an address
   this pod is migrating 2 slots: 7-8
 "
         );

@@ -70,20 +70,6 @@ pub enum MemberState {
     Silent,
 }
 
-impl MemberState {
-    fn as_str(self) -> &'static str {
-        match self {
-            Self::Primary => "primary",
-            Self::Replica => "replica",
-            Self::Syncing => "syncing",
-            Self::Unlinked => "unlinked",
-            Self::Gated => "gated",
-            Self::Left => "left",
-            Self::Silent => "silent",
-        }
-    }
-}
-
 impl fmt::Display for ReplicationReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.primary {
@@ -94,7 +80,7 @@ impl fmt::Display for ReplicationReport {
             let (agreeing, listed) = (self.sentinels_agreeing, self.sentinels_listed);
             write!(f, ", named by {agreeing} of {listed} Sentinels")?;
             if self.sentinels_answering < listed {
-                write!(f, " ({} silent)", listed - self.sentinels_answering)?;
+                write!(f, " ({} not answering)", listed - self.sentinels_answering)?;
             }
         }
         if let Some(lease) = &self.lease {
@@ -104,25 +90,6 @@ impl fmt::Display for ReplicationReport {
         if let Some(target) = &self.handover_to {
             write!(f, ", switching over to {target}")?;
         }
-        write!(f, ", as of {}", self.surveyed_at)?;
-        let name = |member: &MemberReport| {
-            member.endpoint.as_ref().map_or_else(String::new, Endpoint::to_string)
-        };
-        let width = self.members.iter().map(|member| name(member).len()).max().unwrap_or(0);
-        for member in &self.members {
-            let facts = [
-                member.version.map(|version| version.to_string()),
-                member.keys.map(|keys| format!("{keys} keys")),
-                member.offset.map(|offset| format!("offset {offset}")),
-                (member.follows.as_ref())
-                    .filter(|&upstream| Some(upstream) != self.primary.as_ref())
-                    .map(|upstream| format!("follows {upstream}")),
-            ];
-            let facts: Vec<_> = facts.into_iter().flatten().chain(member.notes.clone()).collect();
-            let state = member.state.as_str();
-            let line = format!("{:width$}  {state:8}  {}", name(member), facts.join(", "));
-            write!(f, "\n  {}", line.trim_end())?;
-        }
-        Ok(())
+        write!(f, ", as of {}", self.surveyed_at)
     }
 }

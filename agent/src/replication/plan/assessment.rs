@@ -78,7 +78,7 @@ fn troubles(survey: &Survey, agreed: Result<&Node, Problem>) -> Vec<Problem> {
             let cure = "see `status` there; run `leave --member` for one that is gone for good";
             troubles.push(Problem::new(
                 Cause::ReplicaMissing,
-                format!("not replicating: {away}"),
+                format!("these members are not replicating: {away}"),
                 cure,
             ));
         }

@@ -249,7 +249,7 @@ fn without_a_leader(survey: &Survey, inputs: GateInputs) -> Start {
     }
     let waiting = Problem::new(
         Cause::AwaitingPrimary,
-        format!("{} has the best claim to be the primary", winner.endpoint),
+        format!("{} is the best choice for primary", winner.endpoint),
         "wait for it to take over",
     );
     // Only the old primary's gate promotes. Two agents could each pick a different winner.

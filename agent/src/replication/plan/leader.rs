@@ -73,8 +73,8 @@ pub fn primaries(survey: &Survey) -> impl Iterator<Item = &Node> {
 pub fn two_primaries<'a>(primaries: impl IntoIterator<Item = &'a Node>) -> Problem {
     Problem::new(
         Cause::TwoPrimaries,
-        format!("{} each act as a primary", names(primaries)),
-        "save what matters from the one that should not, and send it REPLICAOF",
+        format!("split brain: {} each act as a primary", names(primaries)),
+        "choose the one to keep, copy any data that you need from the other, and make that one a replica with REPLICAOF",
     )
 }
 
@@ -83,7 +83,7 @@ pub fn no_majority(survey: &Survey) -> Problem {
     let silent: Vec<_> = views.silent().map(|(_, why)| why).collect();
     if views.answering() >= views.majority() {
         let detail = "the Sentinels do not agree on a primary";
-        return Problem::new(Cause::SentinelsDisagree, detail, "wait for them to settle");
+        return Problem::new(Cause::SentinelsDisagree, detail, "wait for them to agree");
     }
     Problem::new(
         Cause::NoSentinelMajority,

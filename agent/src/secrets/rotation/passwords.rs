@@ -134,7 +134,7 @@ impl Passwords {
             stage(pass, next, of_sentinels)?;
             *follow = Follow { waiting_for: "this server to take it".into(), ..Follow::default() };
             if before.is_some() {
-                announce(pass, of_sentinels, "a new one is accepted beside the old");
+                announce(pass, of_sentinels, "both the new one and the old one are accepted");
             }
         }
         follow.seen = Some(Ok(mounted));
@@ -315,7 +315,7 @@ async fn own_server_refuses(
 
 fn describe(before: &StagedPassword, after: &StagedPassword) -> Option<&'static str> {
     if after.retiring.len() < before.retiring.len() {
-        Some("the old one is retired")
+        Some("the old one is no longer accepted")
     } else if after.login() == before.login() {
         None
     } else if after.held_back.is_none() {

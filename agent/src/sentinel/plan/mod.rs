@@ -94,7 +94,7 @@ pub fn next(settings: &Settings, survey: &Survey, local: &Local) -> Plan {
         Some(_) if has_lease => Plan::Do(Step::Remove, Duration::ZERO),
         None if has_lease => Plan::Wait(Problem::new(
             Cause::NotMonitoring,
-            "a member still goes by a Lease",
+            "a member still uses a Lease for failover",
             "wait until every member has `sentinels` in place of `lease`",
         )),
         None => match primary_to_monitor(survey) {

@@ -68,7 +68,7 @@ fn a_lease_excludes_every_other_way_to_decide_the_roles() {
     let lease = leased().flag("lease_down_after", "3s").settings().group.lease.unwrap();
     assert_eq!((lease.name.as_str(), lease.down_after.as_secs()), ("cache", 3));
     for (key, value, why) in [
-        ("sentinels", "s-0", "a second arbiter"),
+        ("sentinels", "s-0", "only one of them"),
         ("topology", "standalone", "only in the replication topology"),
         ("auto_join", "false", "needs `auto_join`"),
         ("replication_user", "default", "excludes `replication_user`"),

@@ -191,13 +191,13 @@ async fn open_gate(pod: &PodContext, permit: Permit, progress: &Progress) -> Res
         return Ok(Outcome::Refused(problem));
     }
     pod.run_dir.leave_permit(permit)?;
-    progress.note("left a permit for the waiting gate");
+    progress.note("allowing the waiting server to start");
     let is_over =
         async || !at_gate(pod) || pod.run_dir.permit().is_none() || progress.should_stop();
     wait_until(Instant::now() + GATE_TIMEOUT, POLL, is_over).await;
     pod.run_dir.clear_permit()?;
     Ok(match pod.run_dir.launch_record().and_then(|record| record.problem) {
         Some(problem) => Outcome::Refused(problem),
-        None => Outcome::Done("the gate is open, and the server starts".into()),
+        None => Outcome::Done("the server has stopped waiting, and is starting".into()),
     })
 }

@@ -80,6 +80,8 @@ under the two other names too, and the Secret's own keys then replace those that
 {{- define "redis-agent.sharedEnv" -}}
 {{- $external := .root.Values.external -}}
 - {name: REDIS_AGENT_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+{{- /* With this, the agent's advice names chart values and kubectl commands. */}}
+- {name: REDIS_CHART_RELEASE, value: {{ printf "%s/%s" .root.Release.Namespace .root.Release.Name | quote }}}
 - {name: REDIS_AGENT_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
 {{- /* From 1.35 Kubernetes copies this label from the node. Where it does not, the zone is empty. */}}
 - {name: REDIS_AGENT_ZONE, valueFrom: {fieldRef: {fieldPath: "metadata.labels['topology.kubernetes.io/zone']"}}}

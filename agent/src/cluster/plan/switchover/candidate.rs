@@ -243,7 +243,7 @@ fn elections_have_rested(
         None => Ok(()),
         Some(end) => Err(Problem::new(
             Cause::ElectionTooSoon,
-            format!("this shard had an election too recently for {} to stand", peer.name()),
+            format!("this shard had a failover too recently for Redis to elect {}", peer.name()),
             format!("try again after {}", end + Duration::from_secs(1)),
         )),
     }

@@ -98,7 +98,7 @@ impl<'a> Switchover<'a> {
             if is_asked {
                 self.deadline = tick.now + NEWS_DEADLINE;
             }
-            let note = format!("waiting: {} is handing over too", other.name());
+            let note = format!("waiting for {} to finish its own switchover", other.name());
             return Decision::again(POLL).after(role).noting(note);
         }
         let timeout = primary.failover_timeout.max(heir.failover_timeout);

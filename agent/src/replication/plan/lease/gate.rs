@@ -26,7 +26,7 @@ pub fn without_a_leader(survey: &Survey) -> Start {
         |choice| {
             Problem::new(
                 Cause::AwaitingPrimary,
-                format!("{} has the best claim to be the primary", choice.winner.endpoint),
+                format!("{} is the best choice for primary", choice.winner.endpoint),
                 "wait for its sidecar to take the Lease",
             )
         },

@@ -106,6 +106,6 @@ fn unreachable(fault: &str) -> Problem {
     Problem::new(
         Cause::LeaseUnreachable,
         format!("cannot use the Lease: {fault}"),
-        "a healthy group serves on, but nothing fails over or starts until the API server answers",
+        "a healthy group keeps serving, but nothing fails over or starts until the API server answers",
     )
 }

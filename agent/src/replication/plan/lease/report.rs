@@ -41,11 +41,11 @@ pub fn obstacle(survey: &Survey) -> Option<Problem> {
         no("a member is paused", "run `resume` on it")
     } else if !record.protected && followers().any(|it| is_ready(it) && !it.is_draining()) {
         no(
-            "the primary has not yet relied on a follower",
+            "the primary has not yet recorded a synced replica in the Lease",
             "if this lasts, check the primary's sidecar, and that no Sentinel monitors the group",
         )
     } else if !record.protected {
-        no("no follower is in step", "bring a replica back, or add one")
+        no("no replica is in sync", "bring a replica back, or add one")
     } else if let Some(node) = followers().find(|node| node.is_silent()) {
         no(
             &format!("the follower {} does not answer", node.endpoint),

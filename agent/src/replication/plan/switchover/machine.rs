@@ -7,7 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result};
 
 use super::Next;
-use crate::model::{Cause, Decision, Endpoint, Fault, Haste, Machine, Outcome, Problem, Tick};
+use crate::model::state::replication::SwitchoverRecord;
+use crate::model::{
+    Cause, Decision, Endpoint, Fault, Haste, Machine, Outcome, Problem, StableFor, Tick,
+};
 use crate::replication::model::{Node, Step, Survey};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -20,6 +23,8 @@ const DEADLINE_GRACE: Duration = Duration::from_secs(3);
 /// For this long after `FAILOVER`, clients are waiting for the next steps.
 const FAST_SURVEYS_FOR: Duration = Duration::from_secs(5);
 const ROLE_TIMEOUT: Duration = Duration::from_secs(3);
+/// Sentinel looks at the servers every 10 s, so a stage that ends within this time is going well.
+const USUAL_STAGE: Duration = Duration::from_secs(15);
 
 pub struct Switchover {
     deadline: Instant,
@@ -28,6 +33,9 @@ pub struct Switchover {
     attempts: u32,
     attempted_at: Option<Instant>,
     phase: Phase,
+    /// What is going on, in words, and since when.
+    stage: StableFor<String>,
+    is_slow: bool,
 }
 
 enum Phase {
@@ -44,8 +52,16 @@ enum Phase {
 impl Switchover {
     fn until(deadline: Instant) -> Self {
         let obstacle =
-            Problem::new(Cause::SwitchoverFailed, "the switchover ran out of time", "try again");
-        Self { deadline, obstacle, attempts: 0, attempted_at: None, phase: Phase::Moving }
+            Problem::new(Cause::SwitchoverFailed, "the switchover timed out", "try again");
+        Self {
+            deadline,
+            obstacle,
+            attempts: 0,
+            attempted_at: None,
+            phase: Phase::Moving,
+            stage: StableFor::default(),
+            is_slow: false,
+        }
     }
 
     fn has_ended(&self) -> bool {
@@ -60,6 +76,8 @@ impl Switchover {
             Problem::new(Cause::Cancelled, "the switchover was stopped", "ask for it again");
         let is_spent = self.attempts >= MAX_ATTEMPTS || tick.now >= self.deadline;
         let give_up = tick.should_stop.then_some(&cancelled).or(is_spent.then_some(&self.obstacle));
+        let stage = stage(survey, record);
+        self.is_slow = self.stage.see(stage.clone(), tick.now) > USUAL_STAGE;
         match super::next(survey, record, give_up) {
             Next::Do(steps) => {
                 if matches!(steps[..], [Step::FailOver { .. }]) {
@@ -70,7 +88,12 @@ impl Switchover {
             Next::Wait(problem) => {
                 self.obstacle = problem;
                 let pause = if record.sent.is_some() { POLL } else { POLL_WHILE_STEERING };
-                self.again(pause, tick).noting(&self.obstacle.detail)
+                let note = if self.is_slow {
+                    format!("still waiting: {}", self.obstacle.detail)
+                } else {
+                    stage
+                };
+                self.again(pause, tick).noting(note)
             }
             Next::Finish(steps) => match record.to.as_ref().and_then(|to| survey.find(to)) {
                 Some(target) if !survey.is_me(target) && is_unsaid(target) => {
@@ -90,7 +113,7 @@ impl Switchover {
         if tick.now + pause < self.deadline + DEADLINE_GRACE {
             return Decision::again(pause);
         }
-        let cure = "the sidecar carries it on; watch `status`";
+        let cure = "the sidecar continues it; watch `status`";
         let unfinished = Problem::new(Cause::SwitchoverUnfinished, &self.obstacle.detail, cure);
         self.end(Outcome::Failed(unfinished))
     }
@@ -151,7 +174,9 @@ impl Machine for Switchover {
                 self.obstacle = failure(&error);
                 let is_attempt = matches!(step, Step::FailOver { .. });
                 let pause = if is_attempt { AFTER_FAILED_ATTEMPT } else { POLL_WHILE_STEERING };
-                *rest = Decision::again(pause).noting(&self.obstacle.detail);
+                *rest = Decision::again(pause);
+                // Other steps often fail once, as when Sentinel is not ready to be asked.
+                rest.note = (is_attempt || self.is_slow).then(|| self.obstacle.detail.clone());
             }
             (_, Step::DropClients { .. }) => tracing::warn!("{error:#}"),
             _ => return Err(error),
@@ -196,6 +221,20 @@ impl Nested {
             Some(switchover) if self.is_recorded => switchover.recover(step, error, rest, tick),
             _ => Err(error),
         }
+    }
+}
+
+/// The progress to show. The reasons for waiting are normal, but they read like faults.
+fn stage(survey: &Survey, record: &SwitchoverRecord) -> String {
+    let Some(to) = &record.to else { return "preparing the switchover".into() };
+    let has_sentinels = !survey.sentinels.0.is_empty();
+    match (survey.find(to).is_some_and(Node::is_primary), record.sent) {
+        (true, _) => format!("{to} has taken over; waiting for the rest of the group to follow"),
+        (false, Some(_)) => format!("handing over to {to}"),
+        (false, None) if has_sentinels => {
+            format!("preparing the Sentinels for {to}, which takes up to 10 s")
+        }
+        (false, None) => format!("preparing to hand over to {to}"),
     }
 }
 
