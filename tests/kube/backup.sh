@@ -47,10 +47,10 @@ keys_on_primaries() {
   for pod in $(primaries); do cli "$(host "$pod")" dbsize; done | awk '{ sum += $1 } END { print sum }'
 }
 
-# has_writes WRITER-NAME LEDGER: the release `r` has every write of that copy of a writer's ledger.
+# has_writes WRITER-NAME LEDGER [SERVICE]: the release has every write of that copy of a writer's ledger.
 has_writes() {
   [[ -s $2 ]]
-  awk -v name="$1" '{ print "GET " name ":{" $1 % 4096 "}:" $1 }' "$2" | PASS_STDIN=true cli r -c |
+  awk -v name="$1" '{ print "GET " name ":{" $1 % 4096 "}:" $1 }' "$2" | PASS_STDIN=true cli "${3:-r}" -c |
     grep -v '^-> Redirected' | cmp - <(cut -d ' ' -f 1 "$2")
 }
 

@@ -2,6 +2,8 @@
 # A TLS release follows a plaintext Redis 6.2 with Sentinels and another password, and takes over.
 # shellcheck source=tests/kube/backup.sh
 . "$ROOT/tests/kube/backup.sh"
+# shellcheck source=tests/kube/manual.sh
+. "$ROOT/tests/kube/manual.sh"
 
 step "the old installation: a primary, a replica and three Sentinels, with no agent"
 # shellcheck disable=SC2016
@@ -16,33 +18,30 @@ tool_pod old redis-6.2.6 'mount("data"; {emptyDir: {}}) | .metadata.labels.app =
   done
   wait'
 k expose pod old --port 6379
-secret old-auth --from-literal=redis-password=old-password --from-literal=passwords=old-password
-tool_pod old-client client 'mount("client"; {secret: {secretName: "old-auth"}}) | mount("ledger"; {emptyDir: {}})' sleep 3600
-make_secrets
-start_client
+secret old --from-literal=redis-password=old-password --from-literal=passwords=old-password
+tool_pod old-client client 'mount("client"; {secret: {secretName: "old"}}) | mount("ledger"; {emptyDir: {}})' sleep 3600
 k wait --for condition=Ready pod/old pod/old-client --timeout "${PATIENCE}s"
 CLIENT=old-client start_writer single old:6379
 
 step "the standby follows it, takes no writes, and survives the loss of a pod"
-install_secured r --set mode=replication,replication.lease=true,replication.replicas=1 \
-  --set source.url=redis://old:6379,source.existingSecret=old-auth,source.passwordKey=redis-password
+follow move-in.md "Follow the source"
+start_client_of_generated cache
+prints READONLY cli cache-replicas set early 1
+k delete pod cache-0
 await_ready
-prints READONLY cli "$(host r-0)" set early 1
-k delete pod r-0
-await_ready
-eventually prints 'the source old:6379.* B behind' sidecar r-0 status
+eventually prints 'the source old:6379.* B behind' sidecar cache-0 status
 
 step "cutover"
-sidecar r-1 cutover
-eventually prints '^OK$' cli r set after-the-cutover 1
-eventually prints 'READONLY' k exec old-client -- cat /ledger/single-old:6379.errors
+follow move-in.md "Take over"
+eventually prints '^OK$' cli cache set after-the-cutover 1
+eventually prints 'read only' k exec old-client -- cat /ledger/single-old:6379.errors
 k exec old-client -- cat /ledger/single-old:6379 >acknowledged
-has_writes single-old:6379 acknowledged
+has_writes single-old:6379 acknowledged cache
 result "          cutover: $(wc -l <acknowledged) acknowledged by the source, none lost"
 
 step "the old Sentinels give no client a writable server, and source.url does no harm"
 watch_until $((SECONDS + 30))
 for port in 6379 6380; do prints READONLY k exec old -- redis-cli -p $port -a old-password set late 1; done
 rolling_restart
-equal 1 "$(cli r get after-the-cutover)"
-equal OK "$(cli r set after-the-restart 1)"
+equal 1 "$(cli cache get after-the-cutover)"
+equal OK "$(cli cache set after-the-restart 1)"
