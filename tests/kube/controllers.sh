@@ -22,8 +22,15 @@ case $1 in
     kubectl create namespace kb-system
     # The role probe reports by events.
     kubectl create clusterrole kubeblocks-cluster-pod-role --verb create,get,update --resource events
-    start env CM_NAMESPACE=kb-system KUBEBLOCKS_TOOLS_IMAGE=localhost/kubeblocks-tools:test \
-      "$FROM/manager" --extensions=false --metrics-bind-address 0 --health-probe-bind-address 0
+    export CM_NAMESPACE=kb-system KUBEBLOCKS_TOOLS_IMAGE=localhost/kubeblocks-tools:test DP_ENCRYPTION_KEY=for-tests
+    start "$FROM/manager" --extensions=false --metrics-bind-address 0 --health-probe-bind-address 0
+    if [[ -f $FROM/dataprotection ]]; then
+      # A schedule's Job creates the Backup, and a backup Job writes its size there.
+      kubectl create clusterrole kubeblocks-dataprotection-worker-role --verb create,get,list,patch \
+        --resource backups.dataprotection.kubeblocks.io,backups.dataprotection.kubeblocks.io/status
+      LOG=$WORK/logs/controller-dataprotection.log start env DATASAFED_IMAGE=localhost/datasafed:test \
+        "$FROM/dataprotection" --metrics-bind-address 0 --health-probe-bind-address 0
+    fi
     [[ ! -f $FROM/stock.yaml ]] || kubectl create --namespace kb-system -f "$FROM/stock.yaml"
     helm install redis-agent "$ROOT/config/kubeblocks" --namespace kb-system -f "$ROOT/tests/kube/addon-values.yaml"
     ;;

@@ -64,6 +64,7 @@ fill_client() {
 
 fill_minio() { add_busybox "$1" && cp -L "$SERVER_PREFIXES/.minio/bin/minio" "$1/bin/"; }
 fill_prometheus() { add_busybox "$1" && add_programs "$1" "$(command -v prometheus)"; }
+# bash brings the dynamic loader with it, which some builds of kubectl need.
 fill_kubeblocks_tools() { add_busybox "$1" && add_programs "$1" /bin/bash && cp -L "$KUBE_TEST_KUBEBLOCKS"/tools/* "$1/bin/"; }
 fill_musl() { add_busybox "$1" && cp -a "$WORK/debian/lib" "$1/"; }
 

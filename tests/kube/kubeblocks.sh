@@ -5,7 +5,7 @@ ADDON=$ROOT/config/kubeblocks
 MEMBERS=app.kubernetes.io/managed-by=kubeblocks
 allow_root
 
-agent() { k exec "$1" -- /tools/redis-agent "${@:2}" 2> >(grep -v '^Defaulted container' >&2); }
+agent() { k exec "$1" -- /tools/redis-agent "${@:2}" 2> >(sed '/^Defaulted container/d' >&2); }
 check_cluster() { "$ROOT/scripts/kubeblocks-check" "$NAMESPACE" "$CLUSTER"; }
 patch_cluster() { k patch cluster "$CLUSTER" --type json -p "$1"; }
 

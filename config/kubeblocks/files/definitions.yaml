@@ -50,13 +50,33 @@ parts:
     # Else a Service named `sentinel` in the namespace would set SENTINEL_SERVICE_PORT.
     enableServiceLinks: false
     initContainers:
-      - name: init-agent
+      - &init-agent
+        name: init-agent
         args: [install, /tools]
         resources: {}
         volumeMounts: [{name: tools, mountPath: /tools}]
     volumes:
       - {name: tools, emptyDir: {}}
       - {name: run, emptyDir: {medium: Memory}}
+
+  - &data-pod
+    <<: *pod
+    initContainers:
+      - *init-agent
+      # KubeBlocks restores a Backup onto every volume, and its Job cannot tell whose volume it fills. The agents
+      # need it on one member of a group or shard, so the others drop their copy unless a server has saved over it.
+      - name: init-restore
+        command:
+          - sh
+          - -ec
+          - |
+            [ -e /data/restored ] || exit 0
+            members=${CURRENT_SHARD_POD_FQDN_LIST:-${REDIS_POD_FQDN_LIST:?}}
+            [ "${members%%.*}" = "$CURRENT_POD_NAME" ] || [ /data/dump.rdb -nt /data/restored ] || rm -f /data/dump.rdb
+            rm /data/restored
+        resources: {}
+        env: *own-address
+        volumeMounts: [{name: data, mountPath: /data}]
 
   - &component
     provider: redis-agent
@@ -131,7 +151,7 @@ parts:
       memberLeave: {<<: *patient, exec: {container: redis, command: *leave, targetPodSelector: Any}}
       accountProvision: {exec: {container: redis, command: *account, targetPodSelector: All}}
     runtime:
-      <<: *pod
+      <<: *data-pod
       containers:
         - <<: *server
           name: redis
@@ -264,7 +284,7 @@ components:
       preTerminate: {<<: *patient, exec: {container: redis-cluster, command: *leave, targetPodSelector: Any}}
       accountProvision: {exec: {container: redis-cluster, command: *account, targetPodSelector: All}}
     runtime:
-      <<: *pod
+      <<: *data-pod
       containers:
         - <<: *server
           name: redis-cluster

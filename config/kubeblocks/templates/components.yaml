@@ -102,7 +102,9 @@ spec:
       serviceVersion: {{ $version | quote }}
       images:
         init-agent: {{ $.Values.agentImage | quote }}
-        {{ (first $spec.runtime.containers).name }}: {{ $image | quote }}
+        {{- range concat (rest $spec.runtime.initContainers) $spec.runtime.containers }}
+        {{ .name }}: {{ $image | quote }}
+        {{- end }}
         # In the server's image, actions run as the user that can enter run_dir.
         {{- range keys $spec.lifecycleActions | sortAlpha }}
         {{ . }}: {{ $image | quote }}

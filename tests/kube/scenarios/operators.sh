@@ -8,14 +8,17 @@ accepted() { k apply --dry-run=server --validate=strict -o name "$@"; }
 
 step "the KubeBlocks addon and its examples"
 h template addon "$ROOT/config/kubeblocks" --set accounts.app='~app:* +@all' >addon.yaml
-if ! kubectl get crd parametersdefinitions.parameters.kubeblocks.io &>/dev/null; then
-  result "          NOT CHECKED: ParametersDefinition, whose CRD is not in KUBE_TEST_CRDS"
-  awk 'BEGIN { RS = ORS = "\n---\n" } !/\nkind: ParametersDefinition\n/' addon.yaml >known.yaml
+for example in "$ROOT"/config/kubeblocks/examples/*; do echo --- && cat "$example"; done >>addon.yaml
+kubectl get crd -o 'jsonpath={range .items[*]}{.spec.names.kind}{"\n"}{end}' >kinds
+for kind in ParametersDefinition ActionSet BackupPolicyTemplate Backup; do
+  if grep -qx $kind kinds; then continue; fi
+  result "          NOT CHECKED: $kind, whose CRD is not in KUBE_TEST_CRDS"
+  awk -v kind=$kind 'BEGIN { RS = ORS = "\n---\n" } !index($0, "\nkind: " kind "\n")' addon.yaml >known.yaml
   mv known.yaml addon.yaml
-fi
+done
 accepted -f addon.yaml >addon.names
 equal 4 "$(grep -c '^componentdefinition' addon.names)"
-equal 3 "$(accepted -f "$ROOT/config/kubeblocks/examples" | grep -c '^cluster\.')"
+equal 3 "$(grep -c '^cluster\.' addon.names)"
 
 step "the OpsTree examples; a misspelt field is refused"
 equal 4 "$(accepted -f "$ROOT/config/opstree" | grep opstreelabs | cut -d/ -f1 | sort -u | wc -l)"
