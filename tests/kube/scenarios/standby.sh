@@ -17,11 +17,11 @@ tool_pod old redis-6.2.6 'mount("data"; {emptyDir: {}}) | .metadata.labels.app =
     redis-server $port.conf --sentinel --port $port &
   done
   wait'
-k expose pod old --port 6379
-secret old --from-literal=redis-password=old-password --from-literal=passwords=old-password
-tool_pod old-client client 'mount("client"; {secret: {secretName: "old"}}) | mount("ledger"; {emptyDir: {}})' sleep 3600
+k expose pod old --name old-redis --port 6379
+secret old-redis --from-literal=redis-password=old-password --from-literal=passwords=old-password
+tool_pod old-client client 'mount("client"; {secret: {secretName: "old-redis"}}) | mount("ledger"; {emptyDir: {}})' sleep 3600
 k wait --for condition=Ready pod/old pod/old-client --timeout "${PATIENCE}s"
-CLIENT=old-client start_writer single old:6379
+CLIENT=old-client start_writer single old-redis:6379
 
 step "the standby follows it, takes no writes, and survives the loss of a pod"
 follow move-in.md "Follow the source"
@@ -29,14 +29,14 @@ start_client_of_generated cache
 prints READONLY cli cache-replicas set early 1
 k delete pod cache-0
 await_ready
-eventually prints 'the source old:6379.* B behind' sidecar cache-0 status
+eventually prints 'the source old-redis:6379.* B behind' sidecar cache-0 status
 
 step "cutover"
 follow move-in.md "Take over"
 eventually prints '^OK$' cli cache set after-the-cutover 1
-eventually prints 'read only' k exec old-client -- cat /ledger/single-old:6379.errors
-k exec old-client -- cat /ledger/single-old:6379 >acknowledged
-has_writes single-old:6379 acknowledged cache
+eventually prints 'read only' k exec old-client -- cat /ledger/single-old-redis:6379.errors
+k exec old-client -- cat /ledger/single-old-redis:6379 >acknowledged
+has_writes single-old-redis:6379 acknowledged cache
 result "          cutover: $(wc -l <acknowledged) acknowledged by the source, none lost"
 
 step "the old Sentinels give no client a writable server, and source.url does no harm"

@@ -238,10 +238,13 @@ projected:
 {{- define "redis-agent.podTemplate" -}}
 {{- $values := .root.Values }}
 {{- $pod := dict "root" .root "component" .set.component "selector" (include "redis-agent.selector" . | fromJson) }}
+{{- /* New recipients restart the pods, so that no backup goes out unencrypted once the upgrade has ended. */}}
+{{- $recipients := (include "redis-agent.newerValues" .root | fromJson).backup.recipients | join "," }}
+{{- if ne .set.component "server" }}{{ $recipients = "" }}{{ end }}
 {{- $annotations := dict
   "kubectl.kubernetes.io/default-container" "redis"
   "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "agent,run"
-  "redis-agent/settings" (include "redis-agent.fixedSettings" $pod | sha256sum) -}}
+  "redis-agent/settings" (print (include "redis-agent.fixedSettings" $pod) $recipients | sha256sum) -}}
 metadata:
   labels: {{- merge (dict) $pod.selector $values.podLabels ($values.commonLabels | default dict) | toYaml | nindent 4 }}
   annotations: {{- mergeOverwrite $annotations ($values.commonAnnotations | default dict) $values.podAnnotations | toYaml | nindent 4 }}
