@@ -73,7 +73,9 @@ fn every_flag_of_every_command_refuses_a_blank_value() {
             "completions" => &["bash"],
             _ => &[],
         };
-        let help = lab.cli(&[command, "-h"]).assert_ok().stdout;
+        // `cli` passes `-h` on, as the host.
+        let asks_for_help = if command == "cli" { "--help" } else { "-h" };
+        let help = lab.cli(&[command, asks_for_help]).assert_ok().stdout;
         let flags = help.lines().filter_map(|line| line.trim().split_once(" <"));
         let flags = flags.map(|(flag, _)| flag).filter(|flag| flag.starts_with("--"));
         let outlives_bad_settings = ["serve", "probe"].contains(&command);

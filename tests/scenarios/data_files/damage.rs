@@ -65,7 +65,7 @@ fn each_kind_of_broken_file_holds_the_start_until_the_loss_is_accepted() {
     pod.start().wait_not_ready("data_corrupt");
     let findings = || pod.cli(&["doctor", "--json"]).json()["findings"].clone();
     assert_eq!(findings()[0]["cause"], "data_corrupt", "the closed port is only a symptom");
-    assert!(!pod.cli(&["promote"]).assert_code(3).assert_says("not an RDB").says("permit"));
+    assert!(!pod.cli(&["promote"]).assert_code(3).assert_says("not an RDB").says("allowing the"));
     pod.cli(&["promote", "--accept-data-loss"]).assert_ok();
     pod.wait_ready().cli(&["doctor"]).assert_says("set-aside holds 1.5 MiB");
     fs::remove_dir_all(pod.data_dir().join("set-aside")).unwrap();

@@ -214,7 +214,10 @@ fn a_running_group_changes_from_sentinel_to_a_lease_and_back() {
     let lease = ApiServer::shared().unused_lease(&lab, &group);
     settle(group.start());
     let writer = service_writer(&lab, &group);
-    group.pods[0].set("lease", lease.name()).cli(&["render"]).assert_says("second arbiter");
+    group.pods[0]
+        .set("lease", lease.name())
+        .cli(&["render"])
+        .assert_says("cannot be used with `sentinels`");
     let lists = group.pods[0].setting("sentinels").unwrap();
     group.pods.iter().for_each(|pod| _ = pod.unset("sentinels").set("lease", lease.name()));
     wait_for("a record", || lease.record());
