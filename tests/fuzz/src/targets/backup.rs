@@ -11,7 +11,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     texts(&[
         r#"{"format":1,"group":"g","agent_version":"0.1.0","taken_at":1798772400112,
         "finished_at":1798772409040,"snapshots":[{"object":{"name":"a","bytes":5,"sha256":"00"},
-        "rdb_format":"REDIS0013","rdb_bytes":9,"keys":1,"memory_bytes":99}]}"#,
+        "rdb_format":14,"rdb_bytes":9,"keys":1,"memory_bytes":99}]}"#,
         "s3://b/g/20270101T030000Z-5f3a9c1e/20270101T030000Z/manifest.json\n\
          s3://b/g/20270101T030000Z-5f3a9c1e/20270101T030000Z/snapshot-0.5f3a9c1e.rdb.zst.age\n\
          s3://b/g/20270101T030000Z-5f3a9c1e/20270103T030000Z/manifest.json\n\
