@@ -5,11 +5,10 @@ ARG BASE=scratch
 FROM ${BUILDER} AS build
 WORKDIR /src
 COPY . .
-# Static, because `install` copies the binary into other people's images. The explicit target
-# keeps that flag away from the procedural macros, which cannot be built with it.
+# Static, because `install` copies the binary into other people's images.
 RUN target=$(rustc --print host-tuple) \
- && RUSTFLAGS="-C target-feature=+crt-static" \
-    cargo build --release --locked --target "$target" --package redis-agent \
+ && . agent/static.env \
+ && cargo build --release --locked --target "$target" --package redis-agent \
  && mv "target/$target/release/redis-agent" /redis-agent \
  && rm -r target
 

@@ -29,6 +29,7 @@ prepare_for_backups() {
 
 sidecar() { k exec "$1" -c agent -- redis-agent "${@:2}"; }
 newest_backup() { sidecar "$1" backups --json | jq -e 'max_by(.taken_at)'; }
+has_backup_after() { newest_backup "$1" | jq -e --argjson since "$2" '.taken_at / 1000 > $since + 1'; }
 
 remove_release_and_volumes() {
   k delete statefulsets --all --cascade=orphan
@@ -64,8 +65,7 @@ back_up_on_schedule() {
   # What was acknowledged by now must be in every later backup.
   in_client sh -c "sleep 2; cat /ledger/$2-r:6379" >acknowledged
   since=$(date +%s)
-  is_newer() { newest_backup "$1" | jq -e --argjson since "$since" '.taken_at / 1000 > $since + 1'; }
-  eventually is_newer "$1"
+  eventually has_backup_after "$1" "$since"
   BACKUP=$(newest_backup "$1" | jq -r .url)
   KEYS=$(newest_backup "$1" | jq '[.snapshots[].keys] | add')
   sidecar "$1" backups --verify "$BACKUP"
