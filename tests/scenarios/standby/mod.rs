@@ -226,3 +226,23 @@ fn a_standalone_server_follows_a_tls_source_of_another_ca_as_a_named_user() {
     pod.redis().run(&["SET", "e", "f"]);
     wait_keys(std::slice::from_ref(pod.crash().start().wait_role("primary")), 3);
 }
+
+#[test]
+fn a_cancelled_cutover_promotes_nothing_even_if_data_loss_was_accepted() {
+    let lab = Lab::new(&Server::newest());
+    let (source, pod) = (bare(&lab, "source", &[]), lab.pod("a"));
+    fill(&source, "k");
+    follow(&pod, &source);
+    wait_keys(std::slice::from_ref(pod.start()), KEYS);
+
+    // A paused replica applies nothing, so it cannot catch up.
+    pod.redis().run(&["CLIENT", "PAUSE", "600000", "WRITE"]);
+    fill(&source, "late");
+    let cutover = pod.spawn_cli(&["cutover", "--accept-data-loss"]);
+    cutover.wait_for_text("catching up");
+    pod.cli(&["cancel"]).assert_ok();
+    cutover.finish().assert_code(3).assert_says("cancelled");
+    pod.redis().run(&["CLIENT", "UNPAUSE"]);
+    fill(&source, "after");
+    wait_keys(&[pod], 3 * KEYS);
+}
