@@ -235,12 +235,21 @@ fn the_report_names_what_is_out_of_the_ordinary() {
     (primary.keys, primary.offset, replica.keys, replica.offset, replica.priority) =
         (1, 1, 0, 0, Some(0));
     survey.others[1].presence = Presence::Silent(Unreachable::NotListening);
+    let report = assessment::judge(&survey, true).replication.unwrap();
     assert_eq!(
-        assessment::judge(&survey, true).replication.unwrap().to_string(),
-        "primary m0:6379, epoch 1, named by 3 of 3 Sentinels, as of 1970-01-01T00:00:00Z
-  m0:6379  primary   redis-8.8.0, 1 keys, offset 1
-  m1:6379  replica   redis-8.8.0, 0 keys, offset 0, priority 0
-  m2:6379  silent    redis-8.8.0, m2:6379 is not running"
+        report.to_string(),
+        "primary m0:6379, epoch 1, named by 3 of 3 Sentinels, as of 1970-01-01T00:00:00Z"
+    );
+    let members = report.members.iter().map(|it| {
+        format!("{:?} {:?} {:?} [{}]", it.state, it.keys, it.offset, it.notes.join(", "))
+    });
+    assert_eq!(
+        members.collect::<Vec<_>>(),
+        [
+            "Primary Some(1) Some(1) []",
+            "Replica Some(0) Some(0) [priority 0]",
+            "Silent None None [m2:6379 is not running]"
+        ]
     );
 }
 
