@@ -3,14 +3,18 @@
 
 monitoring=$ROOT/config/monitoring
 install group --set mode=replication,replication.replicas=1
-install leased --set mode=replication,replication.replicas=0,replication.lease=true
+install leased --set mode=replication,replication.replicas=0,replication.lease=true,backup.url=file:///data/backups
 install shards --set mode=cluster,cluster.shards=1,cluster.replicas=0
+tool_pod source redis-8.8.0 'mount("data"; {emptyDir: {}}) | .metadata.labels.app = "source"' \
+  redis-server --dir /data --protected-mode no --repl-diskless-sync-delay 0
+k expose pod source --port 6379
+install standby --set source.url=redis://source:6379
 await_ready
 
 start_prometheus podmonitor.yaml redis-agent
 
-step "all seven pods are scraped, and alerts are pending only for the shared node and the lone member"
-eventually has_data 'count(redis_agent_ready == 1 and timestamp(redis_agent_ready offset 6s)) == 7'
+step "all eight pods are scraped, and alerts are pending only for the shared node and the lone member"
+eventually has_data 'count(redis_agent_ready == 1 and timestamp(redis_agent_ready offset 6s)) == 8'
 eventually prints '^RedisNoFailover:leased RedisPlacementAtRisk:group *$' active_alerts
 
 step "a bad certificate and a drained pod raise their alerts"
