@@ -10,11 +10,15 @@ use redis_agent_tests::{Lab, Minio, Part, Pod, Process, Server};
 use crate::measure::{peak_mib, poll};
 use crate::report::{Row, Samples, Target};
 
+/// Adds 1 MiB. A pool of 16 is far larger than the window in which zstd would find a repeat.
+const NOISE: &str = "math.randomseed(ARGV[1]) local words = {} \
+    for i = 1, 262144 do words[i] = struct.pack('I4', math.random(0, 2147483646)) end \
+    redis.call('APPEND', 'noise', table.concat(words))";
 /// Half of each value is noise, so that the data compresses to about half.
 const FILL: &str = "for key = ARGV[1] * 1000, ARGV[1] * 1000 + 999 do \
-    local words = {} \
-    for i = 1, 128 do words[i] = struct.pack('I4', math.random(0, 2147483646)) end \
-    redis.call('SET', 'key:' .. key, table.concat(words) .. string.rep('text', 120)) end";
+    local at = key % 32768 * 512 \
+    local noise = redis.call('GETRANGE', 'noise', at, at + 511) \
+    redis.call('SET', 'key:' .. key, noise .. string.rep('text', 120)) end";
 /// Thousands of keys, which take 1 GiB of the server's memory.
 const THOUSANDS: usize = 1000;
 const SAMPLES: usize = 3;
@@ -25,10 +29,10 @@ pub fn backup(server: &Server) -> Vec<Row> {
     let config = "appendonly no\nsave 86400 1\nmaxmemory 0\nrepl-diskless-sync-delay 0";
     minio.connect(pod.add_redis_config(config).set("backup_url", minio.url("agent")));
     let mut redis = pod.start().wait_ready().redis();
-    for thousand in 0..THOUSANDS {
-        let script = format!("math.randomseed({thousand}) {FILL}");
-        redis.run(&["EVAL", &script, "0", &thousand.to_string()]);
+    for (script, times) in [(NOISE, 16), (FILL, THOUSANDS)] {
+        (0..times).for_each(|time| redis.run(&["EVAL", script, "0", &time.to_string()]));
     }
+    redis.run(&["DEL", "noise"]);
 
     let [time, memory, peer_time, peer_memory] = Samples::in_turns(SAMPLES, || {
         let command = pod.spawn_cli(&["backup"]);
