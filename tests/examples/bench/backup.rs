@@ -30,7 +30,7 @@ pub fn backup(server: &Server) -> Vec<Row> {
     minio.connect(pod.add_redis_config(config).set("backup_url", minio.url("agent")));
     let mut redis = pod.start().wait_ready().redis();
     for (script, times) in [(NOISE, 16), (FILL, THOUSANDS)] {
-        (0..times).for_each(|time| redis.run(&["EVAL", script, "0", &time.to_string()]));
+        (0..times).for_each(|time| _ = redis.run(&["EVAL", script, "0", &time.to_string()]));
     }
     redis.run(&["DEL", "noise"]);
 
