@@ -78,7 +78,7 @@ pub async fn look_up(
 pub async fn notify(State(sidecar): State<Sidecar>, Query(hint): Query<Hint>) -> StatusCode {
     match hint.backup {
         Some(member) => sidecar.backups.hint(&sidecar.pod.borrow(), member),
-        None => sidecar.notifications.notify_one(),
+        None => sidecar.nudge().await,
     }
     StatusCode::NO_CONTENT
 }

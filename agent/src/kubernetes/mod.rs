@@ -11,19 +11,21 @@ mod role_label;
 pub mod rollout;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use tokio::sync::{mpsc, watch};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use tokio::sync::{Notify, mpsc, watch};
 
 pub use self::api::Account;
-use self::plan::report::Reporter;
+use self::plan::report::{Reporter, asks_to_leave_service};
 use crate::health::monitor::{Observation, set_if_changed};
-use crate::model::Problem;
+use crate::model::{Problem, Role};
 use crate::pod::PodContext;
 use crate::store::clock;
 
 /// More Events than this are dropped while the API server is away.
 const QUEUED_EVENTS: usize = 16;
+const PEERS_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// `oom_kill` holds a recent OOM kill in this pod, which only Kubernetes knows of.
 pub async fn report(
@@ -31,14 +33,25 @@ pub async fn report(
     pod: watch::Receiver<PodContext>,
     mut observations: watch::Receiver<Option<Arc<Observation>>>,
     oom_kill: watch::Sender<Option<Problem>>,
+    nudges: Arc<Notify>,
 ) {
     let (label, labels) = watch::channel(None);
     let (own_pod, own_pods) = watch::channel(None);
     let (events, queue) = mpsc::channel(QUEUED_EVENTS);
     tokio::spawn(events::run(Account::of(&pod.borrow().settings), queue, own_pods.clone()));
-    tokio::spawn(role_label::run(key, pod, labels, own_pod));
+    tokio::spawn(role_label::run(key, pod.clone(), labels, own_pod));
     let mut reporter = Reporter::default();
-    while observations.changed().await.is_ok() {
+    loop {
+        let is_labelled_primary = *label.borrow() == Some(Role::Primary);
+        tokio::select! {
+            changed = observations.changed() => if changed.is_err() { return },
+            () = nudges.notified(), if is_labelled_primary => {
+                let pod = pod.borrow().clone();
+                if Box::pin(is_about_to_hand_over(&pod)).await {
+                    reporter.leave_service(Instant::now());
+                }
+            }
+        }
         let Some(seen) = observations.borrow_and_update().clone() else { continue };
         let (health, now) = (&seen.health, Instant::now());
         set_if_changed(&label, reporter.label(health, now));
@@ -52,4 +65,15 @@ pub async fn report(
             let _dropped_if_full = events.try_send(event);
         }
     }
+}
+
+/// Anyone may nudge, so the reason is looked up. A `drain` cannot remove the label itself, as the
+/// server's container has no access to the API.
+async fn is_about_to_hand_over(pod: &PodContext) -> bool {
+    let (group, own) = (&pod.settings.group, pod.settings.own_endpoint());
+    // This pod is asked like the others, because this thread must not wait for the volume.
+    let statuses = group.peers.iter().map(|member| pod.dialer.status_of(member, group));
+    let asks = FuturesUnordered::from_iter(statuses)
+        .any(async |status| status.is_ok_and(|it| asks_to_leave_service(&it, own)));
+    tokio::time::timeout(PEERS_TIMEOUT, asks).await.unwrap_or(false)
 }

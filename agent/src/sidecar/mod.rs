@@ -12,6 +12,7 @@ pub mod topology;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{Notify, oneshot, watch};
 
@@ -26,6 +27,9 @@ use crate::pod::PodContext;
 use crate::settings::Flags;
 use crate::{kubernetes, replication};
 
+/// Anyone may nudge, so this also limits how often that makes the agent look at its server.
+const FRESH_AFTER_NUDGE: Duration = Duration::from_millis(5);
+
 #[derive(Clone)]
 pub struct Sidecar {
     pub pod: watch::Receiver<PodContext>,
@@ -34,7 +38,9 @@ pub struct Sidecar {
     pub reloads: Arc<Reloads>,
     pub backups: Arc<Backups>,
     /// Signalled when a peer calls `/v1/nudge` to say that its status has changed.
-    pub notifications: Arc<Notify>,
+    notifications: Arc<Notify>,
+    /// The same, for the task that keeps the role label.
+    label_notifications: Arc<Notify>,
     assessment: watch::Receiver<Arc<RoleAssessment>>,
     /// Why the fence has paused writes.
     fenced: watch::Receiver<Option<Problem>>,
@@ -68,6 +74,7 @@ impl Sidecar {
             reloads: Arc::default(),
             backups: Arc::default(),
             notifications: Arc::default(),
+            label_notifications: Arc::default(),
             assessment,
             volume: Arc::default(),
         };
@@ -77,7 +84,8 @@ impl Sidecar {
         // It runs on this thread, so the label is removed even if the second thread hangs.
         if let Some(key) = label {
             let (pod, observations) = (sidecar.pod.clone(), sidecar.monitor.observations());
-            tokio::spawn(kubernetes::report(key, pod, observations, oom_kills));
+            let nudges = sidecar.label_notifications.clone();
+            tokio::spawn(kubernetes::report(key, pod, observations, oom_kills, nudges));
         }
 
         let configured = bad_settings.is_none();
@@ -128,6 +136,13 @@ impl Sidecar {
             let _ = start_anew.send(());
         })?;
         Ok((sidecar, ended))
+    }
+
+    /// A peer says that something has changed, which may be this server's role.
+    pub async fn nudge(&self) {
+        self.notifications.notify_one();
+        self.label_notifications.notify_one();
+        self.monitor.glance_within(FRESH_AFTER_NUDGE).await;
     }
 
     pub async fn status(&self, observation: &Observation) -> Status {

@@ -5,10 +5,13 @@ use std::time::{Duration, Instant};
 
 use crate::health::plan::Health;
 use crate::model::advice::effect_on_clients;
+use crate::model::status::Status;
 use crate::model::{Cause, Endpoint, Group, Info, Member, Role, StableFor};
 
 /// About as long as a readiness probe takes to give up.
 const UNFIT_AFTER: Duration = Duration::from_secs(5);
+/// The wait for kube-proxy, and one attempt at `FAILOVER`.
+const HANDOVER_TAKES: Duration = Duration::from_secs(3);
 /// A reason that passes sooner is part of a normal start.
 const NOT_READY_AFTER: Duration = Duration::from_secs(3);
 /// After a switchover the old primary follows the new one within this time.
@@ -25,6 +28,7 @@ pub struct Event {
 pub struct Reporter {
     unfit: StableFor<bool>,
     label: Option<Role>,
+    left_service_at: Option<Instant>,
     cause: StableFor<Option<Cause>>,
     told_cause: Option<Cause>,
     told_role: Option<Role>,
@@ -49,9 +53,17 @@ impl Reporter {
     pub fn label(&mut self, health: &Health, now: Instant) -> Option<Role> {
         let is_unfit = health.not_ready.as_ref().is_some_and(|it| it.cause != Cause::Draining);
         let has_lasted = self.unfit.see(is_unfit, now) >= UNFIT_AFTER;
-        let is_withheld = is_unfit && (has_lasted || self.label != Some(Role::Primary));
+        self.left_service_at
+            .take_if(|at| now - *at >= HANDOVER_TAKES || health.role == Some(Role::Replica));
+        let is_withheld = self.left_service_at.is_some()
+            || (is_unfit && (has_lasted || self.label != Some(Role::Primary)));
         self.label = health.role.filter(|role| *role != Role::Primary || !is_withheld);
         self.label
+    }
+
+    /// Withholds the label until the server is a replica, or the handover must have failed.
+    pub fn leave_service(&mut self, now: Instant) {
+        self.left_service_at = Some(now);
     }
 
     pub fn events(&mut self, health: &Health, info: Option<&Info>, now: Instant) -> Vec<Event> {
@@ -102,6 +114,13 @@ impl Reporter {
     }
 }
 
+/// Whether the agent with this status is waiting for `primary` to leave its Service.
+pub fn asks_to_leave_service(status: &Status, primary: &Endpoint) -> bool {
+    status.state.iter().flat_map(|state| &state.replication.handover).any(|record| {
+        record.from.as_ref() == Some(primary) && record.left_service.is_some() && record.sent.is_none()
+    })
+}
+
 /// The other pods of this shard. Only names beside this pod's own are sure to be pods here.
 pub fn sibling_pods(group: &Group, own_pod: &str) -> Vec<String> {
     let split = |member: &Member| {
@@ -122,6 +141,20 @@ mod tests {
     fn health(cause: &str) -> Health {
         let not_ready = (!cause.is_empty()).then(|| Problem::new(cause.into(), "", ""));
         Health { dead: None, not_started: None, not_ready, role: Some(Role::Primary), epoch: None }
+    }
+
+    #[test]
+    fn a_primary_that_has_left_its_service_returns_unless_it_hands_over() {
+        let (primary, start) = (health(""), Instant::now());
+        let replica = Health { role: Some(Role::Replica), ..health("") };
+        let mut reporter = Reporter::default();
+        reporter.leave_service(start);
+        assert_eq!(reporter.label(&primary, start + HANDOVER_TAKES / 2), None);
+        assert_eq!(reporter.label(&primary, start + HANDOVER_TAKES), Some(Role::Primary));
+
+        reporter.leave_service(start);
+        assert_eq!(reporter.label(&replica, start), Some(Role::Replica));
+        assert_eq!(reporter.label(&primary, start), Some(Role::Primary));
     }
 
     #[test]

@@ -80,6 +80,9 @@ pub struct SwitchoverRecord {
     /// The group's epoch and Sentinel's when it began.
     pub epoch: u64,
     pub sentinel_epoch: u64,
+    /// When the sidecar of `from` was asked to take it out of the primary Service.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub left_service: Option<Timestamp>,
     /// Set before `FAILOVER` is sent: from then on `to` may be a primary.
     pub sent: Option<Timestamp>,
     pub steered: Vec<Steered>,

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use redis::cmd;
+use redis::{Cmd, Value, cmd};
 use tokio::io::AsyncWriteExt;
 
 use super::reach;
@@ -17,6 +17,7 @@ use crate::replication::plan::switchover::abort::{Abort, LONGEST_STALL};
 
 const POLL: Duration = Duration::from_millis(2);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
+const LAST_REPLIES: Duration = Duration::from_millis(50);
 const MIN_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(2);
 
@@ -42,13 +43,24 @@ pub async fn run(
     link.config_set("replica-read-only", "yes").await?;
     let mut command = cmd("FAILOVER");
     command.arg("TO").arg(listed_as.host.to_string()).arg(listed_as.port);
-    link.run(command.arg("TIMEOUT").arg(pause.as_millis().to_string())).await?;
+    command.arg("TIMEOUT").arg(pause.as_millis().to_string());
+    drop_clients_and_run(&link, command).await?;
     let server = see_out(&link, pause * 2, ack_stream).await?;
     ensure!(
         !server.is_primary(),
         "{to} did not take over within {pause:?}, or refused {from}'s login"
     );
     Ok(())
+}
+
+/// A demoted server answers `UNBLOCKED` and `READONLY`, at which job workers exit, whereas they all
+/// survive a closed connection. One pipeline leaves a client no time to come back in between.
+async fn drop_clients_and_run(link: &Link, failover: Cmd) -> Result<(), Fault> {
+    // The pause lets the replies to the last writes go out, such as a job that `BLPOP` has taken.
+    link.run(cmd("CLIENT").arg("PAUSE").arg(LAST_REPLIES.as_millis() as u64).arg("WRITE")).await?;
+    let mut commands = redis::pipe();
+    commands.cmd("CLIENT").arg("KILL").arg("TYPE").arg("normal").add_command(failover);
+    link.pipeline::<Value>(&commands).await?.into_iter().try_for_each(|reply| reply.map(drop))
 }
 
 pub async fn abort(link: &Link) -> Result<(), Fault> {

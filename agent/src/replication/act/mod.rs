@@ -5,8 +5,11 @@ mod failover;
 mod lease;
 mod take_role;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use redis::{Cmd, cmd};
+use tokio::time::timeout;
 
 use super::model::Step;
 use super::plan::fence;
@@ -19,6 +22,9 @@ use crate::sentinel::model::Fields;
 use crate::{kubernetes, sentinel};
 
 const REDIALS: usize = 2;
+const NUDGE_TIMEOUT: Duration = Duration::from_millis(500);
+/// Sentinel takes three ticks of 50 to 100 ms from `SENTINEL FAILOVER` until it expects a primary.
+const SENTINEL_SELECTS: Duration = Duration::from_millis(270);
 
 impl Apply<Step> for PodContext {
     async fn apply(&self, step: &Step) -> Result<()> {
@@ -65,8 +71,12 @@ async fn apply_one(pod: &PodContext, step: &Step) -> Result<()> {
         Step::SetLogin { server, login } => lease::set_login(pod, server, *login).await?,
         Step::Nudge(member) => {
             for peer in pod.settings.group.peers.iter().filter(|it| it.endpoint == *member) {
-                pod.dialer.notify_peer(peer).await;
+                let _only_a_hint = timeout(NUDGE_TIMEOUT, pod.dialer.notify_peer(peer)).await;
             }
+        }
+        Step::DelayInfo(server) => {
+            let pause = SENTINEL_SELECTS.as_millis() as u64;
+            reach(pod, server).await?.run(cmd("CLIENT").arg("PAUSE").arg(pause)).await?
         }
         Step::ClearPermit => pod.run_dir.clear_permit()?,
         Step::KeepFiles { why, .. } => {

@@ -95,6 +95,8 @@ pub enum Step {
         sentinel: Endpoint,
         epoch: u64,
     },
+    /// Pauses all clients of this server for a moment, so that it answers Sentinel's `INFO` late.
+    DelayInfo(Endpoint),
     /// Stops a Sentinel from starting a failover by itself, or allows that again.
     SetHold {
         sentinel: Endpoint,
@@ -206,6 +208,7 @@ impl fmt::Display for Step {
             Self::Follow { server, primary } => write!(f, "make {server} follow {primary}"),
             Self::Demote { server, primary } => write!(f, "demote {server} to follow {primary}"),
             Self::Promote { server } => write!(f, "promote {server}"),
+            Self::DelayInfo(server) => write!(f, "pause {server} while Sentinel selects it"),
             Self::FailOver { from, to, .. } => write!(f, "move the primary from {from} to {to}"),
             Self::AbortFailover { server } => write!(f, "abort the failover on {server}"),
             Self::DropClients { server } => write!(f, "drop the clients of {server}"),

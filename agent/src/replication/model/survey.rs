@@ -22,6 +22,8 @@ pub struct Survey {
     pub discovered: bool,
     /// A Lease decides who the primary is.
     pub has_lease: bool,
+    /// A Service selects the primary by the label that its agent sets.
+    pub has_role_label: bool,
     /// Why each Sentinel that was found is left out, such as for its password.
     pub ignored_sentinels: Vec<String>,
     /// The record of each Sentinel's agent that answered. Only a gate asks for them.

@@ -101,6 +101,7 @@ impl Surveyor {
             unwritten: Unwritten::default(),
             discovered: group.discovery.is_some(),
             has_lease: group.lease.is_some(),
+            has_role_label: pod.settings().agent.role_label.is_some(),
             ignored_sentinels,
             followers: Vec::new(),
         };

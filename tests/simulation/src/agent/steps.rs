@@ -135,6 +135,7 @@ impl Apply<Step> for Agent {
                 | Step::RecordFollowing(_)
                 | Step::Fence(true)
                 | Step::Nudge(_)
+                | Step::DelayInfo(_)
         );
         self.before_step(is_routine, || step.to_string()).await;
         let refused = |why| Err(FaultKind::reply(why));

@@ -11,6 +11,8 @@ use crate::sentinel::model::{Answer, Monitor};
 
 /// Three of Sentinel's rounds of `INFO`.
 const SENTINEL_TIMEOUT: Duration = Duration::from_secs(30);
+/// How often Sentinel asks a replica for `INFO` during a failover.
+const INFO_PERIOD: Duration = Duration::from_secs(1);
 /// How long to wait for a silent target, which may only be slow.
 const TARGET_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -146,7 +148,13 @@ fn persuade_sentinels(survey: &Survey, handover: &SwitchoverRecord, to: &Node) -
     let epoch = survey.sentinel_epoch().unwrap_or(0);
     let is_ready = |monitor: &Monitor| monitor.epoch == epoch && steering::is_steered(monitor, to);
     match views.0.iter().find(|view| view.monitor().is_some_and(is_ready)) {
-        Some(view) => Next::Do(vec![Step::AskFailover { sentinel: view.sentinel.clone(), epoch }]),
+        Some(view) => {
+            let ask = Step::AskFailover { sentinel: view.sentinel.clone(), epoch };
+            // Sentinel sends one `INFO` at once, too early to count, and the next a second later.
+            let is_new = handover.sent.is_some() && handover.age(survey.at) < INFO_PERIOD;
+            let delay = is_new.then(|| Step::DelayInfo(to.endpoint.clone()));
+            Next::Do([ask].into_iter().chain(delay).collect())
+        }
         None => {
             Next::Wait(waiting(format!("no Sentinel sees {} as its only choice yet", to.endpoint)))
         }

@@ -80,14 +80,15 @@ impl Switchover {
         self.is_slow = self.stage.see(stage.clone(), tick.now) > USUAL_STAGE;
         match super::next(survey, record, give_up) {
             Next::Do(steps) => {
-                if matches!(steps[..], [Step::FailOver { .. }]) {
+                if matches!(steps[..], [Step::FailOver { .. }, ..]) {
                     (self.attempts, self.attempted_at) = (self.attempts + 1, Some(tick.now));
                 }
                 self.again(Duration::ZERO, tick).after(steps)
             }
             Next::Wait(problem) => {
                 self.obstacle = problem;
-                let pause = if record.sent.is_some() { POLL } else { POLL_WHILE_STEERING };
+                let is_close = record.sent.or(record.left_service).is_some();
+                let pause = if is_close { POLL } else { POLL_WHILE_STEERING };
                 let note = if self.is_slow {
                     format!("still waiting: {}", self.obstacle.detail)
                 } else {

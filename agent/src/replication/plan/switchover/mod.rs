@@ -2,7 +2,8 @@
 //! so whoever finds the record can carry on.
 //!
 //! The server's own `FAILOVER` moves the primary, and starts and ends the write pause without the
-//! agent. Beforehand Sentinel is left only the target to choose, and afterwards it is updated.
+//! agent. Beforehand Sentinel is left only the target to choose, and the primary leaves its Service,
+//! so that no client reconnects to it. Afterwards Sentinel is updated.
 
 pub mod abort;
 pub mod adoption;
@@ -21,6 +22,9 @@ use crate::replication::model::{Failover, Node, SentinelConsensus, Step, Survey}
 
 /// How long a primary may wait for its target's answer before the agent that finds it aborts.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+/// By default kube-proxy applies changes once a second at most. After this long it has removed the
+/// old primary, and can add the new one at once.
+const SERVICE_UPDATE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Next {
@@ -135,6 +139,17 @@ fn before_the_switch(
             return Ok(Next::Wait(problem));
         }
     }
+    match handover.left_service {
+        None if survey.has_role_label && from.agent.is_some() && handover.sent.is_none() => {
+            let record = SwitchoverRecord { left_service: Some(survey.at), ..handover.clone() };
+            let nudge = Step::Nudge(from.endpoint.clone());
+            return Ok(Next::Do(vec![Step::RecordSwitchover(Some(record)), nudge]));
+        }
+        Some(at) if survey.at.distance(at) < SERVICE_UPDATE => {
+            return Ok(Next::Wait(waiting(format!("{} is leaving its Service", from.endpoint))));
+        }
+        _ => {}
+    }
     // The target sets its drain mark and then checks for this record. This agent writes the record
     // and then checks for the mark, so at least one of them sees the other.
     if handover.sent.is_none() {
@@ -142,9 +157,11 @@ fn before_the_switch(
         return Ok(Next::Do(vec![Step::RecordSwitchover(Some(sent))]));
     }
     let listed_as = candidate::listed_as(from, to).unwrap_or(&to.endpoint).clone();
+    let nudge = to.agent.as_ref().map(|_| Step::Nudge(to.endpoint.clone()));
     let (from, to) = (from.endpoint.clone(), to.endpoint.clone());
     let down_after = survey.sentinels.monitors().map(|monitor| monitor.down_after).min();
-    Ok(Next::Do(vec![Step::FailOver { from, to, listed_as, down_after }]))
+    let fail_over = Step::FailOver { from, to, listed_as, down_after };
+    Ok(Next::Do([fail_over].into_iter().chain(nudge).collect()))
 }
 
 /// Any Sentinel may lead the failover if this agent dies, so each must see only the target.
