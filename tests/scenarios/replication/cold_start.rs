@@ -169,9 +169,12 @@ fn a_forced_promotion_outranks_sentinels_that_were_away() {
     first.start().wait_not_ready("no_sentinel_majority");
     first.cli(&["promote", "--accept-data-loss"]).assert_ok();
     fill(&group, "later");
-    assert!(first.role().is_err(), "it says primary with no Sentinel's word");
-    group.sentinels.iter().for_each(|pod| _ = pod.start());
+    // A person has declared the others gone, so it needs no Sentinel's word.
     first.wait_role("primary");
+    group.sentinels.iter().for_each(|pod| _ = pod.start());
+    first.wait_status("be named by the Sentinels", |it| {
+        it["replication"]["sentinels_agreeing"] == 3
+    });
     second.start();
     settle(&group);
     assert_all_hold(&group, &["base", "later"]);
