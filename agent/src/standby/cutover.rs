@@ -16,7 +16,7 @@ use crate::model::{Cause, Endpoint, Host, Info, Member, Outcome, Problem, Releas
 use crate::pod::PodContext;
 use crate::pod::drive::wait_until;
 use crate::pod::progress::Progress;
-use crate::replication::model::nowhere;
+use crate::replication::model::{DEFAULT_PRIORITY, nowhere};
 
 /// Below any usual `down-after`, as a paused primary looks dead to its Sentinels.
 const PAUSE: Duration = Duration::from_secs(3);
@@ -87,40 +87,29 @@ async fn fence(pod: &PodContext, own: &Link, progress: &Progress) -> Result<Stri
         is_following,
         "this member is not in step with {endpoint}; `redis-agent status` says why"
     );
+    // The source's Sentinels would soon replace a primary that says it is a replica. Its replicas are
+    // barred first, because a fenced source no longer lists them to a cutover that is repeated.
+    let replicas: Vec<_> = info.replicas().into_iter().map(|it| it.endpoint).collect();
+    let replicas = || replicas.iter().filter(|it| it.port != 0);
+    let priorities = join_all(replicas().map(|it| swap_priority(settings, it, 0))).await;
+    let barred = || replicas().zip(&priorities);
     progress.note(format!("catching up with {endpoint}"));
-    let began = Instant::now();
-    loop {
-        ensure!(
-            began.elapsed() < CATCH_UP,
-            "this member does not catch up with {endpoint} within {CATCH_UP:?}"
-        );
-        ensure!(!progress.should_stop(), "the cutover was cancelled");
-        // Writes are paused only once this member is close behind.
-        if has_reached(own, &link.info("replication").await?, CATCH_UP_IN_PAUSE / 2).await? {
-            let fenced = fence_in_pause(own, &link).await;
-            link.run(cmd("CLIENT").arg("UNPAUSE")).await.ok();
-            if fenced? {
-                break;
-            }
-            tokio::time::sleep(PAUSE).await;
-        }
-    }
-    // The source's Sentinels would soon replace a primary that says it is a replica.
-    let barred =
-        join_all(info.replicas().iter().filter(|it| it.endpoint.port != 0).map(async |replica| {
-            let bar = async {
-                anyhow::Ok(
-                    source::link(settings, &replica.endpoint)
-                        .await?
-                        .config_set("replica-priority", "0")
-                        .await?,
-                )
+    if let Err(error) = catch_up_and_fence(own, &link, &endpoint, progress).await {
+        // A fence whose reply was lost may be in force.
+        if !is_fenced(settings, &endpoint).await {
+            let restore = |(replica, was): (_, &Result<u32>)| {
+                Some(swap_priority(settings, replica, *was.as_ref().ok()?))
             };
-            bar.await.err().map(|_| replica.endpoint.to_string())
-        }))
-        .await;
-    let missed: Vec<_> = barred.into_iter().flatten().collect();
-    Ok(match missed.join(", ") {
+            for failure in
+                join_all(barred().filter_map(restore)).await.iter().flat_map(|it| it.as_ref().err())
+            {
+                tracing::warn!("{failure:#}; set its replica-priority back by hand");
+            }
+        }
+        return Err(error);
+    }
+    let missed = barred().filter(|(_, was)| was.is_err()).map(|(replica, _)| replica.to_string());
+    Ok(match Vec::from_iter(missed).join(", ") {
         none if none.is_empty() => {
             format!("the source {endpoint} refuses writes until it restarts")
         }
@@ -130,10 +119,47 @@ async fn fence(pod: &PodContext, own: &Link, progress: &Progress) -> Result<Stri
     })
 }
 
+/// Returns the `replica-priority` that the replica had.
+async fn swap_priority(source: &SourceSettings, replica: &Endpoint, priority: u32) -> Result<u32> {
+    let link = source::link(source, replica).await?;
+    let was = link.info("replication").await?.number("slave_priority");
+    link.config_set("replica-priority", priority.to_string()).await?;
+    Ok(was.unwrap_or(DEFAULT_PRIORITY))
+}
+
+async fn is_fenced(settings: &SourceSettings, endpoint: &Endpoint) -> bool {
+    primary(settings).await.is_ok_and(|it| it.endpoint == *endpoint && it.info.primary().is_some())
+}
+
+async fn catch_up_and_fence(
+    own: &Link,
+    source: &Link,
+    endpoint: &Endpoint,
+    progress: &Progress,
+) -> Result<()> {
+    let began = Instant::now();
+    loop {
+        ensure!(
+            began.elapsed() < CATCH_UP,
+            "this member does not catch up with {endpoint} within {CATCH_UP:?}"
+        );
+        ensure!(!progress.should_stop(), "the cutover was cancelled");
+        // Writes are paused only once this member is close behind.
+        if has_reached(own, &source.info("replication").await?, CATCH_UP_IN_PAUSE / 2).await? {
+            let fenced = fence_in_pause(own, source).await;
+            source.run(cmd("CLIENT").arg("UNPAUSE")).await.ok();
+            if fenced? {
+                return Ok(());
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+}
+
 /// False if this member did not catch up in time. The source then takes writes as before.
 async fn fence_in_pause(own: &Link, source: &Link) -> Result<bool> {
     let paused_at = Instant::now();
-    source.run(cmd("CLIENT").arg("PAUSE").arg(PAUSE.as_millis() as u64).arg("WRITE")).await?;
+    source.pause_writes(PAUSE).await?;
     let info = source.info("replication").await?;
     ensure!(info.primary().is_none(), "the source has failed over meanwhile");
     if !has_reached(own, &info, CATCH_UP_IN_PAUSE).await? {

@@ -228,9 +228,16 @@ fn a_standalone_server_follows_a_tls_source_of_another_ca_as_a_named_user() {
 }
 
 #[test]
-fn a_cancelled_cutover_promotes_nothing_even_if_data_loss_was_accepted() {
+fn an_interrupted_cutover_promotes_nothing_and_leaves_the_sources_replica_no_way_to_take_over() {
     let lab = Lab::new(&Server::newest());
     let (source, pod) = (bare(&lab, "source", &[]), lab.pod("a"));
+    let (ip, port) = (source.ip().to_string(), source.port().to_string());
+    let old_replica =
+        bare(&lab, "old-replica", &["--replicaof", &ip, &port, "--replica-priority", "7"]);
+    let priority = || old(&old_replica).info().unwrap()["slave_priority"].to_owned();
+    wait_for("the old replica", || {
+        old(&old_replica).info()?.expect("master_link_status", "up").map(drop)
+    });
     fill(&source, "k");
     follow(&pod, &source);
     wait_keys(std::slice::from_ref(pod.start()), KEYS);
@@ -240,8 +247,10 @@ fn a_cancelled_cutover_promotes_nothing_even_if_data_loss_was_accepted() {
     fill(&source, "late");
     let cutover = pod.spawn_cli(&["cutover", "--accept-data-loss"]);
     cutover.wait_for_text("catching up");
+    assert_eq!(priority(), "0", "a sidecar that is killed just after the fence cannot do this");
     pod.cli(&["cancel"]).assert_ok();
     cutover.finish().assert_code(3).assert_says("cancelled");
+    assert_eq!(priority(), "7");
     pod.redis().run(&["CLIENT", "UNPAUSE"]);
     fill(&source, "after");
     wait_keys(&[pod], 3 * KEYS);
