@@ -1,6 +1,7 @@
 //! The real binary against real servers. One test binary, so that it is linked once.
 
 mod agent;
+mod api_server;
 mod backup;
 mod cluster;
 mod config;

@@ -17,6 +17,7 @@ use crate::isolation::SUBNET;
 use crate::server::servers_dir;
 use crate::{Access, Ca, Group, Lab, Mount, Pod, Request, Server, locked, try_wait_for};
 
+const PODS: &str = "/api/v1/namespaces/default/pods";
 const TOKEN: &str = "api-token-5d1b";
 /// It needs some ten seconds of CPU to start, beside whatever else runs.
 const START_LIMIT: Duration = Duration::from_secs(180);
@@ -45,7 +46,7 @@ struct Relay {
 
 impl ApiServer {
     /// The first call must come before `Lab::isolated`. The scenarios that call it are in
-    /// `replication::lease`: `scripts/test` leaves those out, and says so, where there is no API server.
+    /// `replication::lease` and `api_server`: `scripts/test` leaves those out, and says so, where there is no API server.
     pub fn shared() -> &'static Self {
         static SHARED: OnceLock<ApiServer> = OnceLock::new();
         SHARED.get_or_init(|| {
@@ -142,7 +143,8 @@ fn serve(
              --endpoint-reconciler-type none --service-cluster-ip-range 192.0.2.0/24
              --tls-cert-file cert --tls-private-key-file key --token-auth-file tokens
              --service-account-key-file cert --service-account-signing-key-file key
-             --service-account-issuer https://kubernetes.default.svc --cert-dir ."
+             --service-account-issuer https://kubernetes.default.svc --cert-dir .
+             --disable-admission-plugins ServiceAccount"
         ),
     );
     let address = format!("{ip}:6443");
@@ -188,7 +190,28 @@ impl Lease {
 
     pub fn request(&self, method: &'static str) -> Request {
         let path = format!("/apis/coordination.k8s.io/v1/namespaces/default/leases/{}", self.name);
-        let request = Request::new(method, &format!("{}:{}", self.host, self.own.port()), &path);
+        self.request_for(method, &path)
+    }
+
+    /// Creates or replaces the object of a pod, as its controller and its kubelet would.
+    pub fn put_pod(&self, name: &str, ip: Ipv4Addr) {
+        let path = format!("{PODS}/{name}");
+        let pod = serde_json::json!({
+            "metadata": {"name": name},
+            "spec": {"containers": [{"name": "redis", "image": "redis"}]},
+            "status": {"podIP": ip},
+        });
+        self.request_for("DELETE", &path).send().unwrap();
+        self.request_for("POST", PODS).json(&pod).send().unwrap().expect(201).unwrap();
+        self.request_for("PUT", &format!("{path}/status")).json(&pod).send().unwrap().expect(200).unwrap();
+    }
+
+    pub fn pod(&self, name: &str) -> Result<Value> {
+        self.request_for("GET", &format!("{PODS}/{name}")).send()?.expect(200)?.json()
+    }
+
+    fn request_for(&self, method: &'static str, path: &str) -> Request {
+        let request = Request::new(method, &format!("{}:{}", self.host, self.own.port()), path);
         request.bearer(TOKEN).over(Access::default().trusting(self.api.ca.clone()))
     }
 

@@ -60,6 +60,14 @@ impl Connection {
         self.stream.write_all(&Cmd::new().arg(words).get_packed_command()).unwrap();
     }
 
+    /// All that the server still sends before it closes the connection.
+    pub fn rest(&mut self) -> String {
+        let mut bytes = Vec::new();
+        // TLS reports a connection that is simply closed as an error.
+        let _closed = self.stream.read_to_end(&mut bytes);
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
     pub fn info(&mut self) -> Result<Fields> {
         self.fields(&["INFO"])
     }

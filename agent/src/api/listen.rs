@@ -54,7 +54,7 @@ pub async fn serve_tcp(router: Router, pod: watch::Receiver<PodContext>) {
 pub async fn serve_socket(router: Router, run_dir: RunDir) {
     let path = run_dir.agent_socket();
     let cure = "make `run_dir` a directory with a short path that this user can write";
-    let bind = || async { run_dir.create().and_then(|()| bind_socket(&path)) };
+    let bind = || async { run_dir.create().and_then(|()| files::bind_private(&path)) };
     let listener = until_bound(&path.display().to_string(), cure, bind).await;
     let mut open = Connections::default();
     loop {
@@ -98,19 +98,6 @@ async fn bind_tcp(bind: Option<IpAddr>, port: u16) -> io::Result<TcpListener> {
     }
 }
 
-fn bind_socket(path: &Path) -> io::Result<UnixListener> {
-    if std::os::unix::net::UnixStream::connect(path).is_ok() {
-        return Err(io::Error::new(
-            io::ErrorKind::AddrInUse,
-            "another `serve` uses this `run_dir`",
-        ));
-    }
-    files::remove_if_present(path)?;
-    let listener = UnixListener::bind(path)?;
-    std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o600))?;
-    files::match_parent_owner(path);
-    Ok(listener)
-}
 
 async fn sniff(
     stream: TcpStream,

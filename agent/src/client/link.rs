@@ -129,6 +129,29 @@ impl Link {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
+    /// The server ends the pause by itself after `length`.
+    pub async fn pause_writes(&self, length: Duration) -> Result<(), Fault> {
+        let length = length.as_millis() as u64;
+        self.run(redis::cmd("CLIENT").arg("PAUSE").arg(length).arg("WRITE")).await
+    }
+
+    /// Disconnects every other client, but no replica.
+    pub async fn drop_clients(&self) -> Result<(), Fault> {
+        for kind in ["normal", "pubsub"] {
+            self.run(redis::cmd("CLIENT").arg("KILL").arg("TYPE").arg(kind)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn kill_clients(&self, ids: &[u64]) -> Result<(), Fault> {
+        for ids in ids.chunks(1024) {
+            let mut kills = redis::pipe();
+            ids.iter().for_each(|id| _ = kills.cmd("CLIENT").arg("KILL").arg("ID").arg(id));
+            self.pipeline::<u64>(&kills).await?.into_iter().try_for_each(|it| it.map(drop))?;
+        }
+        Ok(())
+    }
+
     /// `None` if this server has no such parameter.
     pub async fn config_get(&self, name: &str) -> Result<Option<String>, Fault> {
         let pair: Vec<Vec<u8>> = self.call(redis::cmd("CONFIG").arg("GET").arg(name)).await?;

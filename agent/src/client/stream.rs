@@ -3,8 +3,10 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
@@ -37,12 +39,31 @@ pub fn use_only_built_in_resolvers() {
     }
 }
 
+/// A source of addresses that is more current than DNS.
+#[async_trait]
+pub trait Resolver: Send + Sync {
+    /// `None` leaves the name to DNS.
+    async fn resolve(&self, name: &str) -> Option<IpAddr>;
+}
+
+static FIRST_RESOLVER: OnceLock<Box<dyn Resolver>> = OnceLock::new();
+
+/// It applies to the whole process, like DNS itself. Only the first call counts.
+pub fn resolve_first_with(resolver: impl Resolver + 'static) {
+    FIRST_RESOLVER.get_or_init(|| Box::new(resolver));
+}
+
 /// Never empty, and never cached: a pod's address changes with each restart.
 pub async fn resolve(host: &Host) -> Result<Vec<IpAddr>, FaultKind> {
     let name = match host {
         Host::Ip(ip) => return Ok(vec![*ip]),
         Host::Name(name) => name,
     };
+    if let Some(resolver) = FIRST_RESOLVER.get()
+        && let Some(ip) = resolver.resolve(name).await
+    {
+        return Ok(vec![ip]);
+    }
     let found = tokio::time::timeout(RESOLVE_DEADLINE, tokio::net::lookup_host((name.as_str(), 0)))
         .await
         .map_err(|_| FaultKind::Unresolved(format!("no DNS answer within {RESOLVE_DEADLINE:?}")))?

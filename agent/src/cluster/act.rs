@@ -189,7 +189,7 @@ async fn restore(pod: &PodContext, hold: Hold, version: ServerVersion) -> Result
 }
 
 pub async fn pause(link: &Link) -> Result<(), Fault> {
-    link.run(cmd("CLIENT").arg("PAUSE").arg(WRITE_PAUSE.as_millis() as u64).arg("WRITE")).await
+    link.pause_writes(WRITE_PAUSE).await
 }
 
 async fn unpause(link: &Link) -> Result<(), Fault> {

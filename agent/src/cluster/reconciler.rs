@@ -43,10 +43,10 @@ impl Reconciler {
             (pod.wall_clock(), pod.is_draining(), &pod.settings().group.peers);
         let persisted = pod.state()?.cluster.clone();
         let local = Local { at, info, view, persisted, peers, authority, draining, is_barred };
-        let (mut pass, effects) = self.state.begin(local);
+        let (mut pass, effects) = self.state.begin(local, clock::instant());
         failures.extend(attempt(pod, effects).await);
 
-        if pass.wants_survey(clock::instant()) {
+        if pass.wants_survey(clock::instant()) && !awaits_founder(pod, &mut pass).await {
             let lock = if pass.wants_lock() { pod.try_lock_action()? } else { None };
             pass.has_lock = lock.is_some();
             let role = role_facts(&pass.local.view.nodes);
@@ -64,6 +64,12 @@ impl Reconciler {
         self.watcher.watch(pod, &self.state.to_bar);
         Ok(result)
     }
+}
+
+async fn awaits_founder(pod: &impl ClusterAccess, pass: &mut reconciler::Pass<'_>) -> bool {
+    let members = pass.members_to_ask(pod.settings().own_endpoint()).iter();
+    let statuses = join_all(members.map(async |it| pod.agent_status(it).await.ok())).await;
+    pass.awaits_founder(&statuses, clock::instant())
 }
 
 /// The work that cannot wait until the server has loaded its data, which may take minutes or fail.

@@ -9,12 +9,13 @@ use tokio::sync::{mpsc, watch};
 use super::api::Account;
 use super::plan::objects::{Metadata, Pod};
 use super::plan::report::Event;
+use crate::pod::PodContext;
 use crate::settings;
 use crate::store::clock;
 
 /// An Event that cannot be sent is dropped, as the log has the same news.
 pub async fn run(
-    account: Account,
+    pods: watch::Receiver<PodContext>,
     mut queue: mpsc::Receiver<Event>,
     mut own_pods: watch::Receiver<Option<Pod>>,
 ) {
@@ -22,6 +23,7 @@ pub async fn run(
     while let Some(event) = queue.recv().await {
         let known = own_pods.wait_for(Option::is_some).await.map(|pod| pod.clone());
         let Ok(Some(Pod { metadata, .. })) = known else { return };
+        let account = Account::of(&pods.borrow().settings);
         if let (Err(error), false) = (send(&account, &metadata, event).await, has_warned) {
             tracing::warn!(
                 "cannot record an Event, which needs the RBAC permission `create` on events: {error:#}"

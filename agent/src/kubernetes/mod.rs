@@ -7,6 +7,7 @@ mod api;
 mod events;
 pub mod lease;
 mod plan;
+pub mod pod_ips;
 mod role_label;
 pub mod rollout;
 
@@ -38,7 +39,7 @@ pub async fn report(
     let (label, labels) = watch::channel(None);
     let (own_pod, own_pods) = watch::channel(None);
     let (events, queue) = mpsc::channel(QUEUED_EVENTS);
-    tokio::spawn(events::run(Account::of(&pod.borrow().settings), queue, own_pods.clone()));
+    tokio::spawn(events::run(pod.clone(), queue, own_pods.clone()));
     tokio::spawn(role_label::run(key, pod.clone(), labels, own_pod));
     let mut reporter = Reporter::default();
     loop {

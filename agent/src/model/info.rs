@@ -219,6 +219,11 @@ pub fn part<'a>(value: &'a str, name: &str) -> Option<&'a str> {
     value.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
 }
 
+/// A field of one line of `CLIENT LIST`.
+pub fn client_field<'a>(client: &'a str, name: &str) -> Option<&'a str> {
+    client.split_whitespace().find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

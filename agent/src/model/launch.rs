@@ -51,6 +51,13 @@ pub enum Verdict {
     Refuse(Problem),
 }
 
+impl LaunchRecord {
+    /// The phase may still say gated after the gate has opened, so it also needs a problem.
+    pub fn waits_at_gate(&self) -> bool {
+        self.phase == Phase::Gated && self.problem.is_some() && self.data.is_some()
+    }
+}
+
 impl Verdict {
     /// With a reason, the data files are set aside first.
     pub fn start(set_aside: Option<Problem>, lines: Vec<Directive>) -> Self {

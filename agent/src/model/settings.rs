@@ -235,6 +235,8 @@ pub struct AgentSettings {
     /// Holds the token, CA and namespace for the Kubernetes API. `None` is the pod's own account.
     #[serde(default)]
     pub kube_account_dir: Option<PathBuf>,
+    #[serde(default)]
+    pub pod_lookup: bool,
     /// The word for a replica that `role` prints.
     pub replica_word: String,
     pub log_json: bool,
@@ -402,6 +404,7 @@ impl Settings {
                 drain_timeout: Duration::from_secs(90),
                 role_label: None,
                 kube_account_dir: None,
+                pod_lookup: false,
                 replica_word: "replica".into(),
                 log_json: false,
                 log_debug: false,

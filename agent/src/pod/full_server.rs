@@ -40,9 +40,7 @@ pub async fn make_room(replica: &Link, needed: usize) -> Result<(), Fault> {
     let (open, limit) = (info.number::<usize>("connected_clients"), info.number("maxclients"));
     if open.zip(limit).is_some_and(|(open, limit)| open.saturating_add(needed) > limit) {
         tracing::warn!("the next primary has reached `maxclients`, so its clients are closed");
-        for kind in ["normal", "pubsub"] {
-            replica.run(cmd("CLIENT").arg("KILL").arg("TYPE").arg(kind)).await?;
-        }
+        replica.drop_clients().await?;
     }
     Ok(())
 }

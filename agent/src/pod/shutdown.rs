@@ -58,8 +58,7 @@ async fn request_stop(pod: &PodContext, deadline: Instant) -> Result<(), Fault> 
 }
 
 async fn let_replicas_catch_up(server: &Link) -> Result<(), Fault> {
-    let pause = 2 * CATCH_UP.as_millis() as u64;
-    server.run(redis::cmd("CLIENT").arg("PAUSE").arg(pause).arg("WRITE")).await?;
+    server.pause_writes(2 * CATCH_UP).await?;
     let deadline = Instant::now() + CATCH_UP;
     loop {
         let info = server.info("replication").await?;

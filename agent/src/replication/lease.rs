@@ -225,12 +225,10 @@ impl Keeper {
 
 /// `None` unless the server answers, or waits at its gate, whose record is then given too.
 async fn local(pod: &impl LeaseAccess) -> Option<(Local, Option<LaunchRecord>)> {
-    let waits =
-        |it: &LaunchRecord| it.phase == Phase::Gated && it.problem.is_some() && it.data.is_some();
     let (server, gate) = match pod.info(None, "replication").await {
         Ok(info) => (Some(Server::new(&info)), None),
         Err(fault) if fault.kind == FaultKind::Closed => {
-            (None, Some(pod.launch_record().filter(waits)?))
+            (None, Some(pod.launch_record().filter(LaunchRecord::waits_at_gate)?))
         }
         _ => return None,
     };

@@ -60,14 +60,6 @@ async fn lend(pods: watch::Receiver<PodContext>) {
 }
 
 fn listen(run_dir: &RunDir) -> io::Result<UnixListener> {
-    let path = run_dir.join(relay::SOCKET);
-    if std::os::unix::net::UnixStream::connect(&path).is_ok() {
-        return Err(io::ErrorKind::AddrInUse.into());
-    }
     run_dir.create()?;
-    files::remove_if_present(&path)?;
-    let listener = UnixListener::bind(&path)?;
-    std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o600))?;
-    files::match_parent_owner(&path);
-    Ok(listener)
+    files::bind_private(&run_dir.join(relay::SOCKET))
 }

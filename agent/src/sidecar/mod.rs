@@ -104,6 +104,8 @@ impl Sidecar {
                 bad_settings,
             };
             tasks.spawn_local(actions.clone().run(queue, performer));
+            let at_start = pod.borrow().clone();
+            kubernetes::pod_ips::use_for_peers(at_start);
             if configured {
                 tasks.spawn_local(kept_links::run(pod.clone(), monitor.shapes()));
                 tasks.spawn_local(spread::run(pod.clone(), assessment.clone(), actions.clone()));

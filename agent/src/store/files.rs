@@ -109,6 +109,19 @@ pub fn free_bytes(path: &Path) -> Option<u64> {
     Some(volume.f_bavail.saturating_mul(volume.f_frsize))
 }
 
+/// Listens on a socket that only this user can open, unless another process already does.
+pub fn bind_private(path: &Path) -> io::Result<tokio::net::UnixListener> {
+    if std::os::unix::net::UnixStream::connect(path).is_ok() {
+        let why = "another `serve` uses this `run_dir`";
+        return Err(io::Error::new(io::ErrorKind::AddrInUse, why));
+    }
+    remove_if_present(path)?;
+    let listener = tokio::net::UnixListener::bind(path)?;
+    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+    match_parent_owner(path);
+    Ok(listener)
+}
+
 pub fn remove_if_present(path: &Path) -> io::Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(naming(path)(error)),

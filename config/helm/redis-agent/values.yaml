@@ -55,6 +55,8 @@ cluster:
   shards: 3
   # The number of replicas in each shard, besides its primary.
   replicas: 1
+  # Lets the sidecars read these pods' IPs from the API, so that a cluster whose pods all restart need not wait 30 s for DNS.
+  podLookup: true
 
 tls:
   enabled: true

@@ -131,3 +131,23 @@ fn backups_restored_to_new_volumes_found_a_new_cluster() {
     assert_eq!(super::keys(&group.pods[1]) + super::keys(&group.pods[2]), KEYS as u64);
     assert!(nodes(&group.pods[1]).contains("myself,master"));
 }
+
+#[test]
+fn a_large_cluster_is_formed_by_its_first_member_and_later_joined_without_it() {
+    let lab = Lab::new(&Server::newest());
+    let group = lab.cluster(7, 2);
+    // So many servers can starve each other for longer than the usual node timeout.
+    super::configure(&group, "cluster-node-timeout 15000");
+    let (founder, late) = (&group.pods[0], &group.pods[13]);
+    group.pods[..13].iter().for_each(|pod| _ = pod.start());
+    for pod in &group.pods[..13] {
+        pod.wait_not_ready(&format!("{} is not running", late.address()));
+    }
+    late.start();
+    group.wait_settled();
+    assert!(founder.logs().contains("forming the cluster"));
+    assert!(group.pods[1..13].iter().all(|pod| !pod.logs().contains("its first")));
+
+    founder.kill(Part::Serve);
+    late.crash().wipe().start().wait_ready();
+}

@@ -13,8 +13,11 @@ fn without_sentinel_it_loses_nothing_and_needs_no_full_sync() {
         let [first, second, third] = members(&group);
         let (syncs, epoch_before) = (full_syncs(&group), epoch(&first));
         let writer = group.writer();
-        let mut idle = first.redis();
+        let (mut idle, mut worker) = (first.redis(), first.redis());
+        worker.send(&["BLPOP", "jobs", "0"]);
+        wait_for("the worker to block", || first.info()?.expect("blocked_clients", "1").map(drop));
         first.cli(&["switchover"]).assert_ok();
+        assert_eq!(worker.rest(), "", "{server}: job workers exit at an error reply");
         assert!(idle.query::<()>(&["PING"]).is_err(), "{server}: the old primary kept a client");
         assert_eq!(second.role().unwrap(), "primary", "{server}");
         writer.wait_for_more(10);

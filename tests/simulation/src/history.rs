@@ -299,7 +299,7 @@ fn needs_a_person(world: &World, cause: &Cause, is_new: bool) -> bool {
     }
 }
 
-fn is_settled(world: &World) -> bool {
+pub fn is_settled(world: &World) -> bool {
     (0..world.setup.shards).all(|shard| world.unsettled(shard).is_none())
 }
 

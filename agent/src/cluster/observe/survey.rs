@@ -120,7 +120,16 @@ async fn complete(
     let known =
         view.filter(|nodes| !nodes.alone()).or(fallback).into_iter().flat_map(Nodes::others);
     let own_id = view.map(|nodes| nodes.me().id);
-    let unheard = known.filter(|node| first.node(node.id).is_none() && Some(node.id) != own_id);
+    // Its own agent has answered for such a node, and its old address would only time out.
+    let is_stopped = |id: NodeId| {
+        first.peers.iter().filter(|peer| peer.id() == Some(id)).any(|peer| {
+            matches!(peer.server, Err(Unreachable::NotListening))
+                && peer.agent.as_ref().is_some_and(|agent| agent.server.is_none())
+        })
+    };
+    let unheard = known
+        .filter(|node| first.node(node.id).is_none() && Some(node.id) != own_id)
+        .filter(|node| !is_stopped(node.id));
     let asked = unheard.filter_map(|node| Some((node.id, second_address(pod, &first, node)?)));
     let seen = &first;
     let asked = asked.map(|(id, member)| async move { (id, seek(pod, seen, id, member).await) });

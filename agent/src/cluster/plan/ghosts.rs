@@ -1,13 +1,18 @@
 //! Runs `CLUSTER FORGET` for ghosts: node IDs that have left or were replaced.
 
+use std::collections::BTreeSet;
+
 use super::{Next, Step};
 use crate::cluster::model::{Peer, Server, Survey};
 use crate::model::cluster::{Node, NodeId};
 
 pub(super) fn next(survey: &Survey) -> Next {
     let known = survey.present().flat_map(|(_, server)| server.nodes.others());
+    // Every view lists every node, so the usual case has to be cheap.
+    let in_use: BTreeSet<_> = survey.peers.iter().filter_map(Peer::id).collect();
+    let is_replaced = |node: &Node| !in_use.contains(&node.id) && replaced(survey, node);
     let mut ghosts: Vec<NodeId> = known
-        .filter(|node| survey.departures.has_left(node.id) || replaced(survey, node))
+        .filter(|node| survey.departures.has_left(node.id) || is_replaced(node))
         .map(|node| node.id)
         .collect();
     ghosts.sort_unstable();

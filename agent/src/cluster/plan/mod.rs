@@ -7,6 +7,7 @@ pub mod electable;
 pub mod fitness;
 mod follow;
 mod form;
+pub mod founder;
 pub mod gate;
 mod ghosts;
 pub mod join;

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result, ensure};
 
 use super::effect::{Effect, describe};
-use super::{Next, Step, electable, fitness, overrides, power_loss, spread};
+use super::{Next, Step, electable, fitness, founder, joining, overrides, power_loss, spread};
 use crate::cluster::model::{ClusterView, Server, Survey};
 use crate::model::cluster::{NodeId, Nodes};
 use crate::model::state::cluster::ClusterState;
 use crate::model::status::cluster::{ClusterReport, NodeHealth};
-use crate::model::status::peers_digest;
+use crate::model::status::{Status, peers_digest};
 use crate::model::{
     Authority, Backoff, Cause, Decision, Endpoint, Info, Machine, Member, Problem, ReconcileResult,
     Role, RoleAssessment, Schedule, StableFor, Tick, Timestamp,
@@ -26,6 +26,7 @@ const STEADY_PERIOD: Duration = Duration::from_secs(2);
 pub const ALERT_PERIOD: Duration = Duration::from_millis(250);
 
 const RETRIES_UNREADY: Schedule = Schedule::millis(80, 1.5, 1000);
+const RETRIES_WHILE_FOUNDED: Schedule = Schedule::millis(1000, 1.0, 1000);
 const RETRIES: Schedule = Schedule::millis(80, 1.5, 4000);
 /// A rolling update rests for a moment between two pods, and that is no time to move a primary.
 const SPREAD_AFTER: Duration = Duration::from_secs(8);
@@ -38,6 +39,8 @@ pub struct Reconciler {
     fingerprint: u64,
     role: Option<RoleFacts>,
     had_foreign_bar: Option<bool>,
+    /// Until when this node, which started new in a large cluster, leaves forming to the founder.
+    founding_until: Option<Instant>,
     /// `None` while all is well.
     next_survey: Option<Backoff>,
     last_step: Option<Step>,
@@ -92,10 +95,17 @@ pub fn role_facts(nodes: &Nodes) -> RoleFacts {
 
 impl Reconciler {
     /// Also gives the effects that need no survey.
-    pub fn begin<'a>(&'a mut self, mut local: Local<'a>) -> (Pass<'a>, Vec<Effect>) {
+    pub fn begin<'a>(&'a mut self, mut local: Local<'a>, now: Instant) -> (Pass<'a>, Vec<Effect>) {
         if self.run_id != local.info.run_id() {
-            *self = Self { run_id: local.info.run_id().to_owned(), ..Self::default() };
+            let is_new = local.view.nodes.alone() && local.peers.len() > founder::SMALL_CLUSTER;
+            *self = Self {
+                run_id: local.info.run_id().to_owned(),
+                founding_until: is_new.then(|| now + founder::TIMEOUT),
+                ..Self::default()
+            };
         }
+        self.founding_until
+            .take_if(|until| now > *until || local.persisted.formed || !local.authority.may_repair());
         let mut effects = Vec::new();
         for effect in self.adopt_foreign_bar(&local).into_iter().chain([note(&local)]) {
             let before = local.persisted.clone();
@@ -139,6 +149,43 @@ impl Pass<'_> {
     pub fn wants_survey(&self, now: Instant) -> bool {
         self.state.next_survey.as_ref().is_some_and(|it| it.is_due(now))
             && !(self.has_new_role && self.is_admitted(&self.local.persisted))
+    }
+
+    /// The agents to ask instead of a survey. The founder is the first.
+    pub fn members_to_ask(&self, me: &Endpoint) -> &[Member] {
+        let first = self.local.peers.get(..founder::MEMBERS_ASKED).unwrap_or_default();
+        let is_founder = first.first().is_some_and(|it| it.endpoint == *me);
+        if self.state.founding_until.is_some() && !is_founder { first } else { &[] }
+    }
+
+    /// Takes the answers of `members_to_ask`, and tells whether the survey can wait.
+    pub fn awaits_founder(&mut self, statuses: &[Option<Status>], now: Instant) -> bool {
+        let peers = self.local.peers;
+        let Some(first) = peers.first().filter(|_| !statuses.is_empty()) else { return false };
+        self.state.unfit = founder::awaited(first, statuses, &peers_digest(peers));
+        match self.state.unfit {
+            Some(_) => self.state.retry_later(RETRIES_WHILE_FOUNDED, now),
+            None => {
+                self.state.founding_until = None;
+                self.state.unfit = Some(joining("this node is joining the cluster"));
+            }
+        }
+        self.state.founding_until.is_some()
+    }
+
+    /// `None` unless this agent is the founder, and the cluster still needs one.
+    fn found(&mut self, survey: &Survey, now: Instant) -> Option<Vec<Effect>> {
+        self.state.founding_until?;
+        let next = founder::next(survey, &peers_digest(self.local.peers));
+        self.state.founding_until.take_if(|_| next.is_none());
+        let (mut effects, problem) = next?;
+        (self.state.unfit, self.state.wants_lock) = (Some(problem), true);
+        self.state.retry_later(RETRIES_UNREADY, now);
+        effects.retain(|_| self.has_lock);
+        if !effects.is_empty() {
+            tracing::info!("forming the cluster: {} steps for its members", effects.len());
+        }
+        Some(effects)
     }
 
     pub fn wants_lock(&self) -> bool {
@@ -249,6 +296,9 @@ impl Machine for Pass<'_> {
         };
         let ((me, server), authority) = (survey.own()?, self.local.authority);
         ensure!(server.run_id == self.state.run_id, "the server has restarted");
+        if let Some(effects) = self.found(survey, tick.now) {
+            return Ok(Decision::end(self.local.persisted.clone()).after(effects));
+        }
         let has_left = survey.departures.has_left(server.id());
         let next = super::next(survey, me, Some(&peers_digest(self.local.peers)));
         let may_step = authority.may_repair() || (authority.may_act() && has_left);

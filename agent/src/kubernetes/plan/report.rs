@@ -79,7 +79,10 @@ impl Reporter {
         if let Some(primary) = info.primary() {
             // A takeover first detaches the replica, by pointing it at port 1 of its own host.
             let earlier = self.upstream.take().filter(|_| primary.port == 1);
-            self.upstream = Some((earlier.map_or(primary, |it| it.0), info.link_up()));
+            let old = earlier.map_or(primary, |it| it.0);
+            // A standby follows the relay in its own pod, and a cutover is no failover.
+            let is_relay = old.host.ip() == Some(std::net::Ipv4Addr::LOCALHOST.into());
+            self.upstream = (!is_relay).then(|| (old, info.link_up()));
             return None;
         }
         let (old, was_linked) = self.upstream.as_ref()?;

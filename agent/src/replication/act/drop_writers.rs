@@ -21,7 +21,7 @@ pub async fn run(link: &Link) -> Result<()> {
         clients = link.text(cmd("CLIENT").arg("LIST").arg("TYPE").arg("normal")).await?;
         let writers = last_ran(&clients, &writes);
         if !writers.is_empty() {
-            return kill(link, &writers).await;
+            return Ok(link.kill_clients(&writers).await?);
         }
         listed += clients.lines().count();
         if listed > MAX_CLIENTS_LISTED {
@@ -29,14 +29,6 @@ pub async fn run(link: &Link) -> Result<()> {
         }
         tokio::time::sleep(BETWEEN_LOOKS).await;
     }
-    kill(link, &last_ran(&clients, &refused_batches(&link.info("commandstats").await?))).await
-}
-
-async fn kill(link: &Link, ids: &[u64]) -> Result<()> {
-    let mut commands = redis::pipe();
-    for id in ids {
-        commands.cmd("CLIENT").arg("KILL").arg("ID").arg(id);
-    }
-    let replies: Result<Vec<u64>, _> = link.pipeline(&commands).await?.into_iter().collect();
-    Ok(replies.map(drop)?)
+    let batches = refused_batches(&link.info("commandstats").await?);
+    Ok(link.kill_clients(&last_ran(&clients, &batches)).await?)
 }

@@ -57,7 +57,7 @@ pub async fn run(
 /// survive a closed connection. One pipeline leaves a client no time to come back in between.
 async fn drop_clients_and_run(link: &Link, failover: Cmd) -> Result<(), Fault> {
     // The pause lets the replies to the last writes go out, such as a job that `BLPOP` has taken.
-    link.run(cmd("CLIENT").arg("PAUSE").arg(LAST_REPLIES.as_millis() as u64).arg("WRITE")).await?;
+    link.pause_writes(LAST_REPLIES).await?;
     let mut commands = redis::pipe();
     commands.cmd("CLIENT").arg("KILL").arg("TYPE").arg("normal").add_command(failover);
     link.pipeline::<Value>(&commands).await?.into_iter().try_for_each(|reply| reply.map(drop))

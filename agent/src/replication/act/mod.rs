@@ -112,17 +112,9 @@ async fn apply_one(pod: &PodContext, step: &Step) -> Result<()> {
             failover::run(pod, from, to, listed_as, *down_after).await?
         }
         Step::AbortFailover { server } => failover::abort(&reach(pod, server).await?).await?,
-        Step::DropClients { server } => {
-            let link = reach(pod, server).await?;
-            for kind in ["normal", "pubsub"] {
-                link.run(cmd("CLIENT").arg("KILL").arg("TYPE").arg(kind)).await?;
-            }
-        }
+        Step::DropClients { server } => reach(pod, server).await?.drop_clients().await?,
         Step::DropWriters => drop_writers::run(&pod.local().await?).await?,
-        Step::Fence(true) => {
-            let pause = fence::PAUSE.as_millis() as u64;
-            pod.local().await?.run(cmd("CLIENT").arg("PAUSE").arg(pause).arg("WRITE")).await?
-        }
+        Step::Fence(true) => pod.local().await?.pause_writes(fence::PAUSE).await?,
         Step::Fence(false) => pod.local().await?.run(cmd("CLIENT").arg("UNPAUSE")).await?,
         Step::AskFailover { sentinel, epoch } => {
             let link = pod.dialer.sentinel(sentinel).await?;

@@ -23,7 +23,7 @@ pub async fn run(
 ) -> Result<()> {
     let link = reach(pod, from).await?;
     let paused_at = Instant::now();
-    link.run(cmd("CLIENT").arg("PAUSE").arg(WRITE_PAUSE.as_millis() as u64).arg("WRITE")).await?;
+    link.pause_writes(WRITE_PAUSE).await?;
     let demoted = async {
         let info = link.info("default").await?;
         let unwritten = match since {
@@ -36,7 +36,9 @@ pub async fn run(
         demote_first(&link, to).await
     };
     let demoted = demoted.await;
-    link.run(cmd("CLIENT").arg("UNPAUSE")).await?;
+    if let Err(fault) = link.run(cmd("CLIENT").arg("UNPAUSE")).await {
+        tracing::warn!("writes to {from} stay paused for up to {WRITE_PAUSE:?}: {fault}");
+    }
     demoted
 }
 

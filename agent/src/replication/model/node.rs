@@ -136,6 +136,21 @@ impl Node {
         self.persisted().map(|persisted| &persisted.term).filter(|term| term.epoch > 0)
     }
 
+    /// Whether its agent has recorded any replication id.
+    pub fn has_history(&self) -> bool {
+        self.term().is_some_and(|term| !term.history.is_empty())
+    }
+
+    /// Whether it was drained as the primary while a replica was behind.
+    pub fn stopped_ahead(&self) -> bool {
+        self.persisted().is_some_and(|persisted| persisted.stopped_ahead)
+    }
+
+    /// Whether its server is running `FAILOVER`.
+    pub fn is_switching(&self) -> bool {
+        self.server().is_some_and(|server| server.failover != super::Failover::None)
+    }
+
     pub fn epoch(&self) -> u64 {
         self.term().map_or(0, |term| term.epoch)
     }

@@ -42,10 +42,7 @@ pub async fn ask(pod: &impl PodAccess, member: &Member, max_wait: Duration) -> N
         return disown("belongs to another installation".into());
     }
     if node.server().is_none() {
-        // The phase may still say gated after the gate has opened, so also require a problem.
-        let waiting = status.launch.as_ref().filter(|launch| {
-            launch.phase == Phase::Gated && launch.problem.is_some() && launch.data.is_some()
-        });
+        let waiting = status.launch.as_ref().filter(|launch| launch.waits_at_gate());
         if let Some(launch) = waiting.filter(|_| status.launch_running && status.state.is_some()) {
             (node.presence, node.version) = (Presence::Gated, launch.version);
         }

@@ -125,7 +125,7 @@ fn describe(survey: &Survey, node: &Node) -> MemberReport {
         (!node.listed, "not in `peers`"),
         (server.is_some() && node.agent.is_none(), "no agent answers"),
         (server.is_some_and(|server| server.priority == Some(0)), "priority 0"),
-        (server.is_some_and(|server| server.failover != Failover::None), "handing over"),
+        (node.is_switching(), "handing over"),
         (node.is_paused(), "paused"),
         (node.is_draining(), "draining"),
     ];

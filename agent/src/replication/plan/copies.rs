@@ -73,7 +73,7 @@ impl<'a> DataCopy<'a> {
     /// It is the AOF of a primary that was drained while a replica was behind, so it holds every
     /// write although it has no offset to prove that.
     pub fn stopped_ahead(&self) -> bool {
-        self.logged && self.node.persisted().is_some_and(|persisted| persisted.stopped_ahead)
+        self.logged && self.node.stopped_ahead()
     }
 
     /// Whether it holds writes that `other` lacks.
@@ -191,7 +191,7 @@ pub fn check_same_data_set(survey: &Survey, node: &Node, primary: &Node) -> Resu
     }
     // In a conversion or with a dead sidecar there are no ids to compare, so having keys must do.
     let unnamed = copy.is_none_or(|copy| !copy.position.is_some_and(|position| position.exact));
-    let plausible = match (node.term().is_some_and(|term| !term.history.is_empty()), primary.term())
+    let plausible = match (node.has_history(), primary.term())
     {
         (false, None) => unnamed,
         (false, Some(term)) => unnamed && (term.inherited || node.term().is_some()),

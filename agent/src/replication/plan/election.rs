@@ -61,7 +61,7 @@ fn best_copy(survey: &Survey, needs_all: bool) -> Result<&Node, Problem> {
         survey.members().filter_map(DataCopy::of).filter(DataCopy::counts).collect();
     let holders: Vec<_> = copies.iter().filter(|copy| copy.has_keys).map(|c| c.node).collect();
     let with_history: Vec<_> = (holders.iter().copied())
-        .filter(|node| node.term().is_some_and(|term| !term.history.is_empty()))
+        .filter(|node| node.has_history())
         .collect();
     let Some(witness) = with_history.first().copied().or_else(|| best_informed(survey)) else {
         return Err(Problem::new(Cause::NoMembers, "every member has left", "run `join`"));
@@ -122,7 +122,7 @@ fn best_copy(survey: &Survey, needs_all: bool) -> Result<&Node, Problem> {
         let matters = holders.is_empty() || last.is_none_or(|last| last == node);
         let only_a_crash = damage.cause == Cause::DataCorrupt
             && last.is_some()
-            && !node.persisted().is_some_and(|persisted| persisted.stopped_ahead)
+            && !node.stopped_ahead()
             && winner.is_some_and(|copy| copy.logged && has_latest_id(copy, node));
         (matters && !only_a_crash).then_some((node, damage))
     });

@@ -74,7 +74,7 @@ pub fn adapt(survey: &Survey, start: Start, waited: Duration) -> Start {
         Start::Wait(problem)
             if primaries(survey).next().is_none() && problem.cause != Cause::AwaitingFailover =>
         {
-            match DataCopy::of(me).is_some_and(|copy| copy.has_keys || has_synced_once(me)) {
+            match DataCopy::of(me).is_some_and(|copy| copy.has_keys || me.has_history()) {
                 true => Start::Follow(nowhere(&me.endpoint), None),
                 false => Start::Wait(ordered_start(survey).unwrap_or(problem)),
             }
@@ -86,7 +86,7 @@ pub fn adapt(survey: &Survey, start: Start, waited: Duration) -> Start {
 /// Whether this replica holds a whole copy, if an old one, and has no primary to sync from.
 pub fn awaits_primary(survey: &Survey) -> bool {
     let me = &survey.me;
-    let was_empty = has_synced_once(me) && me.files().is_some_and(|files| !files.has_keys);
+    let was_empty = me.has_history() && me.files().is_some_and(|files| !files.has_keys);
     survey.discovered
         && primaries(survey).next().is_none()
         && me.replica().is_some_and(|it| !it.syncing && !it.loading && (it.keys > 0 || was_empty))
@@ -105,8 +105,4 @@ pub fn ordered_start(survey: &Survey) -> Option<Problem> {
         "if that pod is not created, set `podManagementPolicy: Parallel` in the resource, and delete \
          its StatefulSet with `--cascade=orphan`",
     ))
-}
-
-fn has_synced_once(node: &Node) -> bool {
-    node.term().is_some_and(|term| !term.history.is_empty())
 }

@@ -6,7 +6,7 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
-use crate::model::info::part;
+use crate::model::info::{client_field, part};
 use crate::model::{Info, Role};
 
 /// A client that was dropped may land here again, so the checks stay frequent for this long.
@@ -41,9 +41,8 @@ impl ReadonlyClients {
 /// The ids in `CLIENT LIST` of the clients whose latest command is one of `commands`.
 pub fn last_ran(clients: &str, commands: &[String]) -> Vec<u64> {
     let id = |line: &str| {
-        let field = |name| line.split(' ').find_map(|pair| pair.strip_prefix(name));
-        let command = field("cmd=")?;
-        field("id=")?.parse().ok().filter(|_| commands.iter().any(|it| it == command))
+        let command = client_field(line, "cmd")?;
+        client_field(line, "id")?.parse().ok().filter(|_| commands.iter().any(|it| it == command))
     };
     clients.lines().filter_map(id).collect()
 }

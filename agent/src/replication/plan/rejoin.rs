@@ -93,7 +93,7 @@ fn compare(survey: &Survey, node: &Node, primary: &Node) -> Option<(Held, Lacks)
         offset: at.offset,
         exact: at.exact,
         was_primary: node.was_primary() && latest == Some(id),
-        stopped_ahead: node.persisted().is_some_and(|persisted| persisted.stopped_ahead),
+        stopped_ahead: node.stopped_ahead(),
     };
     let fingerprint = |node: &Node| node.files().map(|files| files.fingerprint.clone());
     let same_files = node.is_gated()

@@ -21,7 +21,7 @@ pub fn records(survey: &Survey) -> Vec<Step> {
     {
         steps.push(Step::RecordElectable { run_id: String::new() });
     }
-    if !me.is_draining() && me.persisted().is_some_and(|persisted| persisted.stopped_ahead) {
+    if !me.is_draining() && me.stopped_ahead() {
         steps.push(Step::RecordStoppedAhead(false));
     }
     let is_linked = leader(survey).is_ok_and(|primary| me.is_linked_to(primary));
@@ -53,8 +53,7 @@ pub fn record_term(survey: &Survey) -> Option<Step> {
 /// Sentinel failover it repoints no replica, but may still demote a replaced primary.
 pub fn topology(survey: &Survey) -> Vec<Step> {
     let me = &survey.me;
-    let switching = |node: &Node| node.server().is_some_and(|s| s.failover != Failover::None);
-    if survey.foreign_switchovers().next().is_some() || survey.nodes().any(switching) {
+    if survey.foreign_switchovers().next().is_some() || survey.nodes().any(Node::is_switching) {
         return Vec::new();
     }
     if me.replica().is_some() && survey.has_left(me) {

@@ -29,7 +29,7 @@ pub fn resolve<'a>(survey: &'a Survey, text: &str) -> Result<&'a Node, Problem> 
             format!("name one of {}", members()),
         )),
         several => Err(Problem::new(
-            Cause::UnknownMember,
+            Cause::AmbiguousMember,
             format!("{text:?} could be any of {}", names(several.iter().copied())),
             "write host:port",
         )),

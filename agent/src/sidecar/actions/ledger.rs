@@ -78,6 +78,10 @@ impl Ledger {
         self.running.iter().rfind(|running| running.request.changes_topology())
     }
 
+    pub fn unasked(&self) -> Vec<Running> {
+        self.running.iter().filter(|running| running.unasked).cloned().collect()
+    }
+
     /// The change of topology that runs, else the backup.
     pub fn cancellable(&self) -> Option<&Running> {
         let is_backup = |running: &&Running| matches!(running.request, Request::Backup { .. });

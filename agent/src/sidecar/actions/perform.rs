@@ -119,18 +119,15 @@ async fn change_topology(
 async fn cancel(pod: &PodContext, actions: &Actions) -> Result<Outcome> {
     // Cancel the order first, or the agents would resume the interrupted slot migration.
     let called_off = Box::pin(slots::call_off(pod)).await?;
-    Ok(match stop_running(actions, |_| true).await {
+    let running = actions.ledger.borrow().cancellable().cloned();
+    Ok(match stop(actions, running).await {
         Outcome::Done(_) if called_off => Box::pin(slots::await_closed(pod)).await?,
         outcome => outcome,
     })
 }
 
-async fn stop_running(actions: &Actions, chosen: impl Fn(&Running) -> bool) -> Outcome {
-    let Some(running) =
-        actions.ledger.borrow().cancellable().filter(|running| chosen(running)).cloned()
-    else {
-        return Outcome::Done("no action is running".into());
-    };
+async fn stop(actions: &Actions, running: Option<Running>) -> Outcome {
+    let Some(running) = running else { return Outcome::Done("no action is running".into()) };
     let name = running.request.name();
     running.progress.cancel();
     match actions.await_end(&running.id, STOP_TIMEOUT).await {
@@ -151,13 +148,14 @@ async fn pause(pod: &PodContext, actions: &Actions, seconds: Option<u64>) -> Res
         .await?;
     // A pass that began before the pause may still take a step.
     drop(actions.unasked_turn().await);
-    Ok(match stop_running(actions, |running| running.unasked).await {
-        Outcome::Done(_) => Outcome::Done(until.map_or_else(
-            || "paused until `resume`".into(),
-            |until| format!("paused until {until}"),
-        )),
-        still_running => still_running,
-    })
+    let unasked = actions.ledger.borrow().unasked();
+    for running in unasked {
+        if let still_running @ Outcome::Failed(_) = stop(actions, Some(running)).await {
+            return Ok(still_running);
+        }
+    }
+    let end = until.map_or_else(|| "`resume`".into(), |until| until.to_string());
+    Ok(Outcome::Done(format!("paused until {end}")))
 }
 
 async fn resume(pod: &PodContext) -> Result<Outcome> {

@@ -5,6 +5,7 @@ earlier chart lacked needs its default here too, unless that is empty. This give
 {{- define "redis-agent.newerValues" -}}
 {{- $values := dict
   "rollout" (dict "replaceStuckPods" true "force" false)
+  "cluster" (dict "podLookup" true)
   "placement" (dict "antiAffinity" "preferred")
   "disruptionBudget" (dict "enabled" true "maxUnavailable" 1 "perShard" true "unhealthyPodEvictionPolicy" "AlwaysAllow")
   "service" (dict "port" 6379 "sentinelPort" 26379)

@@ -45,6 +45,10 @@
 {{ if or (eq $wanted "true") (and (eq $wanted "auto") (eq .Values.mode "replication")) }}yes{{ end }}
 {{- end }}
 
+{{- define "redis-agent.looksUpPods" -}}
+{{ if and (eq .Values.mode "cluster") (include "redis-agent.newerValues" . | fromJson).cluster.podLookup }}yes{{ end }}
+{{- end }}
+
 {{- define "redis-agent.replacesStuckPods" -}}
 {{ $isWanted := (include "redis-agent.newerValues" . | fromJson).rollout.replaceStuckPods -}}
 {{ if and $isWanted .Values.scale.enabled (ne .Values.mode "standalone") }}yes{{ end }}

@@ -95,6 +95,10 @@ under the two other names too, and the Secret's own keys then replace those that
 - {name: REDIS_AGENT_ANNOUNCE, value: $(REDIS_AGENT_POD_NAME).{{ $external.domain }}}
 {{- end }}
 {{- if eq .component "server" }}
+  {{- /* Not in the settings file, which the older agents also read during an upgrade. */}}
+  {{- if include "redis-agent.looksUpPods" .root }}
+- {name: REDIS_AGENT_POD_LOOKUP, value: "true"}
+  {{- end }}
   {{- $backup := (include "redis-agent.newerValues" .root | fromJson).backup }}
   {{- range $name, $value := dict "AWS_ENDPOINT_URL" $backup.endpoint "AWS_REGION" $backup.region }}
     {{- with $value }}
@@ -112,7 +116,7 @@ under the two other names too, and the Secret's own keys then replace those that
 {{- $values := $root.Values }}
 {{- include "redis-agent.commonPodSpec" $root }}
 terminationGracePeriodSeconds: {{ int $values.terminationGracePeriodSeconds }}
-{{- $usesApi := and (eq .component "server") (or (include "redis-agent.hasRoleLabel" $root) (include "redis-agent.hasLease" $root)) }}
+{{- $usesApi := and (eq .component "server") (or (include "redis-agent.hasRoleLabel" $root) (include "redis-agent.hasLease" $root) (include "redis-agent.looksUpPods" $root)) }}
 {{- if or $usesApi (and (eq .component "server") (include "redis-agent.newerValues" $root | fromJson).serviceAccount.annotations) }}
 serviceAccountName: {{ include "redis-agent.name" $root }}
 {{- end }}

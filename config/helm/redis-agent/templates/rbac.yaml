@@ -2,12 +2,16 @@
 {{- $accounts := dict }}
 {{- $annotations := (include "redis-agent.newerValues" . | fromJson).serviceAccount.annotations }}
 {{- if $annotations }}{{ $_ := set $accounts $name list }}{{ end }}
+{{- $members := list }}
+{{- range include "redis-agent.members" . | fromJsonArray }}{{ $members = append $members .pod }}{{ end }}
 {{- if include "redis-agent.hasRoleLabel" . }}
-  {{- $pods := list }}
-  {{- range include "redis-agent.members" . | fromJsonArray }}{{ $pods = append $pods .pod }}{{ end }}
   {{- $_ := set $accounts $name (list
-    (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "patch") "resourceNames" $pods)
+    (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "patch") "resourceNames" $members)
     (dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create"))) }}
+{{- end }}
+{{- if include "redis-agent.looksUpPods" . }}
+  {{- $rule := dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "get") "resourceNames" $members }}
+  {{- $_ := set $accounts $name (append (get $accounts $name | default list) $rule) }}
 {{- end }}
 {{- if include "redis-agent.hasLease" . }}
   {{- /* `update` and `create` let the primary write a deleted Lease anew. */}}

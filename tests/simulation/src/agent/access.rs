@@ -43,6 +43,7 @@ impl Agent {
             sleep(Duration::from_millis(TICK)).await;
         }
         let found = route(&self.world());
+        self.world().pods[self.me].messages += u64::from(found != Ok(self.me));
         let delay = match found {
             Ok(pod) if pod == self.me => Duration::ZERO,
             Ok(pod) => Duration::from_millis(2 + self.world().pods[pod].faults.delay),

@@ -2,6 +2,7 @@
 
 mod cluster_gate;
 mod cluster_switchover;
+mod large_cluster;
 mod lease;
 mod lost_node;
 mod replication;

@@ -107,6 +107,8 @@ pub struct Pod {
     /// Since when it has been a primary that is cut off from all others, with a working sidecar.
     pub isolated_since: Option<Time>,
     pub faults: Faults,
+    /// How many requests its agent has sent to other pods.
+    pub messages: u64,
     pub status: PodStatus,
 }
 
@@ -168,7 +170,7 @@ impl World {
                 member: member.clone(),
                 shard: index / setup.members,
                 is_sentinel,
-                ip: [10, 0, 0, index as u8 + 1].into(),
+                ip: std::net::Ipv4Addr::from(0x0a00_0001 + index as u32).into(),
                 settings: settings.into(),
                 volume: Volume::default(),
                 run_dir: None,
@@ -178,6 +180,7 @@ impl World {
                 was_primary: false,
                 isolated_since: None,
                 faults: Faults::default(),
+                messages: 0,
                 status: PodStatus::default(),
             }
         };

@@ -16,6 +16,7 @@ use super::wire::Wire;
 use super::{End, by_key};
 use crate::model::cluster::{Slot, SlotSet};
 use crate::model::data_files::RdbFormat;
+use crate::model::info::client_field as field;
 
 const COPY_DEADLINE: Duration = Duration::from_secs(20);
 /// It outlasts the copy, and ends by itself if this agent dies.
@@ -31,10 +32,7 @@ pub async fn roll_back(owner: &End<'_>, importer: &End<'_>, slots: &SlotSet) -> 
     by_key::open_destination(owner, importer, slots).await?;
     let list = Vec::from_iter(slots.iter());
     check_format(owner, importer, &keys::count(importer, &list).await?)?;
-    importer
-        .link
-        .run(cmd("CLIENT").arg("PAUSE").arg(PAUSE.as_millis() as u64).arg("WRITE"))
-        .await?;
+    importer.link.pause_writes(PAUSE).await?;
     let closed = timeout(COPY_DEADLINE, async {
         copy_back(owner, importer, &keys::count(importer, &list).await?).await?;
         owner.set_slots(slots, "STABLE", None).await
@@ -203,12 +201,7 @@ async fn drop_blocked_clients(importer: &End<'_>) -> Result<()> {
             .parse::<u64>()
             .ok()
     };
-    for ids in wire.pick_lines(blocked).await?.chunks(1024) {
-        let mut kills = redis::pipe();
-        ids.iter().for_each(|id| _ = kills.cmd("CLIENT").arg("KILL").arg("ID").arg(id));
-        importer.link.pipeline::<u64>(&kills).await?.into_iter().try_for_each(|it| it.map(drop))?;
-    }
-    Ok(())
+    Ok(importer.link.kill_clients(&wire.pick_lines(blocked).await?).await?)
 }
 
 async fn delete_copies(importer: &End<'_>, slots: &[Slot]) -> Result<()> {
@@ -224,8 +217,4 @@ async fn delete_copies(importer: &End<'_>, slots: &[Slot]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn field<'a>(client: &'a str, name: &str) -> Option<&'a str> {
-    client.split_whitespace().find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
 }

@@ -129,9 +129,7 @@ impl Arbiter {
         }
         let mut steps = keep_fenced(local, view, newest, configured);
         let Some(survey) = &view.survey else { return (steps, WHEN_UNSETTLED) };
-        let is_switching =
-            |node: &Node| node.server().is_some_and(|it| it.failover != Failover::None);
-        if leader(survey).is_ok() || survey.nodes().any(is_switching) {
+        if leader(survey).is_ok() || survey.nodes().any(Node::is_switching) {
             self.takeover.end();
             let record = record.filter(|it| holder(survey, it).is_some_and(Node::is_primary));
             let is_linked = record

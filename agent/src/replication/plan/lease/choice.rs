@@ -63,7 +63,7 @@ fn among_followers<'a>(
     let has_synced = |node: &Node| {
         let mut synced = record.followers.iter().filter(|it| it.synced);
         synced.any(|it| survey.find_recorded(&it.member) == Some(node))
-            && node.term().is_some_and(|term| !term.history.is_empty())
+            && node.has_history()
     };
     let is_live = |node: &Node| node.server().is_some_and(|server| server.synced);
     let is_electable = |node: &Node| {

@@ -1,0 +1,57 @@
+//! In a large new cluster, the first member's agent takes every member's steps from one survey, and
+//! the others wait. Otherwise every agent would ask every member again after each change.
+//!
+//! This only saves work. The steps are those that each agent would take, and any agent may stop
+//! waiting at any time.
+
+use std::time::Duration;
+
+use super::effect::Effect;
+use super::{Next, fitness, joining};
+use crate::cluster::model::{Peer, Survey};
+use crate::model::status::Status;
+use crate::model::{Cause, Member, Problem};
+
+/// Up to this size, waiting for another agent takes longer than the surveys that it saves.
+pub const SMALL_CLUSTER: usize = 12;
+/// After this long every agent acts for itself, in case the first member's cannot.
+pub const TIMEOUT: Duration = Duration::from_secs(120);
+/// A waiting agent asks this many, so that a dead first member does not hide a running cluster.
+pub const MEMBERS_ASKED: usize = 3;
+
+/// Why this member leaves its steps to `founder`. `statuses` are those of the first few members.
+pub fn awaited(founder: &Member, statuses: &[Option<Status>], digest: &str) -> Option<Problem> {
+    let has_formed = |status: &Status| status.state.as_ref().is_some_and(|it| it.cluster.formed);
+    let its_own = statuses.first().and_then(Option::as_ref);
+    if statuses.iter().flatten().any(has_formed)
+        || its_own.is_some_and(|it| it.paused.is_some() || it.peers_digest != digest)
+    {
+        return None;
+    }
+    let obstacle = its_own.and_then(|it| it.not_ready.clone());
+    Some(obstacle.filter(|it| it.cause == Cause::Forming).unwrap_or_else(|| {
+        let detail = format!("it waits for the agent of {} to form the cluster", founder.endpoint);
+        Problem::new(Cause::Forming, detail, "see `status` there")
+    }))
+}
+
+/// The steps of all members, and what the cluster waits for. `None` once it needs no founder.
+pub fn next(survey: &Survey, digest: &str) -> Option<(Vec<Effect>, Problem)> {
+    if survey.peers.iter().any(|it| it.paused() || it.persisted().is_some_and(|it| it.formed)) {
+        return None;
+    }
+    let (mut effects, mut waiting) = (Vec::new(), None);
+    let is_listed = |peer: &&Peer| peer.listed;
+    for peer in survey.peers.iter().filter(is_listed) {
+        let problem = match super::next(survey, peer, Some(digest)) {
+            Next::Take(step) => {
+                effects.extend(Effect::take(survey, peer, &step));
+                Some(joining("the nodes are still finding each other"))
+            }
+            Next::Wait(problem) => Some(problem),
+            Next::Settled => peer.server.iter().find_map(|it| fitness::serving(survey, it).err()),
+        };
+        waiting = waiting.or(problem);
+    }
+    Some((effects, waiting?))
+}
