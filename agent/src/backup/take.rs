@@ -27,6 +27,8 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(500);
 const PROBLEM_LASTS: Duration = Duration::from_secs(15);
 /// How long a member may be silent about its upload.
 const SILENCE: Duration = Duration::from_secs(15);
+/// How long a member may report an upload that does not run.
+const NO_PROGRESS: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(100);
 
 struct Backup<'a> {
@@ -197,7 +199,16 @@ impl Backup<'_> {
                 if let Some(why) = upload.problem {
                     bail!(Problem { detail: format!("on {}, {}", names[at], why.detail), ..why });
                 }
-                heard[at] = Instant::now();
+                // An upload that its agent has cancelled stays in the status, with no progress.
+                if upload.progress.is_some() || upload.stored.is_some() {
+                    heard[at] = Instant::now();
+                }
+                ensure!(
+                    heard[at].elapsed() < NO_PROGRESS,
+                    "the agent of {} has not begun its upload, or has cancelled it because it \
+                     cannot reach this agent",
+                    names[at]
+                );
                 amounts[at] = upload.progress.map_or((0, 0), |it| (it.done, it.total));
                 let (shard, slots) = (member.shard.clone(), slots.clone());
                 stored[at] = upload.stored.map(|entry| SnapshotEntry { shard, slots, ..entry });
