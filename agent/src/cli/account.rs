@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use super::{exit, print, target};
 use crate::conf::credentials;
+use crate::live_config::users;
 use crate::model::{Fault, FaultKind, Password, SecretSource};
 use crate::pod::PodContext;
 use crate::secrets::sources;
@@ -118,8 +119,9 @@ async fn apply(pod: &PodContext, Change { name, rules }: Change) -> Result<ExitC
 /// A Kubernetes operator resends the new `default` password until the call succeeds. Peers and
 /// Sentinels log in with it too, so only the agent's rotation applies it. This just checks.
 async fn confirm_password(pod: &PodContext, hash: &str) -> Result<ExitCode, Fault> {
-    let users: Vec<String> = pod.local().await?.call(redis::cmd("ACL").arg("LIST")).await?;
-    if users.iter().any(|user| user.starts_with("user default ") && user.contains(hash)) {
+    let users = users::list(&pod.local().await?).await?;
+    let rules = users.iter().find_map(|user| user.strip_prefix("user default "));
+    if rules.is_some_and(|rules| rules.split(' ').any(|rule| rule == hash)) {
         print::out("default has this password");
         return Ok(ExitCode::SUCCESS);
     }
