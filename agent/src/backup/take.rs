@@ -117,7 +117,7 @@ impl Backup<'_> {
         let done = self.record(&backup, &manifest).await?;
         match not_pruned {
             Some(why) => bail!(Problem {
-                detail: format!("{done}, but old ones stay: {}", why.detail),
+                detail: format!("{done}, but old backups could not be deleted: {}", why.detail),
                 ..why
             }),
             None => Ok(done),
@@ -244,7 +244,7 @@ impl Backup<'_> {
             }
             tokio::time::sleep(POLL).await;
         }
-        let detail = "the backup was cancelled, or gave way to a drain";
+        let detail = "the backup was cancelled, or stopped by a drain";
         Err(Problem::new(Cause::Cancelled, detail, "take it again").into())
     }
 }

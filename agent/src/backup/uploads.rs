@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::sync::watch;
 
 use super::plan::layout;
@@ -85,7 +85,7 @@ async fn upload_snapshot(
         match report {
             Some(Some(now)) if now.attempt == *attempt => seen = checked,
             None if seen.elapsed() < SILENCE => {}
-            _ => return Err(Problem::new(Cause::Cancelled, "the backup was given up", "").into()),
+            _ => bail!(Problem::new(Cause::Cancelled, "the backup was given up", "take it again")),
         }
         Ok(())
     };

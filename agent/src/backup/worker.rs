@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
+use tokio::time::timeout;
 
 use super::meter::{self, Meter};
 use super::plan::layout::MANIFEST;
@@ -76,13 +77,15 @@ pub async fn run<T: DeserializeOwned>(
     let mut command = Command::new("/proc/self/exe");
     command.arg0("redis-agent").arg("storage-worker").stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = command.spawn().context("start the storage worker")?;
-    let (mut input, output) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
-    input.write_all((serde_json::to_string(&(settings, job))? + "\n").as_bytes()).await?;
+    let (mut input, output) = child.stdin.take().zip(child.stdout.take()).context("open the storage worker's pipes")?;
+    let request = serde_json::to_string(&(settings, job))? + "\n";
+    let hangs = || format!("the storage worker has not answered for {SILENCE:?}");
     let mut lines = BufReader::new(output).lines();
     let replies = async {
+        let sent = timeout(SILENCE, input.write_all(request.as_bytes())).await;
+        sent.with_context(hangs)?.context("send the job to the storage worker")?;
         loop {
-            let line = tokio::time::timeout(SILENCE, lines.next_line()).await;
-            let line = line.context("the storage worker hangs")??;
+            let line = timeout(SILENCE, lines.next_line()).await.with_context(hangs)??;
             let line =
                 line.context("the storage worker died; check this container's memory limit")?;
             match serde_json::from_str(&line)? {
@@ -94,7 +97,7 @@ pub async fn run<T: DeserializeOwned>(
     };
     let result = replies.await;
     drop(input);
-    if tokio::time::timeout(Duration::from_secs(5), child.wait()).await.is_err() {
+    if timeout(Duration::from_secs(5), child.wait()).await.is_err() {
         child.start_kill().ok();
     }
     result

@@ -76,7 +76,7 @@ pub async fn run(flags: &Flags, Args { backup, verify, json }: Args) -> ExitCode
     drop(display);
     shown
         .map(print::out)
-        .map_or_else(|error| exit::failed(format_args!("{error:#}")), |()| ExitCode::SUCCESS)
+        .map_or_else(exit::failed, |()| ExitCode::SUCCESS)
 }
 
 fn check(

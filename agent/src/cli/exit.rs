@@ -18,8 +18,9 @@ Exit codes:
   3  It was refused, and nothing has changed
   4  It is still running";
 
+/// An error is printed with its whole chain of causes.
 pub fn with(code: u8, why: impl Display) -> ExitCode {
-    print::err(format_args!("redis-agent: {}", wording::adapted(why.to_string())));
+    print::err(format_args!("redis-agent: {}", wording::adapted(format!("{why:#}"))));
     ExitCode::from(code)
 }
 

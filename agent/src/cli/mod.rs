@@ -153,7 +153,7 @@ async fn dispatch(command: Command, flags: &Flags) -> ExitCode {
         }
         Command::StorageWorker => Box::pin(crate::backup::worker::serve())
             .await
-            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS),
+            .map_or_else(exit::failed, |()| ExitCode::SUCCESS),
         Command::Action(action) => Box::pin(actions::run(flags, action)).await,
         Command::StopLater => Box::pin(actions::stop_later(flags)).await,
         Command::ReplaceStuckPods(args) => Box::pin(rollout::run(flags, args)).await,

@@ -19,5 +19,5 @@ pub async fn run(flags: &Flags, args: launch::Args) -> ExitCode {
     supervisor
         .run()
         .await
-        .map_or_else(|error| exit::failed(format_args!("{error:#}")), ExitCode::from)
+        .map_or_else(exit::failed, ExitCode::from)
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::origin::Origin;
@@ -139,7 +139,10 @@ impl Gate {
             return Ok(Verdict::Wait(problem));
         }
         let reconcile = self.reconcile(pod, target.binary.version, record);
-        let verdict = tokio::time::timeout(PASS_DEADLINE, reconcile).await??;
+        let verdict = tokio::time::timeout(PASS_DEADLINE, reconcile).await;
+        let verdict = verdict.map_err(|_| {
+            anyhow!("checking the data files and the other members took over {PASS_DEADLINE:?}")
+        })??;
         if matches!(verdict, Verdict::Start(_) | Verdict::StartEmpty(..)) {
             Origin::close(pod, record)?;
         }

@@ -87,14 +87,14 @@ fn counts(out: &mut Families, scrape: &Scrape) {
             ([("kind", kind.as_str()), ("outcome", outcome)], count as f64)
         })
     });
-    out.add("redis_agent_reloads_total", "Changed files, by what came of them.", reloads);
+    out.add("redis_agent_reloads_total", "Reloads of changed files, by outcome.", reloads);
 
     let mut actions = BTreeMap::from(Request::NAMES.map(|name| ((name, ActionState::Failed), 0)));
     actions.extend(scrape.actions);
     let actions = actions.into_iter().map(|((action, outcome), count)| {
         ([("action", action), ("outcome", outcome.as_str())], count as f64)
     });
-    out.add("redis_agent_actions_total", "Actions asked for, by what came of them.", actions);
+    out.add("redis_agent_actions_total", "Requested actions, by outcome.", actions);
 }
 
 fn backups(out: &mut Families, status: &Status) {
@@ -109,11 +109,11 @@ fn backups(out: &mut Families, status: &Status) {
         );
         out.number(
             "redis_agent_backup_size_bytes",
-            "Its size in the store.",
+            "The stored size of the newest backup.",
             last.map(|it| it.bytes as f64),
         );
         let duration = last.map(|it| it.finished_at.since(it.taken_at).as_secs_f64());
-        out.number("redis_agent_backup_duration_seconds", "How long it took.", duration);
+        out.number("redis_agent_backup_duration_seconds", "How long the newest backup took.", duration);
         let help = "1 if this agent's latest backup failed, and none has been taken since.";
         out.flag("redis_agent_backup_failing", help, report.failure.is_some());
         let help =

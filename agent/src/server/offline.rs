@@ -60,7 +60,7 @@ impl Offline {
             if is_done(&info) {
                 return Ok(info);
             }
-            ensure!(Instant::now() < self.deadline, "the server took over {TIMEOUT:?}");
+            ensure!(Instant::now() < self.deadline, "the server has not finished within {TIMEOUT:?}");
             tokio::time::sleep(POLL).await;
         }
     }

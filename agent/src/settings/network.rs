@@ -80,7 +80,7 @@ fn check_ports(raw: &mut RawSettings, network: &Network, topology: Topology) {
         return;
     }
     if network.bus_port == 0 && !raw.is_faulty("bus_port") {
-        raw.fault("bus_port", "`port` + 10000 is no port; set it, or lower `port`");
+        raw.fault("bus_port", "`port` + 10000 is above 65535; set it, or lower `port`");
     } else if [network.port, network.http_port].contains(&network.bus_port) {
         raw.fault("bus_port", format!("{} is also `port` or `http_port`", network.bus_port));
     }

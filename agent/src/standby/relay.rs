@@ -155,7 +155,7 @@ async fn greet(pod: &PodContext, tcp: TcpStream) -> Result<(Stream, Asked)> {
             Some(b"REPLCONF") => options.push(words),
             Some(b"PSYNC") if is_trusted => return Ok((stream, Asked { options, psync: words })),
             Some(b"PING") => {}
-            _ => bail!("a stranger has connected"),
+            _ => bail!("the client is not this pod's server"),
         }
         limited.get_mut().write_all(b"+OK\r\n").await?;
         limited.get_mut().flush().await?;
