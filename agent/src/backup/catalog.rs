@@ -11,6 +11,7 @@ use super::meter::Meter;
 use super::plan::layout::{self, MANIFEST};
 use super::plan::shares::{Snapshot, StoredFile};
 use super::storage::{Store, damaged};
+use super::users::MAX_USERS_BYTES;
 use crate::data::files::rdb::{self, Checked, End};
 use crate::data::unusable;
 use crate::model::backup::{BackupSettings, Manifest, Object, StoreUrl};
@@ -20,7 +21,6 @@ use crate::store::clock;
 use crate::store::files::naming;
 
 const BUFFER: usize = 256 << 10;
-const MAX_USERS_BYTES: u64 = 16 << 20;
 
 /// What `restore_url` stands for.
 #[derive(Debug, Default, Serialize, Deserialize)]

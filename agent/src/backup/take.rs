@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use futures_util::future::join_all;
 
 use super::instant::{self, Saved};
@@ -251,8 +251,5 @@ impl Backup<'_> {
 
 fn token() -> Result<String> {
     let random = ring::rand::generate::<[u8; 4]>(&ring::rand::SystemRandom::new());
-    random
-        .map(|it| hex(&it.expose()))
-        .map_err(|_| anyhow!("no random numbers"))
-        .context("name the backup")
+    Ok(hex(&random.map_err(|_| anyhow!("name the backup: no random numbers"))?.expose()))
 }

@@ -14,7 +14,7 @@ use crate::model::{FaultKind, Member, Role, Settings};
 use crate::pod::PodContext;
 use crate::store::files;
 
-const MAX_BYTES: u64 = 16 << 20;
+pub(super) const MAX_USERS_BYTES: u64 = 16 << 20;
 
 /// Where a restore leaves them, until the server runs.
 pub fn restored_file(settings: &Settings) -> PathBuf {
@@ -44,7 +44,7 @@ pub(super) async fn collect(pod: &PodContext, agents: &[(Member, Status)]) -> Re
 /// Gives the running server the restored users that it lacks, once.
 pub async fn apply_restored(pod: &PodContext) -> Result<()> {
     let path = restored_file(&pod.settings);
-    let Some(bytes) = files::read_if_present(&path, MAX_BYTES)? else { return Ok(()) };
+    let Some(bytes) = files::read_if_present(&path, MAX_USERS_BYTES)? else { return Ok(()) };
     let link = pod.local().await?;
     for line in String::from_utf8_lossy(&bytes).lines() {
         let name = line.split(' ').nth(1).unwrap_or_default();

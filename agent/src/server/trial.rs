@@ -40,7 +40,6 @@ pub fn shown(lines: &[Line]) -> Vec<Line> {
 pub fn check(binary: &Binary, dir: &Path, lines: &[Line]) -> io::Result<Option<Complaint>> {
     let scratch = Scratch::new(binary, dir)?;
     files::write_private(&scratch.0.join(NOT_A_SNAPSHOT), b"This is not a snapshot.")?;
-    binary.user.map_or(Ok(()), |user| user.chown_recursive(&scratch.0))?;
     let mut overrides = scratch.lines();
     if lines.iter().any(|line| line.name() == "tls-port") {
         // `tls-replication` still makes the server load its certificates.
@@ -109,7 +108,6 @@ impl Session {
         own.retain(|line| lines.iter().all(|given| given.name != line.name));
         let config = scratch.0.join("conf");
         files::write_private(&config, (syntax::text(lines) + &syntax::text(&own)).as_bytes())?;
-        binary.user.map_or(Ok(()), |user| user.chown_recursive(&scratch.0))?;
         let log = File::create(scratch.0.join("log"))?;
         let mut command = binary.command();
         command.arg(config).args(flags).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
@@ -156,6 +154,7 @@ impl Scratch {
         // Remove anything that a killed `launch` left behind.
         std::fs::remove_dir_all(dir).ok();
         files::create_private_dir(dir)?;
+        // What `files` writes there afterwards takes the directory's owner.
         binary.user.map_or(Ok(()), |user| user.chown_recursive(dir))?;
         Ok(Self(dir.to_owned()))
     }

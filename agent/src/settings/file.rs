@@ -1,19 +1,23 @@
 //! Reads the TOML settings file, tolerating byte order marks, CR line endings and unquoted words.
 
+use std::io;
 use std::path::Path;
 
+use super::flags::CONFIG;
 use super::raw::{RawSettings, Value};
 use super::{Source, keys};
 
 pub const MAX_BYTES: u64 = 1 << 20;
 
-pub fn read(path: &Path, bytes: &[u8]) -> RawSettings {
+pub fn read(path: &Path, content: &io::Result<Vec<u8>>) -> RawSettings {
     let mut raw = RawSettings::default();
     let source = Source::File(path.to_owned());
-    let table = match decode(bytes).and_then(|text| parse(&text)) {
+    let bytes =
+        content.as_ref().map_err(|error| format!("cannot read {error}; check the path and its mount"));
+    let table = match bytes.and_then(|bytes| decode(bytes)).and_then(|text| parse(&text)) {
         Ok(table) => table,
         Err(message) => {
-            raw.fault_at("config", source, message);
+            raw.fault_at(CONFIG, source, message);
             return raw;
         }
     };

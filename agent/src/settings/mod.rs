@@ -62,12 +62,8 @@ pub fn load(flags: &Flags) -> Result<Loaded, Mistakes> {
     }
 }
 
-/// As `load`, but falls back to the copy that `persist` left in `run_dir` if the settings are bad.
-fn load_or_last_good(flags: &Flags) -> Result<Loaded, Mistakes> {
-    or_last_good(read(flags, &Machine::this()))
-}
-
-/// As `load_or_last_good`, but settings that need a restart keep the running server's values.
+/// As `load`, but bad settings give way to the last good ones, and settings that need a restart
+/// keep the running server's values.
 pub fn load_in_force(flags: &Flags) -> Result<Loaded, Mistakes> {
     in_force(flags, Machine::this())
 }
@@ -91,7 +87,8 @@ fn in_force(flags: &Flags, machine: Machine) -> Result<Loaded, Mistakes> {
     Ok(Loaded { settings: adopt(&running, &now.settings), ..now })
 }
 
-/// As `load_or_last_good`, for the process that starts the server, whose variables are the newest.
+/// The current settings or else the last good ones, for the process that starts the server. Its
+/// variables are the newest.
 pub fn load_for_start(flags: &Flags) -> Result<Loaded, Mistakes> {
     let machine = Machine::this();
     if profile(flags, &machine) == Some(Profile::KubeBlocks) {
@@ -101,6 +98,7 @@ pub fn load_for_start(flags: &Flags) -> Result<Loaded, Mistakes> {
     or_last_good(read(flags, &machine))
 }
 
+/// Falls back to the copy that `persist` left in `run_dir` if the settings are bad.
 fn or_last_good(loaded: Loaded) -> Result<Loaded, Mistakes> {
     let Some(mistakes) = &loaded.mistakes else { return Ok(loaded) };
     let settings = last_good(&loaded.settings.run_dir).ok_or_else(|| mistakes.clone())?;
@@ -158,7 +156,7 @@ pub fn complete(flags: &Flags, request: Request) -> Result<Request, String> {
     let machine = Machine::this();
     let by_operator = kubeblocks::actions::is_called_by_operator(&machine)
         && profile(flags, &machine) == Some(Profile::KubeBlocks);
-    let Some(Ok(loaded)) = by_operator.then(|| load_or_last_good(flags)) else {
+    let Some(Ok(loaded)) = by_operator.then(|| or_last_good(read(flags, &machine))) else {
         return Ok(request);
     };
     if let Err(error) = kubeblocks::lists::share(&machine, &RunDir::new(&loaded.settings.run_dir)) {
@@ -192,7 +190,7 @@ fn layers(
     machine: &Machine,
     content: &io::Result<Vec<u8>>,
 ) -> (RawSettings, RawSettings) {
-    let lower = locate(flags, machine).map(|path| parse_file(&path, content)).unwrap_or_default();
+    let lower = locate(flags, machine).map(|path| file::read(&path, content)).unwrap_or_default();
     let mut upper = variables::read(machine);
     for (key, value) in flags.iter() {
         match value.trim() {
@@ -238,16 +236,4 @@ fn read_from(flags: &Flags, machine: &Machine, content: io::Result<Vec<u8>>) -> 
 /// Having no file is like having an empty one.
 fn read_file(flags: &Flags, machine: &Machine) -> io::Result<Vec<u8>> {
     locate(flags, machine).map_or(Ok(Vec::new()), |path| files::read(&path, file::MAX_BYTES))
-}
-
-fn parse_file(path: &Path, content: &io::Result<Vec<u8>>) -> RawSettings {
-    match content {
-        Ok(bytes) => file::read(path, bytes),
-        Err(error) => {
-            let mut raw = RawSettings::default();
-            let message = format!("cannot read {error}; check the path and its mount");
-            raw.fault_at(flags::CONFIG, Source::File(path.to_owned()), message);
-            raw
-        }
-    }
 }

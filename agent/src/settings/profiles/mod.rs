@@ -83,6 +83,12 @@ impl<'a> Derived<'a> {
         self.get(variable).inspect(|value| self.set(key, *value, variable)).is_some()
     }
 
+    /// Sets `key` to the name of the variable that holds a password, or to `none` if it is not set.
+    fn password(&mut self, key: &'static str, variable: &str) {
+        let name = if self.get(variable).is_some() { variable } else { "none" };
+        self.set(key, name, variable);
+    }
+
     fn set(&mut self, key: &'static str, value: impl Into<Value>, variable: &str) {
         self.raw.set(key, value, Source::Profile(variable.to_owned()));
     }

@@ -83,19 +83,14 @@ fn tls(derived: &mut Derived) {
     derived.fix("tls_auth_clients", "optional");
 }
 
-fn password(derived: &mut Derived, key: &'static str, variable: &str) {
-    let name = if derived.get(variable).is_some() { variable } else { "none" };
-    derived.set(key, name, variable);
-}
-
 fn sentinel(derived: &mut Derived) {
     derived.copy("port", "SENTINEL_PORT");
     // A Sentinel has no volume. This directory outlives a restart of its container.
     let config =
         Path::new(derived.get("SENTINEL_CONFIG_FILE").unwrap_or("/etc/redis/sentinel.conf"));
     derived.fix("data_dir", config.parent().unwrap_or(config).to_string_lossy().as_ref());
-    password(derived, "sentinel_password_variable", "REDIS_PASSWORD");
-    password(derived, "password_variable", "MASTER_PASSWORD");
+    derived.password("sentinel_password_variable", "REDIS_PASSWORD");
+    derived.password("password_variable", "MASTER_PASSWORD");
     let switches =
         [("resolve-hostnames", "RESOLVE_HOSTNAMES"), ("announce-hostnames", "ANNOUNCE_HOSTNAMES")];
     let on = switches.iter().filter(|(_, variable)| derived.is_on(variable));
@@ -106,7 +101,7 @@ fn sentinel(derived: &mut Derived) {
 fn data_server(derived: &mut Derived, known: &Known, is_cluster: bool) {
     derived.copy("port", "REDIS_PORT");
     derived.copy("data_dir", "DATA_DIR");
-    password(derived, "password_variable", "REDIS_PASSWORD");
+    derived.password("password_variable", "REDIS_PASSWORD");
     // A limit that the server did not have before could refuse writes to a full data set.
     derived.fix("maxmemory_percent", "0");
     let data_dir = derived.get("DATA_DIR").map(PathBuf::from).or(known.data_dir.clone());

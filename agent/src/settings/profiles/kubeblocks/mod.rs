@@ -85,12 +85,8 @@ fn accounts(derived: &mut Derived, known: &Known, topology: Topology) {
              no password; restore it, or set REDIS_AGENT_PASSWORD_VARIABLE=none to run with none";
         derived.fault("password_variable", own, message);
     }
-    for (key, variable) in
-        [("password_variable", &*password), ("sentinel_password_variable", "SENTINEL_PASSWORD")]
-    {
-        let name = if derived.get(variable).is_some() { variable } else { "none" };
-        derived.set(key, name, variable);
-    }
+    derived.password("password_variable", &password);
+    derived.password("sentinel_password_variable", "SENTINEL_PASSWORD");
     // Backup and restore copy this file.
     derived.fix("acl_store", "users.acl");
     // The Valkey addon's pods have only `default`, so a pod with the agent must log in as that.
