@@ -8,15 +8,15 @@ use tokio::task::AbortHandle;
 
 const MAX_CONNECTIONS: usize = 256;
 
-/// Protects a connection: while a clone of it exists, other connections are closed first.
-pub type Shield = Arc<()>;
+/// Marks a connection as in use: while a clone of it exists, other connections are closed first.
+pub type InUse = Arc<()>;
 
 /// The oldest first. A new connection is never refused, because it may be a probe.
 #[derive(Default)]
 pub struct Connections(VecDeque<(AbortHandle, Weak<()>)>);
 
 impl Connections {
-    pub async fn add<F>(&mut self, connection: impl FnOnce(Shield) -> F)
+    pub async fn add<F>(&mut self, connection: impl FnOnce(InUse) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -28,9 +28,9 @@ impl Connections {
             // Yield, so that even in a flood a probe's request is read before it can be closed.
             tokio::task::yield_now().await;
         }
-        let shield = Shield::default();
-        let watched = Arc::downgrade(&shield);
-        self.0.push_back((tokio::spawn(connection(shield)).abort_handle(), watched));
+        let in_use = InUse::default();
+        let watched = Arc::downgrade(&in_use);
+        self.0.push_back((tokio::spawn(connection(in_use)).abort_handle(), watched));
     }
 
     pub async fn make_room(&mut self) {
@@ -41,7 +41,7 @@ impl Connections {
     /// Looks only at the older half: the newer ones may be probes that have not been read yet.
     fn close_one(&mut self) {
         let mut older = self.0.iter().take(self.0.len() / 2);
-        let place = older.position(|(_, shield)| shield.strong_count() <= 1).unwrap_or(0);
+        let place = older.position(|(_, in_use)| in_use.strong_count() <= 1).unwrap_or(0);
         if let Some((task, _)) = self.0.remove(place) {
             task.abort();
         }
@@ -53,12 +53,12 @@ mod tests {
     use super::*;
 
     /// Opens a connection that never ends. The result cannot be upgraded once it is closed.
-    async fn open(connections: &mut Connections, is_shielded: bool) -> Weak<()> {
+    async fn open(connections: &mut Connections, is_in_use: bool) -> Weak<()> {
         let mut alive = Weak::new();
-        let connection = |shield: Shield| {
-            alive = Arc::downgrade(&shield);
+        let connection = |in_use: InUse| {
+            alive = Arc::downgrade(&in_use);
             async move {
-                let _held = (is_shielded.then(|| shield.clone()), shield);
+                let _held = (is_in_use.then(|| in_use.clone()), in_use);
                 std::future::pending().await
             }
         };
@@ -79,7 +79,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn shields_neither_lift_the_limit_nor_keep_a_newcomer_out() {
+    async fn connections_in_use_neither_lift_the_limit_nor_keep_a_new_one_out() {
         let mut connections = Connections::default();
         let oldest = open(&mut connections, true).await;
         for _ in 0..MAX_CONNECTIONS {

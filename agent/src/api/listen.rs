@@ -14,7 +14,7 @@ use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::sync::watch;
 
 use super::Channel;
-use super::connections::{Connections, Shield};
+use super::connections::{Connections, InUse};
 use crate::client::stream::Duplex;
 use crate::pod::PodContext;
 use crate::store::files;
@@ -44,7 +44,7 @@ pub async fn serve_tcp(router: Router, pod: watch::Receiver<PodContext>) {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
-                open.add(|shield| sniff(stream, router.clone(), pod.clone(), shield)).await
+                open.add(|in_use| serve_tls_or_plaintext(stream, router.clone(), pod.clone(), in_use)).await
             }
             Err(_out_of_descriptors) => open.make_room().await,
         }
@@ -60,7 +60,7 @@ pub async fn serve_socket(router: Router, run_dir: RunDir) {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
-                open.add(|shield| converse(stream, router.clone(), Channel::Socket, shield)).await
+                open.add(|in_use| serve_http(stream, router.clone(), Channel::Socket, in_use)).await
             }
             Err(_out_of_descriptors) => open.make_room().await,
         }
@@ -99,11 +99,11 @@ async fn bind_tcp(bind: Option<IpAddr>, port: u16) -> io::Result<TcpListener> {
 }
 
 
-async fn sniff(
+async fn serve_tls_or_plaintext(
     stream: TcpStream,
     router: Router,
     pod: watch::Receiver<PodContext>,
-    shield: Shield,
+    in_use: InUse,
 ) {
     let mut first = [0];
     let _ = stream.set_nodelay(true);
@@ -111,26 +111,26 @@ async fn sniff(
         return;
     };
     if first[0] != TLS_HANDSHAKE_RECORD {
-        return converse(stream, router, Channel::Plaintext, shield).await;
+        return serve_http(stream, router, Channel::Plaintext, in_use).await;
     }
     let Some(tls) = pod.borrow().dialer.tls().cloned() else { return };
     if let Ok(Ok(stream)) =
         tokio::time::timeout(CLIENT_DEADLINE, Box::pin(tls.accept(stream))).await
     {
-        converse(stream, router, Channel::Tls, shield).await;
+        serve_http(stream, router, Channel::Tls, in_use).await;
     }
 }
 
-async fn converse(stream: impl Duplex + 'static, router: Router, channel: Channel, shield: Shield) {
+async fn serve_http(stream: impl Duplex + 'static, router: Router, channel: Channel, in_use: InUse) {
     let routes = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(channel);
-        // Reports get no shield, so that a flood of them cannot push out probe connections.
+        // A report does not count as use, so that a flood of them cannot close probe connections.
         let is_report = matches!(request.uri().path(), "/metrics" | "/v1/status");
-        let raised = (!is_report).then(|| shield.clone());
+        let held = (!is_report).then(|| in_use.clone());
         let response = routes.call(request);
         async move {
-            let _until_answered = raised;
+            let _until_answered = held;
             response.await
         }
     });
@@ -160,7 +160,7 @@ mod tests {
     async fn answer_after(seconds: u64) -> io::Result<String> {
         let (mut client, server) = tokio::io::duplex(1024);
         let router = Router::new().route("/", post(async |body: String| body));
-        tokio::spawn(converse(server, router, Channel::Socket, Shield::default()));
+        tokio::spawn(serve_http(server, router, Channel::Socket, InUse::default()));
         client.write_all(b"POST / HTTP/1.1\r\nContent-Length: 4\r\n\r\nsl").await?;
         tokio::time::sleep(Duration::from_secs(seconds)).await;
         client.write_all(b"ow").await?;

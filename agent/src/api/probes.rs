@@ -107,9 +107,9 @@ async fn lagging(observation: &Observation, max_lag: MaxLag, deadline: Instant) 
     max_lag.exceeded(info, behind)
 }
 
-fn not_serving_as(settings: Role, health: &Health) -> Option<Problem> {
+fn not_serving_as(wanted: Role, health: &Health) -> Option<Problem> {
     match health.role {
-        Some(role) if role == settings => health.not_ready.clone(),
+        Some(role) if role == wanted => health.not_ready.clone(),
         Some(role) => Some(Problem::new(
             Cause::OtherRole,
             format!("this server is a {}", role.as_str()),

@@ -11,7 +11,7 @@ use crate::model::Amount;
 
 const PERIOD: Duration = Duration::from_millis(200);
 /// Time for stopped work to abort its upload.
-const WIND_UP: Duration = Duration::from_secs(3);
+const ABORT_WITHIN: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Meter {
@@ -54,7 +54,7 @@ pub async fn run<T: Send + 'static>(
         let amount = Amount { done: meter.done.load(Relaxed), total: meter.total.load(Relaxed) };
         if let Err(error) = check(amount).await {
             meter.stopped.store(true, Relaxed);
-            tokio::time::timeout(WIND_UP, work).await.ok();
+            tokio::time::timeout(ABORT_WITHIN, work).await.ok();
             return Err(error);
         }
     }

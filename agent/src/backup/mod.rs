@@ -38,7 +38,7 @@ const OWN_DEADLINE: Duration = Duration::from_secs(4);
 #[derive(Default)]
 pub struct Backups {
     report: watch::Sender<BackupReport>,
-    /// The members whose backup has changed, by their own word.
+    /// The members that have reported a change in their backup.
     hints: watch::Sender<BTreeSet<Endpoint>>,
     /// One agent takes one backup at a time.
     turn: Mutex<()>,

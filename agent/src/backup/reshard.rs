@@ -92,17 +92,17 @@ impl Scratch {
     /// Replaces the file with all that the server holds.
     pub async fn save(self) -> Result<()> {
         let saved = self.link.run(&cmd("SAVE")).await;
-        saved.map_err(|fault| anyhow!("{fault}: {}", last_words(&self.server)))
+        saved.map_err(|fault| anyhow!("{fault}: {}", log_excerpt(&self.server)))
     }
 }
 
 fn unloadable(server: &Offline, error: anyhow::Error) -> anyhow::Error {
-    let detail = format!("the server cannot load the backup ({error:#}): {}", last_words(server));
+    let detail = format!("the server cannot load the backup ({error:#}): {}", log_excerpt(server));
     let cure = "give it the modules, databases and memory that the backup's server had";
     Problem::new(Cause::DataUnloadable, detail, cure).into()
 }
 
-fn last_words(server: &Offline) -> String {
+fn log_excerpt(server: &Offline) -> String {
     let log = server.log();
     let lines: Vec<_> = log.lines().filter(|line| !line.contains("WARNING")).take(3).collect();
     lines.join(" ")

@@ -163,7 +163,7 @@ async fn stream<T: Send + 'static>(
     };
     let budget = 6 * STALL + Duration::from_secs(bound / SLOWEST_BYTES_A_SECOND);
     let (began, mut advanced) = (Instant::now(), (0, Instant::now()));
-    let mut harm = async |amount: Amount| {
+    let mut check_fork = async |amount: Amount| {
         let info = link.info("default").await?;
         if amount.done != advanced.0 || amount.done == 0 || !info.is("rdb_bgsave_in_progress", "1")
         {
@@ -184,5 +184,5 @@ async fn stream<T: Send + 'static>(
     };
     // Closing the socket ends the fork, even while the other thread waits for the store.
     let close = |_: &_| drop::<io::Result<()>>(socket.shutdown(Shutdown::Both));
-    meter::run(work, async |amount| harm(amount).await.inspect_err(close)).await
+    meter::run(work, async |amount| check_fork(amount).await.inspect_err(close)).await
 }

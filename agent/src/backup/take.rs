@@ -23,7 +23,7 @@ use crate::store::clock;
 /// For the servers to be ready to save. A rewrite of the AOF or a move of slots ends by then.
 const SAVE_WITHIN: Duration = Duration::from_secs(600);
 const BETWEEN_TRIES: Duration = Duration::from_millis(500);
-/// No wait helps a problem that lasts this long and has a cure of its own.
+/// A `Problem` names its own fix, so the backup fails with it after this long.
 const PROBLEM_LASTS: Duration = Duration::from_secs(15);
 /// How long a member may be silent about its upload.
 const SILENCE: Duration = Duration::from_secs(15);

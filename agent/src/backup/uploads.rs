@@ -15,9 +15,9 @@ use crate::model::{Cause, Member, Problem};
 use crate::pod::PodContext;
 
 /// Anyone may send hints, so this limits the cost of a flood of them.
-const LEAST_GAP: Duration = Duration::from_millis(50);
+const BETWEEN_HINTS: Duration = Duration::from_millis(50);
 const CHECK_ORDER: Duration = Duration::from_secs(1);
-/// Nobody would write a manifest for an upload whose order has been out of sight this long.
+/// The upload is cancelled if the agent that ordered it has not answered for this long.
 const SILENCE: Duration = Duration::from_secs(15);
 
 pub async fn run(pods: watch::Receiver<PodContext>, backups: Arc<Backups>) {
@@ -27,7 +27,7 @@ pub async fn run(pods: watch::Receiver<PodContext>, backups: Arc<Backups>) {
         for member in pod.settings.data_members().iter().filter(|it| hints.contains(&it.endpoint)) {
             Box::pin(follow_hint(&pod, &backups, member)).await;
         }
-        tokio::time::sleep(LEAST_GAP).await;
+        tokio::time::sleep(BETWEEN_HINTS).await;
     }
 }
 

@@ -21,7 +21,7 @@ pub fn restored_file(settings: &Settings) -> PathBuf {
     settings.data_dir.join("redis-agent.restored-users.acl")
 }
 
-/// The users of all members, as `ACL LIST` gives them. A primary's word on a user counts.
+/// The users of all members, as `ACL LIST` gives them. Where they differ, a primary's line wins.
 pub(super) async fn collect(pod: &PodContext, agents: &[(Member, Status)]) -> Result<String> {
     if pod.settings.auth.acl_file.is_some() {
         return Ok(String::new());

@@ -44,7 +44,7 @@ struct Listed {
 }
 
 pub async fn run(flags: &Flags, Args { backup, verify, json }: Args) -> ExitCode {
-    let settings = match settings::load_to_look(flags) {
+    let settings = match settings::load_read_only(flags) {
         Ok(loaded) => loaded.settings.backup,
         Err(mistakes) => return exit::bad_usage(mistakes),
     };
@@ -56,9 +56,9 @@ pub async fn run(flags: &Flags, Args { backup, verify, json }: Args) -> ExitCode
         None => return exit::bad_usage("`backup_url` is not set; set it, or give a URL"),
     };
     let work = move |meter: &Meter| {
-        let is_restores = settings.restore.contains(&url) && settings.url.as_ref() != Some(&url);
+        let is_restore_url = settings.restore.contains(&url) && settings.url.as_ref() != Some(&url);
         let dir =
-            if is_restores { &settings.restore_credentials_dir } else { &settings.credentials_dir };
+            if is_restore_url { &settings.restore_credentials_dir } else { &settings.credentials_dir };
         let store = Store::open(&url, dir.as_deref(), &settings)?;
         let mut objects = store.list(&url)?;
         objects.retain(|object| name.as_ref().is_none_or(|name| object.parent().name() == name));

@@ -27,7 +27,7 @@ struct Report {
 }
 
 pub async fn run(flags: &Flags, args: Args) -> ExitCode {
-    let (pod, mistakes) = match settings::load_to_look(flags) {
+    let (pod, mistakes) = match settings::load_read_only(flags) {
         Ok(loaded) => (secrets::open_pod(loaded.settings), loaded.mistakes),
         Err(mistakes) => return exit::bad_usage(mistakes),
     };

@@ -42,7 +42,7 @@ pub fn pod(flags: &Flags) -> Result<PodContext, ExitCode> {
 
 /// For commands that bad settings must not stop: the last good ones, else whatever can be read.
 pub fn settings_in_force(flags: &Flags) -> (Settings, Option<Mistakes>) {
-    match settings::load_to_look(flags) {
+    match settings::load_read_only(flags) {
         Ok(loaded) => (loaded.settings, loaded.mistakes),
         Err(mistakes) => (settings::best_effort(flags), Some(mistakes)),
     }

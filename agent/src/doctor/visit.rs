@@ -44,11 +44,11 @@ pub async fn visit(
         let status = pod.dialer.agent_status(member?).await;
         Some(status.map_err(|fault| fault.kind.to_string()))
     };
-    let (reach, agent) = join(approach(pod, &mut visit, member), ask_agent).await;
+    let (reach, agent) = join(connect_in_steps(pod, &mut visit, member), ask_agent).await;
     Visit { reach: reach.unwrap_or_else(|reach| reach), agent, ..visit }
 }
 
-async fn approach(
+async fn connect_in_steps(
     pod: &PodContext,
     visit: &mut Visit,
     member: Option<&Member>,

@@ -175,7 +175,7 @@ impl Launch {
 
     /// Stages the secrets, and returns a config that the binary has accepted.
     fn prepare(&mut self, record: &mut LaunchRecord) -> Result<(Vec<Line>, StartupSecrets)> {
-        let start = secrets::stage_for_start(&self.settings, &self.run_dir).map_err(together)?;
+        let start = secrets::stage_for_start(&self.settings, &self.run_dir).map_err(combine)?;
         warn(record, start.warnings.iter().map(Problem::to_string));
         self.read = user_config::read(&self.settings, &self.arguments);
         let read = self.read.clone().map_err(|faults| faults.problem());
@@ -287,7 +287,7 @@ fn warn(record: &mut LaunchRecord, warnings: impl IntoIterator<Item = String>) {
 }
 
 /// The first problem, naming the others too.
-fn together(problems: Vec<Problem>) -> Problem {
+fn combine(problems: Vec<Problem>) -> Problem {
     let join = |first: Problem, next: Problem| Problem {
         cure: format!("{} | {next}", first.cure),
         ..first

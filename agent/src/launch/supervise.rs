@@ -17,7 +17,8 @@ const TICK: Duration = Duration::from_millis(250);
 const SERVE_BACKOFF: Duration = Duration::from_millis(500);
 /// SIGTERM is repeated, because a server that refuses to shut down does not try again.
 const TERMINATE_EVERY: Duration = Duration::from_secs(1);
-const LAST_CHANCE: Duration = Duration::from_secs(30);
+/// How much longer than `drain_timeout` the server has to stop.
+const STOP_GRACE: Duration = Duration::from_secs(30);
 
 pub struct Supervisor {
     pub run_dir: RunDir,
@@ -81,7 +82,7 @@ impl Supervisor {
                 serve_due = Instant::now() + SERVE_BACKOFF;
             }
             if let Some(since) = stopping {
-                if since.elapsed() > self.drain_timeout + LAST_CHANCE {
+                if since.elapsed() > self.drain_timeout + STOP_GRACE {
                     children.end();
                     bail!(
                         "the server refuses to stop, and is left running so that its data stays; read its log"

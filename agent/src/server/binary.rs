@@ -85,10 +85,10 @@ pub fn on_path(names: &[&Path]) -> Option<PathBuf> {
     let search = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
     let mut candidates =
         names.iter().flat_map(|name| std::env::split_paths(&search).map(move |dir| dir.join(name)));
-    candidates.find(|path| runs(path)).and_then(|path| std::path::absolute(path).ok())
+    candidates.find(|path| is_executable(path)).and_then(|path| std::path::absolute(path).ok())
 }
 
-pub fn runs(path: &Path) -> bool {
+pub fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 

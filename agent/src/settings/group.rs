@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::machine::Machine;
-use super::members::{self, Form, Marks};
+use super::members::{self, Form, Identity};
 use super::raw::RawSettings;
 use crate::model::{Discovery, Group, Host, LeaseSettings, Member, Placement, Settings, Topology};
 
-/// Reads the group into `settings`, whose topology, `bind` and ports are already read.
+/// Reads the group. `settings` must already have its topology, `bind` and ports.
 /// `before` is this pod's entry in the last good settings.
 pub fn read(
     raw: &mut RawSettings,
@@ -63,9 +63,9 @@ pub fn read(
     };
     if !list.is_empty() && !raw.is_faulty(key) && !raw.is_faulty("bind") {
         let name = pod_name(raw, machine);
-        let marks =
-            Marks { bind: settings.network.bind, name: &name, port: settings.network.port, before };
-        group.me = identify(raw, key, &members::find(list, &marks, machine), &marks);
+        let identity =
+            Identity { bind: settings.network.bind, name: &name, port: settings.network.port, before };
+        group.me = identify(raw, key, &members::find(list, &identity, machine), &identity);
     }
     group
 }
@@ -142,19 +142,19 @@ fn require(raw: &mut RawSettings, group: &Group, topology: Topology) {
     need("group", group.name.is_none() && !group.sentinels.is_empty(), cure);
 }
 
-fn identify(raw: &mut RawSettings, key: &str, found: &[&Member], marks: &Marks) -> Option<Member> {
-    match (found, marks.before.clone()) {
+fn identify(raw: &mut RawSettings, key: &str, found: &[&Member], identity: &Identity) -> Option<Member> {
+    match (found, identity.before.clone()) {
         ([me], _) => return Some((*me).clone()),
         ([], Some(me)) => {
             raw.warnings.push(format!("`{key}` no longer lists this pod, {}", me.endpoint));
             return Some(me);
         }
         ([], None) => {
-            let bind = marks.bind.map(|ip| format!("bind address {ip}, ")).unwrap_or_default();
+            let bind = identity.bind.map(|ip| format!("bind address {ip}, ")).unwrap_or_default();
             let message = format!(
                 "no entry is this pod, by its {bind}name {:?} or addresses; \
                  add it, or set `bind` or `pod_name`",
-                marks.name
+                identity.name
             );
             raw.fault(key, message);
         }

@@ -135,7 +135,7 @@ pub fn find(text: &str) -> Option<&'static str> {
 pub fn nearest(text: &str) -> Option<&'static str> {
     let text = normal(text);
     let scored = all().map(|key| (strsim::jaro_winkler(&text, key.name), key.name));
-    // Of equals, `max_by` takes the last; the table lists the commoner key first.
+    // A tie goes to the first, because the table lists the commoner key first.
     let best = scored.reduce(|best, next| if next.0 > best.0 { next } else { best });
     best.filter(|(score, _)| *score > 0.82).map(|(_, name)| name)
 }

@@ -18,7 +18,7 @@ pub struct Form {
 }
 
 /// The facts by which this pod finds its own entry in a list.
-pub struct Marks<'a> {
+pub struct Identity<'a> {
     pub bind: Option<IpAddr>,
     pub name: &'a str,
     pub port: u16,
@@ -79,25 +79,25 @@ pub fn port(text: &str) -> Result<u16, BadAddress> {
 }
 
 /// The entries that are this pod: by `bind`, else by its name, else by its addresses.
-pub fn find<'a>(members: &'a [Member], marks: &Marks, machine: &Machine) -> Vec<&'a Member> {
+pub fn find<'a>(members: &'a [Member], identity: &Identity, machine: &Machine) -> Vec<&'a Member> {
     let matching = |is_me: &dyn Fn(&Host) -> bool| {
         let mut found: Vec<_> = members.iter().filter(|one| is_me(&one.endpoint.host)).collect();
         // Several servers on one host differ by port.
-        if found.iter().any(|one| one.endpoint.port == marks.port) {
-            found.retain(|one| one.endpoint.port == marks.port);
+        if found.iter().any(|one| one.endpoint.port == identity.port) {
+            found.retain(|one| one.endpoint.port == identity.port);
         }
         Some(found).filter(|found| !found.is_empty())
     };
-    let bind = marks.bind.filter(|ip| !ip.is_unspecified());
+    let bind = identity.bind.filter(|ip| !ip.is_unspecified());
     let own_addresses = || bind.map_or_else(machine.addresses, |ip| vec![ip]);
     let by_address = || {
         let own = own_addresses();
         matching(&|host| host.ip().is_some_and(|ip| own.contains(&ip)))
     };
     // A host may call itself by its full name where the list has the short one.
-    let own_name = marks.name.parse::<Host>().ok();
+    let own_name = identity.name.parse::<Host>().ok();
     let by_name = || {
-        matching(&|host| host.answers_to(marks.name)).or_else(|| {
+        matching(&|host| host.answers_to(identity.name)).or_else(|| {
             matching(&|host| own_name.as_ref().is_some_and(|own| own.answers_to(&host.to_string())))
         })
     };
@@ -112,7 +112,7 @@ pub fn find<'a>(members: &'a [Member], marks: &Marks, machine: &Machine) -> Vec<
     let found = bind.and_then(|_| by_address()).or_else(by_name).or_else(by_address);
     // A DNS lookup blocks, so reuse the previous entry while it is still listed.
     let as_before = || {
-        let before = marks.before.as_ref()?;
+        let before = identity.before.as_ref()?;
         Some(vec![members.iter().find(|one| one.endpoint == before.endpoint)?])
     };
     found.or_else(as_before).or_else(by_lookup).unwrap_or_default()

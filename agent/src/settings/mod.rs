@@ -69,7 +69,7 @@ pub fn load_in_force(flags: &Flags) -> Result<Loaded, Mistakes> {
 }
 
 /// As `load_in_force`, for a read-only command that must not block on the data volume.
-pub fn load_to_look(flags: &Flags) -> Result<Loaded, Mistakes> {
+pub fn load_read_only(flags: &Flags) -> Result<Loaded, Mistakes> {
     in_force(flags, Machine::without_volume())
 }
 

@@ -149,7 +149,7 @@ impl RawSettings {
         self.parsed(key, |text| {
             let named =
                 |word: &str| choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
-            let as_switch = || named(if truth(text)? { "yes" } else { "no" });
+            let as_switch = || named(if parse_bool(text)? { "yes" } else { "no" });
             named(text).or_else(as_switch).map(|(_, value)| *value).ok_or_else(|| {
                 let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
                 format!("{text:?} is not one of {}", names.join(", "))
@@ -158,7 +158,7 @@ impl RawSettings {
     }
 
     pub fn switch(&mut self, key: &str) -> Option<bool> {
-        self.parsed(key, |text| truth(text).ok_or(format!("{text:?} is neither true nor false")))
+        self.parsed(key, |text| parse_bool(text).ok_or(format!("{text:?} is neither true nor false")))
     }
 
     pub fn number(&mut self, key: &str, least: u16, most: u16) -> Option<u16> {
@@ -207,7 +207,7 @@ impl RawSettings {
     }
 }
 
-pub fn truth(text: &str) -> Option<bool> {
+pub fn parse_bool(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Some(true),
         "false" | "no" | "off" | "0" => Some(false),

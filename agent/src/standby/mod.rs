@@ -32,7 +32,7 @@ use crate::store::clock;
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// A silent member or source must not hold up the report, by which the other members go.
-const PATIENCE: Duration = Duration::from_secs(2);
+const REPLY_DEADLINE: Duration = Duration::from_secs(2);
 
 /// The gate's pass for a new volume. It records whether this member is a standby.
 pub async fn enter(pod: &PodContext) -> Result<(), Problem> {
@@ -150,7 +150,7 @@ impl Reconciler {
             };
             self.source.insert(link).info("replication").await.ok()
         };
-        Some((tokio::time::timeout(PATIENCE, ask).await.ok()??, at))
+        Some((tokio::time::timeout(REPLY_DEADLINE, ask).await.ok()??, at))
     }
 
     fn measure(
@@ -244,7 +244,7 @@ async fn siblings(pod: &PodContext) -> Vec<Sibling> {
     let own = group.peers.iter().position(|member| group.is_me(member));
     let ask = async |(at, member): (usize, &Member)| {
         let status =
-            tokio::time::timeout(PATIENCE, pod.dialer.status_of(member, group)).await.ok()?.ok()?;
+            tokio::time::timeout(REPLY_DEADLINE, pod.dialer.status_of(member, group)).await.ok()?.ok()?;
         Some(Sibling { member: member.clone(), is_earlier: Some(at) < own, status })
     };
     let others = group.peers.iter().enumerate().filter(|(at, _)| Some(*at) != own);

@@ -40,15 +40,15 @@ impl Sibling {
     }
 }
 
-/// `is_patient` is false once this member has waited long enough for an earlier one to begin.
-pub fn route(siblings: &[Sibling], is_patient: bool) -> Route<'_> {
+/// `may_wait` is false once this member has waited long enough for an earlier one to begin.
+pub fn route(siblings: &[Sibling], may_wait: bool) -> Route<'_> {
     let is_ahead = |it: &Sibling| {
         let report = it.status.standby.as_ref();
         let will_try = it.is_earlier
             && it.status.launch_running
             && !it.status.draining
             && report.is_none_or(|report| report.problem.is_none());
-        report.is_some_and(|report| report.follows_source) || (will_try && is_patient)
+        report.is_some_and(|report| report.follows_source) || (will_try && may_wait)
     };
     match siblings.iter().find(|it| it.has_source()) {
         Some(sibling) => Route::Through(&sibling.member),
@@ -196,7 +196,7 @@ mod tests {
                 status: Status { standby: Some(report), launch_running: true, ..Status::default() },
             }
         };
-        for (other, is_patient, wanted, gives_source_up) in [
+        for (other, may_wait, wanted, gives_source_up) in [
             ("idle", true, "source", false),
             ("<idle", true, "wait", false),
             ("<idle", false, "source", false),
@@ -206,7 +206,7 @@ mod tests {
             ("<linked", true, "through", true),
         ] {
             let siblings = [sibling(other)];
-            let found = format!("{:?}", route(&siblings, is_patient)).to_lowercase();
+            let found = format!("{:?}", route(&siblings, may_wait)).to_lowercase();
             assert!(found.starts_with(wanted), "{other}: {found}");
             assert_eq!(is_outdated(None, &siblings), gives_source_up, "{other}");
             assert_eq!(is_outdated(Some(&siblings[0].member), &siblings), wanted != "through");

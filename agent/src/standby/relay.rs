@@ -27,7 +27,7 @@ const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(20);
 const MAX_HANDSHAKE_BYTES: u64 = 64 << 10;
 const MAX_CONNECTIONS: usize = 8;
 /// How long a member waits for an earlier one to follow the source.
-const PATIENCE: Duration = Duration::from_secs(10);
+const WAIT_FOR_EARLIER: Duration = Duration::from_secs(10);
 /// A member that is asked for an offset beyond its own would answer with a full sync.
 const CATCH_UP: Duration = Duration::from_secs(3);
 const BUFFER: usize = 64 << 10;
@@ -98,7 +98,7 @@ async fn accept(listener: TcpListener, shared: Rc<Shared>) {
 
 async fn serve(tcp: TcpStream, shared: &Shared) -> Result<()> {
     let pod = shared.pod.borrow().clone();
-    let (mut server, asked) = timeout(HANDSHAKE_DEADLINE, greet(&pod, tcp)).await??;
+    let (mut server, asked) = timeout(HANDSHAKE_DEADLINE, answer_handshake(&pod, tcp)).await??;
     shared.cut.notify_waiters();
     let opened = timeout(HANDSHAKE_DEADLINE, open_upstream(&pod, shared, &asked)).await;
     let (mut upstream, through) = match opened.context("the upstream does not answer").flatten() {
@@ -130,7 +130,7 @@ async fn serve(tcp: TcpStream, shared: &Shared) -> Result<()> {
 }
 
 /// Answers the server's handshake up to its `PSYNC`.
-async fn greet(pod: &PodContext, tcp: TcpStream) -> Result<(Stream, Asked)> {
+async fn answer_handshake(pod: &PodContext, tcp: TcpStream) -> Result<(Stream, Asked)> {
     tcp.set_nodelay(true)?;
     let access = pod.dialer.access();
     // Without a CA, the server replicates in plaintext.
@@ -175,7 +175,7 @@ async fn open_upstream(
         "the group has been cut over"
     );
     let waited = shared.link.borrow_mut().waiting_since.get_or_insert_with(Instant::now).elapsed();
-    let member = match plan::route(&siblings, waited < PATIENCE) {
+    let member = match plan::route(&siblings, waited < WAIT_FOR_EARLIER) {
         Route::Wait => return Ok(None),
         Route::Through(member) => siblings.iter().find(|it| it.member == *member),
         Route::Source => None,

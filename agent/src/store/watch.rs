@@ -45,17 +45,17 @@ impl FileHints {
             let dir = if dir.as_os_str().is_empty() { Path::new(".") } else { dir };
             Some((dir.to_owned(), std::os::unix::fs::MetadataExt::ino(&dir.metadata().ok()?)))
         };
-        let settings: BTreeSet<_> = files
+        let wanted: BTreeSet<_> = files
             .iter()
             .filter_map(|file| file.parent())
             .filter(|dir| !busy.contains(dir))
             .filter_map(with_inode)
             .collect();
-        for (dir, _) in self.watched.difference(&settings) {
+        for (dir, _) in self.watched.difference(&wanted) {
             // The kernel has dropped the watch of a deleted directory already.
             let _ = watcher.unwatch(dir);
         }
-        for (dir, _) in settings.difference(&self.watched) {
+        for (dir, _) in wanted.difference(&self.watched) {
             if let Err(error) = watcher.watch(dir, RecursiveMode::NonRecursive) {
                 tracing::warn!(
                     "cannot watch {} ({error}); changes are found by a timer instead",
@@ -63,7 +63,7 @@ impl FileHints {
                 );
             }
         }
-        self.watched = settings;
+        self.watched = wanted;
     }
 
     /// Ends when a burst of events has passed.

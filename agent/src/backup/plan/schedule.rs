@@ -12,7 +12,7 @@ use crate::model::status::Status;
 /// After a failure the wait is as long as the backup is late, within these bounds.
 const RETRY: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(600));
 /// How long each agent waits for the one before it, whose clock or schedule may differ.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TAKE_OVER_AFTER: Duration = Duration::from_secs(30);
 /// A recorded time this far ahead comes from a clock that has since been set back.
 const CLOCK_STEP: Duration = Duration::from_secs(300);
 
@@ -49,7 +49,7 @@ pub fn is_own_turn(statuses: &[&Status], own: usize, due: Timestamp, now: Timest
     let failed = queue.last().and_then(|(failed, _)| *failed);
     let start = failed.map_or(due, |failed| failed + failed.since(due).clamp(RETRY.0, RETRY.1));
     let place = queue.iter().position(|(_, at)| *at == own);
-    place.is_some_and(|place| now >= start + PATIENCE * place as u32)
+    place.is_some_and(|place| now >= start + TAKE_OVER_AFTER * place as u32)
 }
 
 #[cfg(test)]

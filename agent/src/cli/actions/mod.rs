@@ -55,7 +55,7 @@ async fn drain_here(
     };
     let result = drain::drain(&pod, stop, &Progress::default()).await;
     if stop == Stop::Later {
-        leave_a_stopper(flags)
+        spawn_stop_later(flags)
             .map_err(|error| exit::failed(format_args!("cannot stop the server: {error}")))?;
     }
     Ok(started.finished(Outcome::of(result), clock::now()))
@@ -63,7 +63,7 @@ async fn drain_here(
 
 /// A hook that dies with its container fails, and the kubelet may then wait out the grace period.
 /// So the hook returns, and a detached process stops the server if it refuses SIGTERM.
-fn leave_a_stopper(flags: &Flags) -> std::io::Result<()> {
+fn spawn_stop_later(flags: &Flags) -> std::io::Result<()> {
     let mut copy = Command::new("/proc/self/exe");
     copy.arg0("redis-agent").arg("stop-later").args(flags.to_args()).process_group(0);
     copy.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(drop)

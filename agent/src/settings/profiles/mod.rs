@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use super::machine::Machine;
 use super::mistake::Source;
-use super::raw::{RawSettings, Value, truth};
+use super::raw::{RawSettings, Value, parse_bool};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Profile {
@@ -67,12 +67,12 @@ impl<'a> Derived<'a> {
     }
 
     fn is_on(&self, variable: &str) -> bool {
-        self.get(variable).and_then(truth).unwrap_or(false)
+        self.get(variable).and_then(parse_bool).unwrap_or(false)
     }
 
     /// As `is_on`, but reports an unrecognised value, because treating it as "off" would be unsafe.
     fn asks_for(&mut self, key: &str, variable: &str) -> bool {
-        if let Some(odd) = self.get(variable).filter(|value| truth(value).is_none()) {
+        if let Some(odd) = self.get(variable).filter(|value| parse_bool(value).is_none()) {
             self.fault(key, variable, format!("{odd:?} is neither true nor false"));
         }
         self.is_on(variable)
