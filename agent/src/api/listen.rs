@@ -44,7 +44,10 @@ pub async fn serve_tcp(router: Router, pod: watch::Receiver<PodContext>) {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
-                open.add(|in_use| serve_tls_or_plaintext(stream, router.clone(), pod.clone(), in_use)).await
+                open.add(|in_use| {
+                    serve_tls_or_plaintext(stream, router.clone(), pod.clone(), in_use)
+                })
+                .await
             }
             Err(_out_of_descriptors) => open.make_room().await,
         }
@@ -121,7 +124,12 @@ async fn serve_tls_or_plaintext(
     }
 }
 
-async fn serve_http(stream: impl Duplex + 'static, router: Router, channel: Channel, in_use: InUse) {
+async fn serve_http(
+    stream: impl Duplex + 'static,
+    router: Router,
+    channel: Channel,
+    in_use: InUse,
+) {
     let routes = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(channel);

@@ -69,7 +69,10 @@ pub async fn start_own(pod: &PodContext) -> Result<Option<Save>> {
                 return start_save(&link, false).await.map(Some);
             }
             Method::Save => {
-                ensure!(began.elapsed() < SAVE_DEADLINE, "the server has been saving for {SAVE_DEADLINE:?}")
+                ensure!(
+                    began.elapsed() < SAVE_DEADLINE,
+                    "the server has been saving for {SAVE_DEADLINE:?}"
+                )
             }
         }
         tokio::time::sleep(10 * POLL).await;

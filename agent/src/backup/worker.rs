@@ -77,7 +77,8 @@ pub async fn run<T: DeserializeOwned>(
     let mut command = Command::new("/proc/self/exe");
     command.arg0("redis-agent").arg("storage-worker").stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = command.spawn().context("start the storage worker")?;
-    let (mut input, output) = child.stdin.take().zip(child.stdout.take()).context("open the storage worker's pipes")?;
+    let (mut input, output) =
+        child.stdin.take().zip(child.stdout.take()).context("open the storage worker's pipes")?;
     let request = serde_json::to_string(&(settings, job))? + "\n";
     let hangs = || format!("the storage worker has not answered for {SILENCE:?}");
     let mut lines = BufReader::new(output).lines();

@@ -57,8 +57,11 @@ pub async fn run(flags: &Flags, Args { backup, verify, json }: Args) -> ExitCode
     };
     let work = move |meter: &Meter| {
         let is_restore_url = settings.restore.contains(&url) && settings.url.as_ref() != Some(&url);
-        let dir =
-            if is_restore_url { &settings.restore_credentials_dir } else { &settings.credentials_dir };
+        let dir = if is_restore_url {
+            &settings.restore_credentials_dir
+        } else {
+            &settings.credentials_dir
+        };
         let store = Store::open(&url, dir.as_deref(), &settings)?;
         let mut objects = store.list(&url)?;
         objects.retain(|object| name.as_ref().is_none_or(|name| object.parent().name() == name));
@@ -74,9 +77,7 @@ pub async fn run(flags: &Flags, Args { backup, verify, json }: Args) -> ExitCode
     });
     let shown = shown.await;
     drop(display);
-    shown
-        .map(print::out)
-        .map_or_else(exit::failed, |()| ExitCode::SUCCESS)
+    shown.map(print::out).map_or_else(exit::failed, |()| ExitCode::SUCCESS)
 }
 
 fn check(

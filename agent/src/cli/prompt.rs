@@ -65,7 +65,9 @@ pub fn run(flags: &Flags, args: Args) -> ExitCode {
 fn find(server: Option<&Path>) -> Option<PathBuf> {
     let beside = server.filter(|path| path.is_absolute()).and_then(Path::parent);
     let mut neighbours = beside.into_iter().flat_map(|dir| PROGRAMS.map(|name| dir.join(name)));
-    neighbours.find(|path| binary::is_executable(path)).or_else(|| binary::on_path(&PROGRAMS.map(Path::new)))
+    neighbours
+        .find(|path| binary::is_executable(path))
+        .or_else(|| binary::on_path(&PROGRAMS.map(Path::new)))
 }
 
 fn add_tls(command: &mut Command, pod: &PodContext, tls: &TlsSettings) {

@@ -16,8 +16,5 @@ pub async fn run(flags: &Flags, args: launch::Args) -> ExitCode {
         server_args: args.server_args,
         drain_timeout: settings.agent.drain_timeout,
     };
-    supervisor
-        .run()
-        .await
-        .map_or_else(exit::failed, ExitCode::from)
+    supervisor.run().await.map_or_else(exit::failed, ExitCode::from)
 }

@@ -113,7 +113,11 @@ fn backups(out: &mut Families, status: &Status) {
             last.map(|it| it.bytes as f64),
         );
         let duration = last.map(|it| it.finished_at.since(it.taken_at).as_secs_f64());
-        out.number("redis_agent_backup_duration_seconds", "How long the newest backup took.", duration);
+        out.number(
+            "redis_agent_backup_duration_seconds",
+            "How long the newest backup took.",
+            duration,
+        );
         let help = "1 if this agent's latest backup failed, and none has been taken since.";
         out.flag("redis_agent_backup_failing", help, report.failure.is_some());
         let help =

@@ -68,7 +68,12 @@ fn commands(out: &mut Families, info: &Info) {
     for (key, divisor, name, help) in [
         ("calls", 1.0, "redis_commands_total", "Calls of a command."),
         ("usec", MICROSECONDS, "redis_commands_duration_seconds_total", "Time spent in a command."),
-        ("rejected_calls", 1.0, "redis_commands_rejected_calls_total", "Calls refused before running."),
+        (
+            "rejected_calls",
+            1.0,
+            "redis_commands_rejected_calls_total",
+            "Calls refused before running.",
+        ),
         ("failed_calls", 1.0, "redis_commands_failed_calls_total", "Calls that ended in an error."),
     ] {
         out.add(name, help, by_label("cmd", &commands, key, divisor));

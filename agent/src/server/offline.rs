@@ -60,7 +60,10 @@ impl Offline {
             if is_done(&info) {
                 return Ok(info);
             }
-            ensure!(Instant::now() < self.deadline, "the server has not finished within {TIMEOUT:?}");
+            ensure!(
+                Instant::now() < self.deadline,
+                "the server has not finished within {TIMEOUT:?}"
+            );
             tokio::time::sleep(POLL).await;
         }
     }

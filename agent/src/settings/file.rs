@@ -12,8 +12,9 @@ pub const MAX_BYTES: u64 = 1 << 20;
 pub fn read(path: &Path, content: &io::Result<Vec<u8>>) -> RawSettings {
     let mut raw = RawSettings::default();
     let source = Source::File(path.to_owned());
-    let bytes =
-        content.as_ref().map_err(|error| format!("cannot read {error}; check the path and its mount"));
+    let bytes = content
+        .as_ref()
+        .map_err(|error| format!("cannot read {error}; check the path and its mount"));
     let table = match bytes.and_then(|bytes| decode(bytes)).and_then(|text| parse(&text)) {
         Ok(table) => table,
         Err(message) => {

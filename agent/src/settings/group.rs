@@ -63,8 +63,12 @@ pub fn read(
     };
     if !list.is_empty() && !raw.is_faulty(key) && !raw.is_faulty("bind") {
         let name = pod_name(raw, machine);
-        let identity =
-            Identity { bind: settings.network.bind, name: &name, port: settings.network.port, before };
+        let identity = Identity {
+            bind: settings.network.bind,
+            name: &name,
+            port: settings.network.port,
+            before,
+        };
         group.me = identify(raw, key, &members::find(list, &identity, machine), &identity);
     }
     group
@@ -142,7 +146,12 @@ fn require(raw: &mut RawSettings, group: &Group, topology: Topology) {
     need("group", group.name.is_none() && !group.sentinels.is_empty(), cure);
 }
 
-fn identify(raw: &mut RawSettings, key: &str, found: &[&Member], identity: &Identity) -> Option<Member> {
+fn identify(
+    raw: &mut RawSettings,
+    key: &str,
+    found: &[&Member],
+    identity: &Identity,
+) -> Option<Member> {
     match (found, identity.before.clone()) {
         ([me], _) => return Some((*me).clone()),
         ([], Some(me)) => {

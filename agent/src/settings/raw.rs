@@ -158,7 +158,9 @@ impl RawSettings {
     }
 
     pub fn switch(&mut self, key: &str) -> Option<bool> {
-        self.parsed(key, |text| parse_bool(text).ok_or(format!("{text:?} is neither true nor false")))
+        self.parsed(key, |text| {
+            parse_bool(text).ok_or(format!("{text:?} is neither true nor false"))
+        })
     }
 
     pub fn number(&mut self, key: &str, least: u16, most: u16) -> Option<u16> {

@@ -243,8 +243,10 @@ async fn siblings(pod: &PodContext) -> Vec<Sibling> {
     let group = &pod.settings.group;
     let own = group.peers.iter().position(|member| group.is_me(member));
     let ask = async |(at, member): (usize, &Member)| {
-        let status =
-            tokio::time::timeout(REPLY_DEADLINE, pod.dialer.status_of(member, group)).await.ok()?.ok()?;
+        let status = tokio::time::timeout(REPLY_DEADLINE, pod.dialer.status_of(member, group))
+            .await
+            .ok()?
+            .ok()?;
         Some(Sibling { member: member.clone(), is_earlier: Some(at) < own, status })
     };
     let others = group.peers.iter().enumerate().filter(|(at, _)| Some(*at) != own);
