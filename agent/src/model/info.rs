@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::data_files::Position;
-use super::{Endpoint, Flavour, ServerVersion};
+use super::{Capability, Endpoint, Flavour, ServerVersion};
 
 /// Keeps the reply whole and indexes it: a probe reads a dozen of some two hundred fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -77,6 +77,11 @@ impl Info {
         self.get(name)?.parse().ok()
     }
 
+    /// A counter or a size. A missing field counts as 0.
+    pub fn count(&self, name: &str) -> u64 {
+        self.number(name).unwrap_or(0)
+    }
+
     pub fn is(&self, name: &str, value: &str) -> bool {
         self.get(name) == Some(value)
     }
@@ -88,6 +93,11 @@ impl Info {
             None => (Flavour::Redis, self.get("redis_version")?),
         };
         Some(ServerVersion { flavour, release: release.parse().ok()? })
+    }
+
+    /// False if the reply has no version.
+    pub fn has(&self, capability: Capability) -> bool {
+        self.version().is_some_and(|version| version.has(capability))
     }
 
     /// `standalone`, `cluster` or `sentinel`.
@@ -142,7 +152,7 @@ impl Info {
             return true;
         }
         // A link that has never been up shows -1, or on Redis 6.2.0 and 6.2.1 the Unix time.
-        let uptime = self.number::<u64>("uptime_in_seconds").unwrap_or(0);
+        let uptime = self.count("uptime_in_seconds");
         let was_linked = self
             .number::<u64>("master_link_down_since_seconds")
             .is_some_and(|down| down <= uptime.saturating_add(1));
@@ -191,14 +201,13 @@ impl Info {
 
     /// The memory that the keys take, without the buffers that a restarted server would not have.
     pub fn data_memory(&self) -> u64 {
-        let number = |name| self.number::<u64>(name).unwrap_or(0);
         let buffers = [
             "mem_replication_backlog",
             "mem_clients_slaves",
             "mem_clients_normal",
             "mem_aof_buffer",
         ];
-        buffers.map(number).into_iter().fold(number("used_memory"), u64::saturating_sub)
+        buffers.iter().fold(self.count("used_memory"), |left, it| left.saturating_sub(self.count(it)))
     }
 
     /// Whether some hash field has a TTL. Only Valkey says so.

@@ -43,7 +43,7 @@ impl LastAnswer {
     pub fn new(info: &Info) -> Self {
         Self {
             syncing_or_loading: info.in_full_sync() || info.loading(),
-            used_memory: info.number("used_memory").unwrap_or(0),
+            used_memory: info.count("used_memory"),
         }
     }
 }

@@ -72,11 +72,10 @@ impl Watch {
         if self.run_id != info.run_id() {
             *self = Self { run_id: info.run_id().to_owned(), ..Self::default() };
         }
-        let number = |name| info.number(name).unwrap_or(0);
         let before = std::mem::replace(&mut self.refused_writes, info.errors("MISCONF"));
         let exposed = info.is("aof_enabled", "1")
-            && info.version().is_some_and(|version| version.has(Capability::MultiPartAof));
-        let (begun, rewriting) = (number("aof_rewrites"), info.is("aof_rewrite_in_progress", "1"));
+            && info.has(Capability::MultiPartAof);
+        let (begun, rewriting) = (info.count("aof_rewrites"), info.is("aof_rewrite_in_progress", "1"));
         let has_succeeded = !rewriting && info.is("aof_last_bgrewrite_status", "ok");
         // A failed snapshot also makes the server refuse writes.
         let cannot_write = info.is("aof_last_write_status", "err")
@@ -91,7 +90,7 @@ impl Watch {
         match self.aof {
             Aof::Sound | Aof::Failing => Need::Nothing,
             _ if rewriting || info.is("aof_rewrite_scheduled", "1") => Need::AwaitRewrite,
-            _ => Need::Rewrite(number("aof_current_size").min(number("used_memory"))),
+            _ => Need::Rewrite(info.count("aof_current_size").min(info.count("used_memory"))),
         }
     }
 }

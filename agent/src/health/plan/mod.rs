@@ -102,10 +102,9 @@ fn why_down(facts: Facts) -> Problem {
 }
 
 fn is_full(info: &Info) -> bool {
-    let number = |name| info.number::<u64>(name).unwrap_or(0);
-    let open = number("connected_clients").saturating_add(number("connected_slaves"));
-    number("maxclients") > 0
-        && open.saturating_add(number("cluster_connections")) >= number("maxclients")
+    let open = info.count("connected_clients").saturating_add(info.count("connected_slaves"));
+    info.count("maxclients") > 0
+        && open.saturating_add(info.count("cluster_connections")) >= info.count("maxclients")
 }
 
 /// Why a server that answers should get no traffic.

@@ -33,9 +33,8 @@ pub fn of_server(snapshot: &Snapshot) -> Vec<Problem> {
 }
 
 fn is_over_the_limit(info: &Info) -> bool {
-    let number = |name| info.number::<u64>(name).unwrap_or(0);
-    let counted = number("used_memory").saturating_sub(number("mem_not_counted_for_evict"));
-    number("maxmemory") > 0 && counted > number("maxmemory")
+    let counted = info.count("used_memory").saturating_sub(info.count("mem_not_counted_for_evict"));
+    info.count("maxmemory") > 0 && counted > info.count("maxmemory")
 }
 
 /// A cache is normally at `maxmemory`. It refuses writes only when it has no key left to evict.

@@ -237,7 +237,7 @@ impl Passwords {
             return Ok(false);
         };
         let would_log_it =
-            !info.version().is_some_and(|it| it.has(Capability::SentinelHidesPasswords));
+            !info.has(Capability::SentinelHidesPasswords);
         if would_log_it && pass.pod.run_dir.has(Mark::Supervised) {
             return Ok(true);
         }

@@ -138,7 +138,7 @@ impl ServeTls {
     ) -> Result<(), RotationError> {
         let cure = "restart this Sentinel while the others keep the quorum";
         if !pass.foreign {
-            if !info.version().is_some_and(|version| version.has(Capability::ReloadsCertificates)) {
+            if !info.has(Capability::ReloadsCertificates) {
                 pass.report.restart_needed |=
                     pass.loaded().is_some_and(|it| it.digest != new.digest());
                 return Ok(());
