@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::files::{self, Depth};
 use super::layout;
@@ -11,6 +11,7 @@ use crate::model::data_files::Layout;
 use crate::model::{Cause, Info, Problem};
 use crate::pod::PodContext;
 use crate::pod::progress::Progress;
+use crate::store::files::free_bytes;
 
 /// A rewrite forks the server, so one that fails is not tried again at once.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -120,8 +121,8 @@ impl AofRepair {
     }
 
     async fn rewrite(&mut self, pod: &PodContext, bytes: u64) -> Result<String> {
-        let volume = rustix::fs::statvfs(&pod.settings.data_dir)?;
-        if volume.f_bavail.saturating_mul(volume.f_frsize) < bytes {
+        let free = free_bytes(&pod.settings.data_dir).context("read the volume's free space")?;
+        if free < bytes {
             return Ok(format!("free {} MiB on the volume for a rewrite", bytes.div_ceil(1 << 20)));
         }
         if self.asked_at.is_none_or(|at| at.elapsed() > RETRY_AFTER) {

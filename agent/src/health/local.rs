@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::plan::has_synced;
-use super::port::PortCheck;
+use super::port::{PortCheck, plaintext_reply};
 use crate::client::raw_command::any_reply;
-use crate::client::stream::{self, Stream};
+use crate::client::stream;
+use crate::model::overrides::MIN_REPLICAS;
 use crate::model::{FaultKind, Info, PAUSED, PortState, Role, ServerState, Snapshot};
 use crate::pod::PodContext;
 use crate::store::clock;
@@ -74,7 +75,7 @@ impl Observer {
         let ServerState::Answering(info) = server else { return None };
         info.number::<u64>("min_slaves_good_slaves").filter(|good| *good > 0)?;
         let link = self.pod.local().await.ok()?;
-        link.config_get("min-replicas-to-write").await.ok()??.parse().ok()
+        link.config_get(MIN_REPLICAS).await.ok()??.parse().ok()
     }
 
     async fn ask(&mut self) -> (ServerState, PortState) {
@@ -172,7 +173,7 @@ pub async fn event_loop_runs(pod: &PodContext) -> Result<(), FaultKind> {
     let as_configured = async { any_reply(&mut pod.dialer.own_stream(&endpoint).await?.0).await };
     let in_plaintext = async {
         tokio::time::sleep(PAUSE_SUSPICION).await;
-        any_reply(&mut (Box::new(stream::tcp(&endpoint).await?) as Stream)).await
+        plaintext_reply(&endpoint).await
     };
     tokio::select! {
         result = as_configured => result,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::client::raw_command::{any_reply, raw_command};
 use crate::client::stream::{self, Stream, within};
 use crate::conf::credentials::{self, ADMIN_USER};
-use crate::model::{FaultKind, PortState};
+use crate::model::{Endpoint, FaultKind, PortState};
 use crate::pod::PodContext;
 use crate::store::run_dir::Mark;
 
@@ -63,9 +63,7 @@ impl PortCheck {
 async fn open(pod: &PodContext) -> Result<(Stream, Option<Vec<u8>>), PortState> {
     let endpoint = pod.settings.network.local_endpoint();
     let answers_plaintext = async || {
-        let ask =
-            async { any_reply(&mut (Box::new(stream::tcp(&endpoint).await?) as Stream)).await };
-        pod.settings.tls.is_some() && within(DEADLINE, ask).await.is_ok()
+        pod.settings.tls.is_some() && within(DEADLINE, plaintext_reply(&endpoint)).await.is_ok()
     };
     let proven_plaintext = async {
         tokio::time::sleep(HANDSHAKE_HEAD_START).await;
@@ -81,6 +79,11 @@ async fn open(pod: &PodContext) -> Result<(Stream, Option<Vec<u8>>), PortState> 
         },
         () = proven_plaintext => Err(PortState::PlaintextNotTls),
     }
+}
+
+/// Succeeds on any reply to a command without TLS. The caller sets the timeout.
+pub(super) async fn plaintext_reply(endpoint: &Endpoint) -> Result<(), FaultKind> {
+    any_reply(&mut (Box::new(stream::tcp(endpoint).await?) as Stream)).await
 }
 
 /// AUTH with one argument is an error when the default user needs no password. That proves that

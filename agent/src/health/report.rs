@@ -10,7 +10,7 @@ use crate::model::silence::ActivitySigns;
 use crate::model::status::backup::BackupReport;
 use crate::model::status::shared::SharedState;
 use crate::model::status::{ServerSummary, Status, peers_digest};
-use crate::model::{Cause, Problem, RoleAssessment, ServerState, Snapshot, Topology};
+use crate::model::{Cause, Problem, RoleAssessment, ServerState, Snapshot};
 use crate::pod::PodContext;
 use crate::secrets;
 use crate::store::clock;
@@ -49,11 +49,7 @@ pub fn judge(
 /// Without this, a password file that cannot be read would pass for "no password is asked for".
 fn missing_secret(pod: &PodContext) -> Option<Problem> {
     let settings = &pod.settings;
-    let own_password = match settings.topology {
-        Topology::Sentinel => &settings.auth.sentinel_password,
-        _ => &settings.auth.password,
-    };
-    let missing = (own_password.is_some() && pod.dialer.own_passwords().is_empty())
+    let missing = (settings.own_password().is_some() && pod.dialer.own_passwords().is_empty())
         || (settings.tls.is_some() && pod.dialer.tls().is_none());
     missing.then(|| {
         let (_, problems) = secrets::current(settings, &pod.run_dir);

@@ -87,6 +87,11 @@ impl Endpoint {
         Self { host, port }
     }
 
+    /// Whether a user who types `text` means this address: its pod name, host or `host:port`.
+    pub fn answers_to(&self, text: &str) -> bool {
+        self.host.answers_to(text) || text.parse().as_ref() == Ok(self)
+    }
+
     /// Reads a user's `host`, `host:port`, `[v6]:port` or bare IPv6 address.
     pub fn parse_or_port(text: &str, default_port: u16) -> Result<Self, BadAddress> {
         match text.parse::<Host>() {

@@ -307,9 +307,8 @@ impl Member {
         format!("{shard}{}/{}", self.endpoint, self.http_port)
     }
 
-    /// Whether a user who types `text` means this member: its pod name, host or `host:port`.
     pub fn answers_to(&self, text: &str) -> bool {
-        self.endpoint.host.answers_to(text) || text.parse().as_ref() == Ok(&self.endpoint)
+        self.endpoint.answers_to(text)
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use self::condition::Condition;
 use crate::model::silence::ActivitySigns;
 use crate::model::{
-    Info, LaunchRecord, PAUSED, Phase, PortState, Problem, Role, RoleAssessment, ServerState,
+    FULL, Info, LaunchRecord, PAUSED, Phase, PortState, Problem, Role, RoleAssessment, ServerState,
     Settings, Snapshot, Topology,
 };
 
@@ -75,7 +75,7 @@ fn port_fault(facts: Facts) -> Option<Problem> {
         (ServerState::Refusing { code, .. }, _) if code == PAUSED => Condition::ClientsPaused,
         (ServerState::Answering(info), _) if is_full(info) => Condition::TooManyClients,
         (ServerState::Refusing { message, .. }, _) | (_, PortState::Refusing { message, .. })
-            if message.starts_with("max number of clients") =>
+            if message.starts_with(FULL) =>
         {
             Condition::TooManyClients
         }

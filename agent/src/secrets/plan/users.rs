@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::conf::credentials::{self, DEFAULT_USER};
-use crate::model::secrets::{Credentials, User, acl, without_bom};
+use crate::model::secrets::{Credentials, User, acl};
 use crate::model::text::lines;
 use crate::model::{Cause, Problem, Settings, Topology};
 
@@ -135,7 +135,7 @@ pub fn listing(lines: impl IntoIterator<Item = Vec<u8>>) -> Listing {
 /// Replaces the agent-managed users in the content of `acl_store` with `users`, and keeps the rest.
 pub fn merge_store(settings: &Settings, stored: &[u8], users: &[User]) -> Vec<u8> {
     let replaced = |name: String| credentials::is_managed(settings, &name);
-    let lines = without_bom(stored).split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
+    let lines = lines(stored).map(<[u8]>::trim_ascii);
     let kept = lines.filter(|line| {
         !line.is_empty() && !line.starts_with(b"#") && !name_in(line).is_some_and(replaced)
     });
@@ -152,7 +152,7 @@ fn name_in(line: &[u8]) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Password, SecretSource, Topology};
+    use crate::model::{Password, SecretSource};
 
     fn users(text: &str) -> Vec<User> {
         acl::parse(text.as_bytes()).unwrap()

@@ -39,9 +39,7 @@ impl SentinelAccess for PodContext {
     async fn named_primary(&self, sentinel: &Endpoint) -> Option<Endpoint> {
         let mut command = redis::cmd("SENTINEL");
         command.arg("GET-MASTER-ADDR-BY-NAME").arg(self.settings.group.name.as_deref()?);
-        let (host, port): (String, u16) =
-            self.dialer.sentinel(sentinel).await.ok()?.call(&command).await.ok()?;
-        Some(Endpoint::new(host.parse().ok()?, port))
+        address(self.dialer.sentinel(sentinel).await.ok()?.call(&command).await.ok()?)
     }
 }
 
@@ -65,15 +63,14 @@ pub async fn view(pod: &impl SentinelAccess, sentinel: &Endpoint) -> SentinelVie
         // One Sentinel that answers for two would count twice towards a majority.
         Ok((answer, id)) => {
             let has_id = |at| id.as_ref().is_some_and(|id| *id == stable_id(pod.settings(), at));
-            listed().map(|it| &it.endpoint).find(|at| *at != sentinel && has_id(at)).map_or(
-                answer,
-                |other| {
+            match listed().map(|it| &it.endpoint).find(|at| *at != sentinel && has_id(at)) {
+                None => answer,
+                Some(other) => {
                     listed().filter(|it| it.endpoint == *sentinel).for_each(|it| pod.hang_up(it));
-                    Answer::Silent(Unreachable::Foreign(format!(
-                        "leads to another Sentinel, {other}"
-                    )))
-                },
-            )
+                    let why = format!("leads to another Sentinel, {other}");
+                    Answer::Silent(Unreachable::Foreign(why))
+                }
+            }
         }
     };
     SentinelView { sentinel: sentinel.clone(), answer }
@@ -105,11 +102,16 @@ pub async fn group_name(link: &Link, group: Option<&str>) -> Result<Option<Strin
     Ok(monitors.into_iter().filter_map(|mut fields| fields.remove("name")).min())
 }
 
+/// Reads the reply to `GET-MASTER-ADDR-BY-NAME`.
+fn address(reply: Value) -> Option<Endpoint> {
+    let (host, port) = <(String, u16)>::from_redis_value(reply).ok()?;
+    Some(Endpoint::new(host.parse().ok()?, port))
+}
+
 fn monitor(replies: Vec<Value>) -> Option<Monitor> {
-    let [address, master, replicas, sentinels] = replies.try_into().ok()?;
-    let (host, port) = <(String, u16)>::from_redis_value(address).ok()?;
+    let [primary, master, replicas, sentinels] = replies.try_into().ok()?;
     Monitor::parse(
-        Endpoint::new(host.parse().ok()?, port),
+        address(primary)?,
         &Fields::from_redis_value(master).ok()?,
         &Vec::from_redis_value(replicas).ok()?,
         &Vec::from_redis_value(sentinels).ok()?,

@@ -34,7 +34,7 @@ pub async fn survey(pod: &impl SentinelAccess) -> anyhow::Result<Survey> {
     }
 
     let announce = pod.settings().network.announce.clone();
-    let sentinel = group.me.as_ref().map_or(&announce, |me| &me.endpoint).clone();
+    let sentinel = pod.settings().own_endpoint().clone();
     let (answer, _) = pod.ask_sentinel(None).await?;
     let departed = pod.state()?.sentinel.departed.clone();
     let me = SentinelPeer {

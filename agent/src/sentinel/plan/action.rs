@@ -195,11 +195,10 @@ fn address_of(survey: &Survey, text: Option<&str>, port: u16) -> Result<Endpoint
     let listed = survey.everyone().map(|peer| &peer.view.sentinel);
     let monitors = survey.everyone().filter_map(|peer| peer.view.monitor());
     let known = monitors.flat_map(|monitor| &monitor.sentinels).map(|known| &known.endpoint);
-    let is_meant = |at: &&Endpoint| at.host.answers_to(text) || text.parse().as_ref() == Ok(*at);
     let typed = Endpoint::parse_or_port(text, port).ok();
     // A bare word that matches nothing is more likely a typo than a host.
     let typed = typed.filter(|_| text.contains(['.', ':']));
-    listed.chain(known).find(is_meant).cloned().or(typed).ok_or_else(|| {
+    listed.chain(known).find(|at| at.answers_to(text)).cloned().or(typed).ok_or_else(|| {
         let detail = format!("{text:?} is not a Sentinel of this group");
         Problem::new(Cause::UnknownMember, detail, "give its pod name, or its address as host:port")
     })
