@@ -126,11 +126,9 @@ impl Set {
     /// Checks that a yes/no or numeric setting keeps its type. Only the server can check more.
     fn check_kind(&self) -> Result<(), Faults> {
         let Self { line, value, current, .. } = self;
-        let is_switch =
-            |word: &[u8]| word.eq_ignore_ascii_case(b"yes") || word.eq_ignore_ascii_case(b"no");
         let is_protection =
             line.name().starts_with("enable-") && value.eq_ignore_ascii_case(b"local");
-        if is_switch(current) && !is_switch(value) && !is_protection {
+        if values::is_yes_or_no(current) && !values::is_yes_or_no(value) && !is_protection {
             return Err(Faults::one(line.remark("takes yes or no")));
         }
         if values::size(current).is_some() && values::size(value).is_none() {

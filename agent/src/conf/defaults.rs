@@ -1,7 +1,7 @@
 //! The lines that the agent supplies and the user may override.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::line::Line;
 use super::syntax;
@@ -45,9 +45,7 @@ pub fn from_settings(settings: &Settings) -> Vec<Line> {
 
 /// Loads each of the image's modules that `lines` does not load already.
 pub fn modules(settings: &Settings, found: &[Module], lines: &[Line]) -> Vec<Line> {
-    let loads = lines.iter().filter(|line| line.name() == "loadmodule");
-    let paths = loads.filter_map(|line| str::from_utf8(line.directive.args.first()?).ok());
-    let mut taken: Vec<_> = paths.filter_map(|path| Path::new(path).file_name()).collect();
+    let mut taken: Vec<_> = lines.iter().filter_map(Line::module_file).collect();
     let mut modules = Vec::new();
     for Module { path, args: usual } in
         found.iter().filter(|_| settings.topology != Topology::Sentinel)

@@ -1,5 +1,8 @@
 //! A directive with its file and line number, so that an error message can point there.
 
+use std::ffi::OsStr;
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 use super::{sentinel_rules, syntax, table};
@@ -37,6 +40,12 @@ impl Line {
             Some((kind, _)) => format!("{}: `sentinel {kind}` {}", self.origin, text.as_ref()),
             None => format!("{}: `{}` {}", self.origin, self.name(), text.as_ref()),
         }
+    }
+
+    /// The file name of the module, if this is a `loadmodule` line.
+    pub fn module_file(&self) -> Option<&OsStr> {
+        let path = self.directive.args.first().filter(|_| self.name() == "loadmodule")?;
+        Path::new(str::from_utf8(path).ok()?).file_name()
     }
 
     pub fn first_arg_is(&self, word: &str) -> bool {

@@ -105,8 +105,7 @@ pub fn merge(
     let announce = &settings.network.announce;
     replace(Line::new("announce-ip", [announce.host.to_string()]));
     replace(Line::new("announce-port", [announce.port.to_string()]));
-    if let Some(me) = settings.group.me.as_ref().filter(|me| settings.group.sentinels.contains(me))
-    {
+    if let Some(me) = settings.group.own_sentinel() {
         replace(Line::new("myid", [stable_id(settings, &me.endpoint)]));
     }
     if let Some((group, login)) = settings.group.name.as_ref().zip(login) {
@@ -209,7 +208,7 @@ impl Line {
     /// Whether to carry this line over. A damaged line would keep Sentinel from starting. Scripts
     /// and renamed commands come only from the user's file, so that removing one there works.
     fn is_learned(&self) -> bool {
-        let number = |word: &[u8]| str::from_utf8(word).ok()?.parse::<u64>().ok();
+        let number = sentinel_rules::number;
         let up_to = |most: u64, word: &[u8]| number(word).is_some_and(|n| (1..=most).contains(&n));
         let is_address = |port: &[u8]| self.host().is_some() && up_to(u16::MAX.into(), port);
         match (self.kind.as_str(), self.args.as_slice()) {

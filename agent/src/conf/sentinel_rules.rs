@@ -2,7 +2,7 @@
 //! Sentinel reads them only at a real start, and a group's lines only once it monitors that group.
 
 use super::rules::Ruling;
-use super::sentinel;
+use super::{sentinel, table, values};
 use crate::model::sentinel::{QUORUM_HOLD, managed_group};
 use crate::model::{Flavour, Host, Release, ServerVersion, Settings};
 
@@ -89,13 +89,7 @@ pub(super) fn ruling(settings: &Settings, args: &[Vec<u8>]) -> Ruling {
         _ if !is_ours => managed.map_or(Ruling::InForce, |ours| {
             Ruling::Noted(format!("is for another group, and does nothing for {ours}"))
         }),
-        "myid"
-            if settings
-                .group
-                .me
-                .as_ref()
-                .is_some_and(|me| settings.group.sentinels.contains(me)) =>
-        {
+        "myid" if settings.group.own_sentinel().is_some() => {
             overruled("the id is derived from `group` and `sentinels`")
         }
         "resolve-hostnames" | "announce-hostnames" if says_no && sentinel::uses_names(settings) => {
@@ -159,21 +153,20 @@ fn fits(part: &str, word: &[u8]) -> bool {
         "PORT" => within(1, u16::MAX.into()),
         "HOST" => str::from_utf8(word).is_ok_and(|text| text.parse::<Host>().is_ok()),
         "ID" => word.len() == 40,
-        "yes|no" => word.eq_ignore_ascii_case(b"yes") || word.eq_ignore_ascii_case(b"no"),
+        "yes|no" => values::is_yes_or_no(word),
         _ => true,
     }
 }
 
-fn number(word: &[u8]) -> Option<u64> {
+pub(super) fn number(word: &[u8]) -> Option<u64> {
     str::from_utf8(word).ok()?.parse().ok()
 }
 
 /// Leaves the word out, as it may be a password in the wrong place.
 fn unknown(word: &[u8]) -> String {
     let word = String::from_utf8_lossy(&word[..word.len().min(64)]).to_ascii_lowercase();
-    let scored = KINDS.iter().map(|(name, _)| (strsim::damerau_levenshtein(&word, name), name));
-    match scored.min().filter(|(edits, _)| *edits <= 1 + word.len() / 5) {
-        Some((_, nearest)) => format!("has no such option; did you mean `{nearest}`?"),
+    match table::nearest_of(&word, KINDS.iter().map(|(name, _)| *name)) {
+        Some(nearest) => format!("has no such option; did you mean `{nearest}`?"),
         None => "has no such option".into(),
     }
 }

@@ -50,8 +50,13 @@ pub fn is_universal(name: &str) -> bool {
 }
 
 pub fn nearest(name: &str) -> Option<&'static str> {
+    nearest_of(name, names())
+}
+
+/// The one of `names` of which `name` is most likely a typo.
+pub(super) fn nearest_of<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let most = 1 + name.len() / 5;
-    let close = names().filter(|known| known.len().abs_diff(name.len()) <= most);
+    let close = names.filter(|known| known.len().abs_diff(name.len()) <= most);
     let scored = close.map(|known| (strsim::damerau_levenshtein(name, known), known));
     scored.min().filter(|(edits, _)| *edits <= most).map(|(_, known)| known)
 }

@@ -99,6 +99,10 @@ fn plain(word: &[u8]) -> String {
     }
 }
 
+pub(super) fn is_yes_or_no(word: &[u8]) -> bool {
+    word.eq_ignore_ascii_case(b"yes") || word.eq_ignore_ascii_case(b"no")
+}
+
 /// Reads a size as the server does: `1k` is 1000 and `1kb` is 1024.
 pub fn size(word: &[u8]) -> Option<u64> {
     let text = str::from_utf8(word).ok()?.to_ascii_lowercase();

@@ -291,6 +291,11 @@ impl Group {
         asked != answered && is_listed(asked) && (is_listed(answered) || other_pod)
     }
 
+    /// This server, if `sentinels` lists it.
+    pub fn own_sentinel(&self) -> Option<&Member> {
+        self.me.as_ref().filter(|me| self.sentinels.contains(me))
+    }
+
     pub fn is_me(&self, member: &Member) -> bool {
         self.me.as_ref().is_some_and(|me| me.endpoint == member.endpoint)
     }

@@ -4,7 +4,6 @@
 //! enough databases, and the modules of its keys.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use crate::conf::line::Line;
 use crate::conf::table;
@@ -28,10 +27,7 @@ pub fn started_with(lines: &[Line], layout: &Layout, topology: Topology) -> Star
         [command, name] => Some((word(command), digest(&word(name)))),
         _ => None,
     });
-    let modules = named("loadmodule").filter_map(|line| {
-        let path = Path::new(str::from_utf8(line.directive.args.first()?).ok()?);
-        Some(path.file_name()?.to_string_lossy().into_owned())
-    });
+    let modules = lines.iter().filter_map(|line| Some(line.module_file()?.display().to_string()));
     let (databases, usual) = databases_directive(topology);
     let databases = named(databases).next_back().and_then(|line| line.directive.args.first());
     StartedWith {
