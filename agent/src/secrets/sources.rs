@@ -63,6 +63,11 @@ pub fn password(what: &str, source: &SecretSource) -> Result<Password, Problem> 
     }
 }
 
+/// Reads the data servers' password or the Sentinels'.
+pub(super) fn server_password(of_sentinels: bool, source: &SecretSource) -> Result<Password, Problem> {
+    password(if of_sentinels { "the Sentinels' password" } else { "the password" }, source)
+}
+
 /// Warns of white space around a password. It counts, but an editor probably added it by accident.
 pub(super) fn stray_space(password: &Password) -> Option<Problem> {
     (password.expose().trim_ascii() != password.expose()).then(|| {

@@ -163,15 +163,12 @@ impl Reading {
                 self.or_last_good(taken, before).map(|it| authority::expire(it, overlap, now));
         }
         let auth = &settings.auth;
-        for (of_sentinels, what, source) in [
-            (false, "the password", &auth.password),
-            (true, "the Sentinels' password", &auth.sentinel_password),
-        ] {
+        for (of_sentinels, source) in [(false, &auth.password), (true, &auth.sentinel_password)] {
             let before = self.staged.password(of_sentinels).cloned();
             let Some(source) = source.as_ref().filter(|_| refresh || before.is_none()) else {
                 continue;
             };
-            let taken = sources::password(what, source).map(|mounted| match &before {
+            let taken = sources::server_password(of_sentinels, source).map(|mounted| match &before {
                 Some(before) => password::take(before, mounted, now),
                 None => persisted.resume_password(mounted, of_sentinels, now),
             });

@@ -7,14 +7,17 @@ use redis::cmd;
 use crate::client::stream::within;
 use crate::client::{Dialer, Link, raw_command};
 use crate::conf::credentials::{self, GUEST_USER, TRIAL_USER};
+use crate::model::fault::ignore_reply;
 use crate::model::secrets::{Credentials, TlsMaterial, User};
 use crate::model::{Fault, FaultKind, Password, Settings};
+use crate::pod::PodContext;
 use crate::secrets::plan::users::{self, Listing};
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(4);
 
 /// Setting one path to its own value makes every version read all the TLS files again.
-pub async fn reload_tls(link: &Link) -> Result<(), Fault> {
+pub async fn reload_tls(pod: &PodContext) -> Result<(), Fault> {
+    let link = pod.local().await?;
     let path = link.config_get("tls-cert-file").await?.unwrap_or_default();
     link.config_set("tls-cert-file", path).await
 }
@@ -115,11 +118,7 @@ pub async fn set_sentinel_login(link: &Link, password: &Password) -> Result<(), 
 /// Sets the password with which this Sentinel logs in to the data servers. If it does not monitor
 /// the group yet, it gets the password when it starts to.
 pub async fn set_monitor_login(link: &Link, group: &str, password: &Password) -> Result<(), Fault> {
-    match link
-        .run(cmd("SENTINEL").arg("SET").arg(group).arg("auth-pass").arg(password.expose()))
-        .await
-    {
-        Err(fault) if fault.says("No such") => Ok(()),
-        result => result,
-    }
+    let mut command = cmd("SENTINEL");
+    command.arg("SET").arg(group).arg("auth-pass").arg(password.expose());
+    ignore_reply("No such", link.run(&command).await)
 }

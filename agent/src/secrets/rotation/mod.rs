@@ -10,19 +10,17 @@ mod passwords;
 mod serve_tls;
 mod users;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use self::pass::{RotationPass, Store};
-use super::sources;
-use crate::model::reload::{Reload, ReloadKind};
+use crate::model::reload::Reload;
 use crate::model::secrets::Credentials;
 use crate::model::status::secrets::SecretsReport;
-use crate::model::{Problem, Schedule, Settings, Snapshot};
+use crate::model::{Schedule, Snapshot};
 use crate::pod::PodContext;
 
 pub use self::guests::before_start;
+pub use super::sources::paths as watched;
 
 /// Holds only caches. The state of a rotation is staged, so a new `Rotator` resumes it.
 #[derive(Default)]
@@ -34,7 +32,7 @@ pub struct Rotator {
     users: users::Users,
     mismatches: mismatches::Mismatches,
     /// The faults already reported, so that a lasting one is counted and logged once.
-    announced: BTreeMap<ReloadKind, Vec<Problem>>,
+    announced: Vec<Reload>,
 }
 
 pub struct Rotation {
@@ -43,10 +41,6 @@ pub struct Rotation {
     pub report: SecretsReport,
     pub reloads: Vec<Reload>,
     pub again_in: Option<Duration>,
-}
-
-pub fn watched(settings: &Settings) -> Vec<PathBuf> {
-    sources::paths(settings)
 }
 
 impl Rotator {

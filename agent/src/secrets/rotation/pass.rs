@@ -1,6 +1,5 @@
 //! What the parts of one pass share: the server's condition, the staged secrets and the findings.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Rotation;
@@ -52,7 +51,7 @@ pub struct RotationPass<'a> {
     pub report: SecretsReport,
     store: &'a mut Store,
     reloads: Vec<Reload>,
-    faults: Vec<(ReloadKind, Problem, ReloadOutcome)>,
+    faults: Vec<Reload>,
     again_in: Option<Duration>,
 }
 
@@ -157,21 +156,22 @@ impl<'a> RotationPass<'a> {
 
     /// Records an error. The report shows only the first one of each kind.
     pub fn set_back(&mut self, kind: ReloadKind, error: RotationError) {
-        let (problem, outcome) = match error {
+        let problem = match error {
             RotationError::Wait(problem) => {
                 if self.may_change {
                     self.again_within(RETRY_AFTER_WAIT);
                 }
-                (problem, None)
+                problem
             }
             RotationError::Refused(problem) => {
-                (problem.clone(), Some(ReloadOutcome::Refused(problem)))
+                self.faults.push(Reload { kind, outcome: ReloadOutcome::Refused(problem.clone()) });
+                problem
             }
             RotationError::Failed(problem) => {
-                (problem.clone(), Some(ReloadOutcome::Failed(problem)))
+                self.faults.push(Reload { kind, outcome: ReloadOutcome::Failed(problem.clone()) });
+                problem
             }
         };
-        self.faults.extend(outcome.map(|outcome| (kind, problem.clone(), outcome)));
         self.report.failing.entry(kind).or_insert(problem);
     }
 
@@ -179,14 +179,9 @@ impl<'a> RotationPass<'a> {
         self.again_in = Some(self.again_in.map_or(span, |sooner| sooner.min(span)));
     }
 
-    pub fn end(mut self, announced: &mut BTreeMap<ReloadKind, Vec<Problem>>) -> Rotation {
-        let earlier = std::mem::take(announced);
-        for (kind, problem, outcome) in self.faults {
-            if !earlier.get(&kind).is_some_and(|earlier| earlier.contains(&problem)) {
-                self.reloads.push(Reload { kind, outcome });
-            }
-            announced.entry(kind).or_default().push(problem);
-        }
+    pub fn end(mut self, announced: &mut Vec<Reload>) -> Rotation {
+        self.reloads.extend(self.faults.iter().filter(|it| !announced.contains(it)).cloned());
+        *announced = self.faults;
         self.report.troubles.extend(self.store.not_carried.clone());
 
         let known = self.pod.dialer.access();

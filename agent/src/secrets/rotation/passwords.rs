@@ -36,10 +36,6 @@ struct Follow {
     waiting_for: String,
 }
 
-fn name(of_sentinels: bool) -> &'static str {
-    if of_sentinels { "the Sentinels' password" } else { "the password" }
-}
-
 /// Whether the Sentinels share the data servers' password. Each step is then reported only once.
 fn is_echo(pass: &RotationPass<'_>, of_sentinels: bool) -> bool {
     let auth = &pass.pod.settings.auth;
@@ -110,10 +106,10 @@ impl Passwords {
         {
             return Ok(());
         }
-        let mut reading = sources::password(name(of_sentinels), source);
+        let mut reading = sources::server_password(of_sentinels, source);
         if follow.seen.as_ref().is_some_and(|seen| *seen != reading) {
             tokio::time::sleep(SETTLING).await;
-            reading = sources::password(name(of_sentinels), source);
+            reading = sources::server_password(of_sentinels, source);
         }
         if reading.is_err() {
             follow.seen = Some(reading.clone());

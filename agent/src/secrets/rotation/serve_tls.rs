@@ -64,7 +64,7 @@ impl ServeTls {
                 if !pass.foreign {
                     write(&old)?;
                     // If this rollback fails too, `is_behind` detects it in a later pass.
-                    let _ = async { reload_tls(&pass.pod.local().await?).await }.await;
+                    let _ = reload_tls(pass.pod).await;
                 }
                 return Err(error);
             }
@@ -87,7 +87,7 @@ impl ServeTls {
         pass: &RotationPass<'_>,
         new: &TlsMaterial,
     ) -> Result<(), RotationError> {
-        let reloaded = async { reload_tls(&pass.pod.local().await?).await }.await;
+        let reloaded = reload_tls(pass.pod).await;
         reloaded.map_err(|fault| RotationError::from_fault("the new certificate", &fault))?;
         let cure = if pass.foreign {
             "point the agent at the files that the server's tls-cert-file and tls-key-file name"

@@ -1,6 +1,6 @@
 //! Names the reason why another member and this one cannot talk.
 
-use super::DEADLINE;
+use super::{DEADLINE, dial};
 use crate::client::stream::{Stream, tcp, within};
 use crate::client::{http, raw_command};
 use crate::model::status::Status;
@@ -29,12 +29,7 @@ pub async fn with(pod: &PodContext, member: &Member, thorough: bool) -> Option<P
         return None;
     }
     let dialer = pod.dialer.fresh();
-    let dialled = if pod.settings.group.sentinels.contains(member) {
-        dialer.sentinel(endpoint).await
-    } else {
-        dialer.peer(endpoint).await
-    };
-    let fault = dialled.err()?;
+    let fault = dial(&dialer, &pod.settings, endpoint).await.err()?;
     let cure = "give every member the same Secret; after an update, the kubelet can take a minute";
     match &fault.kind {
         FaultKind::Auth => Some(Problem::new(Cause::PeerRefusesPassword, fault.to_string(), cure)),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::stream::{self, StreamExt};
 
 use crate::client::stream::{tcp, within};
+use crate::client::{Dialer, Link};
 use crate::conf::credentials::Login;
 use crate::model::info::part;
 use crate::model::secrets::{Passwordless, Secret, StagedPassword};
@@ -165,11 +166,7 @@ async fn accepted(
     endpoint: &Endpoint,
     passwords: &[&Secret],
 ) -> Result<Vec<Secret>, Fault> {
-    let is_sentinel = pod.settings.group.sentinels.iter().any(|it| it.endpoint == *endpoint);
-    let dialer = &pod.dialer;
-    let link =
-        if is_sentinel { dialer.sentinel(endpoint).await } else { dialer.peer(endpoint).await };
-    let link = match link {
+    let link = match dial(&pod.dialer, &pod.settings, endpoint).await {
         Err(fault) if fault.kind == FaultKind::Auth => return Ok(Vec::new()),
         link => link?,
     };
@@ -182,6 +179,11 @@ async fn accepted(
     Ok(accepted)
 }
 
+async fn dial(dialer: &Dialer, settings: &Settings, endpoint: &Endpoint) -> Result<Link, Fault> {
+    let is_sentinel = settings.group.sentinels.iter().any(|it| it.endpoint == *endpoint);
+    if is_sentinel { dialer.sentinel(endpoint).await } else { dialer.peer(endpoint).await }
+}
+
 /// The data server that this one replicates from or monitors.
 fn primary(settings: &Settings, info: &Info) -> Option<Endpoint> {
     if settings.topology != Topology::Sentinel {
@@ -189,7 +191,5 @@ fn primary(settings: &Settings, info: &Info) -> Option<Endpoint> {
     }
     let group = settings.group.name.as_deref()?;
     let (_, monitor) = info.fields().find(|(_, value)| part(value, "name") == Some(group))?;
-    // IPv6 comes without brackets.
-    let (host, port) = part(monitor, "address")?.rsplit_once(':')?;
-    Some(Endpoint::new(host.parse().ok()?, port.parse().ok()?))
+    part(monitor, "address")?.parse().ok()
 }
