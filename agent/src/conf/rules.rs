@@ -84,13 +84,13 @@ fn refusal(settings: &Settings, line: &Line) -> Option<&'static str> {
              set `password_file`, or remove the line"
         }
         "tls-port" if settings.tls.is_none() && !line.first_arg_is("0") => {
-            "would be ignored, and the server speak plaintext; set `tls_dir`"
+            "would be ignored, and the server would use plaintext; set `tls_dir`"
         }
         "tls-protocols" if settings.tls.is_some() && is_set && !has_recent_tls(args) => {
             "leaves the agent no way to reach the server; add TLSv1.2 or TLSv1.3"
         }
         "cluster-enabled" if alone && line.first_arg_is("yes") => {
-            "would be ignored, and a cluster's node run alone; set `topology`"
+            "would be ignored, and this cluster node would run standalone; set `topology`"
         }
         name if name.starts_with("cluster-announce-client-")
             && settings.topology == Topology::Cluster

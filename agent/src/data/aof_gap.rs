@@ -86,8 +86,8 @@ impl AofRepair {
     /// Whether the file sizes show a gap. Concurrent writes can hide it from a single check.
     async fn measure(&mut self, pod: &PodContext, info: &Info) -> Option<bool> {
         let count = Count::of(info).filter(|count| self.measured != Some(*count))?;
-        let is_resting = self.gap_found_at.is_some_and(|at| at.elapsed() < MEASURE_AGAIN_AFTER);
-        if is_resting || !pod.run_dir.managed() {
+        let is_too_soon = self.gap_found_at.is_some_and(|at| at.elapsed() < MEASURE_AGAIN_AFTER);
+        if is_too_soon || !pod.run_dir.managed() {
             return None;
         }
         self.layout.take_if(|(run_id, _)| run_id != info.run_id());

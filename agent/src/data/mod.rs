@@ -1,4 +1,4 @@
-//! Sees to it that the server loads the volume's newest data, and never starts over data that it
+//! Makes sure that the server loads the volume's newest data, and never starts over data that it
 //! cannot read.
 
 pub mod aof_gap;

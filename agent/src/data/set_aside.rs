@@ -29,7 +29,7 @@ pub async fn keep_copy(pod: &PodContext, why: &Problem) -> Result<()> {
         tracing::warn!("{}; its config keeps no data on the volume", why.detail);
         return Ok(());
     }
-    let saved = tokio::time::timeout(SAVE_DEADLINE, save_unless_logged(pod)).await;
+    let saved = tokio::time::timeout(SAVE_DEADLINE, save_if_aof_is_off(pod)).await;
     if let Err(error) = saved.context("the snapshot takes too long").flatten() {
         tracing::warn!("only an older snapshot can be set aside: {error:#}");
     }
@@ -55,7 +55,7 @@ async fn report(pod: &PodContext, why: &Problem, aside: &Path) {
 
 /// Saves a snapshot if the AOF is off, because the latest writes are then only in memory. If a full
 /// sync has emptied the server, its files are the better copy.
-async fn save_unless_logged(pod: &PodContext) -> Result<()> {
+async fn save_if_aof_is_off(pod: &PodContext) -> Result<()> {
     let mut asked = false;
     loop {
         let link = pod.local().await?;

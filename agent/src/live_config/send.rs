@@ -55,7 +55,7 @@ async fn together(link: &Link, plan: &mut Plan) -> Result<(), Unsent> {
         let Err(fault) = link.run(&command).await else { break };
         let blamed = |set: &Set| fault.says(&format!("'{}'", set.line.name()));
         let index = plan.sets.iter().position(blamed);
-        settle(plan, index, fault)?;
+        handle_refusal(plan, index, fault)?;
     }
     Ok(())
 }
@@ -64,14 +64,14 @@ async fn one_by_one(link: &Link, plan: &mut Plan, sent: &mut usize) -> Result<()
     while let Some(set) = plan.sets.get(*sent) {
         match link.config_set(set.line.name(), &set.value).await {
             Ok(()) => *sent += 1,
-            Err(fault) => settle(plan, Some(*sent), fault)?,
+            Err(fault) => handle_refusal(plan, Some(*sent), fault)?,
         }
     }
     Ok(())
 }
 
 /// Postpones the directive that the server refused, if it only needs a restart.
-fn settle(plan: &mut Plan, index: Option<usize>, fault: Fault) -> Result<(), Unsent> {
+fn handle_refusal(plan: &mut Plan, index: Option<usize>, fault: Fault) -> Result<(), Unsent> {
     let reason = match &fault.kind {
         FaultKind::Reply { code, message } if code == "ERR" && !message.contains("loading") => {
             message

@@ -18,7 +18,7 @@ use crate::store::files;
 /// Kept short, because certificate reloads wait while peers are asked.
 const PEER_DEADLINE: Duration = Duration::from_secs(1);
 /// After this many passes, stop waiting for silent peers, provided that one peer has answered.
-const TIMEOUT: u32 = 60;
+const MAX_PASSES: u32 = 60;
 
 #[derive(Default)]
 pub struct AclSync {
@@ -83,7 +83,7 @@ impl AclSync {
             self.copied_from.insert(peer.clone());
         }
         self.passes += 1;
-        Ok(everyone_answered || (self.passes >= TIMEOUT && !self.copied_from.is_empty()))
+        Ok(everyone_answered || (self.passes >= MAX_PASSES && !self.copied_from.is_empty()))
     }
 }
 

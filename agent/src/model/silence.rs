@@ -13,7 +13,7 @@ use crate::model::Cause;
 /// Caps the extra wait, as an endless loop also looks busy. It is enough to flush a billion keys.
 const LONGEST_WORK: Duration = Duration::from_secs(30 * 60);
 /// The assumed speed of a flush, about five times slower than a real flush of small keys.
-const BYTES_A_SECOND: u64 = 16 << 20;
+const FLUSHED_BYTES_PER_SECOND: u64 = 16 << 20;
 
 /// Evidence of whether an unresponsive server is busy or hung, kept until it answers again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,13 +62,13 @@ impl ActivitySigns {
 
     /// Only an unresponsive server fails liveness, because a restart fixes no other problem.
     pub fn dead_after(&self, silence: Duration, live_timeout: Duration) -> Option<Problem> {
-        let excused = match self.cpu_ticks {
+        let extra_wait = match self.cpu_ticks {
             // A sync also blocks on the primary and on the disk, without using the CPU.
             _ if self.last_answer.syncing_or_loading => LONGEST_WORK,
             Some(_) => self.worked_until,
-            None => Duration::from_secs(self.last_answer.used_memory / BYTES_A_SECOND),
+            None => Duration::from_secs(self.last_answer.used_memory / FLUSHED_BYTES_PER_SECOND),
         };
-        (silence >= live_timeout + excused.min(LONGEST_WORK)).then(|| silent(silence))
+        (silence >= live_timeout + extra_wait.min(LONGEST_WORK)).then(|| silent(silence))
     }
 }
 

@@ -68,7 +68,7 @@ const fn cipher<C: KeyIvInit + BlockModeDecrypt>(
     Cipher { name, oid, key_bytes, open }
 }
 
-struct Sealed {
+struct Encrypted {
     cipher: &'static Cipher,
     key: Zeroizing<Vec<u8>>,
     iv: Vec<u8>,
@@ -81,11 +81,11 @@ pub fn decrypt(block: Block, passphrase: Option<&Password>) -> Result<Password, 
         return Ok(Password::new(block.der.as_slice()));
     }
     let passphrase = passphrase.ok_or(Locked::NoPassphrase)?.expose();
-    let sealed = match &block.encryption {
+    let encrypted = match &block.encryption {
         Some(header) => traditional(header, &block.der, passphrase),
         None => pkcs8(&block.der, passphrase),
     };
-    let Sealed { cipher, key, iv, mut data } = sealed.ok_or(Locked::Unsupported)?;
+    let Encrypted { cipher, key, iv, mut data } = encrypted.ok_or(Locked::Unsupported)?;
     let length = (cipher.open)(&key, &iv, &mut data).ok_or(Locked::WrongPassphrase)?;
     data.truncate(length);
     // One wrong passphrase in 256 leaves valid padding, so the result must also parse as DER.
@@ -93,7 +93,7 @@ pub fn decrypt(block: Block, passphrase: Option<&Password>) -> Result<Password, 
 }
 
 /// `DEK-Info: CIPHER,IV`, with the key from OpenSSL's `EVP_BytesToKey`.
-fn traditional(header: &str, data: &[u8], passphrase: &[u8]) -> Option<Sealed> {
+fn traditional(header: &str, data: &[u8], passphrase: &[u8]) -> Option<Encrypted> {
     let (name, hex) = header.split_once(',')?;
     let cipher = CIPHERS.iter().find(|cipher| cipher.name.eq_ignore_ascii_case(name))?;
     let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
@@ -105,11 +105,11 @@ fn traditional(header: &str, data: &[u8], passphrase: &[u8]) -> Option<Sealed> {
     let first = round(&[]);
     let mut key = Zeroizing::new([first, round(&first)].concat());
     key.truncate(cipher.key_bytes);
-    Some(Sealed { cipher, key, iv, data: Zeroizing::new(data.to_vec()) })
+    Some(Encrypted { cipher, key, iv, data: Zeroizing::new(data.to_vec()) })
 }
 
 /// PBES2 with PBKDF2, as in RFC 8018.
-fn pkcs8(der: &[u8], passphrase: &[u8]) -> Option<Sealed> {
+fn pkcs8(der: &[u8], passphrase: &[u8]) -> Option<Encrypted> {
     let [scheme, data] = fields(der)?[..] else { return None };
     let (_, pbes2) = algorithm(scheme).filter(|(oid, _)| oid == "1.2.840.113549.1.5.13")?;
     let [derivation, encryption] = inside(pbes2?)?[..] else { return None };
@@ -130,7 +130,7 @@ fn pkcs8(der: &[u8], passphrase: &[u8]) -> Option<Sealed> {
     let mut key = Zeroizing::new(vec![0; cipher.key_bytes]);
     pbkdf2::derive(hash, rounds, salt.value(), passphrase, &mut key);
     let data = Zeroizing::new(data.value().to_vec());
-    Some(Sealed { cipher, key, iv: iv?.value().to_vec(), data })
+    Some(Encrypted { cipher, key, iv: iv?.value().to_vec(), data })
 }
 
 fn fields(sequence: &[u8]) -> Option<Vec<AnyRef<'_>>> {
@@ -155,7 +155,7 @@ mod tests {
     use super::*;
 
     /// The Ed25519 key of 32 sevens, from `openssl pkcs8 -topk8 -v2 aes-256-cbc -iter 2000000`.
-    const SEALED: &str = "\
+    const ENCRYPTED: &str = "\
         MIGcMFgGCSqGSIb3DQEFDTBLMCoGCSqGSIb3DQEFDDAdBAie0ffxmvYv+QIDHoSAMAwGCCqGSIb3DQIJBQAwHQYJ\
         YIZIAWUDBAEqBBCCi0BFZWEsMBsyiWvpYnGkBED+nnIjons/sZ8kj6hABmFOYIvEYxBWkaMxIOfPLc2tm/BOfbV1\
         c63aSuf/v80kIoM+s+u+k5jH0+B0Q7vcCY6H";
@@ -164,7 +164,7 @@ mod tests {
     #[test]
     fn a_key_may_ask_for_two_million_rounds_and_no_more() {
         let open = |rounds: u32| {
-            let mut der = Base64::decode_vec(SEALED).unwrap();
+            let mut der = Base64::decode_vec(ENCRYPTED).unwrap();
             der[ROUNDS_AT].copy_from_slice(&rounds.to_be_bytes()[1..]);
             let label = "ENCRYPTED PRIVATE KEY".into();
             let block = Block { label, encryption: None, der: der.into() };

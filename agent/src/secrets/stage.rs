@@ -22,8 +22,8 @@ use crate::store::run_dir::RunDir;
 
 const STAGED: &str = "secrets.json";
 const LOADED: &str = "tls-loaded.json";
-const CARRIED: &str = "redis-agent-rotation.json";
-const MAX_CARRIED_BYTES: u64 = 4 << 20;
+const ROTATION_FILE: &str = "redis-agent-rotation.json";
+const MAX_ROTATION_BYTES: u64 = 4 << 20;
 
 /// The TLS files that the running server has read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,15 +39,15 @@ pub struct Loaded {
 pub struct PersistedRotation {
     identities: Option<HeldBack>,
     authorities: Vec<Replaced<Certificate>>,
-    password: CarriedPassword,
-    sentinel_password: CarriedPassword,
+    password: PersistedPassword,
+    sentinel_password: PersistedPassword,
     #[serde(flatten)]
     unknown: UnknownFields,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-struct CarriedPassword {
+struct PersistedPassword {
     /// Always stored for a password from an environment variable. That changes only when a pod is
     /// replaced, so without the old one the first new pod would wait forever for its peers.
     in_force: Option<Secret>,
@@ -149,7 +149,7 @@ impl Loaded {
 impl PersistedRotation {
     /// An absent or damaged file reads as empty. The pod then waits for its peers to catch up.
     pub fn read(settings: &Settings) -> Self {
-        let bytes = files::read(&settings.data_dir.join(CARRIED), MAX_CARRIED_BYTES);
+        let bytes = files::read(&settings.data_dir.join(ROTATION_FILE), MAX_ROTATION_BYTES);
         bytes.ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
     }
 
@@ -158,7 +158,7 @@ impl PersistedRotation {
     pub fn keep(settings: &Settings, staged: &Staged) -> Result<(), Problem> {
         let present = Self::read(settings);
         let password =
-            |staged: &Option<StagedPassword>, source: &Option<SecretSource>| CarriedPassword {
+            |staged: &Option<StagedPassword>, source: &Option<SecretSource>| PersistedPassword {
                 in_force: staged.as_ref().map(|it| it.mounted.clone()).filter(|_| {
                     settings.topology != Topology::Standalone
                         && matches!(source, Some(SecretSource::Variable(_)))
@@ -193,7 +193,7 @@ impl PersistedRotation {
         if settings.auth.sentinel_password.is_some() && staged.sentinel_password.is_none() {
             persisted.sentinel_password.clone_from(&present.sentinel_password);
         }
-        let path = settings.data_dir.join(CARRIED);
+        let path = settings.data_dir.join(ROTATION_FILE);
         let mut write = || {
             if persisted == Self::default() {
                 return if path.exists() { files::remove_if_present(&path) } else { Ok(()) };

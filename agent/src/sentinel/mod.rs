@@ -43,7 +43,7 @@ pub async fn perform(
     }
 }
 
-/// A Sentinel has nothing to hand over, but it sees a failover that it leads to its end. It also
+/// A Sentinel has nothing to hand over, but it first finishes a failover that it leads. It also
 /// waits for a restarted Sentinel's name, or a rolling update would leave no majority in reach.
 pub async fn hand_over(
     pod: &impl SentinelAccess,

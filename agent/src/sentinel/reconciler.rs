@@ -18,7 +18,7 @@ use crate::pod::progress::Progress;
 use crate::secrets;
 use crate::store::run_dir::Mark;
 
-const LAST_HOUR: Duration = Duration::from_secs(3600);
+const EXPIRY_MARGIN: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct Reconciler {
@@ -97,7 +97,7 @@ pub async fn reconcile(
 
 fn is_expiring(snapshot: &Snapshot) -> bool {
     let served = snapshot.served_certificate.as_ref().and_then(|der| Certificate::parse(der).ok());
-    served.is_some_and(|leaf| leaf.not_after < snapshot.at + LAST_HOUR)
+    served.is_some_and(|leaf| leaf.not_after < snapshot.at + EXPIRY_MARGIN)
 }
 
 async fn report(

@@ -119,9 +119,9 @@ pub fn follow_names(dir: &Path, before: &StartedWith, now: &Layout) -> io::Resul
             continue;
         }
         let names = names_in(dir)?;
-        let find = |settings: &str| {
-            let alike = || names.iter().find(|it| in_any_case && it.eq_ignore_ascii_case(settings));
-            names.iter().find(|name| *name == settings).or_else(alike)
+        let find = |wanted: &str| {
+            let alike = || names.iter().find(|it| in_any_case && it.eq_ignore_ascii_case(wanted));
+            names.iter().find(|name| *name == wanted).or_else(alike)
         };
         if let (Some(old), None) = (find(&old), find(&new)) {
             fs::rename(dir.join(old), dir.join(&new)).map_err(naming(&dir.join(old)))?;

@@ -122,12 +122,12 @@ pub fn for_loading(lines: &[Line]) -> Vec<Directive> {
         "sanitize-dump-payload",
     ];
     // Without the limits of the compact encodings, the same keys could take far more memory.
-    let bears = |name: &str| {
+    let affects_loading = |name: &str| {
         NAMES.contains(&name)
             || !table::is_known(name)
             || ["hash-max-", "list-", "set-max-", "zset-max-"].iter().any(|it| name.starts_with(it))
     };
-    lines.iter().filter(|line| bears(line.name())).map(|line| line.directive.clone()).collect()
+    lines.iter().filter(|line| affects_loading(line.name())).map(|line| line.directive.clone()).collect()
 }
 
 /// The config's own `rename-command` lines and number of databases.

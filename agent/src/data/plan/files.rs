@@ -148,10 +148,11 @@ pub fn damage_verdict(
 ) -> Option<Verdict> {
     let can_resync = damage.cause != Cause::DataNeedsConfig
         && primary.is_some_and(|(info, is_chosen)| is_chosen || info.keys() > 0 || !has_keys);
-    let hopeless = damage.cause == Cause::DataTooNew && topology == Topology::Standalone;
-    let verdict = if hopeless { Verdict::Refuse } else { Verdict::Wait };
+    let no_wait_helps = damage.cause == Cause::DataTooNew && topology == Topology::Standalone;
+    let verdict = if no_wait_helps { Verdict::Refuse } else { Verdict::Wait };
     (!can_resync && !permit.is_some_and(|it| it.accept_data_loss)).then(|| verdict(damage.clone()))
 }
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -44,7 +44,7 @@ pub fn take(before: &StagedPassword, mounted: Password, now: Timestamp) -> Stage
     let all = [replaced].into_iter().chain(before.retiring.iter().cloned());
     staged.retiring = all.filter(|it| it.old != staged.mounted).take(MAX_RETIRING).collect();
     staged.held_back = Some(before.login().clone());
-    tidy(staged)
+    clear_finished(staged)
 }
 
 /// Drops each old password whose deadline has passed.
@@ -53,7 +53,7 @@ pub fn expire(mut staged: StagedPassword, grace: Duration, now: Timestamp) -> St
     staged.retiring.iter_mut().for_each(|password| password.since = password.since.min(now));
     staged.accepted_since = staged.accepted_since.map(|since| since.min(now));
     staged.retiring.retain(|password| now < deadline(password, grace));
-    tidy(staged)
+    clear_finished(staged)
 }
 
 /// Takes every step that `others` allow, and says what the next one waits for.
@@ -65,12 +65,12 @@ pub fn advance(
 ) -> (StagedPassword, Option<Rotating>) {
     let mut staged = expire(staged, grace, now);
     let targets = || others.answering.iter().filter(|peer| peer.is_target);
-    let merit = |password: &&Secret| {
+    let rank = |password: &&Secret| {
         let accepting = || targets().filter(|peer| peer.accepts.contains(password));
         (accepting().any(|peer| peer.is_primary), accepting().count())
     };
     // On a tie the first password wins, which is the newest.
-    let best = staged.newest_first().min_by_key(|password| std::cmp::Reverse(merit(password)));
+    let best = staged.newest_first().min_by_key(|password| std::cmp::Reverse(rank(password)));
     // If no target answered, keep the current login: nothing shows that the new one works.
     if targets().next().is_some() || others.unanswered.is_none() {
         staged.held_back = best.cloned();
@@ -93,7 +93,7 @@ pub fn advance(
             }
         }
     };
-    let staged = tidy(staged);
+    let staged = clear_finished(staged);
     let rotating = describe(&staged, grace, waiting_for);
     (staged, rotating)
 }
@@ -118,7 +118,8 @@ fn deadline(password: &Replaced<Secret>, grace: Duration) -> Timestamp {
     if grace.is_zero() { password.since } else { password.since + grace + TIMEOUT }
 }
 
-fn tidy(mut staged: StagedPassword) -> StagedPassword {
+/// Clears the fields that refer to an old password which is no longer accepted.
+fn clear_finished(mut staged: StagedPassword) -> StagedPassword {
     staged.held_back.take_if(|login| !staged.retiring.iter().any(|it| it.old == *login));
     staged.accepted_since.take_if(|_| staged.retiring.is_empty());
     staged

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::pass::{RotationError, RotationPass, Server};
 use super::serve_tls::ServeTls;
-use super::{AFTER_A_REFUSAL, BETWEEN_LOOKS, observe};
+use super::{AFTER_A_REFUSAL, BETWEEN_POLLS, observe};
 use crate::model::reload::ReloadKind::Certificate as KIND;
 use crate::model::secrets::{Certificate, StagedTls, TlsMaterial};
 use crate::model::{Backoff, Cause, Problem, TlsSettings, Topology};
@@ -23,7 +23,7 @@ pub struct Certificates {
     /// Why the server rejected the latest change.
     rejected: Option<Problem>,
     retry: Backoff,
-    look: Backoff,
+    poll: Backoff,
     waiting_for: String,
     serve: ServeTls,
     /// A cached summary of the TLS files in force, as computing it verifies signatures.
@@ -32,14 +32,14 @@ pub struct Certificates {
 
 impl Certificates {
     pub fn hurry(&mut self) {
-        (self.mounted, self.retry, self.look) = Default::default();
+        (self.mounted, self.retry, self.poll) = Default::default();
     }
 
     pub async fn reconcile(&mut self, pass: &mut RotationPass<'_>) {
         let Some(tls) = &pass.pod.settings.tls else { return };
         let mounted = self.read(pass, tls).await;
         let mounted =
-            mounted.map_err(|problem| pass.set_back(KIND, RotationError::Refused(problem))).ok();
+            mounted.map_err(|problem| pass.record_error(KIND, RotationError::Refused(problem))).ok();
         // An externally started server reads the mounted files, so it must not reload bad ones.
         if mounted.is_some() || !pass.foreign {
             match self.follow(pass, tls, mounted).await {
@@ -48,11 +48,11 @@ impl Certificates {
                     self.rejected = Some(problem);
                     self.retry.delay(AFTER_A_REFUSAL, clock::instant());
                 }
-                Err(other) => pass.set_back(KIND, other),
+                Err(other) => pass.record_error(KIND, other),
             }
         }
         if let Some(problem) = self.rejected.clone() {
-            pass.set_back(KIND, RotationError::Failed(problem));
+            pass.record_error(KIND, RotationError::Failed(problem));
         }
         self.report(pass, tls);
     }
@@ -83,7 +83,7 @@ impl Certificates {
             tokio::time::sleep(SETTLING).await;
             reading = load();
         }
-        (self.rejected, self.retry, self.look) = Default::default();
+        (self.rejected, self.retry, self.poll) = Default::default();
         self.mounted.insert(reading).1.clone()
     }
 
@@ -101,23 +101,23 @@ impl Certificates {
             return pass.lock_and_commit(|staged| staged.tls = Some(first));
         };
         // Files that the server refused must not keep an earlier rotation from timing out.
-        let news = mounted
+        let changed = mounted
             .filter(|mounted| *mounted != staged.mounted && self.retry.is_due(clock::instant()));
-        let is_news = news.is_some();
-        let mut next = news.map_or_else(|| staged.clone(), |it| authority::take(&staged, it, now));
+        let has_changed = changed.is_some();
+        let mut next = changed.map_or_else(|| staged.clone(), |it| authority::take(&staged, it, now));
 
         if !next.is_settled() && pass.may_change {
             let overlap = if pass.foreign { Duration::ZERO } else { tls.ca_overlap };
             next = authority::expire(next, overlap, now);
             // Peers are asked only once this member trusts both CAs.
-            let may_look = !is_news && self.look.is_due(clock::instant())
+            let may_poll = !has_changed && self.poll.is_due(clock::instant())
                 || observe::others(&pod.settings).is_empty();
-            if may_look && !next.is_settled() {
+            if may_poll && !next.is_settled() {
                 let rotating;
                 (next, rotating) =
                     authority::advance(next, &observe::trust(pod).await, overlap, now);
                 self.waiting_for = rotating.map(|it| it.waiting_for).unwrap_or_default();
-                self.look.delay(BETWEEN_LOOKS, clock::instant());
+                self.poll.delay(BETWEEN_POLLS, clock::instant());
             }
         }
 
@@ -126,7 +126,7 @@ impl Certificates {
         if next != staged || behind {
             pass.unless_paused()?;
             self.serve.put_in_force(pass, &staged, &next).await?;
-            if is_news || behind {
+            if has_changed || behind {
                 (self.rejected, self.retry) = Default::default();
             }
             if let Some(step) = describe(&staged, &next, pass) {
@@ -136,7 +136,7 @@ impl Certificates {
             self.rejected = None;
         }
         if !next.is_settled() && pass.may_change {
-            pass.again_within(self.look.remaining(clock::instant()));
+            pass.again_within(self.poll.remaining(clock::instant()));
         }
         Ok(())
     }
@@ -159,7 +159,7 @@ impl Certificates {
         let trust = summary.trust.clone();
         let trust = running.map_or(trust.clone(), |loaded| trust.together_with(&loaded.trust));
         let waiting_for =
-            if self.waiting_for.is_empty() { "a look at the peers" } else { &self.waiting_for };
+            if self.waiting_for.is_empty() { "a poll at the peers" } else { &self.waiting_for };
         pass.report.trust = Some(trust);
         pass.report.expected = staged.mounted.leaf().map(Into::into);
         pass.report.ca_rotation = authority::describe(&staged, tls.ca_overlap, waiting_for.into());

@@ -16,14 +16,14 @@ use crate::pod::PodContext;
 use crate::secrets::plan::guests;
 use crate::secrets::{self, stage};
 
-const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+const BETWEEN_POLLS: Duration = Duration::from_secs(1);
 /// Limits polling, so that repeated failed logins cannot make a large cluster flood itself.
-const REST_PER_MEMBER: Duration = Duration::from_millis(100);
-const WHILE_LOOKING: Duration = Duration::from_millis(200);
+const INTERVAL_PER_MEMBER: Duration = Duration::from_millis(100);
+const WHILE_POLLING: Duration = Duration::from_millis(200);
 /// How long a guest keeps its access while its agent does not answer.
 const TIMEOUT: Duration = Duration::from_secs(300);
 /// The longest that an unresponsive Sentinel can delay a start.
-const LOOK_AT_START: Duration = Duration::from_secs(1);
+const POLL_AT_START: Duration = Duration::from_secs(1);
 /// Long enough for three passes of the data members' agents.
 const WAIT_AT_START: Duration = Duration::from_secs(15);
 
@@ -32,11 +32,11 @@ type Answers = Vec<(Member, Option<Passwordless>)>;
 #[derive(Default)]
 pub struct Guests {
     /// Runs in the background, so that an unresponsive member cannot delay a new certificate.
-    looking: Option<JoinHandle<Answers>>,
-    looked: Option<Instant>,
+    polling: Option<JoinHandle<Answers>>,
+    polled: Option<Instant>,
     /// The server's count of failed logins when all members were last asked.
     refusals: Option<String>,
-    heard: BTreeMap<Endpoint, Instant>,
+    answered_at: BTreeMap<Endpoint, Instant>,
 }
 
 impl Guests {
@@ -45,7 +45,7 @@ impl Guests {
             return;
         }
         if let Err(error) = offer_key(pass) {
-            pass.set_back(KIND, error);
+            pass.record_error(KIND, error);
         }
         if pass.pod.settings.own_password().is_some() && pass.may_change {
             self.follow(pass).await;
@@ -54,18 +54,18 @@ impl Guests {
     }
 
     async fn follow(&mut self, pass: &mut RotationPass<'_>) {
-        if let Some(look) = self.looking.take_if(|look| look.is_finished())
-            && let Err(error) = self.take(pass, look.await.unwrap_or_default())
+        if let Some(poll) = self.polling.take_if(|poll| poll.is_finished())
+            && let Err(error) = self.take(pass, poll.await.unwrap_or_default())
         {
             self.refusals = None;
-            pass.set_back(KIND, error);
+            pass.record_error(KIND, error);
         }
-        self.look(pass);
+        self.poll(pass);
     }
 
     /// Polls all members only at a start and after a failed login, which a member without the
     /// password causes. So a group that has its password everywhere does no extra work.
-    fn look(&mut self, pass: &mut RotationPass<'_>) {
+    fn poll(&mut self, pass: &mut RotationPass<'_>) {
         let refusals = match pass.server {
             Server::Answering(info) => Some(refusals(info)),
             _ => None,
@@ -76,29 +76,29 @@ impl Guests {
         let members = observe::others(&pass.pod.settings).into_iter();
         let members: Vec<_> = members.filter(|it| ask_all || is_guest(it)).cloned().collect();
         let has_guests = !known.is_empty();
-        let rest = BETWEEN_LOOKS.max(REST_PER_MEMBER * members.len() as u32);
-        let rested = self.looked.is_none_or(|looked| looked.elapsed() >= rest);
-        if (has_guests || !members.is_empty()) && rested && self.looking.is_none() {
+        let interval = BETWEEN_POLLS.max(INTERVAL_PER_MEMBER * members.len() as u32);
+        let is_due = self.polled.is_none_or(|polled| polled.elapsed() >= interval);
+        if (has_guests || !members.is_empty()) && is_due && self.polling.is_none() {
             let pod = pass.pod.clone();
-            (self.looked, self.refusals) = (Some(Instant::now()), refusals);
-            let look = async move { observe::passwordless(&pod, &members).await };
-            self.looking = Some(tokio::task::spawn_local(look));
+            (self.polled, self.refusals) = (Some(Instant::now()), refusals);
+            let poll = async move { observe::passwordless(&pod, &members).await };
+            self.polling = Some(tokio::task::spawn_local(poll));
         } else if has_guests || (refusals.is_some() && !members.is_empty()) {
-            pass.again_within(BETWEEN_LOOKS);
+            pass.again_within(BETWEEN_POLLS);
         }
-        if self.looking.is_some() {
-            pass.again_within(WHILE_LOOKING);
+        if self.polling.is_some() {
+            pass.again_within(WHILE_POLLING);
         }
     }
 
     fn take(&mut self, pass: &mut RotationPass<'_>, answers: Answers) -> Result<(), RotationError> {
         let (before, now) = (pass.staged().guests.clone(), Instant::now());
-        self.heard.retain(|member, _| before.iter().any(|guest| guest.member == *member));
-        self.heard.extend(answers.iter().map(|(member, _)| (member.endpoint.clone(), now)));
+        self.answered_at.retain(|member, _| before.iter().any(|guest| guest.member == *member));
+        self.answered_at.extend(answers.iter().map(|(member, _)| (member.endpoint.clone(), now)));
         for guest in &before {
-            self.heard.entry(guest.member.clone()).or_insert(now);
+            self.answered_at.entry(guest.member.clone()).or_insert(now);
         }
-        let is_recent = |it: &Endpoint| self.heard.get(it).is_some_and(|at| now - *at < TIMEOUT);
+        let is_recent = |it: &Endpoint| self.answered_at.get(it).is_some_and(|at| now - *at < TIMEOUT);
         let next = guests::next(&pass.pod.settings, &before, &answers, is_recent);
         if next == before {
             return Ok(());
@@ -165,12 +165,12 @@ pub async fn before_start(pod: &PodContext) {
 
 async fn admit_sentinels(pod: &PodContext) -> Result<(), Problem> {
     let ask = |sentinel| {
-        let look = observe::passwordless(pod, std::slice::from_ref(sentinel));
-        tokio::time::timeout(LOOK_AT_START, look)
+        let poll = observe::passwordless(pod, std::slice::from_ref(sentinel));
+        tokio::time::timeout(POLL_AT_START, poll)
     };
     let answers = join_all(pod.settings.group.sentinels.iter().map(ask)).await;
     let answers: Answers = answers.into_iter().flatten().flatten().collect();
-    let _lock = stage::lock(&pod.run_dir, LOOK_AT_START)?;
+    let _lock = stage::lock(&pod.run_dir, POLL_AT_START)?;
     let mut staged = stage::read(&pod.settings, &pod.run_dir);
     let next = guests::next(&pod.settings, &staged.guests, &answers, |_| true);
     if next == staged.guests {
@@ -188,7 +188,7 @@ async fn await_admission(pod: &PodContext) {
         let passwords = std::slice::from_ref(&login.password);
         let attempt = || pod.dialer.log_in(&member.endpoint, &login.user, passwords);
         while attempt().await.is_err_and(|fault| fault.kind == FaultKind::Auth) {
-            tokio::time::sleep(BETWEEN_LOOKS / 2).await;
+            tokio::time::sleep(BETWEEN_POLLS / 2).await;
         }
     };
     join_all(pod.settings.group.peers.iter().map(admitted)).await;

@@ -10,43 +10,43 @@ use super::pass::{RotationPass, Server};
 use crate::model::{Info, Member, Problem, Role, Settings, Topology};
 
 /// Only a few members are checked at a time, so that the cost does not grow with the cluster.
-const MEMBERS_A_LOOK: usize = 3;
-const WHEN_WELL: Duration = Duration::from_secs(60);
+const MEMBERS_PER_POLL: usize = 3;
+const WHEN_CONNECTED: Duration = Duration::from_secs(60);
 const WHEN_CUT_OFF: Duration = Duration::from_secs(4);
-const WHILE_LOOKING: Duration = Duration::from_millis(500);
+const WHILE_POLLING: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Mismatches {
     found: Vec<(Member, Problem)>,
     /// Runs in the background, so that an unresponsive member cannot delay a new certificate.
-    looking: Option<JoinHandle<Vec<(Member, Problem)>>>,
-    looked: Option<Instant>,
+    polling: Option<JoinHandle<Vec<(Member, Problem)>>>,
+    polled: Option<Instant>,
     turn: usize,
 }
 
 impl Mismatches {
     pub async fn reconcile(&mut self, pass: &mut RotationPass<'_>) {
-        if let Some(look) = self.looking.take_if(|look| look.is_finished()) {
-            self.found = look.await.unwrap_or_default();
+        if let Some(poll) = self.polling.take_if(|poll| poll.is_finished()) {
+            self.found = poll.await.unwrap_or_default();
         }
         let settings = &pass.pod.settings;
         let members = others(settings);
         self.found.retain(|(member, _)| members.contains(&member));
         let cut_off = !self.found.is_empty()
             || !matches!(pass.server, Server::Answering(info) if is_connected(settings, info));
-        let period = if cut_off { WHEN_CUT_OFF } else { WHEN_WELL };
-        let due = self.looked.is_none_or(|looked| looked.elapsed() >= period);
-        if due && self.looking.is_none() && !members.is_empty() {
+        let period = if cut_off { WHEN_CUT_OFF } else { WHEN_CONNECTED };
+        let due = self.polled.is_none_or(|polled| polled.elapsed() >= period);
+        if due && self.polling.is_none() && !members.is_empty() {
             let mut chosen: Vec<_> = self.found.iter().map(|(member, _)| member.clone()).collect();
-            while chosen.len() < MEMBERS_A_LOOK.min(members.len()) {
+            while chosen.len() < MEMBERS_PER_POLL.min(members.len()) {
                 self.turn = (self.turn + 1) % members.len();
                 chosen.extend(Some(members[self.turn].clone()).filter(|it| !chosen.contains(it)));
             }
             let pod = pass.pod.clone();
-            self.looked = Some(Instant::now());
-            self.looking = Some(tokio::spawn(async move {
-                let looks = chosen.iter().map(|member| mismatch::with(&pod, member, cut_off));
-                let problems = join_all(looks).await;
+            self.polled = Some(Instant::now());
+            self.polling = Some(tokio::spawn(async move {
+                let checks = chosen.iter().map(|member| mismatch::with(&pod, member, cut_off));
+                let problems = join_all(checks).await;
                 chosen
                     .into_iter()
                     .zip(problems)
@@ -54,8 +54,8 @@ impl Mismatches {
                     .collect()
             }));
         }
-        if self.looking.is_some() && cut_off {
-            pass.again_within(WHILE_LOOKING);
+        if self.polling.is_some() && cut_off {
+            pass.again_within(WHILE_POLLING);
         }
         pass.report.troubles.extend(self.found.iter().map(|(_, problem)| problem.clone()));
     }

@@ -68,5 +68,5 @@ impl Rotator {
 }
 
 /// How often to poll peers: twice a second at first, every 3 s after a minute, 15 s at the slowest.
-pub const BETWEEN_LOOKS: Schedule = Schedule::millis(500, 1.05, 15_000);
+pub const BETWEEN_POLLS: Schedule = Schedule::millis(500, 1.05, 15_000);
 pub const AFTER_A_REFUSAL: Schedule = Schedule::millis(1000, 2.0, 60_000);

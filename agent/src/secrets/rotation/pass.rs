@@ -21,7 +21,7 @@ pub struct Store {
     staged: Staged,
     loaded: Option<Loaded>,
     /// Why the rotation state could not be saved on the volume.
-    not_carried: Option<Problem>,
+    persist_failure: Option<Problem>,
 }
 
 #[derive(Clone, Copy)]
@@ -122,7 +122,7 @@ impl<'a> RotationPass<'a> {
         change(&mut staged);
         stage::write(&self.pod.run_dir, &staged).map_err(RotationError::Failed)?;
         if self.pod.run_dir.managed() {
-            self.store.not_carried = PersistedRotation::keep(&self.pod.settings, &staged).err();
+            self.store.persist_failure = PersistedRotation::keep(&self.pod.settings, &staged).err();
         }
         self.store.staged = staged;
         self.store.version = Some(stage::version(&self.pod.run_dir));
@@ -155,7 +155,7 @@ impl<'a> RotationPass<'a> {
     }
 
     /// Records an error. The report shows only the first one of each kind.
-    pub fn set_back(&mut self, kind: ReloadKind, error: RotationError) {
+    pub fn record_error(&mut self, kind: ReloadKind, error: RotationError) {
         let problem = match error {
             RotationError::Wait(problem) => {
                 if self.may_change {
@@ -182,7 +182,7 @@ impl<'a> RotationPass<'a> {
     pub fn end(mut self, announced: &mut Vec<Reload>) -> Rotation {
         self.reloads.extend(self.faults.iter().filter(|it| !announced.contains(it)).cloned());
         *announced = self.faults;
-        self.report.troubles.extend(self.store.not_carried.clone());
+        self.report.troubles.extend(self.store.persist_failure.clone());
 
         let known = self.pod.dialer.access();
         let access = Some(self.store.staged.access().or(known)).filter(|access| access != known);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::pass::{RotationError, RotationPass, Server};
-use super::{BETWEEN_LOOKS, act, observe};
+use super::{BETWEEN_POLLS, act, observe};
 use crate::client::{Dialer, Link};
 use crate::model::reload::ReloadKind::Password as KIND;
 use crate::model::secrets::{Credentials, Secret, StagedPassword};
@@ -23,27 +23,27 @@ const SETTLING: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub struct Passwords {
     /// The state for the data servers' password, then for the Sentinels'.
-    follows: [Follow; 2],
+    progress: [Progress; 2],
     /// The credentials that the server had before the current change. A Sentinel drops its
     /// connections whenever a password is set, so an unchanged one is not sent again.
-    told: Option<Credentials>,
+    applied: Option<Credentials>,
 }
 
 #[derive(Default)]
-struct Follow {
+struct Progress {
     seen: Option<Result<Password, Problem>>,
-    look: Backoff,
+    poll: Backoff,
     waiting_for: String,
 }
 
 /// Whether the Sentinels share the data servers' password. Each step is then reported only once.
-fn is_echo(pass: &RotationPass<'_>, of_sentinels: bool) -> bool {
+fn is_shared(pass: &RotationPass<'_>, of_sentinels: bool) -> bool {
     let auth = &pass.pod.settings.auth;
     of_sentinels && auth.password == auth.sentinel_password
 }
 
 fn announce(pass: &mut RotationPass<'_>, of_sentinels: bool, step: &str) {
-    if !is_echo(pass, of_sentinels) {
+    if !is_shared(pass, of_sentinels) {
         let whose = if of_sentinels { "for the Sentinels, " } else { "" };
         pass.applied(KIND, format!("{whose}{step}"));
     }
@@ -51,33 +51,33 @@ fn announce(pass: &mut RotationPass<'_>, of_sentinels: bool, step: &str) {
 
 impl Passwords {
     pub fn hurry(&mut self) {
-        self.follows.iter_mut().for_each(|follow| follow.look = Backoff::default());
+        self.progress.iter_mut().for_each(|progress| progress.poll = Backoff::default());
     }
 
     pub async fn reconcile(&mut self, pass: &mut RotationPass<'_>) {
         let auth = &pass.pod.settings.auth;
         if !pass.staged().logins_pending {
-            self.told = Some(pass.staged().access());
+            self.applied = Some(pass.staged().access());
         }
         for (of_sentinels, source) in [(false, &auth.password), (true, &auth.sentinel_password)] {
             if let Some(source) = source
                 && let Err(error) = self.take(pass, source, of_sentinels).await
-                && !(matches!(error, RotationError::Refused(_)) && is_echo(pass, of_sentinels))
+                && !(matches!(error, RotationError::Refused(_)) && is_shared(pass, of_sentinels))
             {
-                pass.set_back(KIND, error);
+                pass.record_error(KIND, error);
             }
         }
         if let Some(source) = &auth.token
             && let Err(error) = take_token(pass, source)
         {
-            pass.set_back(KIND, error);
+            pass.record_error(KIND, error);
         }
         if let Err(error) = self.advance(pass).await {
-            pass.set_back(KIND, error);
+            pass.record_error(KIND, error);
         }
 
         let [data, sentinels] = [false, true].map(|of_sentinels| {
-            let waiting_for = &self.follows[usize::from(of_sentinels)].waiting_for;
+            let waiting_for = &self.progress[usize::from(of_sentinels)].waiting_for;
             let staged = pass.staged().password(of_sentinels)?;
             let mut rotating =
                 password::describe(staged, auth.password_grace, waiting_for.clone())?;
@@ -99,20 +99,20 @@ impl Passwords {
         source: &SecretSource,
         of_sentinels: bool,
     ) -> Result<(), RotationError> {
-        let follow = &mut self.follows[usize::from(of_sentinels)];
+        let progress = &mut self.progress[usize::from(of_sentinels)];
         let before = pass.staged().password(of_sentinels).cloned();
         // `launch` may have been restarted with a newer value than this process can see.
-        if matches!(source, SecretSource::Variable(_)) && follow.seen.is_some() && before.is_some()
+        if matches!(source, SecretSource::Variable(_)) && progress.seen.is_some() && before.is_some()
         {
             return Ok(());
         }
         let mut reading = sources::server_password(of_sentinels, source);
-        if follow.seen.as_ref().is_some_and(|seen| *seen != reading) {
+        if progress.seen.as_ref().is_some_and(|seen| *seen != reading) {
             tokio::time::sleep(SETTLING).await;
             reading = sources::server_password(of_sentinels, source);
         }
         if reading.is_err() {
-            follow.seen = Some(reading.clone());
+            progress.seen = Some(reading.clone());
         }
         let mounted = reading.map_err(RotationError::Refused)?;
         if before.as_ref().is_none_or(|before| before.mounted.0 != mounted) {
@@ -128,12 +128,12 @@ impl Passwords {
                 ),
             };
             stage(pass, next, of_sentinels)?;
-            *follow = Follow { waiting_for: "this server to take it".into(), ..Follow::default() };
+            *progress = Progress { waiting_for: "this server to take it".into(), ..Progress::default() };
             if before.is_some() {
                 announce(pass, of_sentinels, "both the new one and the old one are accepted");
             }
         }
-        follow.seen = Some(Ok(mounted));
+        progress.seen = Some(Ok(mounted));
         Ok(())
     }
 
@@ -151,24 +151,24 @@ impl Passwords {
             let rotating =
                 pass.staged().password(of_sentinels).filter(|it| !it.retiring.is_empty());
             let Some(staged) = rotating.cloned().filter(|_| pass.may_change) else { continue };
-            let follow = &mut self.follows[usize::from(of_sentinels)];
-            let due = follow.look.is_due(clock::instant());
+            let progress = &mut self.progress[usize::from(of_sentinels)];
+            let due = progress.poll.is_due(clock::instant());
             if due {
-                follow.look.delay(BETWEEN_LOOKS, clock::instant());
+                progress.poll.delay(BETWEEN_POLLS, clock::instant());
             }
-            pass.again_within(follow.look.remaining(clock::instant()));
+            pass.again_within(progress.poll.remaining(clock::instant()));
             if !due {
                 continue;
             }
             if pass.foreign && own_server_refuses(pass, &staged, of_sentinels).await {
-                follow.waiting_for =
+                progress.waiting_for =
                     "whatever manages this server to give it the new password".into();
                 continue;
             }
             let others = observe::logins(pass.pod, info, &staged, of_sentinels).await;
             let grace = pass.pod.settings.auth.password_grace;
             let (next, rotating) = password::advance(staged.clone(), &others, grace, clock::now());
-            follow.waiting_for = rotating.map(|it| it.waiting_for).unwrap_or_default();
+            progress.waiting_for = rotating.map(|it| it.waiting_for).unwrap_or_default();
             if next == staged {
                 continue;
             }
@@ -204,13 +204,13 @@ impl Passwords {
             }
             if is_sentinel {
                 needs_restart = self.tell_sentinel(pass, &link, info, &access).await?;
-            } else if let Some(login) = new_login(&self.told, &access, |it| &it.passwords) {
+            } else if let Some(login) = new_login(&self.applied, &access, |it| &it.passwords) {
                 link.config_set("masterauth", login.expose()).await?;
             }
             Ok(())
         };
         tell.await.map_err(|fault| RotationError::from_fault("the new password", &fault))?;
-        self.told = Some(access);
+        self.applied = Some(access);
         pass.lock_and_commit(|staged| {
             staged.logins_pending = false;
             staged.login_needs_restart |= needs_restart;
@@ -225,10 +225,10 @@ impl Passwords {
         info: &Info,
         access: &Credentials,
     ) -> Result<bool, Fault> {
-        if let Some(login) = new_login(&self.told, access, |it| &it.sentinel_passwords) {
+        if let Some(login) = new_login(&self.applied, access, |it| &it.sentinel_passwords) {
             act::set_sentinel_login(link, login).await?;
         }
-        let login = new_login(&self.told, access, |it| &it.passwords);
+        let login = new_login(&self.applied, access, |it| &it.passwords);
         let Some((login, group)) = login.zip(pass.pod.settings.group.name.as_ref()) else {
             return Ok(false);
         };
@@ -256,11 +256,11 @@ async fn drop_stray_passwords(pass: &RotationPass<'_>) {
 
 /// The password to log in with, unless the server is known to have it.
 fn new_login<'a>(
-    told: &Option<Credentials>,
+    applied: &Option<Credentials>,
     access: &'a Credentials,
     passwords: impl Fn(&Credentials) -> &Vec<Password>,
 ) -> Option<&'a Password> {
-    let known = told.as_ref().and_then(|told| passwords(told).first());
+    let known = applied.as_ref().and_then(|it| passwords(it).first());
     passwords(access).first().filter(|login| Some(*login) != known)
 }
 

@@ -50,10 +50,10 @@ impl Users {
             waiting => waiting.map(drop),
         };
         if let Some(Err(problem)) = &self.mounted {
-            pass.set_back(KIND, RotationError::Refused(problem.clone()));
+            pass.record_error(KIND, RotationError::Refused(problem.clone()));
         }
         if let Err(error) = result {
-            pass.set_back(KIND, error);
+            pass.record_error(KIND, error);
         }
         let proven = pass.staged().acl.as_ref().filter(|staged| staged.proven);
         pass.report.acl_digest = proven.map(|staged| acl::digest(&staged.users));

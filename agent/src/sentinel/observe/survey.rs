@@ -20,16 +20,16 @@ pub async fn survey(pod: &impl SentinelAccess) -> anyhow::Result<Survey> {
     let found = found.iter().map(|it| (it, it.endpoint.host.ip() < network.announce_ip));
     let others = listed.chain(found).map(async |(member, goes_first)| {
         // Ask the agent first: it holds its turn until its step ends, so we see one or the other.
-        let agent = says(pod.agent_status(member).await);
+        let agent = peer_agent(pod.agent_status(member).await);
         SentinelPeer { agent, view: view(pod, &member.endpoint).await, goes_first }
     });
     let members = group.peers.iter().map(|member| data_member(pod, member));
     let (others, members) = join(join_all(others), join_all(members)).await;
 
     let (mut members, states): (Vec<_>, Vec<_>) = members.into_iter().unzip();
-    let primarys =
+    let primary_state =
         members.iter().zip(states).find_map(|(member, state)| state.filter(|_| member.is_primary));
-    if let Some(state) = primarys {
+    if let Some(state) = primary_state {
         members.retain(|member| member.is_primary || !state.replication.has_left(&member.listed));
     }
 
@@ -75,7 +75,7 @@ async fn data_member(
         listed: member.endpoint.clone(),
         is_primary: info.as_ref().is_some_and(is_primary),
         replicas: info.iter().flat_map(Info::replicas).map(|replica| replica.endpoint).collect(),
-        agent: if foreign { None } else { says(status) },
+        agent: if foreign { None } else { peer_agent(status) },
     };
     (seen, state)
 }
@@ -84,7 +84,7 @@ fn is_primary(info: &Info) -> bool {
     info.role() == Some(Role::Primary)
 }
 
-fn says(status: Result<Status, Fault>) -> Option<PeerAgent> {
+fn peer_agent(status: Result<Status, Fault>) -> Option<PeerAgent> {
     match status {
         Ok(status) => Some(PeerAgent {
             announce: status.announce,

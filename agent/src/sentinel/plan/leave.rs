@@ -6,7 +6,7 @@ use crate::sentinel::model::{Answer, SentinelPeer, Survey};
 
 /// The Sentinels that may count `leaver`, and must forget it.
 pub fn staying<'a>(survey: &'a Survey, leaver: &Endpoint) -> Vec<&'a SentinelPeer> {
-    let stays = |f: &&SentinelPeer| !f.is_at(leaver) && f.view.answer != Answer::NotMonitoring;
+    let stays = |peer: &&SentinelPeer| !peer.is_at(leaver) && peer.view.answer != Answer::NotMonitoring;
     survey.everyone().filter(stays).collect()
 }
 

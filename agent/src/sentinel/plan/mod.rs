@@ -87,7 +87,7 @@ pub fn next(settings: &Settings, survey: &Survey, local: &Local) -> Plan {
         ));
     }
     let handing_over = survey.member_agents().any(|(_, agent)| agent.hands_over);
-    let courtesy = if handing_over { WAIT_FOR_HANDOVER } else { Duration::ZERO };
+    let delay = if handing_over { WAIT_FOR_HANDOVER } else { Duration::ZERO };
     let has_lease = survey.member_agents().any(|(_, agent)| agent.has_lease);
     let repair = match survey.own() {
         _ if !settings.group.auto_join || settings.group.name.is_none() => Plan::Done,
@@ -98,11 +98,11 @@ pub fn next(settings: &Settings, survey: &Survey, local: &Local) -> Plan {
             "wait until every member has `sentinels` in place of `lease`",
         )),
         None => match primary_to_monitor(survey) {
-            Ok(primary) => Plan::Do(Step::Monitor(primary), courtesy),
+            Ok(primary) => Plan::Do(Step::Monitor(primary), delay),
             Err(problem) => Plan::Wait(problem),
         },
-        Some(own) if monitor::is_misled(survey, own) => {
-            Plan::Do(Step::Remove, own.down_after.saturating_mul(2).max(courtesy))
+        Some(own) if monitor::monitors_wrong_primary(survey, own) => {
+            Plan::Do(Step::Remove, own.down_after.saturating_mul(2).max(delay))
         }
         // The primary's agent normally ends a hold. This covers one that does not know about it.
         Some(own) if own.held && primary_stays(survey, own) => Plan::Do(Step::Tune, END_HOLD_AFTER),

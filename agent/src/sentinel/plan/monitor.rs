@@ -50,7 +50,7 @@ pub fn primary_to_monitor(survey: &Survey) -> Result<Endpoint, Problem> {
 }
 
 /// Whether this Sentinel monitors a wrong primary that neither a failover nor a hello will correct.
-pub(super) fn is_misled(survey: &Survey, own: &Monitor) -> bool {
+pub(super) fn monitors_wrong_primary(survey: &Survey, own: &Monitor) -> bool {
     let views = survey.views();
     if views.failover_in_progress() {
         return false;

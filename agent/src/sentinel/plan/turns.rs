@@ -51,7 +51,7 @@ pub(super) fn prune(survey: &Survey, own: &Monitor, sentinels_listed: bool) -> P
         return Plan::Done;
     }
     let voters: Vec<_> =
-        survey.everyone().filter(|f| f.view.answer != Answer::NotMonitoring).collect();
+        survey.everyone().filter(|peer| peer.view.answer != Answer::NotMonitoring).collect();
     match reset_obstacle(survey, &voters) {
         None => Plan::Do(Step::Reset, PRUNE_AFTER),
         Some(obstacle) => Plan::Wait(Problem::new(

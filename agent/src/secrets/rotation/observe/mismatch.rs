@@ -10,9 +10,9 @@ use crate::pod::PodContext;
 /// `thorough` also dials the member's server, which may log the attempt.
 pub async fn with(pod: &PodContext, member: &Member, thorough: bool) -> Option<Problem> {
     let (endpoint, we_use_tls) = (&member.endpoint, pod.settings.tls.is_some());
-    let uses_tls = match within(DEADLINE, as_its_agent_says(member)).await {
+    let uses_tls = match within(DEADLINE, agent_uses_tls(member)).await {
         Ok(Some(uses_tls)) => Some(uses_tls),
-        _ if thorough => as_its_port_shows(member).await,
+        _ if thorough => port_uses_tls(member).await,
         _ => None,
     };
     if uses_tls == Some(!we_use_tls) {
@@ -41,7 +41,7 @@ pub async fn with(pod: &PodContext, member: &Member, thorough: bool) -> Option<P
 }
 
 /// Asks in plaintext, which agents answer with TLS on or off. The reply is only used in a message.
-async fn as_its_agent_says(member: &Member) -> Result<Option<bool>, FaultKind> {
+async fn agent_uses_tls(member: &Member) -> Result<Option<bool>, FaultKind> {
     let agent = member.agent();
     let mut connection = http::Connection::over(tcp(&agent).await?, agent.to_string()).await?;
     let status: Status = connection.get("/v1/status?brief=true").await?.json()?;
@@ -49,7 +49,7 @@ async fn as_its_agent_says(member: &Member) -> Result<Option<bool>, FaultKind> {
 }
 
 /// Whether the member's port uses TLS. A TLS port hangs up on a plaintext command.
-async fn as_its_port_shows(member: &Member) -> Option<bool> {
+async fn port_uses_tls(member: &Member) -> Option<bool> {
     let mut stream: Stream = Box::new(within(DEADLINE, tcp(&member.endpoint)).await.ok()?);
     match within(DEADLINE, raw_command::any_reply(&mut stream)).await {
         Ok(()) => Some(false),

@@ -32,7 +32,7 @@ enum Heard {
     Report(Box<SecretsReport>),
     /// Neither its agent nor its server is there.
     Absent,
-    /// It gave no answer, its name could not be looked up, or another pod answered in its place.
+    /// It gave no answer, its name could not be polled up, or another pod answered in its place.
     Unknown,
 }
 
