@@ -57,7 +57,7 @@ fn missing_secret(pod: &PodContext) -> Option<Problem> {
             Problem::new(
                 Cause::SecretsPending,
                 "the agent has not loaded its password or certificate yet",
-                "wait",
+                "wait a few seconds",
             )
         })
     })

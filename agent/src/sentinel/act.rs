@@ -34,14 +34,15 @@ pub async fn monitor(pod: &PodContext, link: &Link, primary: &Endpoint) -> anyho
 pub async fn repoint(pod: &PodContext, link: &Link, primary: &Endpoint) -> anyhow::Result<()> {
     let (group, mut commands) = (group(pod, link).await?, redis::pipe());
     let old: Fields = link.call(redis::cmd("SENTINEL").arg("MASTER").arg(&group)).await?;
-    let quorum: u16 = old.get("quorum").context("the monitor has no quorum")?.parse()?;
+    let quorum = old.get("quorum").and_then(|it| it.parse::<u16>().ok());
+    let quorum = quorum.with_context(|| format!("the Sentinel reports no quorum for {group}"))?;
     commands.cmd("SENTINEL").arg("REMOVE").arg(&group);
     commands.cmd("SENTINEL").arg("MONITOR").arg(&group).arg(primary.host.to_string());
     commands.arg(primary.port).arg(quorum % QUORUM_HOLD).cmd("SENTINEL").arg("SET").arg(&group);
     for name in ["down-after-milliseconds", "failover-timeout", "parallel-syncs"] {
         commands.arg(old.get_key_value(name));
     }
-    send_with_login(pod, link, commands).await
+    send_with_login(pod, link, commands).await.with_context(|| format!("monitor {group} at {primary}"))
 }
 
 /// `commands` end with a `SENTINEL SET`. Sent together, the login is set before Sentinel connects.

@@ -80,9 +80,9 @@ pub fn start_aof_from_snapshot(dir: &Path, layout: &Layout, in_parts: bool) -> i
     let finish = || {
         fs::copy(dir.join(&layout.rdb_name), &base).map_err(naming(&base))?;
         // The copy has the backup's mode and this process's owner, and the server must write it.
-        fs::set_permissions(&base, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+        fs::set_permissions(&base, std::os::unix::fs::PermissionsExt::from_mode(0o600)).map_err(naming(&base))?;
         if rustix::process::geteuid().is_root() {
-            let owner = dir.metadata()?;
+            let owner = dir.metadata().map_err(naming(dir))?;
             chown(&base, Some(owner.uid()), Some(owner.gid())).map_err(naming(&base))?;
         }
         let copy = File::options().read(true).write(true).open(&base).map_err(naming(&base))?;
@@ -138,7 +138,7 @@ pub fn backdate_aof(dir: &Path, layout: &Layout, modified: Duration) -> io::Resu
     let parts = names_in(&aof_dir)?.into_iter().map(|name| aof_dir.join(name));
     let single = data_names(dir, layout, false)?.into_iter().map(|name| dir.join(name));
     for path in parts.chain(single).filter(|path| path.is_file()) {
-        if path.metadata()?.modified()? > time {
+        if path.metadata().and_then(|it| it.modified()).map_err(naming(&path))? > time {
             File::open(&path).and_then(|file| file.set_modified(time)).map_err(naming(&path))?;
         }
     }

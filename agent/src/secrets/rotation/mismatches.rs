@@ -38,7 +38,10 @@ impl Mismatches {
         let due = self.polled.is_none_or(|polled| polled.elapsed() >= period);
         if due && self.polling.is_none() && !members.is_empty() {
             let mut chosen: Vec<_> = self.found.iter().map(|(member, _)| member.clone()).collect();
-            while chosen.len() < MEMBERS_PER_POLL.min(members.len()) {
+            for _ in &members {
+                if chosen.len() >= MEMBERS_PER_POLL {
+                    break;
+                }
                 self.turn = (self.turn + 1) % members.len();
                 chosen.extend(Some(members[self.turn].clone()).filter(|it| !chosen.contains(it)));
             }
