@@ -167,13 +167,9 @@ pub fn masked(directive: &Directive) -> Directive {
         "rename-command" => 1,
         "sentinel" if is("sentinel-pass") => 1,
         // If the group name was left out, the password comes one argument earlier.
-        "sentinel" if is("auth-pass") => {
-            if directive.args.len() == 3 {
-                2
-            } else {
-                1
-            }
-        }
+        "sentinel" if is("auth-pass") && directive.args.len() == 3 => 2,
+        "sentinel" if is("auth-pass") => 1,
+        "sentinel" if is("rename-command") => 3,
         "user" => {
             for (place, word) in masked.args.iter_mut().enumerate() {
                 let is_plain_name = place == 0 && !word.contains(&b'>');

@@ -38,6 +38,7 @@ fn every_secret_is_masked() {
     let text = "requirepass s3\nmasterauth s3\nprimaryauth s3\ntls-key-file-pass s3\n\
                 user a on >s3 <s3 #s3 !s3\nrename-command FLUSHALL s3\n\
                 sentinel auth-pass g s3\nsentinel SENTINEL-PASS s3\nsentinel auth-pass s3\n\
+                sentinel rename-command g CONFIG s3\n\
                 user a on s3 >two s3\nuser >s3 on\nuser \"a on >s3\"";
     for line in lines(text) {
         assert!(!syntax::line(&syntax::masked(&line.directive)).contains("s3"), "{}", line.origin);
