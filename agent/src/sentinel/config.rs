@@ -3,12 +3,12 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::future::join_all;
 
 use super::act;
+use crate::client::stream;
 use crate::conf::sentinel::{self, Learned};
 use crate::conf::syntax;
 use crate::model::{Capability, Directive, Host, ServerVersion};
@@ -20,7 +20,6 @@ pub(super) const TO_MONITOR: &str = "sentinel-monitor.json";
 const FILE: &str = "sentinel/sentinel.conf";
 /// Where KubeBlocks and most hand-written manifests keep it. It is read once, and left in place.
 const EARLIER_FILES: [&str; 2] = ["sentinel/redis-sentinel.conf", "sentinel.conf"];
-const LOOKUP_DEADLINE: Duration = Duration::from_secs(3);
 
 pub async fn write_config(
     pod: &PodContext,
@@ -64,7 +63,5 @@ fn read_learned(data_dir: &Path) -> anyhow::Result<Learned> {
 }
 
 async fn if_unresolved(host: Host) -> Option<Host> {
-    let lookup = tokio::net::lookup_host((host.to_string(), 0));
-    let resolves = matches!(tokio::time::timeout(LOOKUP_DEADLINE, lookup).await, Ok(Ok(_)));
-    (!resolves).then_some(host)
+    stream::resolve(&host).await.is_err().then_some(host)
 }

@@ -159,7 +159,7 @@ impl Certificates {
         let trust = summary.trust.clone();
         let trust = running.map_or(trust.clone(), |loaded| trust.together_with(&loaded.trust));
         let waiting_for =
-            if self.waiting_for.is_empty() { "a poll at the peers" } else { &self.waiting_for };
+            if self.waiting_for.is_empty() { "the first check of the peers" } else { &self.waiting_for };
         pass.report.trust = Some(trust);
         pass.report.expected = staged.mounted.leaf().map(Into::into);
         pass.report.ca_rotation = authority::describe(&staged, tls.ca_overlap, waiting_for.into());
