@@ -207,7 +207,9 @@ impl Info {
             "mem_clients_normal",
             "mem_aof_buffer",
         ];
-        buffers.iter().fold(self.count("used_memory"), |left, it| left.saturating_sub(self.count(it)))
+        buffers
+            .iter()
+            .fold(self.count("used_memory"), |left, it| left.saturating_sub(self.count(it)))
     }
 
     /// Whether some hash field has a TTL. Only Valkey says so.

@@ -64,7 +64,10 @@ pub fn password(what: &str, source: &SecretSource) -> Result<Password, Problem> 
 }
 
 /// Reads the data servers' password or the Sentinels'.
-pub(super) fn server_password(of_sentinels: bool, source: &SecretSource) -> Result<Password, Problem> {
+pub(super) fn server_password(
+    of_sentinels: bool,
+    source: &SecretSource,
+) -> Result<Password, Problem> {
     password(if of_sentinels { "the Sentinels' password" } else { "the password" }, source)
 }
 

@@ -168,10 +168,11 @@ impl Reading {
             let Some(source) = source.as_ref().filter(|_| refresh || before.is_none()) else {
                 continue;
             };
-            let taken = sources::server_password(of_sentinels, source).map(|mounted| match &before {
-                Some(before) => password::take(before, mounted, now),
-                None => persisted.resume_password(mounted, of_sentinels, now),
-            });
+            let taken =
+                sources::server_password(of_sentinels, source).map(|mounted| match &before {
+                    Some(before) => password::take(before, mounted, now),
+                    None => persisted.resume_password(mounted, of_sentinels, now),
+                });
             let kept = match taken {
                 // The same source has just been reported as the data servers' password.
                 Err(_) if of_sentinels && auth.password == auth.sentinel_password => before,

@@ -42,7 +42,9 @@ pub async fn repoint(pod: &PodContext, link: &Link, primary: &Endpoint) -> anyho
     for name in ["down-after-milliseconds", "failover-timeout", "parallel-syncs"] {
         commands.arg(old.get_key_value(name));
     }
-    send_with_login(pod, link, commands).await.with_context(|| format!("monitor {group} at {primary}"))
+    send_with_login(pod, link, commands)
+        .await
+        .with_context(|| format!("monitor {group} at {primary}"))
 }
 
 /// `commands` end with a `SENTINEL SET`. Sent together, the login is set before Sentinel connects.

@@ -80,7 +80,8 @@ pub fn start_aof_from_snapshot(dir: &Path, layout: &Layout, in_parts: bool) -> i
     let finish = || {
         fs::copy(dir.join(&layout.rdb_name), &base).map_err(naming(&base))?;
         // The copy has the backup's mode and this process's owner, and the server must write it.
-        fs::set_permissions(&base, std::os::unix::fs::PermissionsExt::from_mode(0o600)).map_err(naming(&base))?;
+        fs::set_permissions(&base, std::os::unix::fs::PermissionsExt::from_mode(0o600))
+            .map_err(naming(&base))?;
         if rustix::process::geteuid().is_root() {
             let owner = dir.metadata().map_err(naming(dir))?;
             chown(&base, Some(owner.uid()), Some(owner.gid())).map_err(naming(&base))?;

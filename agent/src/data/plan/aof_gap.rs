@@ -73,9 +73,9 @@ impl Watch {
             *self = Self { run_id: info.run_id().to_owned(), ..Self::default() };
         }
         let before = std::mem::replace(&mut self.refused_writes, info.errors("MISCONF"));
-        let exposed = info.is("aof_enabled", "1")
-            && info.has(Capability::MultiPartAof);
-        let (begun, rewriting) = (info.count("aof_rewrites"), info.is("aof_rewrite_in_progress", "1"));
+        let exposed = info.is("aof_enabled", "1") && info.has(Capability::MultiPartAof);
+        let (begun, rewriting) =
+            (info.count("aof_rewrites"), info.is("aof_rewrite_in_progress", "1"));
         let has_succeeded = !rewriting && info.is("aof_last_bgrewrite_status", "ok");
         // A failed snapshot also makes the server refuse writes.
         let cannot_write = info.is("aof_last_write_status", "err")

@@ -127,7 +127,11 @@ pub fn for_loading(lines: &[Line]) -> Vec<Directive> {
             || !table::is_known(name)
             || ["hash-max-", "list-", "set-max-", "zset-max-"].iter().any(|it| name.starts_with(it))
     };
-    lines.iter().filter(|line| affects_loading(line.name())).map(|line| line.directive.clone()).collect()
+    lines
+        .iter()
+        .filter(|line| affects_loading(line.name()))
+        .map(|line| line.directive.clone())
+        .collect()
 }
 
 /// The config's own `rename-command` lines and number of databases.

@@ -38,8 +38,9 @@ impl Certificates {
     pub async fn reconcile(&mut self, pass: &mut RotationPass<'_>) {
         let Some(tls) = &pass.pod.settings.tls else { return };
         let mounted = self.read(pass, tls).await;
-        let mounted =
-            mounted.map_err(|problem| pass.record_error(KIND, RotationError::Refused(problem))).ok();
+        let mounted = mounted
+            .map_err(|problem| pass.record_error(KIND, RotationError::Refused(problem)))
+            .ok();
         // An externally started server reads the mounted files, so it must not reload bad ones.
         if mounted.is_some() || !pass.foreign {
             match self.follow(pass, tls, mounted).await {
@@ -104,7 +105,8 @@ impl Certificates {
         let changed = mounted
             .filter(|mounted| *mounted != staged.mounted && self.retry.is_due(clock::instant()));
         let has_changed = changed.is_some();
-        let mut next = changed.map_or_else(|| staged.clone(), |it| authority::take(&staged, it, now));
+        let mut next =
+            changed.map_or_else(|| staged.clone(), |it| authority::take(&staged, it, now));
 
         if !next.is_settled() && pass.may_change {
             let overlap = if pass.foreign { Duration::ZERO } else { tls.ca_overlap };
@@ -158,8 +160,11 @@ impl Certificates {
         let running = pass.loaded().filter(|_| !matches!(pass.server, Server::Absent));
         let trust = summary.trust.clone();
         let trust = running.map_or(trust.clone(), |loaded| trust.together_with(&loaded.trust));
-        let waiting_for =
-            if self.waiting_for.is_empty() { "the first check of the peers" } else { &self.waiting_for };
+        let waiting_for = if self.waiting_for.is_empty() {
+            "the first check of the peers"
+        } else {
+            &self.waiting_for
+        };
         pass.report.trust = Some(trust);
         pass.report.expected = staged.mounted.leaf().map(Into::into);
         pass.report.ca_rotation = authority::describe(&staged, tls.ca_overlap, waiting_for.into());

@@ -98,7 +98,8 @@ impl Guests {
         for guest in &before {
             self.answered_at.entry(guest.member.clone()).or_insert(now);
         }
-        let is_recent = |it: &Endpoint| self.answered_at.get(it).is_some_and(|at| now - *at < TIMEOUT);
+        let is_recent =
+            |it: &Endpoint| self.answered_at.get(it).is_some_and(|at| now - *at < TIMEOUT);
         let next = guests::next(&pass.pod.settings, &before, &answers, is_recent);
         if next == before {
             return Ok(());

@@ -102,7 +102,9 @@ impl Passwords {
         let progress = &mut self.progress[usize::from(of_sentinels)];
         let before = pass.staged().password(of_sentinels).cloned();
         // `launch` may have been restarted with a newer value than this process can see.
-        if matches!(source, SecretSource::Variable(_)) && progress.seen.is_some() && before.is_some()
+        if matches!(source, SecretSource::Variable(_))
+            && progress.seen.is_some()
+            && before.is_some()
         {
             return Ok(());
         }
@@ -128,7 +130,8 @@ impl Passwords {
                 ),
             };
             stage(pass, next, of_sentinels)?;
-            *progress = Progress { waiting_for: "this server to take it".into(), ..Progress::default() };
+            *progress =
+                Progress { waiting_for: "this server to take it".into(), ..Progress::default() };
             if before.is_some() {
                 announce(pass, of_sentinels, "both the new one and the old one are accepted");
             }
@@ -232,8 +235,7 @@ impl Passwords {
         let Some((login, group)) = login.zip(pass.pod.settings.group.name.as_ref()) else {
             return Ok(false);
         };
-        let would_log_it =
-            !info.has(Capability::SentinelHidesPasswords);
+        let would_log_it = !info.has(Capability::SentinelHidesPasswords);
         if would_log_it && pass.pod.run_dir.has(Mark::Supervised) {
             return Ok(true);
         }

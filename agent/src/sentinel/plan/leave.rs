@@ -6,7 +6,8 @@ use crate::sentinel::model::{Answer, SentinelPeer, Survey};
 
 /// The Sentinels that may count `leaver`, and must forget it.
 pub fn staying<'a>(survey: &'a Survey, leaver: &Endpoint) -> Vec<&'a SentinelPeer> {
-    let stays = |peer: &&SentinelPeer| !peer.is_at(leaver) && peer.view.answer != Answer::NotMonitoring;
+    let stays =
+        |peer: &&SentinelPeer| !peer.is_at(leaver) && peer.view.answer != Answer::NotMonitoring;
     survey.everyone().filter(stays).collect()
 }
 

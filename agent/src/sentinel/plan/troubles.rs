@@ -50,7 +50,8 @@ pub fn troubles(
         ));
     }
     let Some(survey) = survey.filter(|_| report.expected_peers > 0) else { return found };
-    let is_listed = |endpoint| survey.others.iter().any(|peer| peer.agent.is_none() || peer.is_at(endpoint));
+    let is_listed =
+        |endpoint| survey.others.iter().any(|peer| peer.agent.is_none() || peer.is_at(endpoint));
     let live = own.sentinels.iter().filter(|sentinel| sentinel.is_up());
     let mut strangers: Vec<_> = live.map(|s| &s.endpoint).filter(|at| !is_listed(at)).collect();
     if own.watched.is_up() && survey.is_no_member(&own.primary) {
