@@ -24,9 +24,11 @@ fn a_primary_leaves_its_service_only_while_a_switchover_waits_for_that() {
     };
     let nudge = || primary.request("POST", "/v1/nudge").send()?.expect(204);
     wait_for("the label", || has_label(&primary, json!("primary")));
-    holds_for("the label to outlast a stranger's nudges", std::time::Duration::from_secs(1), || {
-        nudge().and_then(|_| has_label(&primary, json!("primary")))
-    });
+    holds_for(
+        "the label to outlast a stranger's nudges",
+        std::time::Duration::from_secs(1),
+        || nudge().and_then(|_| has_label(&primary, json!("primary"))),
+    );
 
     // A paused agent leaves its record alone, as if it had stopped at this step.
     replica.cli(&["pause"]).assert_ok();
@@ -34,8 +36,7 @@ fn a_primary_leaves_its_service_only_while_a_switchover_waits_for_that() {
     replica.kill(Part::Serve);
     let path = replica.data_dir().join("redis-agent.json");
     let mut state: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
-    state["replication"]["handover"] =
-        json!({"from": primary.address(), "to": replica.address(), "since": at, "left_service": at});
+    state["replication"]["handover"] = json!({"from": primary.address(), "to": replica.address(), "since": at, "left_service": at});
     fs::write(&path, state.to_string()).unwrap();
     replica.start_part(Part::Serve);
     let mut client = primary.redis();

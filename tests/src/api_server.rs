@@ -203,7 +203,12 @@ impl Lease {
         });
         self.request_for("DELETE", &path).send().unwrap();
         self.request_for("POST", PODS).json(&pod).send().unwrap().expect(201).unwrap();
-        self.request_for("PUT", &format!("{path}/status")).json(&pod).send().unwrap().expect(200).unwrap();
+        self.request_for("PUT", &format!("{path}/status"))
+            .json(&pod)
+            .send()
+            .unwrap()
+            .expect(200)
+            .unwrap();
     }
 
     pub fn pod(&self, name: &str) -> Result<Value> {

@@ -2,15 +2,13 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::time::Duration;
 
 use axum::Router;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpStream, UnixListener};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
 use super::Channel;
@@ -100,7 +98,6 @@ async fn bind_tcp(bind: Option<IpAddr>, port: u16) -> io::Result<TcpListener> {
         },
     }
 }
-
 
 async fn serve_tls_or_plaintext(
     stream: TcpStream,

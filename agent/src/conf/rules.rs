@@ -137,7 +137,8 @@ fn is_reserved(settings: &Settings, args: &[Vec<u8>]) -> bool {
     let path = settings.data_dir.join(&name);
     is_temporary
         || name == "set-aside"
-        || name == "redis-agent.json"
+        || name == "temp-redis-agent-restore"
+        || (name.starts_with("redis-agent") && (name.contains(".json") || name.ends_with(".acl")))
         || settings.auth.acl_store.as_ref() == Some(&path)
         || (settings.topology == Topology::Cluster && path == settings.server.cluster_config_file)
 }

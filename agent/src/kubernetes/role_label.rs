@@ -44,7 +44,9 @@ pub async fn run(
         match &report {
             _ if !is_news => {}
             Ok(Some(role)) => tracing::info!("labelled this pod {key}={}", role.as_str()),
-            Ok(None) => tracing::info!("this pod has no label {key} while its role is unknown or changing"),
+            Ok(None) => {
+                tracing::info!("this pod has no label {key} while its role is unknown or changing")
+            }
             Err(error) => tracing::warn!("cannot set this pod's label {key}: {error}"),
         }
         let mut pause = if is_news || role.is_none() { REPEAT_SOON } else { REPEAT_AFTER };

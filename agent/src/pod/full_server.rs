@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use redis::cmd;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::UnixStream;
 

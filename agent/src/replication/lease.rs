@@ -21,7 +21,7 @@ use crate::client::raw_command::any_reply;
 use crate::client::stream::within;
 use crate::health::monitor::HealthMonitor;
 use crate::kubernetes::lease::Conflict;
-use crate::model::{Backoff, Endpoint, FaultKind, Haste, LaunchRecord, Phase, Schedule, Topology};
+use crate::model::{Backoff, Endpoint, FaultKind, Haste, LaunchRecord, Schedule, Topology};
 use crate::pod::PodContext;
 use crate::store::clock;
 

@@ -2,7 +2,6 @@
 //! other processes, so that those still get in when clients have filled `maxclients`.
 
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};

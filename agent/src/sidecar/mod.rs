@@ -2,6 +2,8 @@
 
 pub mod actions;
 pub mod drain;
+#[cfg(target_env = "gnu")]
+mod heap;
 pub mod kept_links;
 pub mod plan;
 pub mod reconcile;
@@ -104,6 +106,8 @@ impl Sidecar {
                 bad_settings,
             };
             tasks.spawn_local(actions.clone().run(queue, performer));
+            #[cfg(target_env = "gnu")]
+            tasks.spawn_local(heap::trim());
             let at_start = pod.borrow().clone();
             kubernetes::pod_ips::use_for_peers(at_start);
             if configured {

@@ -100,7 +100,13 @@ async fn serve(tcp: TcpStream, shared: &Shared) -> Result<()> {
     let pod = shared.pod.borrow().clone();
     let (mut server, asked) = timeout(HANDSHAKE_DEADLINE, answer_handshake(&pod, tcp)).await??;
     shared.cut.notify_waiters();
-    let opened = timeout(HANDSHAKE_DEADLINE, open_upstream(&pod, shared, &asked)).await;
+    // A newer connection may come while this one still opens, and must keep the link's state.
+    let mut cut = std::pin::pin!(shared.cut.notified());
+    let opened = tokio::select! {
+        biased;
+        () = &mut cut => return Ok(()),
+        opened = timeout(HANDSHAKE_DEADLINE, open_upstream(&pod, shared, &asked)) => opened,
+    };
     let (mut upstream, through) = match opened.context("the upstream does not answer").flatten() {
         Ok(Some(opened)) => opened,
         other => {
@@ -123,7 +129,7 @@ async fn serve(tcp: TcpStream, shared: &Shared) -> Result<()> {
     tokio::select! {
         _ = tokio::io::copy_buf(&mut from_upstream, &mut to_server) => {}
         _ = tokio::io::copy(&mut from_server, &mut to_upstream) => {}
-        () = shared.cut.notified() => {}
+        () = cut => {}
     }
     shared.link.borrow_mut().through = None;
     Ok(())

@@ -40,7 +40,12 @@ pub fn next(
             _ => (member, None),
         })
     };
-    let started = records().find_map(|(_, it)| it.filter(|it| it.stage == RestoreStage::Over));
+    let started = records().filter_map(|(_, it)| it.filter(|it| it.stage == RestoreStage::Over));
+    let started = started.max_by_key(|it| !it.chosen.is_empty());
+    // A person has given the restore up there, before any backup was found.
+    if started.is_some_and(|it| it.chosen.is_empty()) {
+        return Next::Start;
+    }
     let first = if is_first { own } else { records().next().and_then(|(_, record)| record) };
     let leading = started.or(first.filter(|it| it.asked == asked));
     let Some(chosen) = leading.map(|it| &it.chosen).filter(|chosen| !chosen.is_empty()) else {
@@ -80,7 +85,8 @@ mod tests {
     fn record(text: &str) -> Option<RestoreState> {
         let [asked, chosen, stage] = Vec::from_iter(text.split(':'))[..] else { return None };
         let stage = serde_json::from_value(stage.into()).unwrap();
-        Some(RestoreState { asked: urls(asked), chosen: urls(chosen), stage, ..Default::default() })
+        let chosen = if chosen.is_empty() { Vec::new() } else { urls(chosen) };
+        Some(RestoreState { asked: urls(asked), chosen, stage, ..Default::default() })
     }
 
     #[test]
@@ -102,6 +108,10 @@ mod tests {
             ("old:y:loaded", false, "p:x:chosen", "s3://b/x"),
             // The first member lost its volume after another shard had started.
             ("new", true, "p:x:over", "s3://b/x"),
+            // `promote --accept-data-loss` was run on another member.
+            ("new", true, "p::over", "start"),
+            ("new", false, "p::over", "start"),
+            ("new", false, "p::over p:x:over", "s3://b/x"),
         ] {
             let standing = |word| match word {
                 "silent" => Standing::Unknown(String::new()),

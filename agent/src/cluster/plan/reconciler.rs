@@ -104,8 +104,9 @@ impl Reconciler {
                 ..Self::default()
             };
         }
-        self.founding_until
-            .take_if(|until| now > *until || local.persisted.formed || !local.authority.may_repair());
+        self.founding_until.take_if(|until| {
+            now > *until || local.persisted.formed || !local.authority.may_repair()
+        });
         let mut effects = Vec::new();
         for effect in self.adopt_foreign_bar(&local).into_iter().chain([note(&local)]) {
             let before = local.persisted.clone();

@@ -68,6 +68,7 @@ fn each_line_is_in_force_refused_or_overruled_by_topology() {
         ("dbfilename temp-1.rdb", "refused refused refused"),
         ("dbfilename nodes.conf", "kept kept refused"),
         ("appenddirname set-aside", "refused refused refused"),
+        ("dbfilename redis-agent-config.json", "refused refused refused"),
         ("save \"\"", "noted noted noted"),
         ("appendonly yes\nsave \"\"", "kept kept kept"),
         ("sentinel parallel-syncs g 1", "refused refused refused"),

@@ -164,7 +164,8 @@ pub fn failed_load(
     let said = log.lines().find(|line| PHRASES.iter().any(|phrase| line.contains(phrase)))?;
     let said = said.split_once(" # ").map_or(said, |(_, words)| words);
     let said = said.split(". You can:").next().unwrap_or(said).trim_end_matches(". Exiting");
-    let mut detail = format!("the server cannot load its data files: {said}");
+    let mut detail =
+        format!("the server cannot load its data files: {}", without_secret_name(said));
     let gone: Vec<&str> = before.modules.difference(&now.modules).map(String::as_str).collect();
     if !gone.is_empty() {
         detail += &format!(" (the config no longer loads {})", gone.join(", "));
@@ -182,6 +183,18 @@ pub fn failed_load(
             format!("put back the image and the config, {OR_EMPTY}"),
         )
     })
+}
+
+/// An unknown command may be the secret name from a `rename-command`. A module's has a dot.
+fn without_secret_name(said: &str) -> String {
+    match said.split_once('\'').and_then(|(start, rest)| Some((start, rest.rsplit_once('\'')?))) {
+        Some((start, (name, end)))
+            if start.ends_with("Unknown command ") && !name.contains('.') =>
+        {
+            format!("{start}(a renamed or disabled one){end}")
+        }
+        _ => said.into(),
+    }
 }
 
 const OR_EMPTY: &str =
@@ -227,6 +240,16 @@ mod tests {
             let planned = rewrite(&aof, &old, &new, &lines).map(|it| syntax::text(&it.lines));
             let planned = planned.map(|it| it.trim().replace('\n', ";").replace("-command", ""));
             assert_eq!(planned.as_deref(), expected, "{before} to {now}, with {command}");
+        }
+    }
+
+    #[test]
+    fn a_failed_load_names_a_modules_command_and_no_renamed_one() {
+        let (lines, now) = config("");
+        for (name, is_shown) in [("json.set", true), ("s3cr3t", false)] {
+            let log = format!("1:M # Unknown command '{name}' reading the append only file a.aof");
+            let detail = failed_load(&log, &now, &now, &lines).unwrap().detail;
+            assert!(detail.contains(name) == is_shown && detail.ends_with("a.aof"), "{detail}");
         }
     }
 

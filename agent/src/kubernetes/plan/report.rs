@@ -120,7 +120,9 @@ impl Reporter {
 /// Whether the agent with this status is waiting for `primary` to leave its Service.
 pub fn asks_to_leave_service(status: &Status, primary: &Endpoint) -> bool {
     status.state.iter().flat_map(|state| &state.replication.handover).any(|record| {
-        record.from.as_ref() == Some(primary) && record.left_service.is_some() && record.sent.is_none()
+        record.from.as_ref() == Some(primary)
+            && record.left_service.is_some()
+            && record.sent.is_none()
     })
 }
 

@@ -154,8 +154,7 @@ impl SwitchoverRecord {
     /// The time since `FAILOVER` was due, or else since the beginning. A clock that was set back
     /// counts as time gone by, so that it cannot stretch a wait.
     pub fn age(&self, now: Timestamp) -> Duration {
-        let then = self.sent.unwrap_or(self.since);
-        now.since(then).max(then.since(now))
+        now.distance(self.sent.unwrap_or(self.since))
     }
 }
 

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::too_slow;
 use crate::model::status::Status;
-use crate::model::{Endpoint, Fault, FaultKind, Info, Member, Phase, Role, Topology, Unreachable};
+use crate::model::{Endpoint, Fault, FaultKind, Info, Member, Role, Topology, Unreachable};
 use crate::pod::access::PodAccess;
 use crate::pod::discovery;
 use crate::replication::model::{Agent, DEFAULT_PRIORITY, Node, Presence, Server};

@@ -6,7 +6,7 @@ use super::switchover::adoption;
 use super::{fence, lease, operator};
 use crate::model::status::replication::{MemberReport, MemberState, ReplicationReport};
 use crate::model::{Cause, Problem, Role, RoleAssessment};
-use crate::replication::model::{Failover, Node, Presence, SentinelConsensus, Survey};
+use crate::replication::model::{Node, Presence, SentinelConsensus, Survey};
 
 /// `owned` is false if an operator owns the topology. Without Sentinel, the server's role counts.
 pub fn judge(survey: &Survey, owned: bool) -> RoleAssessment {

@@ -191,8 +191,7 @@ pub fn check_same_data_set(survey: &Survey, node: &Node, primary: &Node) -> Resu
     }
     // In a conversion or with a dead sidecar there are no ids to compare, so having keys must do.
     let unnamed = copy.is_none_or(|copy| !copy.position.is_some_and(|position| position.exact));
-    let plausible = match (node.has_history(), primary.term())
-    {
+    let plausible = match (node.has_history(), primary.term()) {
         (false, None) => unnamed,
         (false, Some(term)) => unnamed && (term.inherited || node.term().is_some()),
         (true, None) => survey.sentinels.latest().is_some_and(|named| primary.is(&named.primary)),

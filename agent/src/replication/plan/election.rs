@@ -60,9 +60,8 @@ fn best_copy(survey: &Survey, needs_all: bool) -> Result<&Node, Problem> {
     let copies: Vec<_> =
         survey.members().filter_map(DataCopy::of).filter(DataCopy::counts).collect();
     let holders: Vec<_> = copies.iter().filter(|copy| copy.has_keys).map(|c| c.node).collect();
-    let with_history: Vec<_> = (holders.iter().copied())
-        .filter(|node| node.has_history())
-        .collect();
+    let with_history: Vec<_> =
+        (holders.iter().copied()).filter(|node| node.has_history()).collect();
     let Some(witness) = with_history.first().copied().or_else(|| best_informed(survey)) else {
         return Err(Problem::new(Cause::NoMembers, "every member has left", "run `join`"));
     };

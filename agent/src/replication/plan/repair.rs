@@ -9,7 +9,7 @@ use super::switchover::begin;
 use super::switchover::steering::{electable, set_priority};
 use crate::data::plan::lost_writes::{self, Lacks};
 use crate::model::Endpoint;
-use crate::replication::model::{Failover, Node, SentinelConsensus, Step, Survey, nowhere};
+use crate::replication::model::{Node, SentinelConsensus, Step, Survey, nowhere};
 
 /// What this member should write to its state file. It changes no server.
 pub fn records(survey: &Survey) -> Vec<Step> {

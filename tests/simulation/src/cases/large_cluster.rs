@@ -48,7 +48,8 @@ fn forming_and_healing_take_each_agent_a_few_surveys() {
 
 #[test]
 fn it_forms_whenever_the_founder_or_another_member_crashes() {
-    for (pod, millis) in [0, 1, 4].into_iter().flat_map(|pod| [100, 500, 1500].map(|at| (pod, at))) {
+    for (pod, millis) in [0, 1, 4].into_iter().flat_map(|pod| [100, 500, 1500].map(|at| (pod, at)))
+    {
         simulate(of(14), millis, async |run| {
             sleep(Duration::from_millis(millis)).await;
             run.0.borrow_mut().crash(pod);

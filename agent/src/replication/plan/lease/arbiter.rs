@@ -10,7 +10,7 @@ use crate::model::StableFor;
 use crate::model::state::lease::{LeaseRecord, LeaseState};
 use crate::model::timers::NAMES_SETTLE;
 use crate::replication::model::lease::{Fence, LeaseView, Login};
-use crate::replication::model::{Failover, Node, Server, Step, Survey};
+use crate::replication::model::{Node, Server, Step, Survey};
 use crate::replication::plan::leader::leader;
 
 /// How often the sidecar reads its own server's `INFO`.

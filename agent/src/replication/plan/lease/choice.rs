@@ -62,8 +62,7 @@ fn among_followers<'a>(
 ) -> Option<Choice<'a>> {
     let has_synced = |node: &Node| {
         let mut synced = record.followers.iter().filter(|it| it.synced);
-        synced.any(|it| survey.find_recorded(&it.member) == Some(node))
-            && node.has_history()
+        synced.any(|it| survey.find_recorded(&it.member) == Some(node)) && node.has_history()
     };
     let is_live = |node: &Node| node.server().is_some_and(|server| server.synced);
     let is_electable = |node: &Node| {
