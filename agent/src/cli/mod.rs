@@ -14,6 +14,7 @@ mod probe;
 mod progress;
 mod prompt;
 mod render;
+mod resident;
 mod role;
 mod rollout;
 mod run;

@@ -1,0 +1,32 @@
+//! Lowers the resident memory of `serve`, together with `agent/static.ld`.
+
+use std::ffi::{c_int, c_void};
+
+use crate::sidecar::Sidecar;
+
+/// Code that ran only for the start would stay resident for ever. So the binary's pages are
+/// unmapped when the pod is first ready, and the kernel maps those that are still used again.
+pub async fn shrink_once_ready(sidecar: Sidecar) {
+    let mut observations = sidecar.monitor.observations();
+    let ready =
+        observations.wait_for(|it| it.as_ref().is_some_and(|it| it.health.not_ready.is_none()));
+    // Only in the static binary, because it also removes a debugger's breakpoints.
+    if ready.await.is_ok() && cfg!(target_feature = "crt-static") {
+        unmap_code();
+    }
+}
+
+#[allow(unsafe_code, reason = "madvise has no safe wrapper")]
+fn unmap_code() {
+    const MADV_DONTNEED: c_int = 4;
+    unsafe extern "C" {
+        // The linker defines these at the start of the binary and at the end of its code.
+        static __executable_start: u8;
+        static etext: u8;
+        fn madvise(start: *const c_void, length: usize, advice: c_int) -> c_int;
+    }
+    let (start, end) = (&raw const __executable_start, &raw const etext);
+    // SAFETY: the range is mapped read-only from the file, so each page comes back unchanged, from
+    // the page cache. If the call fails, the pages just stay.
+    unsafe { madvise(start.cast(), end.addr() - start.addr(), MADV_DONTNEED) };
+}
