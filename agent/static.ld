@@ -1,6 +1,6 @@
 /* The kernel maps 64 KiB around each page that is touched, so one function that runs keeps its neighbours resident.
    This script moves away what a settled sidecar does not run, and keeps what runs for the same reason together.
-   src/cli/resident.rs unmaps what ran only at the start.
+   src/sidecar/memory.rs unmaps what ran only at the start.
 
    Most patterns are a crate or a module as it stands in a symbol, where each name follows its length: `6backup4take`
    is backup::take. That also matches generic code for the module's types. `?*` after a crate skips shared generic

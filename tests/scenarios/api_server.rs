@@ -64,7 +64,9 @@ fn isolated_a_cluster_heals_on_new_ips_while_dns_has_the_old_ones() {
     for pod in &group.pods {
         let old = pod.ip();
         api.put_pod(pod.name(), pod.move_to_new_ip().ip());
+        // In Kubernetes a pod's own name is never stale, as the kubelet writes its /etc/hosts.
         lab.set_name(&pod.host(), Some(old));
+        pod.set("announce_ip", pod.ip());
     }
     group.start().wait_settled();
     group.pods.iter().for_each(|pod| lab.set_name(&pod.host(), Some(pod.ip())));

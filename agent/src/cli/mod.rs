@@ -14,7 +14,6 @@ mod probe;
 mod progress;
 mod prompt;
 mod render;
-mod resident;
 mod role;
 mod rollout;
 mod run;

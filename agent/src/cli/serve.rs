@@ -36,7 +36,6 @@ async fn serve(flags: &Flags) -> Result<()> {
     let run_dir = pod.run_dir.clone();
     let (sidecar, start_anew) =
         Sidecar::start(flags, pod, bad_settings).context("start the sidecar's tasks")?;
-    tokio::spawn(super::resident::shrink_once_ready(sidecar.clone()));
     let router = api::router(sidecar.clone());
     tokio::spawn(api::serve_tcp(router.clone(), sidecar.pod));
     tokio::spawn(api::serve_socket(router, run_dir));

@@ -235,6 +235,8 @@ pub struct AgentSettings {
     /// Holds the token, CA and namespace for the Kubernetes API. `None` is the pod's own account.
     #[serde(default)]
     pub kube_account_dir: Option<PathBuf>,
+    /// The Service that selects the primary by `role_label`.
+    pub primary_service: Option<Endpoint>,
     #[serde(default)]
     pub pod_lookup: bool,
     /// The word for a replica that `role` prints.
@@ -408,6 +410,7 @@ impl Settings {
                 drain_timeout: Duration::from_secs(90),
                 role_label: None,
                 kube_account_dir: None,
+                primary_service: None,
                 pod_lookup: false,
                 replica_word: "replica".into(),
                 log_json: false,

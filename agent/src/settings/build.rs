@@ -129,6 +129,7 @@ fn agent(raw: &mut RawSettings, usual: AgentSettings) -> AgentSettings {
         drain_timeout: raw.duration("drain_timeout", SHORTEST).unwrap_or(usual.drain_timeout),
         role_label: raw.word("role_label", "-_./"),
         kube_account_dir: raw.path("kube_account_dir"),
+        primary_service: raw.parsed("primary_service", str::parse),
         pod_lookup: raw.switch("pod_lookup").unwrap_or(false),
         replica_word: raw.word("replica_word", "-_").unwrap_or(usual.replica_word),
         log_json: raw.choice("log_format", &[("text", false), ("json", true)]).unwrap_or(false),

@@ -113,6 +113,7 @@ pub const SECTIONS: &[Section] = &[
         key("live_timeout", "`30s`", "The liveness timeout: how long a started server may fail to answer, with no sign of work"),
         key("drain_timeout", "`90s`", "The timeout of `drain`. Keep it under the pod's termination grace period"),
         key("role_label", "none", "The key of a pod label that the agent keeps set to the server's role"),
+        key("primary_service", "none", "The `host:port` of the Service that selects the primary by `role_label`. A switchover waits until it is empty, instead of for 1.3 s"),
         key("kube_account_dir", "the pod's service account", "A directory with `token`, `ca.crt` and `namespace`, for `lease`, `role_label` and `pod_lookup`"),
         key("pod_lookup", "`false`", "Whether a restarted cluster member asks the Kubernetes API for the other members' IPs, as DNS may have old ones"),
         key("replica_word", "`replica`", "The word that `role` prints for a replica"),

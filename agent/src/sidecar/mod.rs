@@ -2,9 +2,8 @@
 
 pub mod actions;
 pub mod drain;
-#[cfg(target_env = "gnu")]
-mod heap;
 pub mod kept_links;
+mod memory;
 pub mod plan;
 pub mod reconcile;
 pub mod reload;
@@ -83,6 +82,7 @@ impl Sidecar {
 
         let monitor = sidecar.monitor.clone();
         tokio::spawn(async move { monitor.run().await });
+        tokio::spawn(memory::keep_small(sidecar.clone()));
         // It runs on this thread, so the label is removed even if the second thread hangs.
         if let Some(key) = label {
             let (pod, observations) = (sidecar.pod.clone(), sidecar.monitor.observations());
@@ -106,8 +106,6 @@ impl Sidecar {
                 bad_settings,
             };
             tasks.spawn_local(actions.clone().run(queue, performer));
-            #[cfg(target_env = "gnu")]
-            tasks.spawn_local(heap::trim());
             let at_start = pod.borrow().clone();
             kubernetes::pod_ips::use_for_peers(at_start);
             if configured {

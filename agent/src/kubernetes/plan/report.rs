@@ -11,7 +11,9 @@ use crate::model::{Cause, Endpoint, Group, Info, Member, Role, StableFor};
 /// About as long as a readiness probe takes to give up.
 const UNFIT_AFTER: Duration = Duration::from_secs(5);
 /// The wait for kube-proxy, and one attempt at `FAILOVER`.
-const HANDOVER_TAKES: Duration = Duration::from_secs(3);
+const HANDOVER_TAKES: Duration = Duration::from_secs(4);
+/// A new primary has confirmed its role and set its label within this time.
+const NEW_PRIMARY_LABELS: Duration = Duration::from_millis(700);
 /// A reason that passes sooner is part of a normal start.
 const NOT_READY_AFTER: Duration = Duration::from_secs(3);
 /// After a switchover the old primary follows the new one within this time.
@@ -28,6 +30,7 @@ pub struct Event {
 pub struct Reporter {
     unfit: StableFor<bool>,
     label: Option<Role>,
+    role: StableFor<Option<Role>>,
     left_service_at: Option<Instant>,
     cause: StableFor<Option<Cause>>,
     told_cause: Option<Cause>,
@@ -53,15 +56,26 @@ impl Reporter {
     pub fn label(&mut self, health: &Health, now: Instant) -> Option<Role> {
         let is_unfit = health.not_ready.as_ref().is_some_and(|it| it.cause != Cause::Draining);
         let has_lasted = self.unfit.see(is_unfit, now) >= UNFIT_AFTER;
-        self.left_service_at
-            .take_if(|at| now - *at >= HANDOVER_TAKES || health.role == Some(Role::Replica));
-        let is_withheld = self.left_service_at.is_some()
-            || (is_unfit && (has_lasted || self.label != Some(Role::Primary)));
-        self.label = health.role.filter(|role| *role != Role::Primary || !is_withheld);
+        // Each change of a label can hold kube-proxy up for a second. So around a switchover, the
+        // first change is that of the new primary, which goes straight from `replica` to `primary`.
+        let role_lasts = self.role.see(health.role, now);
+        let has_handed_over =
+            health.role == Some(Role::Replica) && role_lasts >= NEW_PRIMARY_LABELS;
+        self.left_service_at.take_if(|at| has_handed_over || now - *at >= HANDOVER_TAKES);
+        let is_just_promoted = self.label == Some(Role::Replica)
+            && health.role.is_none()
+            && health.not_ready.is_none()
+            && role_lasts < NEW_PRIMARY_LABELS;
+        let is_withheld = is_unfit && (has_lasted || self.label != Some(Role::Primary));
+        self.label = match health.role {
+            _ if self.left_service_at.is_some() => None,
+            _ if is_just_promoted => self.label,
+            role => role.filter(|role| *role != Role::Primary || !is_withheld),
+        };
         self.label
     }
 
-    /// Withholds the label until the server is a replica, or the handover must have failed.
+    /// Withholds the label until the handover is over, or must have failed.
     pub fn leave_service(&mut self, now: Instant) {
         self.left_service_at = Some(now);
     }
@@ -158,8 +172,24 @@ mod tests {
         assert_eq!(reporter.label(&primary, start + HANDOVER_TAKES), Some(Role::Primary));
 
         reporter.leave_service(start);
-        assert_eq!(reporter.label(&replica, start), Some(Role::Replica));
-        assert_eq!(reporter.label(&primary, start), Some(Role::Primary));
+        assert_eq!(reporter.label(&replica, start), None);
+        assert_eq!(reporter.label(&replica, start + NEW_PRIMARY_LABELS), Some(Role::Replica));
+    }
+
+    #[test]
+    fn a_promoted_replica_keeps_its_label_only_for_a_moment_and_only_while_it_serves() {
+        let start = Instant::now();
+        for (cause, after, label) in [
+            ("", Duration::ZERO, Some(Role::Replica)),
+            ("", NEW_PRIMARY_LABELS, None),
+            ("server_down", Duration::ZERO, None),
+        ] {
+            let mut reporter = Reporter::default();
+            reporter.label(&Health { role: Some(Role::Replica), ..health("") }, start);
+            let unknown = Health { role: None, ..health(cause) };
+            reporter.label(&unknown, start);
+            assert_eq!(reporter.label(&unknown, start + after), label, "{cause} {after:?}");
+        }
     }
 
     #[test]

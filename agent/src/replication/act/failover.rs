@@ -10,7 +10,7 @@ use super::reach;
 use crate::client::Link;
 use crate::client::stream::{Stream, within};
 use crate::model::fault::ignore_reply;
-use crate::model::{Endpoint, Fault};
+use crate::model::{Endpoint, Fault, FaultKind};
 use crate::pod::{PodContext, full_server};
 use crate::replication::model::{Failover, Server};
 use crate::replication::plan::switchover::abort::{Abort, LONGEST_STALL};
@@ -45,7 +45,7 @@ pub async fn run(
     command.arg("TO").arg(listed_as.host.to_string()).arg(listed_as.port);
     command.arg("TIMEOUT").arg(pause.as_millis().to_string());
     drop_clients_and_run(&link, command).await?;
-    let server = see_out(&link, pause * 2, ack_stream).await?;
+    let server = see_out(pod, from, pause * 2, ack_stream).await?;
     ensure!(
         !server.is_primary(),
         "{to} did not take over within {pause:?}, or refused {from}'s login"
@@ -63,23 +63,23 @@ async fn drop_clients_and_run(link: &Link, failover: Cmd) -> Result<(), Fault> {
     link.pipeline::<Value>(&commands).await?.into_iter().try_for_each(|reply| reply.map(drop))
 }
 
-pub async fn abort(link: &Link) -> Result<(), Fault> {
-    see_out(link, Duration::ZERO, None).await.map(drop)
+pub async fn abort(pod: &PodContext, server: &Endpoint) -> Result<(), Fault> {
+    see_out(pod, server, Duration::ZERO, None).await.map(drop)
 }
 
 /// Waits for the failover to end, and aborts it after `max_wait`: the server's own timeout covers
 /// only the catching up.
 async fn see_out(
-    link: &Link,
+    pod: &PodContext,
+    from: &Endpoint,
     max_wait: Duration,
     mut ack_stream: Option<Stream>,
 ) -> Result<Server, Fault> {
-    let link = link.with_deadline(LONGEST_STALL);
     let began = Instant::now();
     let mut abort = Abort::after(max_wait);
     loop {
         let asked = began.elapsed();
-        let server = Server::new(&link.info("replication").await?);
+        let (link, server) = ask_through_a_stall(pod, from).await?;
         match server.failover {
             Failover::None => return Ok(server),
             _ if abort.is_due(asked, began.elapsed()) => {
@@ -91,6 +91,25 @@ async fn see_out(
             Failover::Switching => {}
         }
         tokio::time::sleep(POLL).await;
+    }
+}
+
+/// The link is shared, so another task's shorter timeout may close it while the server stalls.
+async fn ask_through_a_stall(pod: &PodContext, from: &Endpoint) -> Result<(Link, Server), Fault> {
+    let ask = async || {
+        let link = reach(pod, from).await?.with_deadline(LONGEST_STALL);
+        let server = Server::new(&link.info("replication").await?);
+        Ok::<_, Fault>((link, server))
+    };
+    let is_cut = |fault: &Fault| matches!(fault.kind, FaultKind::Dropped(_) | FaultKind::Silent(_));
+    let deadline = Instant::now() + LONGEST_STALL;
+    loop {
+        match ask().await {
+            Err(fault) if is_cut(&fault) && Instant::now() < deadline => {
+                tokio::time::sleep(POLL).await
+            }
+            result => return result,
+        }
     }
 }
 

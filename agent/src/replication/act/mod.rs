@@ -3,13 +3,14 @@
 mod drop_writers;
 mod failover;
 mod lease;
+mod service;
 mod take_role;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use redis::{Cmd, cmd};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::model::Step;
 use super::plan::fence;
@@ -24,7 +25,8 @@ use crate::{kubernetes, sentinel};
 const REDIALS: usize = 2;
 const NUDGE_TIMEOUT: Duration = Duration::from_millis(500);
 /// Sentinel takes three ticks of 50 to 100 ms from `SENTINEL FAILOVER` until it expects a primary.
-const SENTINEL_SELECTS: Duration = Duration::from_millis(270);
+/// A pause of 300 ms would make the pod unready.
+const SENTINEL_SELECTS: Duration = Duration::from_millis(240);
 
 impl Apply<Step> for PodContext {
     async fn apply(&self, step: &Step) -> Result<()> {
@@ -74,9 +76,13 @@ async fn apply_one(pod: &PodContext, step: &Step) -> Result<()> {
                 let _only_a_hint = timeout(NUDGE_TIMEOUT, pod.dialer.notify_peer(peer)).await;
             }
         }
+        Step::AwaitEmptyService => service::await_empty(pod).await,
         Step::DelayInfo(server) => {
-            let pause = SENTINEL_SELECTS.as_millis() as u64;
-            reach(pod, server).await?.run(cmd("CLIENT").arg("PAUSE").arg(pause)).await?
+            let link = reach(pod, server).await?;
+            link.run(cmd("CLIENT").arg("PAUSE").arg(SENTINEL_SELECTS.as_millis() as u64)).await?;
+            // An idle server would notice the end of the pause up to 100 ms late.
+            sleep(SENTINEL_SELECTS).await;
+            let _sentinel_may_have_killed_it = link.run(&cmd("PING")).await;
         }
         Step::ClearPermit => pod.run_dir.clear_permit()?,
         Step::KeepFiles { why, .. } => {
@@ -111,7 +117,7 @@ async fn apply_one(pod: &PodContext, step: &Step) -> Result<()> {
         Step::FailOver { from, to, listed_as, down_after } => {
             failover::run(pod, from, to, listed_as, *down_after).await?
         }
-        Step::AbortFailover { server } => failover::abort(&reach(pod, server).await?).await?,
+        Step::AbortFailover { server } => failover::abort(pod, server).await?,
         Step::DropClients { server } => reach(pod, server).await?.drop_clients().await?,
         Step::DropWriters => drop_writers::run(&pod.local().await?).await?,
         Step::Fence(true) => pod.local().await?.pause_writes(fence::PAUSE).await?,

@@ -72,6 +72,8 @@ pub enum Step {
         to: Endpoint,
         unwritten_since: Option<u64>,
     },
+    /// Waits, for 2.5 s at most, until the primary Service leads to no server.
+    AwaitEmptyService,
     /// `listed_as` is the target's address in the primary's `INFO`, the only one that it accepts.
     FailOver {
         from: Endpoint,
@@ -208,6 +210,7 @@ impl fmt::Display for Step {
             Self::Follow { server, primary } => write!(f, "make {server} follow {primary}"),
             Self::Demote { server, primary } => write!(f, "demote {server} to follow {primary}"),
             Self::Promote { server } => write!(f, "promote {server}"),
+            Self::AwaitEmptyService => write!(f, "wait for the primary to leave its Service"),
             Self::DelayInfo(server) => write!(f, "pause {server} while Sentinel selects it"),
             Self::FailOver { from, to, .. } => write!(f, "move the primary from {from} to {to}"),
             Self::AbortFailover { server } => write!(f, "abort the failover on {server}"),

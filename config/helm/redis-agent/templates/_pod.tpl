@@ -95,9 +95,12 @@ under the two other names too, and the Secret's own keys then replace those that
 - {name: REDIS_AGENT_ANNOUNCE, value: $(REDIS_AGENT_POD_NAME).{{ $external.domain }}}
 {{- end }}
 {{- if eq .component "server" }}
-  {{- /* Not in the settings file, which the older agents also read during an upgrade. */}}
+  {{- /* These are not in the settings file, which the older agents also read during an upgrade. */}}
   {{- if include "redis-agent.looksUpPods" .root }}
 - {name: REDIS_AGENT_POD_LOOKUP, value: "true"}
+  {{- end }}
+  {{- if and (eq .root.Values.mode "replication") (include "redis-agent.hasRoleLabel" .root) }}
+- {name: REDIS_AGENT_PRIMARY_SERVICE, value: "{{ include "redis-agent.clientHost" .root }}:{{ include "redis-agent.clientPort" .root }}"}
   {{- end }}
   {{- $backup := (include "redis-agent.newerValues" .root | fromJson).backup }}
   {{- range $name, $value := dict "AWS_ENDPOINT_URL" $backup.endpoint "AWS_REGION" $backup.region }}

@@ -174,27 +174,20 @@ fn a_draining_replica_stays_for_a_switchover_that_may_make_it_primary() {
 }
 
 #[test]
-fn a_labelled_primary_leaves_its_service_a_second_before_it_hands_over() {
+fn a_labelled_primary_leaves_its_service_before_it_hands_over() {
     let mut survey = healthy(2, 0, 0);
-    survey.at = Timestamp(10_000);
-    for (has_role_label, left_service, expected) in [
-        (false, None, "send"),
-        (true, None, "leave"),
-        (true, Some(9_100), "wait"),
-        (true, Some(9_000), "send"),
-        // The clock was set back.
-        (true, Some(60_000), "send"),
-    ] {
+    for (has_role_label, left_service, expected) in
+        [(false, None, "send"), (true, None, "leave"), (true, Some(9_000), "send")]
+    {
         survey.has_role_label = has_role_label;
         let begun = switchover::begin(&survey, Some(&survey.me), &survey.others[0]);
         let record = SwitchoverRecord { left_service: left_service.map(Timestamp), ..begun };
         let found = match switchover::next(&survey, &record, None) {
             Next::Do(steps) => match &steps[..] {
                 [Step::RecordSwitchover(Some(it))] if it.sent.is_some() => "send",
-                [Step::RecordSwitchover(Some(it)), Step::Nudge(_)] if it.sent.is_none() => "leave",
+                [Step::RecordSwitchover(_), Step::Nudge(_), Step::AwaitEmptyService] => "leave",
                 other => panic!("{other:?}"),
             },
-            Next::Wait(_) => "wait",
             other => panic!("{other:?}"),
         };
         assert_eq!(found, expected, "{has_role_label} {left_service:?}");

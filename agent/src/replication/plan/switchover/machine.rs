@@ -87,8 +87,7 @@ impl Switchover {
             }
             Next::Wait(problem) => {
                 self.obstacle = problem;
-                let is_close = record.sent.or(record.left_service).is_some();
-                let pause = if is_close { POLL } else { POLL_WHILE_STEERING };
+                let pause = if record.sent.is_some() { POLL } else { POLL_WHILE_STEERING };
                 let note = if self.is_slow {
                     format!("still waiting: {}", self.obstacle.detail)
                 } else {

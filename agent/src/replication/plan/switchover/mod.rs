@@ -22,9 +22,6 @@ use crate::replication::model::{Failover, Node, SentinelConsensus, Step, Survey}
 
 /// How long a primary may wait for its target's answer before the agent that finds it aborts.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
-/// By default kube-proxy applies changes once a second at most. After this long it has removed the
-/// old primary, and can add the new one at once.
-const SERVICE_UPDATE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Next {
@@ -139,16 +136,17 @@ fn before_the_switch(
             return Ok(Next::Wait(problem));
         }
     }
-    match handover.left_service {
-        None if survey.has_role_label && from.agent.is_some() && handover.sent.is_none() => {
-            let record = SwitchoverRecord { left_service: Some(survey.at), ..handover.clone() };
-            let nudge = Step::Nudge(from.endpoint.clone());
-            return Ok(Next::Do(vec![Step::RecordSwitchover(Some(record)), nudge]));
-        }
-        Some(at) if survey.at.distance(at) < SERVICE_UPDATE => {
-            return Ok(Next::Wait(waiting(format!("{} is leaving its Service", from.endpoint))));
-        }
-        _ => {}
+    if survey.has_role_label
+        && from.agent.is_some()
+        && handover.left_service.or(handover.sent).is_none()
+    {
+        let record = SwitchoverRecord { left_service: Some(survey.at), ..handover.clone() };
+        let nudge = Step::Nudge(from.endpoint.clone());
+        return Ok(Next::Do(vec![
+            Step::RecordSwitchover(Some(record)),
+            nudge,
+            Step::AwaitEmptyService,
+        ]));
     }
     // The target sets its drain mark and then checks for this record. This agent writes the record
     // and then checks for the mark, so at least one of them sees the other.

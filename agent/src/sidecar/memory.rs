@@ -1,18 +1,38 @@
 //! Lowers the resident memory of `serve`, together with `agent/static.ld`.
 
 use std::ffi::{c_int, c_void};
+use std::time::Duration;
 
-use crate::sidecar::Sidecar;
+use super::Sidecar;
+
+const TRIM_PERIOD: Duration = Duration::from_secs(20);
 
 /// Code that ran only for the start would stay resident for ever. So the binary's pages are
 /// unmapped when the pod is first ready, and the kernel maps those that are still used again.
-pub async fn shrink_once_ready(sidecar: Sidecar) {
+pub async fn keep_small(sidecar: Sidecar) {
     let mut observations = sidecar.monitor.observations();
     let ready =
         observations.wait_for(|it| it.as_ref().is_some_and(|it| it.health.not_ready.is_none()));
     // Only in the static binary, because it also removes a debugger's breakpoints.
     if ready.await.is_ok() && cfg!(target_feature = "crt-static") {
         unmap_code();
+    }
+    loop {
+        tokio::time::sleep(TRIM_PERIOD).await;
+        trim_heap();
+    }
+}
+
+/// A survey of a large cluster needs megabytes for a moment. glibc would keep them for good, as a
+/// few small allocations always lie above them.
+#[allow(unsafe_code, reason = "no crate wraps this call")]
+fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            safe fn malloc_trim(keep_bytes: usize) -> c_int;
+        }
+        malloc_trim(0);
     }
 }
 
