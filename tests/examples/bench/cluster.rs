@@ -1,16 +1,21 @@
 //! Forming and rebalancing a cluster, at the usual size and at ten times that.
 
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use redis_agent_tests::*;
 
-use crate::measure::{millis_since, poll, resident_mib};
+use crate::measure::{anonymous_mib, millis_since, poll, resident_mib};
 use crate::report::{Row, Samples, Target};
-use crate::steady::{WARM_UP, agent_of, idle_percents};
+use crate::steady::{agent_of, idle_percents};
 
 const KEYS: usize = 200_000;
+/// By then the agents have closed the connections that forming needed.
+const UNTIL_IDLE: Duration = Duration::from_secs(65);
+/// The simulation's own work grows with the cube of the size.
+const SIMULATED_NODES: [u32; 2] = [16, 100];
 /// The servers' default. A big cluster on a small machine needs it, as gossip grows with its inverse.
 const NODE_TIMEOUT: &str = "15000";
 
@@ -177,34 +182,65 @@ pub fn scale(server: &Server) -> Vec<Row> {
     let [small, large] = [3, 30].map(|shards| {
         let lab = Lab::new(server);
         let group = cluster_of(&lab, shards, 2);
-        let seconds = seconds_to_form(&group, |group| _ = group.start());
-        group.pods.iter().for_each(|pod| _ = pod.wait_ready());
-        sleep(WARM_UP);
+        let began = Instant::now();
+        let formed = seconds_to_form(&group, |group| _ = group.start());
+        group.pods.iter().for_each(|pod| drop(poll(100, || pod.get("/readyz")?.expect(200))));
+        let ready = millis_since(began) / 1e3;
+        sleep(UNTIL_IDLE);
         let idle = idle_percents(&group.pods, Duration::from_secs(10));
-        let resident = Samples(group.pods.iter().map(|pod| resident_mib(agent_of(pod))).collect());
-        [seconds.into(), idle, resident]
+        let each =
+            |mib: fn(u32) -> f64| Samples(group.pods.iter().map(agent_of).map(mib).collect());
+        [formed.into(), ready.into(), idle, each(anonymous_mib), each(resident_mib)]
     });
     let by_redis_cli = seconds_to_form(&cluster_of(&Lab::new(server), 30, 2), |group| {
         create_with_redis_cli(&group.pods, "1")
     });
     let forming = Row::new("60 nodes: forming", "s", large[0].clone())
-        .beside("`redis-cli --cluster create`", by_redis_cli);
+        .beside("`redis-cli --cluster create`", by_redis_cli)
+        .target(Target::Times(1.0));
     let kinds = [
-        ("forming", "s"),
-        ("idle CPU of an agent", "% of a core"),
-        ("resident memory of an agent", "MiB"),
+        ("forming", "s", Target::Times(10.0)),
+        ("until every pod is ready", "s", Target::None),
+        ("idle CPU of an agent", "% of a core", Target::Times(10.0)),
+        ("private memory of an agent", "MiB", Target::Times(1.5)),
+        ("resident memory of an agent", "MiB", Target::Times(10.0)),
     ];
-    let row = |((work, unit), (large, small))| {
-        Row::new(format!("60 nodes: {work}"), unit, large)
-            .beside("6 nodes", small)
-            .target(Target::Times(10.0))
+    let row = |((work, unit, target), (large, small))| {
+        Row::new(format!("60 nodes: {work}"), unit, large).beside("6 nodes", small).target(target)
     };
     let mut rows: Vec<_> = kinds.into_iter().zip(large.into_iter().zip(small)).map(row).collect();
-    rows.insert(1, forming);
+    rows.insert(0, forming);
     rows.push(
         Row::new("3 to 4 shards, 2 million keys", "s", rebalance_by_agents(server, 10 * KEYS))
             .beside("200,000 keys", rebalance_by_agents(server, KEYS))
             .target(Target::Times(10.0)),
     );
     rows
+}
+
+/// The requests that an agent sends in the simulation, to form a cluster and to heal it.
+fn simulated_messages(nodes: u32) -> [f64; 2] {
+    let mut script = Command::new("scripts/simulate");
+    let output = script.args(["--messages", &nodes.to_string()]).output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success(), "{printed}{}", String::from_utf8_lossy(&output.stderr));
+    let count =
+        |name| printed.split_whitespace().find_map(|it| it.strip_prefix(name)?.parse().ok());
+    ["form=", "heal="].map(|name| count(name).unwrap())
+}
+
+pub fn messages(_: &Server) -> Vec<Row> {
+    let [few, many] = SIMULATED_NODES;
+    let counts = simulated_messages(many).into_iter().zip(simulated_messages(few));
+    let logarithmic = (f64::from(many).log(few.into()) * 10.0).round() / 10.0;
+    let row = |(work, (large, small)): (&str, (f64, f64))| {
+        Row::new(
+            format!("{many} simulated nodes: an agent's messages to {work}"),
+            "messages",
+            large,
+        )
+        .beside(format!("{few} nodes"), small)
+        .target(Target::Times(logarithmic))
+    };
+    ["form", "heal"].into_iter().zip(counts).map(row).collect()
 }

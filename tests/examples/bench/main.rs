@@ -4,6 +4,7 @@ mod backup;
 mod changes;
 mod cluster;
 mod failover;
+mod kubernetes;
 mod measure;
 mod report;
 mod steady;
@@ -17,15 +18,16 @@ use self::report::Row;
 const USAGE: &str = "\
 usage: scripts/bench [--server NAME] [ROW...]
 
-  rows: probe kubelet scrape memory idle throughput certificate launch switchover
-        lease lease-3 form rebalance scale backup
+  rows: probe kubelet pod-cpu scrape memory idle throughput certificate launch switchover
+        handover lease lease-3 form rebalance scale messages restart backup
   --server NAME   such as redis-8 or valkey (redis-7.2)";
 
 type Benchmark = fn(&Server) -> Vec<Row>;
 
-const BENCHMARKS: [(&str, Benchmark); 15] = [
+const BENCHMARKS: [(&str, Benchmark); 19] = [
     ("probe", steady::probe),
-    ("kubelet", steady::kubelet),
+    ("kubelet", kubernetes::kubelet),
+    ("pod-cpu", kubernetes::pod_cpu),
     ("scrape", steady::scrape),
     ("memory", steady::memory),
     ("idle", steady::idle),
@@ -33,11 +35,14 @@ const BENCHMARKS: [(&str, Benchmark); 15] = [
     ("certificate", changes::certificate),
     ("launch", changes::launch),
     ("switchover", changes::switchover),
+    ("handover", kubernetes::handover),
     ("lease", failover::lease),
     ("lease-3", failover::lease_of_three),
     ("form", cluster::form),
     ("rebalance", cluster::rebalance),
     ("scale", cluster::scale),
+    ("messages", cluster::messages),
+    ("restart", kubernetes::restart),
     ("backup", backup::backup),
 ];
 

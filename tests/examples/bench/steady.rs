@@ -13,7 +13,7 @@ use crate::report::{Row, Samples, Target};
 const ROUNDS: usize = 3;
 const REQUESTS_A_ROUND: usize = 20;
 /// Start-up work ends, and the agent's loops slow down, within this.
-pub const WARM_UP: Duration = Duration::from_secs(3);
+const WARM_UP: Duration = Duration::from_secs(3);
 /// A multiple of the agent's slowest period, so that all its work is counted.
 const IDLE_SPAN: Duration = Duration::from_secs(60);
 
@@ -74,19 +74,6 @@ pub fn probe(server: &Server) -> Vec<Row> {
     });
     let row = Row::new("CPU for a readiness probe", "ms", ours);
     vec![row.beside("`sh -c 'redis-cli --tls ping'`", peer).target(Target::Fraction(20.0))]
-}
-
-pub fn kubelet(_: &Server) -> Vec<Row> {
-    let mut script = Command::new("scripts/kube-test");
-    let output = script.arg("probe-cpu").env("KUBE_TEST_BINARY", agent_binary()).output().unwrap();
-    let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    let figure = |name: &str| {
-        let found =
-            text.lines().find_map(|line| line.trim().strip_prefix(name)?.parse::<f64>().ok());
-        found.unwrap_or_else(|| panic!("scripts/kube-test probe-cpu printed no {name}\n{text}"))
-    };
-    let row = Row::new("node CPU for a kubelet's probe", "ms", figure("http_ms="));
-    vec![row.beside("an exec probe", figure("exec_ms=")).target(Target::Fraction(35.0))]
 }
 
 pub fn scrape(server: &Server) -> Vec<Row> {
