@@ -64,6 +64,7 @@ pub fn pod_cpu(_: &Server) -> Vec<Row> {
 pub fn handover(_: &Server) -> Vec<Row> {
     let results = Results::of("handover");
     let floor = |row: Row| row.beside("the floor, moving a Service", results.samples("floor"));
+    let none = Target::AtMost(0.0);
     let mut rows = Vec::new();
     for (route, way, target) in [
         ("service", "through the Service", Target::Times(1.3)),
@@ -84,11 +85,13 @@ pub fn handover(_: &Server) -> Vec<Row> {
         }
         let slowest = slowest(CLIENTS.map(|client| gaps("delete", client)));
         add(format!("pod deleted, {way}: gap for the slowest client"), slowest, target);
+        let workers = if route == "service" { results.sum("reply.worker") } else { 0.0 };
+        let replies = results.sum(&format!("reply.{route}")) + workers;
+        let work = format!("handovers {way}: error replies, such as READONLY");
+        rows.push(Row::new(work, "errors", replies).target(none));
     }
     let count = |work, unit, name| Row::new(format!("handovers: {work}"), unit, results.sum(name));
-    let none = Target::AtMost(0.0);
     rows.extend([
-        count("error replies, such as READONLY", "errors", "reply.").target(none),
         count("closed or refused connections", "errors", "error."),
         count("a worker or the subscriber stopped", "times", "stopped.").target(none),
         count("lost", "writes", "lost")
