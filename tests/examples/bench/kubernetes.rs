@@ -55,8 +55,7 @@ pub fn pod_cpu(_: &Server) -> Vec<Row> {
             .target(Target::Fraction(8.0)),
         row("of that, the server", server),
         row("of that, the agent and its scrapes", agent),
-        row("of that, the liveness probe", node("chart") - node("readiness-only")),
-        row("of that, the readiness probe", node("readiness-only") - node("no-probes")),
+        row("of that, both probes", node("chart") - node("no-probes")),
         row("of that, the kubelet's and containerd's own work", node("no-probes") - server - agent),
     ]
 }

@@ -79,5 +79,4 @@ empty=$(window)
 result "empty.node=${empty%% *}"
 measure chart .
 measure peer "$PEER"
-measure readiness-only 'del(.containers[0].livenessProbe)'
 measure no-probes 'del(.containers[0] | .livenessProbe, .readinessProbe)'
