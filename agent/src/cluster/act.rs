@@ -98,12 +98,12 @@ async fn take(link: &Link, step: &Step) -> Result<()> {
             if let Some(epoch) = epoch {
                 take_epoch(link, *epoch).await?;
             }
+            let mut meetings = redis::pipe();
             for place in places {
-                link.run(
-                    cluster("MEET").arg(place.ip.to_string()).arg(place.port).arg(place.bus_port),
-                )
-                .await?;
+                meetings.add_command(cluster("MEET"));
+                meetings.arg(place.ip.to_string()).arg(place.port).arg(place.bus_port);
             }
+            link.pipeline::<()>(&meetings).await?.into_iter().collect::<Result<(), _>>()?
         }
         Step::Follow(primary) => link.run(cluster("REPLICATE").arg(primary.as_str())).await?,
         Step::Forget { ghost, .. } => {

@@ -59,6 +59,8 @@ impl Reconciler {
             };
             let learnt = drive(pod, &mut pass, &Progress::default(), observe).await;
             pass.learn(learnt, clock::instant());
+            let results = join_all(pass.founding_steps.iter().map(|it| pod.apply(it))).await;
+            failures.extend(results.into_iter().find_map(Result::err));
         }
         let result = pass.end(failures.iter().map(failure).collect(), clock::instant());
         self.watcher.watch(pod, &self.state.to_bar);
@@ -67,8 +69,13 @@ impl Reconciler {
 }
 
 async fn awaits_founder(pod: &impl ClusterAccess, pass: &mut reconciler::Pass<'_>) -> bool {
-    let members = pass.members_to_ask(pod.settings().own_endpoint()).iter();
-    let statuses = join_all(members.map(async |it| pod.agent_status(it).await.ok())).await;
+    let mut statuses = Vec::new();
+    for member in pass.members_to_ask(pod.settings().own_endpoint()) {
+        statuses.push(pod.agent_status(member).await.ok());
+        if statuses.iter().any(Option::is_some) {
+            break;
+        }
+    }
     pass.awaits_founder(&statuses, clock::instant())
 }
 

@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use super::Sidecar;
 
+const SETTLES_AFTER_READY: Duration = Duration::from_secs(10);
 const TRIM_PERIOD: Duration = Duration::from_secs(20);
 
 /// Code that ran only for the start would stay resident for ever. So the binary's pages are
-/// unmapped when the pod is first ready, and the kernel maps those that are still used again.
+/// unmapped once the pod has settled, and the kernel maps those that are still used again.
 pub async fn keep_small(sidecar: Sidecar) {
     let mut observations = sidecar.monitor.observations();
     let ready =
         observations.wait_for(|it| it.as_ref().is_some_and(|it| it.health.not_ready.is_none()));
     // Only in the static binary, because it also removes a debugger's breakpoints.
     if ready.await.is_ok() && cfg!(target_feature = "crt-static") {
+        tokio::time::sleep(SETTLES_AFTER_READY).await;
         unmap_code();
     }
     loop {

@@ -1,5 +1,9 @@
 //! What a pod pays all day: probes, scrapes, memory and idle time.
 
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
@@ -20,9 +24,18 @@ const IDLE_SPAN: Duration = Duration::from_secs(60);
 /// A pod with an RSA certificate, which is cert-manager's default, and some keys.
 fn typical_pod(lab: &Lab) -> Pod {
     let pod = lab.pod("a");
+    pod.set_agent(Some(&unpacked_agent(lab)));
     pod.mount_tls(&lab.ca.rsa_leaf(), &lab.ca.pem()).start().wait_ready();
     lab.router(Route::Writable(vec![pod.clone()])).fill("key", 1000);
     pod
+}
+
+/// The kernel maps a file in pieces as large as it was written in. containerd writes 32 KiB.
+fn unpacked_agent(lab: &Lab) -> PathBuf {
+    let path = lab.dir().join("redis-agent");
+    let mut file = File::options().create_new(true).write(true).mode(0o755).open(&path).unwrap();
+    fs::read(agent_binary()).unwrap().chunks(32 << 10).for_each(|it| file.write_all(it).unwrap());
+    path
 }
 
 pub fn agent_of(pod: &Pod) -> u32 {
@@ -100,6 +113,8 @@ pub fn memory(server: &Server) -> Vec<Row> {
     let lab = Lab::new(server);
     let pod = typical_pod(&lab);
     let (exporter, theirs) = lab.exporter_for(&pod);
+    // The sidecar sheds the code of its start after 10 s, and all its periodic work recurs within 30 s.
+    sleep(Duration::from_secs(45));
     let after_scrapes = |pid, request: &Request| {
         (0..1000).for_each(|_| fetch(request));
         resident_mib(pid)

@@ -4,10 +4,11 @@
 //! This only saves work. The steps are those that each agent would take, and any agent may stop
 //! waiting at any time.
 
+use std::mem;
 use std::time::Duration;
 
 use super::effect::Effect;
-use super::{Next, fitness, joining};
+use super::{Next, Step, fitness, joining};
 use crate::cluster::model::{Peer, Survey};
 use crate::model::status::Status;
 use crate::model::{Cause, Member, Problem};
@@ -16,7 +17,7 @@ use crate::model::{Cause, Member, Problem};
 pub const SMALL_CLUSTER: usize = 12;
 /// After this long every agent acts for itself, in case the first member's cannot.
 pub const TIMEOUT: Duration = Duration::from_secs(120);
-/// A waiting agent asks this many, so that a dead first member does not hide a running cluster.
+/// While the first member is silent, an agent asks this many, in case the cluster runs without it.
 pub const MEMBERS_ASKED: usize = 3;
 
 /// Why this member leaves its steps to `founder`. `statuses` are those of the first few members.
@@ -36,16 +37,27 @@ pub fn awaited(founder: &Member, statuses: &[Option<Status>], digest: &str) -> O
 }
 
 /// The steps of all members, and what the cluster waits for. `None` once it needs no founder.
-pub fn next(survey: &Survey, digest: &str) -> Option<(Vec<Effect>, Problem)> {
+///
+/// `pairs_met` is how many nodes all nodes together knew at the previous survey.
+pub fn next(
+    survey: &Survey,
+    digest: &str,
+    pairs_met: &mut usize,
+) -> Option<(Vec<Effect>, Problem)> {
     if survey.peers.iter().any(|it| it.paused() || it.persisted().is_some_and(|it| it.formed)) {
         return None;
     }
+    // While gossip introduces nodes quickly, a `MEET` would only make the same link a second time.
+    let pairs = survey.present().map(|(_, server)| server.nodes.others().count()).sum();
+    let is_spreading = pairs > mem::replace(pairs_met, pairs) + survey.peers.len().pow(2) / 20;
     let (mut effects, mut waiting) = (Vec::new(), None);
     let is_listed = |peer: &&Peer| peer.listed;
     for peer in survey.peers.iter().filter(is_listed) {
         let problem = match super::next(survey, peer, Some(digest)) {
             Next::Take(step) => {
-                effects.extend(Effect::take(survey, peer, &step));
+                if !(is_spreading && matches!(step, Step::Meet { .. })) {
+                    effects.extend(Effect::take(survey, peer, &step));
+                }
                 Some(joining("the nodes are still finding each other"))
             }
             Next::Wait(problem) => Some(problem),

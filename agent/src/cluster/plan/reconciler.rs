@@ -26,7 +26,7 @@ const STEADY_PERIOD: Duration = Duration::from_secs(2);
 pub const ALERT_PERIOD: Duration = Duration::from_millis(250);
 
 const RETRIES_UNREADY: Schedule = Schedule::millis(80, 1.5, 1000);
-const RETRIES_WHILE_FOUNDED: Schedule = Schedule::millis(1000, 1.0, 1000);
+const RETRIES_WHILE_FOUNDED: Schedule = Schedule::millis(500, 1.5, 2000);
 const RETRIES: Schedule = Schedule::millis(80, 1.5, 4000);
 /// A rolling update rests for a moment between two pods, and that is no time to move a primary.
 const SPREAD_AFTER: Duration = Duration::from_secs(8);
@@ -41,6 +41,7 @@ pub struct Reconciler {
     had_foreign_bar: Option<bool>,
     /// Until when this node, which started new in a large cluster, leaves forming to the founder.
     founding_until: Option<Instant>,
+    pairs_met: usize,
     /// `None` while all is well.
     next_survey: Option<Backoff>,
     last_step: Option<Step>,
@@ -77,6 +78,8 @@ pub struct Pass<'a> {
     has_new_role: bool,
     /// Whether the action lock was taken before the survey.
     pub has_lock: bool,
+    /// The founder's steps. Each is for another node, and busy nodes are slow, so all go at once.
+    pub founding_steps: Vec<Effect>,
 }
 
 #[derive(Debug)]
@@ -116,13 +119,18 @@ impl Reconciler {
             );
         }
         let fingerprint = fingerprint(&local);
-        if mem::replace(&mut self.fingerprint, fingerprint) != fingerprint {
+        // The view changes all the time while the founder is at work.
+        let is_paced = self.founding_until.is_some() && self.next_survey.is_some();
+        if mem::replace(&mut self.fingerprint, fingerprint) != fingerprint && !is_paced {
             self.next_survey = Some(Backoff::default());
             self.spread_to.end();
         }
         let role = role_facts(&local.view.nodes);
         let has_new_role = self.role.replace(role) != Some(role);
-        (Pass { state: self, local, has_new_role, has_lock: false }, effects)
+        (
+            Pass { state: self, local, has_new_role, has_lock: false, founding_steps: Vec::new() },
+            effects,
+        )
     }
 
     /// Another agent can bar this replica from elections, and then be gone before it says why. This
@@ -174,19 +182,22 @@ impl Pass<'_> {
         self.state.founding_until.is_some()
     }
 
-    /// `None` unless this agent is the founder, and the cluster still needs one.
-    fn found(&mut self, survey: &Survey, now: Instant) -> Option<Vec<Effect>> {
-        self.state.founding_until?;
-        let next = founder::next(survey, &peers_digest(self.local.peers));
-        self.state.founding_until.take_if(|_| next.is_none());
-        let (mut effects, problem) = next?;
-        (self.state.unfit, self.state.wants_lock) = (Some(problem), true);
-        self.state.retry_later(RETRIES_UNREADY, now);
-        effects.retain(|_| self.has_lock);
-        if !effects.is_empty() {
+    /// False unless this agent is the founder, and the cluster still needs one.
+    fn plan_as_founder(&mut self, survey: &Survey, now: Instant) -> bool {
+        let (state, digest) = (&mut *self.state, peers_digest(self.local.peers));
+        let next =
+            state.founding_until.and_then(|_| founder::next(survey, &digest, &mut state.pairs_met));
+        let Some((effects, problem)) = next else {
+            state.founding_until = None;
+            return false;
+        };
+        (state.unfit, state.wants_lock) = (Some(problem), true);
+        if self.has_lock && !effects.is_empty() {
             tracing::info!("forming the cluster: {} steps for its members", effects.len());
+            (self.founding_steps, state.next_survey) = (effects, None);
         }
-        Some(effects)
+        state.retry_later(RETRIES_UNREADY, now);
+        true
     }
 
     pub fn wants_lock(&self) -> bool {
@@ -222,8 +233,12 @@ impl Pass<'_> {
         let syncing = info.replicas().iter().any(|replica| !replica.online);
         let may_begin_sync = me.flags.replica && !info.link_up() && !me.flags.no_failover;
         let may_be_cut_off = me.serves_slots() && view.awaits_a_primary;
-        let period =
-            if syncing || may_begin_sync || may_be_cut_off { ALERT_PERIOD } else { STEADY_PERIOD };
+        let is_alert = syncing || may_begin_sync || may_be_cut_off;
+        let period = if is_alert && self.state.founding_until.is_none() {
+            ALERT_PERIOD
+        } else {
+            STEADY_PERIOD
+        };
         let again_in =
             self.state.next_survey.as_ref().map_or(period, |it| it.remaining(now).min(period));
         let spread = &self.state.spread;
@@ -297,8 +312,8 @@ impl Machine for Pass<'_> {
         };
         let ((me, server), authority) = (survey.own()?, self.local.authority);
         ensure!(server.run_id == self.state.run_id, "the server has restarted");
-        if let Some(effects) = self.found(survey, tick.now) {
-            return Ok(Decision::end(self.local.persisted.clone()).after(effects));
+        if self.plan_as_founder(survey, tick.now) {
+            return Ok(Decision::end(self.local.persisted.clone()));
         }
         let has_left = survey.departures.has_left(server.id());
         let next = super::next(survey, me, Some(&peers_digest(self.local.peers)));

@@ -13,6 +13,7 @@ use crate::sentinel::model::{Answer, Monitor};
 const SENTINEL_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often Sentinel asks a replica for `INFO` during a failover.
 const INFO_PERIOD: Duration = Duration::from_secs(1);
+const ROLE_CONFIRMED_WITHIN: Duration = Duration::from_millis(400);
 /// How long to wait for a silent target, which may only be slow.
 const TARGET_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -109,6 +110,13 @@ fn unrecorded(survey: &Survey, to: &Node) -> Option<Step> {
     (!survey.me.term().is_some_and(is_current)).then_some(Step::Record(term))
 }
 
+/// `DelayInfo` would also hold up the target's own agent, and with it the primary Service.
+fn awaits_label(survey: &Survey, handover: &SwitchoverRecord, to: &Node) -> bool {
+    survey.has_role_label
+        && handover.age(survey.at) < ROLE_CONFIRMED_WITHIN
+        && to.agent.as_ref().is_some_and(|agent| !agent.says_primary)
+}
+
 /// Sentinel does not check the role of the replica that it picks, so it can be made to "promote"
 /// the new primary. That raises its epoch, and no Sentinel that was away can flip it back.
 fn persuade_sentinels(survey: &Survey, handover: &SwitchoverRecord, to: &Node) -> Next {
@@ -148,6 +156,9 @@ fn persuade_sentinels(survey: &Survey, handover: &SwitchoverRecord, to: &Node) -
     let epoch = survey.sentinel_epoch().unwrap_or(0);
     let is_ready = |monitor: &Monitor| monitor.epoch == epoch && steering::is_steered(monitor, to);
     match views.0.iter().find(|view| view.monitor().is_some_and(is_ready)) {
+        Some(_) if awaits_label(survey, handover, to) => {
+            Next::Wait(waiting(format!("{} is confirming its role", to.endpoint)))
+        }
         Some(view) => {
             let ask = Step::AskFailover { sentinel: view.sentinel.clone(), epoch };
             // Sentinel sends one `INFO` at once, too early to count, and the next a second later.

@@ -14,6 +14,8 @@ use crate::model::{
 use crate::replication::model::{Node, Step, Survey};
 
 const POLL: Duration = Duration::from_millis(50);
+const POLL_WHILE_CLIENTS_WAIT: Duration = Duration::from_millis(15);
+const CLIENTS_WAIT_FOR: Duration = Duration::from_millis(400);
 const POLL_WHILE_STEERING: Duration = Duration::from_millis(250);
 /// Each attempt pauses writes, so let clients write for a while before the next one.
 const AFTER_FAILED_ATTEMPT: Duration = Duration::from_secs(1);
@@ -87,7 +89,11 @@ impl Switchover {
             }
             Next::Wait(problem) => {
                 self.obstacle = problem;
-                let pause = if record.sent.is_some() { POLL } else { POLL_WHILE_STEERING };
+                let pause = match record.sent {
+                    Some(_) if record.age(survey.at) < CLIENTS_WAIT_FOR => POLL_WHILE_CLIENTS_WAIT,
+                    Some(_) => POLL,
+                    None => POLL_WHILE_STEERING,
+                };
                 let note = if self.is_slow {
                     format!("still waiting: {}", self.obstacle.detail)
                 } else {
