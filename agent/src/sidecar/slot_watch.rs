@@ -13,6 +13,7 @@ use crate::cluster::slots::checks;
 use crate::cluster::slots::migration_users::MigrationUsers;
 use crate::cluster::slots::plan::view::View;
 use crate::cluster::slots::plan::watch::{Due, Watch, has_reason};
+use crate::model::state::State;
 use crate::model::state::slot_moves::{SlotState, Stuck};
 use crate::model::{
     Authority, Backoff, Cause, Problem, Request, RoleAssessment, Schedule, Topology,
@@ -44,11 +45,11 @@ pub async fn keep_balanced(
             Authority { action_running: actions.running(), ..pod.authority() }.may_act()
                 && !pod.run_dir.has(Mark::Draining)
         };
-        let due = notified
-            || pod
-                .state
-                .peek()
-                .is_ok_and(|state| has_reason(pod.settings.group.auto_join, &report, &state.slots));
+        // While a cluster forms, every future replica looks like a new shard.
+        let calls_for_survey = |state: Arc<State>| {
+            has_reason(pod.settings.group.auto_join && state.cluster.formed, &report, &state.slots)
+        };
+        let due = notified || pod.state.peek().is_ok_and(calls_for_survey);
         may_have_users |= due;
         // Skip the cleanup during an action, as this agent's own migration may still need its user.
         if may_have_users && pod.run_dir.managed() && !actions.running() {

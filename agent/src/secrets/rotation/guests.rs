@@ -19,6 +19,7 @@ use crate::secrets::{self, stage};
 const BETWEEN_POLLS: Duration = Duration::from_secs(1);
 /// Limits polling, so that repeated failed logins cannot make a large cluster flood itself.
 const INTERVAL_PER_MEMBER: Duration = Duration::from_millis(100);
+const MOST_ASKED_AT_START: usize = 12;
 const WHILE_POLLING: Duration = Duration::from_millis(200);
 /// How long a guest keeps its access while its agent does not answer.
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -73,8 +74,15 @@ impl Guests {
         let ask_all = refusals.is_none() || refusals != self.refusals;
         let known = &pass.staged().guests;
         let is_guest = |member: &Member| known.iter().any(|it| it.member == member.endpoint);
-        let members = observe::others(&pass.pod.settings).into_iter();
-        let members: Vec<_> = members.filter(|it| ask_all || is_guest(it)).cloned().collect();
+        let mut members = observe::others(&pass.pod.settings);
+        // In a large cluster, the other shards are asked only once a login has failed.
+        let has_refused =
+            matches!(pass.server, Server::Answering(info) if info.errors("WRONGPASS") > 0);
+        let own_shard = pass.pod.settings.group.me.as_ref().and_then(|me| me.shard.as_ref());
+        let asks_other_shards = has_refused || members.len() <= MOST_ASKED_AT_START;
+        let is_near = |member: &Member| asks_other_shards || member.shard.as_ref() == own_shard;
+        members.retain(|it| (ask_all && is_near(it)) || is_guest(it));
+        let members: Vec<_> = members.into_iter().cloned().collect();
         let has_guests = !known.is_empty();
         let interval = BETWEEN_POLLS.max(INTERVAL_PER_MEMBER * members.len() as u32);
         let is_due = self.polled.is_none_or(|polled| polled.elapsed() >= interval);
