@@ -30,7 +30,7 @@ pub fn corrected(text: &str, tls: bool, correction: impl Fn(&Node) -> Correction
                 shard_id(line).zip(node.primary.and_then(|p| shard_ids.get(&p)))
             {
                 *address =
-                    address.replace(&format!("shard-id={own}"), &format!("shard-id={right}"));
+                    address.replace(&format!(",shard-id={own}"), &format!(",shard-id={right}"));
             }
             match correction(&node) {
                 Correction::Keep => {}
@@ -101,7 +101,8 @@ pub fn with_own_epoch(text: &str, epoch: u64) -> String {
 
 fn shard_id(line: &str) -> Option<&str> {
     let address = line.split_ascii_whitespace().nth(1)?;
-    address.split(',').find_map(|part| part.strip_prefix("shard-id=")).filter(|id| !id.is_empty())
+    let mut fields = address.split(',').skip(1);
+    fields.find_map(|part| part.strip_prefix("shard-id=")).filter(|id| !id.is_empty())
 }
 
 /// From 7.2 the port after the IP is the plaintext one, and the TLS port has a field of its own.

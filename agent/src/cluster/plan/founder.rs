@@ -1,15 +1,14 @@
 //! In a large new cluster, the first member's agent takes every member's steps from one survey, and
 //! the others wait. Otherwise every agent would ask every member again after each change.
 //!
-//! This only saves work. The steps are those that each agent would take, and any agent may stop
-//! waiting at any time.
+//! This only saves work. Any agent may stop waiting at any time, and take its own steps.
 
 use std::mem;
 use std::time::Duration;
 
 use super::effect::Effect;
 use super::{Next, Step, fitness, joining};
-use crate::cluster::model::{Peer, Survey};
+use crate::cluster::model::{Peer, Server, Survey};
 use crate::model::status::Status;
 use crate::model::{Cause, Member, Problem};
 
@@ -53,7 +52,7 @@ pub fn next(
     let (mut effects, mut waiting) = (Vec::new(), None);
     let is_listed = |peer: &&Peer| peer.listed;
     for peer in survey.peers.iter().filter(is_listed) {
-        let problem = match super::next(survey, peer, Some(digest)) {
+        let problem = match next_for(survey, peer, digest) {
             Next::Take(step) => {
                 if !(is_spreading && matches!(step, Step::Meet { .. })) {
                     effects.extend(Effect::take(survey, peer, &step));
@@ -66,4 +65,20 @@ pub fn next(
         waiting = waiting.or(problem);
     }
     Some((effects, waiting?))
+}
+
+/// A node learns another's role only from that node itself, which in a large cluster can take most
+/// of a minute. So a new replica meets the primaries that have yet to hear of its role once more.
+fn next_for(survey: &Survey, peer: &Peer, digest: &str) -> Next {
+    let server = match (&peer.server, super::next(survey, peer, Some(digest))) {
+        (Ok(server), Next::Settled) if server.nodes.handshakes().next().is_none() => server,
+        (_, next) => return next,
+    };
+    let is_unaware = |other: &&Server| {
+        let seen = other.nodes.get(server.id());
+        other.me().serves_slots() && seen.is_some_and(|it| it.primary != server.me().primary)
+    };
+    let unaware = survey.present().map(|(_, other)| other).filter(is_unaware);
+    let places: Vec<_> = unaware.filter_map(|other| other.place).collect();
+    if places.is_empty() { Next::Settled } else { Next::Take(Step::Meet { places, epoch: None }) }
 }

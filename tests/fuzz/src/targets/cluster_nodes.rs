@@ -16,7 +16,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
          {c} 127.0.0.1:0@2,,tls-port=1,shard-id=2 master - 0 0 1 connected 7\n\
          vars currentEpoch 2 lastVoteEpoch 0\n"
     );
-    vec![view.into(), file.into()]
+    let host_like_a_field = file.replace("fd00::1", "shard-id=3");
+    vec![view.into(), file.into(), host_like_a_field.into()]
 }
 
 pub fn check(bytes: &[u8]) {
