@@ -61,7 +61,8 @@ fn in_a_pod_of_the_chart_advice_has_its_values_and_kubectl_but_json_does_not() {
     }
 
     let logs = "`kubectl -n shop logs cache-0 -c redis`";
-    pod.kill(Part::Launch).wait_for_log(logs);
+    pod.kill(Part::Launch).wait_not_ready("server_down");
+    pod.wait_for_log(logs);
     pod.cli(&["status"]).assert_says("Clients cannot connect").assert_says(logs);
     pod.kill(Part::Serve).cli(&["reload"]).assert_says("`kubectl -n shop logs cache-0 -c agent`");
 }

@@ -100,6 +100,8 @@ pub fn start_stock(pod: &Pod, config: &str, text: &str, more: &[&str]) {
         [&["sh", "-c", script, program.file_name().unwrap().to_str().unwrap(), config], more]
             .concat();
     pod.start_as(Part::Run, &command(pod, &variables([("TEXT", text)]), &argv));
+    // It listens before it has loaded its data.
+    wait_until("the stock server to load", || pod.info().is_ok_and(|it| &it["loading"] != "1"));
 }
 
 /// The end of a pod whose server has no agent.
