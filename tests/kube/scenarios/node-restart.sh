@@ -6,11 +6,12 @@
 . "$ROOT/tests/kube/nodes.sh"
 start_releases shards
 
-# last_logged CONTAINER PATTERN: when the last pod first logged it, in Unix milliseconds.
+# last_logged CONTAINER PATTERN: when the last pod first logged it, in Unix milliseconds. A pod that starts as a replica
+# does not count as a primary, because the agents may promote it later just to spread the primaries.
 last_logged() {
   local pod
   for pod in $(pods "$SERVERS"); do
-    k logs "$pod" -c "$1" --timestamps | awk -v pattern="$2" '$0 ~ pattern && !seen++ { print $1 }'
+    k logs "$pod" -c "$1" --timestamps | awk -v pattern="$2" '/role: replica/ { seen = 1 } $0 ~ pattern && !seen++ { print $1 }'
   done | sort | tail -n 1 | xargs date +%s%3N -d
 }
 
