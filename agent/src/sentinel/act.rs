@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 
-use super::model::Fields;
+use super::model::{Fields, Hello};
 use super::observe;
 use crate::client::Link;
 use crate::conf::credentials::{self, Login};
@@ -32,19 +32,53 @@ pub async fn monitor(pod: &PodContext, link: &Link, primary: &Endpoint) -> anyho
 
 /// Moves a monitor that an operator made to `primary`, with its name, quorum and timings.
 pub async fn repoint(pod: &PodContext, link: &Link, primary: &Endpoint) -> anyhow::Result<()> {
-    let (group, mut commands) = (group(pod, link).await?, redis::pipe());
-    let old: Fields = link.call(redis::cmd("SENTINEL").arg("MASTER").arg(&group)).await?;
-    let quorum = old.get("quorum").and_then(|it| it.parse::<u16>().ok());
-    let quorum = quorum.with_context(|| format!("the Sentinel reports no quorum for {group}"))?;
-    commands.cmd("SENTINEL").arg("REMOVE").arg(&group);
-    commands.cmd("SENTINEL").arg("MONITOR").arg(&group).arg(primary.host.to_string());
-    commands.arg(primary.port).arg(quorum % QUORUM_HOLD).cmd("SENTINEL").arg("SET").arg(&group);
-    for name in ["down-after-milliseconds", "failover-timeout", "parallel-syncs"] {
-        commands.arg(old.get_key_value(name));
+    let (group, old) = describe(pod, link).await?;
+    let field = |name| old.get(name).with_context(|| format!("{group} has no {name}"));
+    let quorum = field("quorum")?.parse::<u16>()? % QUORUM_HOLD;
+    let replace = async |host: &str, port: &str| {
+        let mut commands = redis::pipe();
+        commands.cmd("SENTINEL").arg("REMOVE").arg(&group);
+        commands.cmd("SENTINEL").arg("MONITOR").arg(&group).arg(host).arg(port).arg(quorum);
+        commands.cmd("SENTINEL").arg("SET").arg(&group);
+        for name in ["down-after-milliseconds", "failover-timeout", "parallel-syncs"] {
+            commands.arg(old.get_key_value(name));
+        }
+        send_with_login(pod, link, commands).await
+    };
+    let moved = replace(&primary.host.to_string(), &primary.port.to_string()).await;
+    // Only the operator knows the name and the timings, so a refused address must not lose them.
+    if moved.is_err() {
+        let _reported_below = replace(field("ip")?, field("port")?).await;
     }
-    send_with_login(pod, link, commands)
-        .await
-        .with_context(|| format!("monitor {group} at {primary}"))
+    moved.with_context(|| format!("monitor {group} at {primary}"))
+}
+
+/// Does nothing once the Sentinel has moved past `epoch`.
+pub async fn fail_over(pod: &PodContext, link: &Link, epoch: u64) -> anyhow::Result<()> {
+    let (group, now) = describe(pod, link).await?;
+    if is_idle_at(&now, epoch) {
+        ignore_reply("INPROG", link.run(redis::cmd("SENTINEL").arg("FAILOVER").arg(group)).await)?;
+    }
+    Ok(())
+}
+
+pub async fn announce(pod: &PodContext, link: &Link, hello: &Hello) -> anyhow::Result<()> {
+    let (group, now) = describe(pod, link).await?;
+    if is_idle_at(&now, hello.replaces_epoch) {
+        link.run(redis::cmd("PUBLISH").arg(Hello::CHANNEL).arg(hello.payload(&group))).await?;
+    }
+    Ok(())
+}
+
+async fn describe(pod: &PodContext, link: &Link) -> anyhow::Result<(String, Fields)> {
+    let group = group(pod, link).await?;
+    let fields = link.call(redis::cmd("SENTINEL").arg("MASTER").arg(&group)).await?;
+    Ok((group, fields))
+}
+
+fn is_idle_at(monitor: &Fields, epoch: u64) -> bool {
+    monitor.get("config-epoch") == Some(&epoch.to_string())
+        && monitor.get("flags").is_some_and(|it| !it.contains("failover_in_progress"))
 }
 
 /// `commands` end with a `SENTINEL SET`. Sent together, the login is set before Sentinel connects.

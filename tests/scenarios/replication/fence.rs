@@ -63,6 +63,18 @@ fn a_fence_ends_with_its_sidecar_with_the_setting_or_with_promote() {
     wait_for("writes to resume after `promote`", || write(&primary));
 }
 
+/// A pause would make Sentinel elect the replica, which lacks the latest writes.
+#[test]
+fn isolated_a_primary_whose_replica_is_cut_off_rides_out_a_dns_outage() {
+    let lab = Lab::isolated(&Server::newest());
+    let group = running(&lab, 2, 3);
+    let [primary, replica] = members(&group);
+    let mut kept = primary.access().with_timeout(A_WHILE).connect(&primary.address()).unwrap();
+    group.sentinels.iter().for_each(|pod| lab.set_name(&pod.host(), []));
+    lab.partition(&[&primary], &[&replica]);
+    holds_for("writes to go on", A_WHILE * 8, || kept.query(&["SET", "a", "b"]));
+}
+
 #[test]
 fn isolated_a_cut_off_primary_takes_no_write_once_it_has_a_successor() {
     let lab = Lab::isolated(&Server::newest());

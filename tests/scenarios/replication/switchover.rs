@@ -54,13 +54,18 @@ fn with_sentinel(server: &Server) {
     };
     // Longer than `down-after`, and than a round of hellos.
     holds_for("the Sentinels to name the new primary", A_WHILE * 2, named);
+    for sentinel in &group.sentinels {
+        assert!(!sentinel.logs().contains("+try-failover"), "{sentinel:?} was not told directly");
+        let monitor = Fields(sentinel.redis().query(&["SENTINEL", "MASTER", GROUP]).unwrap());
+        assert_eq!((&monitor["num-other-sentinels"], &monitor["config-epoch"]), ("2", "1"));
+    }
     settle(&group);
     writers.into_iter().for_each(|writer| drop(writer.finish()));
     assert_eq!((group.primary(), full_syncs(&group)), (third, syncs));
 }
 
 #[test]
-fn sentinels_of_the_oldest_server_follow_it_at_their_own_pace() {
+fn sentinels_of_the_oldest_server_follow_it() {
     with_sentinel(&Server::oldest());
 }
 

@@ -99,7 +99,11 @@ fn operator_cluster_keeps_the_promises() {
 fn rare_histories_keep_the_promises() {
     let replication = [1031, 3539, 11913].map(|seed| (Layout::Replication, seed));
     let cluster = [1722, 2914].map(|seed| (Layout::Cluster, seed));
-    for (layout, seed) in replication.into_iter().chain(cluster).chain([(Layout::Lease, 11951)]) {
+    let sentinel = [200945, 202978, 203809].map(|seed| (Layout::Sentinel, seed));
+    let operator = [200095, 200218, 200245, 200458, 200793, 200999];
+    let operator = operator.map(|seed| (Layout::OperatorReplication, seed));
+    let lease = [(Layout::Lease, 11951)];
+    for (layout, seed) in [&replication[..], &sentinel, &cluster, &lease, &operator].concat() {
         assert_eq!(History::new(layout, seed).violation(), None, "{layout:?} {seed}");
     }
 }

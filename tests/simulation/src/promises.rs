@@ -1,7 +1,7 @@
 //! The writer, and what must hold after every tick and at the end.
 
 use redis_agent::internals::model::state::State;
-use redis_agent::internals::model::{Problem, Role};
+use redis_agent::internals::model::{Member, Problem, Role};
 
 use crate::world::{Data, Pod, Volume, World};
 
@@ -226,9 +226,14 @@ impl World {
             self.pods[*judge].faults.blocked.contains(&pod)
                 || self.pods[*judge].faults.dns_fails_after.is_some()
         };
-        let faults = &self.pods[pod].faults;
+        let Pod { faults, settings, .. } = &self.pods[pod];
+        // Its fence may pause it, and Sentinel takes a paused primary for dead.
+        let is_unreachable = |it: &&Member| self.reach(pod, &it.endpoint).is_err();
+        let has_lost_sentinels = faults.dns_fails_after.is_some()
+            && settings.group.sentinels.iter().filter(is_unreachable).count() > 1;
         self.is_primary(pod)
             && (faults.is_frozen()
+                || has_lost_sentinels
                 || faults.stale_ip.is_some()
                 || judges.filter(cannot_reach).count() > usize::from(!self.setup.has_lease))
     }

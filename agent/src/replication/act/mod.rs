@@ -10,23 +10,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use redis::{Cmd, cmd};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::model::Step;
 use super::plan::fence;
 use crate::client::Link;
-use crate::model::fault::ignore_reply;
 use crate::model::{Endpoint, Fault, FaultKind, Role};
 use crate::pod::PodContext;
 use crate::pod::drive::Apply;
-use crate::sentinel::model::Fields;
 use crate::{kubernetes, sentinel};
 
 const REDIALS: usize = 2;
 const NUDGE_TIMEOUT: Duration = Duration::from_millis(500);
-/// Sentinel takes three ticks of 50 to 100 ms from `SENTINEL FAILOVER` until it expects a primary.
-/// A pause of 300 ms would make the pod unready.
-const SENTINEL_SELECTS: Duration = Duration::from_millis(240);
 
 impl Apply<Step> for PodContext {
     async fn apply(&self, step: &Step) -> Result<()> {
@@ -77,13 +72,6 @@ async fn apply_one(pod: &PodContext, step: &Step) -> Result<()> {
             }
         }
         Step::AwaitEmptyService => service::await_empty(pod).await,
-        Step::DelayInfo(server) => {
-            let link = reach(pod, server).await?;
-            link.run(cmd("CLIENT").arg("PAUSE").arg(SENTINEL_SELECTS.as_millis() as u64)).await?;
-            // An idle server would notice the end of the pause up to 100 ms late.
-            sleep(SENTINEL_SELECTS).await;
-            let _sentinel_may_have_killed_it = link.run(&cmd("PING")).await;
-        }
         Step::ClearPermit => pod.run_dir.clear_permit()?,
         Step::KeepFiles { why, .. } => {
             crate::data::set_aside::keep_copy(pod, why).await?;
@@ -123,12 +111,10 @@ async fn apply_one(pod: &PodContext, step: &Step) -> Result<()> {
         Step::Fence(true) => pod.local().await?.pause_writes(fence::PAUSE).await?,
         Step::Fence(false) => pod.local().await?.run(cmd("CLIENT").arg("UNPAUSE")).await?,
         Step::AskFailover { sentinel, epoch } => {
-            let link = pod.dialer.sentinel(sentinel).await?;
-            let group = sentinel::act::group(pod, &link).await?;
-            let now: Fields = link.call(cmd("SENTINEL").arg("MASTER").arg(&group)).await?;
-            if now.get("config-epoch") == Some(&epoch.to_string()) {
-                ignore_reply("INPROG", link.run(cmd("SENTINEL").arg("FAILOVER").arg(group)).await)?;
-            }
+            sentinel::act::fail_over(pod, &pod.dialer.sentinel(sentinel).await?, *epoch).await?
+        }
+        Step::Announce { sentinel, hello } => {
+            sentinel::act::announce(pod, &pod.dialer.sentinel(sentinel).await?, hello).await?
         }
         Step::Forget { sentinel } => {
             sentinel::act::remove(pod, &pod.dialer.sentinel(sentinel).await?).await?

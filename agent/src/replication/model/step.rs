@@ -8,6 +8,7 @@ use crate::model::data_files::Position;
 use crate::model::state::lease::{LeaseRecord, LeaseState};
 use crate::model::state::replication::{Membership, ReplicationState, SwitchoverRecord, Term};
 use crate::model::{Endpoint, Problem};
+use crate::sentinel::model::Hello;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -97,8 +98,11 @@ pub enum Step {
         sentinel: Endpoint,
         epoch: u64,
     },
-    /// Pauses all clients of this server for a moment, so that it answers Sentinel's `INFO` late.
-    DelayInfo(Endpoint),
+    /// Skipped if that Sentinel is failing over, or has moved past the hello's `replaces_epoch`.
+    Announce {
+        sentinel: Endpoint,
+        hello: Hello,
+    },
     /// Stops a Sentinel from starting a failover by itself, or allows that again.
     SetHold {
         sentinel: Endpoint,
@@ -211,7 +215,9 @@ impl fmt::Display for Step {
             Self::Demote { server, primary } => write!(f, "demote {server} to follow {primary}"),
             Self::Promote { server } => write!(f, "promote {server}"),
             Self::AwaitEmptyService => write!(f, "wait for the primary to leave its Service"),
-            Self::DelayInfo(server) => write!(f, "pause {server} while Sentinel selects it"),
+            Self::Announce { sentinel, hello } => {
+                write!(f, "tell Sentinel {sentinel} that {} is the primary", hello.primary)
+            }
             Self::FailOver { from, to, .. } => write!(f, "move the primary from {from} to {to}"),
             Self::AbortFailover { server } => write!(f, "abort the failover on {server}"),
             Self::DropClients { server } => write!(f, "drop the clients of {server}"),

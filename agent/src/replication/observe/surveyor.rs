@@ -10,7 +10,7 @@ use super::{ReplicationAccess, TIMEOUT, discovered, own, peer, too_slow};
 use crate::model::sentinel::Followers;
 use crate::model::{Endpoint, Haste, LaunchRecord, Member, Unreachable};
 use crate::replication::model::{Node, Presence, Survey, Unwritten};
-use crate::replication::plan::{gate, rejoin, silent_members};
+use crate::replication::plan::{gate, operator, rejoin, silent_members};
 use crate::sentinel;
 use crate::sentinel::model::{Answer, SentinelView, SentinelViews};
 use crate::sentinel::observe::SentinelAccess;
@@ -29,6 +29,8 @@ pub struct Surveyor {
     thorough_at: Option<Instant>,
     /// It uses the short timeout for everyone.
     is_hasty: bool,
+    /// Under an operator: the other members of the latest survey, for their names.
+    known: Vec<Node>,
 }
 
 impl Surveyor {
@@ -50,7 +52,8 @@ impl Surveyor {
     /// From a member whose server runs.
     pub async fn survey(&mut self, pod: &impl ReplicationAccess, haste: Haste) -> Result<Survey> {
         if haste == Haste::Immediate {
-            return Self { is_hasty: true, ..Self::default() }.gather(pod, own::running(pod)).await;
+            let hasty = Self { is_hasty: true, known: self.known.clone(), ..Self::default() };
+            return hasty.gather(pod, own::running(pod)).await;
         }
         let is_due = self.thorough_at.is_none_or(|at| clock::instant() - at > FULL_TIMEOUT_EVERY);
         if haste == Haste::None || (haste == Haste::Some && is_due) {
@@ -60,6 +63,7 @@ impl Surveyor {
         if self.silent.is_empty() {
             self.thorough_at = Some(clock::instant());
         }
+        self.known = survey.others.iter().filter(|it| it.name.is_some()).cloned().collect();
         let absent = survey.others.iter().filter(|node| node.is_silent());
         self.silent = absent.map(|node| node.endpoint.clone()).collect();
         let views = &survey.sentinels;
@@ -136,6 +140,7 @@ impl Surveyor {
             }
         }
         if let Some(discovery) = &pod.settings().group.discovery {
+            operator::recall_names(survey, &self.known);
             return discovered::identify(pod, discovery, survey).await;
         }
         // An address known only from a state file may be another installation's. Do not dial it.

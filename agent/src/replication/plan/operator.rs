@@ -18,8 +18,11 @@ use super::copies::DataCopy;
 use super::election::is_first_install;
 use super::gate::Start;
 use super::leader::{primaries, two_primaries};
+use super::switchover::steering::electable;
+use crate::model::state::replication::ReplicationState;
 use crate::model::{Cause, Endpoint, Problem, Unreachable};
-use crate::replication::model::{Node, Presence, Survey, nowhere};
+use crate::replication::model::{Node, Presence, Server, Step, Survey, nowhere};
+use crate::sentinel::model::Monitor;
 
 /// A first pod with a new volume gives the others this long to show that the group has data.
 const NEW_GROUP_AFTER: Duration = Duration::from_secs(10);
@@ -47,6 +50,22 @@ pub fn successors(survey: &Survey) -> Vec<Endpoint> {
     let replicas = survey.others.iter().filter(|node| node.is_linked_to(&survey.me));
     let named = replicas.filter_map(|node| node.name.clone());
     named.filter(|_| !survey.sentinels.0.is_empty()).collect()
+}
+
+/// A pod whose agent has stopped no longer says its name. If it were recorded as the primary by its
+/// address, the group would wait for that address for ever. `known` is from an earlier survey.
+pub fn recall_names(survey: &mut Survey, known: &[Node]) {
+    let run_id = |node: &Node| node.server().map(|it| it.run_id.clone());
+    for earlier in known {
+        let is_it = |node: &&mut Node| {
+            node.name.is_none()
+                && node.endpoint == earlier.endpoint
+                && (node.is_silent() || run_id(node) == run_id(earlier))
+        };
+        if survey.find(earlier.recorded_as()).is_none() {
+            survey.others.iter_mut().filter(is_it).for_each(|it| it.name = earlier.name.clone());
+        }
+    }
 }
 
 /// The pods that may hold the newest data, and that were not found.
@@ -83,13 +102,37 @@ pub fn adapt(survey: &Survey, start: Start, waited: Duration) -> Start {
     }
 }
 
+/// A Sentinel that was down while the others were repointed still monitors a dead address. No hello
+/// corrects it, as it shares no server with them.
+pub fn repoint_stragglers(survey: &Survey) -> Vec<Step> {
+    let (me, views) = (&survey.me, &survey.sentinels);
+    let is_lost = |monitor: &Monitor| {
+        monitor.watched.down
+            && electable(monitor).next().is_none()
+            && survey.find(&monitor.primary).is_none_or(Node::is_silent)
+    };
+    let is_named = views.latest().is_some_and(|it| me.is(&it.primary));
+    let lost = views.0.iter().filter(|view| is_named && view.monitor().is_some_and(is_lost));
+    lost.map(|it| Step::Repoint { sentinel: it.sentinel.clone(), primary: me.announced().clone() })
+        .collect()
+}
+
 /// Whether this replica holds a whole copy, if an old one, and has no primary to sync from.
 pub fn awaits_primary(survey: &Survey) -> bool {
     let me = &survey.me;
-    let was_empty = me.has_history() && me.files().is_some_and(|files| !files.has_keys);
+    // The files are those of its start, so they say nothing once it has been linked.
+    let was_empty = |server: &Server| {
+        let has_synced =
+            |it: &ReplicationState| [&it.electable_run, &it.barred_run].contains(&&server.run_id);
+        me.has_history()
+            && me.files().is_some_and(|files| !files.has_keys)
+            && !(server.partial && me.persisted().is_some_and(has_synced))
+    };
     survey.discovered
         && primaries(survey).next().is_none()
-        && me.replica().is_some_and(|it| !it.syncing && !it.loading && (it.keys > 0 || was_empty))
+        && me
+            .replica()
+            .is_some_and(|it| !it.syncing && !it.loading && (it.keys > 0 || was_empty(it)))
 }
 
 /// The deadlock of a pod with no copy, which waits for a pod that may come only after it.

@@ -2,11 +2,11 @@
 
 use super::copies::related;
 use super::election::{elect, must_keep_files};
-use super::failover;
 use super::leader::{claim, incumbent, latest_term, leader, primaries, term_in_step};
 use super::rejoin::{self, Rejoin};
 use super::switchover::begin;
 use super::switchover::steering::{electable, set_priority};
+use super::{failover, operator};
 use crate::data::plan::lost_writes::{self, Lacks};
 use crate::model::Endpoint;
 use crate::replication::model::{Node, SentinelConsensus, Step, Survey, nowhere};
@@ -62,7 +62,9 @@ pub fn topology(survey: &Survey) -> Vec<Step> {
     match leader(survey) {
         Ok(_) if survey.discovered && survey.sentinels.failover_in_progress() => Vec::new(),
         // Under an operator Sentinel does not decide who the primary is, so it may have to be told.
-        Ok(primary) if survey.is_me(primary) && survey.discovered => tell_sentinel(survey),
+        Ok(primary) if survey.is_me(primary) && survey.discovered => {
+            [tell_sentinel(survey), operator::repoint_stragglers(survey)].concat()
+        }
         Ok(primary) if survey.is_me(primary) => Vec::new(),
         Ok(primary) if me.is_primary() && !must_step_down(survey, primary) => Vec::new(),
         Ok(primary) => follow(survey, primary),

@@ -74,11 +74,16 @@ impl Agent {
         server: Option<&Endpoint>,
         command: impl FnOnce(&mut World, usize) -> Result<T, FaultKind>,
     ) -> Result<T, Fault> {
-        self.call(
-            |world| server.map_or(world.awake(self.me), |it| world.dial(self.me, it)),
-            command,
-        )
-        .await
+        let route = |world: &World| match server {
+            None => world.awake(self.me),
+            Some(server) if self.is_sidecar => world.reach(self.me, server),
+            Some(server) => world.dial(self.me, server),
+        };
+        let command = |world: &mut World, pod| {
+            server.filter(|_| self.is_sidecar).inspect(|it| world.keep_link(self.me, it, pod));
+            command(world, pod)
+        };
+        self.call(route, command).await
     }
 }
 

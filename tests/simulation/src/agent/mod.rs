@@ -41,11 +41,14 @@ pub struct Agent {
     pub world: Rc<RefCell<World>>,
     pub me: usize,
     settings: Rc<Settings>,
+    /// Only the sidecar lives long enough to keep connections.
+    is_sidecar: bool,
 }
 
 impl Agent {
     pub fn new(world: &Rc<RefCell<World>>, me: usize) -> Self {
-        Self { world: world.clone(), me, settings: world.borrow().pods[me].settings.clone() }
+        let settings = world.borrow().pods[me].settings.clone();
+        Self { world: world.clone(), me, settings, is_sidecar: false }
     }
 
     pub fn world(&self) -> RefMut<'_, World> {
@@ -88,13 +91,14 @@ impl Agent {
             self.pod().container.push(launch);
         }
         if self.pod().sidecar.is_none() {
+            let sidecar = || Self { is_sidecar: true, ..self.clone() };
             let tasks = [
-                spawn_local(self.clone().reconcile()),
-                spawn_local(self.clone().monitor()),
-                spawn_local(self.clone().fence()),
-                spawn_local(self.clone().keep_lease()),
+                spawn_local(sidecar().reconcile()),
+                spawn_local(sidecar().monitor()),
+                spawn_local(sidecar().fence()),
+                spawn_local(sidecar().keep_lease()),
             ];
-            let (assessment, synced_run, action, wake, nudge) = Default::default();
+            let (assessment, synced_run, action, wake, nudge, links) = Default::default();
             let tasks = tasks.iter().map(JoinHandle::abort_handle).collect();
             self.pod().sidecar = Some(Sidecar {
                 tasks,
@@ -104,6 +108,7 @@ impl Agent {
                 action,
                 wake,
                 nudge,
+                links,
             });
         }
     }

@@ -135,7 +135,6 @@ impl Apply<Step> for Agent {
                 | Step::RecordFollowing(_)
                 | Step::Fence(true)
                 | Step::Nudge(_)
-                | Step::DelayInfo(_)
         );
         self.before_step(is_routine, || step.to_string()).await;
         let refused = |why| Err(FaultKind::reply(why));
@@ -251,6 +250,16 @@ impl Apply<Step> for Agent {
             }
             Step::AbortFailover { server } => {
                 self.send(Some(server), |world, pod| world.at(pod).failover = None).await?
+            }
+            Step::Announce { sentinel, hello } => {
+                self.send(Some(sentinel), |world, pod| {
+                    let (now, volume) = (world.now(), &mut world.pods[pod].volume);
+                    if let Some(watch) = &mut volume.monitor {
+                        watch.hear(hello, now);
+                        volume.sentinel_epoch = volume.sentinel_epoch.max(watch.epoch);
+                    }
+                })
+                .await?
             }
             Step::AskFailover { sentinel, epoch } => {
                 self.on_server(Some(sentinel), |world, pod| match &world.pods[pod].volume.monitor {

@@ -88,6 +88,8 @@ pub struct Sidecar {
     pub wake: Rc<tokio::sync::Notify>,
     /// Wakes the loop of the Lease.
     pub nudge: Rc<tokio::sync::Notify>,
+    /// The Sentinels that it has a connection to, by address, each with its run id.
+    pub links: Vec<(Endpoint, String)>,
 }
 
 pub struct Pod {

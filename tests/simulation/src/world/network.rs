@@ -64,6 +64,25 @@ impl World {
         }
     }
 
+    /// As `dial`, for a sidecar. Its open connections to the Sentinels outlast a failure of DNS.
+    pub fn reach(&self, from: usize, to: &Endpoint) -> Result<usize, FaultKind> {
+        let dialled = self.dial(from, to);
+        let Err(FaultKind::Unresolved(_)) = dialled else { return dialled };
+        let mut links = self.pods[from].sidecar.iter().flat_map(|it| &it.links);
+        let run_id = links.find(|(address, _)| address == to).map(|(_, run_id)| run_id);
+        let is_it = |pod: &usize| self.server(*pod).is_some_and(|it| Some(&it.run_id) == run_id);
+        (0..self.pods.len()).find(is_it).filter(|pod| self.flows(from, *pod)).map_or(dialled, Ok)
+    }
+
+    pub fn keep_link(&mut self, from: usize, address: &Endpoint, to: usize) {
+        let Some(server) = self.server(to).filter(|_| self.pods[to].is_sentinel) else { return };
+        let link = (address.clone(), server.run_id.clone());
+        if let Some(sidecar) = &mut self.pods[from].sidecar {
+            sidecar.links.retain(|(known, _)| known != address);
+            sidecar.links.push(link);
+        }
+    }
+
     pub fn awake(&self, pod: usize) -> Result<usize, FaultKind> {
         match self.server(pod) {
             None => Err(FaultKind::Closed),

@@ -6,7 +6,7 @@ use std::mem;
 use std::time::Duration;
 
 use redis_agent::internals::model::{Endpoint, FaultKind};
-use redis_agent::internals::sentinel::model::{Answer, Instance, Monitor};
+use redis_agent::internals::sentinel::model::{Answer, Hello, Instance, Monitor};
 
 use crate::world::{Time, Volume, World};
 
@@ -85,6 +85,14 @@ impl Watch {
         self.switch_to(self.primary.seen.endpoint.clone(), now);
         if members_too {
             (self.replicas, self.sentinels) = Default::default();
+        }
+    }
+
+    /// A hello from the agent.
+    pub fn hear(&mut self, hello: &Hello, now: Time) {
+        if self.epoch == hello.replaces_epoch && self.failover.is_none() {
+            self.epoch += 1;
+            self.switch_to(hello.primary.clone(), now);
         }
     }
 

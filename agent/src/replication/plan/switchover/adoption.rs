@@ -7,13 +7,10 @@ use crate::model::state::replication::{SwitchoverRecord, Term};
 use crate::replication::model::{Node, SentinelConsensus, Step, Survey};
 use crate::replication::plan::leader::{no_majority, term_under};
 use crate::replication::plan::rejoin::check_follow;
-use crate::sentinel::model::{Answer, Monitor};
+use crate::sentinel::model::{Answer, Hello, Monitor, SentinelView};
 
 /// Three of Sentinel's rounds of `INFO`.
 const SENTINEL_TIMEOUT: Duration = Duration::from_secs(30);
-/// How often Sentinel asks a replica for `INFO` during a failover.
-const INFO_PERIOD: Duration = Duration::from_secs(1);
-const ROLE_CONFIRMED_WITHIN: Duration = Duration::from_millis(400);
 /// How long to wait for a silent target, which may only be slow.
 const TARGET_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -110,11 +107,27 @@ fn unrecorded(survey: &Survey, to: &Node) -> Option<Step> {
     (!survey.me.term().is_some_and(is_current)).then_some(Step::Record(term))
 }
 
-/// `DelayInfo` would also hold up the target's own agent, and with it the primary Service.
-fn awaits_label(survey: &Survey, handover: &SwitchoverRecord, to: &Node) -> bool {
-    survey.has_role_label
-        && handover.age(survey.at) < ROLE_CONFIRMED_WITHIN
-        && to.agent.as_ref().is_some_and(|agent| !agent.says_primary)
+/// The steps that make the Sentinels name `to` the moment that it has taken over. `SENTINEL FAILOVER`
+/// takes over a second, in which clients are sent to the old primary.
+///
+/// There are none unless every Sentinel answers with the same epoch, as a silent one may already
+/// have used the next. `next` then asks for a failover instead.
+pub fn announcements(survey: &Survey, to: &Node) -> Vec<Step> {
+    let views = &survey.sentinels.0;
+    let announce = |view: &SentinelView| {
+        let monitor = view
+            .monitor()
+            .filter(|it| Some(it.epoch) == survey.sentinel_epoch() && it.voters() == views.len())?;
+        let sender = monitor.sentinels.iter().find(|it| it.is_up() && it.says_hello)?;
+        let hello = Hello {
+            sender: sender.endpoint.clone(),
+            sender_id: sender.run_id.clone(),
+            primary: monitor.replicas.iter().find(|it| to.is(&it.endpoint))?.endpoint.clone(),
+            replaces_epoch: monitor.epoch,
+        };
+        Some(Step::Announce { sentinel: view.sentinel.clone(), hello })
+    };
+    views.iter().map(announce).collect::<Option<_>>().unwrap_or_default()
 }
 
 /// Sentinel does not check the role of the replica that it picks, so it can be made to "promote"
@@ -156,16 +169,7 @@ fn persuade_sentinels(survey: &Survey, handover: &SwitchoverRecord, to: &Node) -
     let epoch = survey.sentinel_epoch().unwrap_or(0);
     let is_ready = |monitor: &Monitor| monitor.epoch == epoch && steering::is_steered(monitor, to);
     match views.0.iter().find(|view| view.monitor().is_some_and(is_ready)) {
-        Some(_) if awaits_label(survey, handover, to) => {
-            Next::Wait(waiting(format!("{} is confirming its role", to.endpoint)))
-        }
-        Some(view) => {
-            let ask = Step::AskFailover { sentinel: view.sentinel.clone(), epoch };
-            // Sentinel sends one `INFO` at once, too early to count, and the next a second later.
-            let is_new = handover.sent.is_some() && handover.age(survey.at) < INFO_PERIOD;
-            let delay = is_new.then(|| Step::DelayInfo(to.endpoint.clone()));
-            Next::Do([ask].into_iter().chain(delay).collect())
-        }
+        Some(view) => Next::Do(vec![Step::AskFailover { sentinel: view.sentinel.clone(), epoch }]),
         None => {
             Next::Wait(waiting(format!("no Sentinel sees {} as its only choice yet", to.endpoint)))
         }

@@ -156,10 +156,15 @@ fn before_the_switch(
     }
     let listed_as = candidate::listed_as(from, to).unwrap_or(&to.endpoint).clone();
     let nudge = to.agent.as_ref().map(|_| Step::Nudge(to.endpoint.clone()));
+    let mut announcements = adoption::announcements(survey, to);
     let (from, to) = (from.endpoint.clone(), to.endpoint.clone());
+    if !announcements.is_empty() {
+        // Clients that came back before Sentinel had heard would stay, and get `READONLY`.
+        announcements.push(Step::DropClients { server: from.clone() });
+    }
     let down_after = survey.sentinels.monitors().map(|monitor| monitor.down_after).min();
     let fail_over = Step::FailOver { from, to, listed_as, down_after };
-    Ok(Next::Do([fail_over].into_iter().chain(nudge).collect()))
+    Ok(Next::Do([fail_over].into_iter().chain(announcements).chain(nudge).collect()))
 }
 
 /// Any Sentinel may lead the failover if this agent dies, so each must see only the target.
