@@ -79,6 +79,7 @@ impl Apply<Effect> for PodContext {
             Effect::AwaitDemotion { old, version, max_wait, lost } => {
                 ensure!(await_demotion(&link(old).await?, *version, *max_wait).await?, lost.clone())
             }
+            Effect::Nudge(member) => self.dialer.notify_peer(member).await,
             Effect::CloseOwnSlots => Box::pin(slots::close_own(self, &Progress::default())).await?,
         }
         Ok(())

@@ -5,9 +5,10 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use ring::rand::{SecureRandom, SystemRandom};
 
-use super::model::nodes_file;
+use super::model::{Scope, nodes_file};
 use super::observe::{ClusterAccess, survey_before_start};
 use super::plan::gate::machine::{Gate, Starting};
+use super::plan::scope;
 use crate::model::cluster::{NodeId, Nodes, Place};
 use crate::model::password::sha256_hex;
 use crate::model::{Cause, LaunchRecord, Problem, Verdict};
@@ -21,9 +22,19 @@ const MAX_NODES_FILE_BYTES: u64 = 8 << 20;
 /// Runs one pass of the gate.
 pub async fn run(pod: &impl ClusterAccess, gate: &mut Gate, node: Starting) -> Result<Verdict> {
     let known = node.file.as_ref().filter(|_| !node.files.cloned).map(|(_, nodes)| nodes.clone());
+    let is_blank = node.file.is_none() && !node.files.has_keys;
     let (mut pass, announcement) = gate.begin(node, pod.keeps_nothing(), clock::instant());
     pod.apply(&announcement).await?;
-    let observe = async |_| Ok((survey_before_start(pod, known.as_ref()).await, pod.permit()));
+    let observe = async |_| {
+        let ask = async |scope| survey_before_start(pod, known.as_ref(), &scope).await;
+        let peers = &pod.settings().group.peers;
+        let mut survey =
+            ask(if is_blank { scope::with_founder(peers) } else { Scope::Everyone }).await;
+        if survey.is_partial && !scope::is_all_new(&survey) {
+            survey = ask(Scope::Everyone).await;
+        }
+        Ok((survey, pod.permit()))
+    };
     drive(pod, &mut pass, &Progress::default(), observe).await
 }
 

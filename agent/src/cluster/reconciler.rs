@@ -24,6 +24,10 @@ pub struct Reconciler {
 }
 
 impl Reconciler {
+    pub fn nudge(&mut self, pod: &impl ClusterAccess) {
+        self.state.nudge(&pod.settings().group.peers);
+    }
+
     pub async fn reconcile(
         &mut self,
         pod: &impl ClusterAccess,
@@ -49,11 +53,11 @@ impl Reconciler {
         if pass.wants_survey(clock::instant()) && !awaits_founder(pod, &mut pass).await {
             let lock = if pass.wants_lock() { pod.try_lock_action()? } else { None };
             pass.has_lock = lock.is_some();
-            let role = role_facts(&pass.local.view.nodes);
+            let (role, scope) = (role_facts(&pass.local.view.nodes), pass.scope());
             let observe = async |_| {
                 tokio::select! {
                     biased;
-                    survey = observe::survey(pod) => Ok(Seen::Survey(survey)),
+                    survey = observe::survey_of(pod, &scope) => Ok(Seen::Survey(survey)),
                     view = next_role(pod, role, authority) => Ok(Seen::NewRole(view)),
                 }
             };

@@ -42,6 +42,8 @@ pub struct Sidecar {
     notifications: Arc<Notify>,
     /// The same, for the task that keeps the role label.
     label_notifications: Arc<Notify>,
+    /// The same, for the reconciler.
+    reconciler_notifications: Arc<Notify>,
     assessment: watch::Receiver<Arc<RoleAssessment>>,
     /// Why the fence has paused writes.
     fenced: watch::Receiver<Option<Problem>>,
@@ -76,6 +78,7 @@ impl Sidecar {
             backups: Arc::default(),
             notifications: Arc::default(),
             label_notifications: Arc::default(),
+            reconciler_notifications: Arc::default(),
             assessment,
             volume: Arc::default(),
         };
@@ -94,6 +97,7 @@ impl Sidecar {
         let settings_file = SettingsFile::new(flags.clone(), configured);
         let Self { pod, monitor, actions, reloads, backups, notifications, assessment, .. } =
             sidecar.clone();
+        let nudges = sidecar.reconciler_notifications.clone();
         let (start_anew, ended) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::Builder::new().name("tasks".into()).spawn(move || {
@@ -133,7 +137,8 @@ impl Sidecar {
                 tasks.spawn_local(replication::sync_bar::run(pod.clone(), monitor.clone()));
                 let monitor = monitor.clone();
                 tasks.spawn_local(async move {
-                    reconcile::run(pod, &monitor, &actions, &lease_changes, assessments).await
+                    reconcile::run(pod, &monitor, &actions, &lease_changes, &nudges, assessments)
+                        .await
                 });
             }
             tasks.block_on(&runtime, reloads.run(settings_file, pods, &monitor));
@@ -146,6 +151,7 @@ impl Sidecar {
     pub async fn nudge(&self) {
         self.notifications.notify_one();
         self.label_notifications.notify_one();
+        self.reconciler_notifications.notify_one();
         self.monitor.glance_within(FRESH_AFTER_NUDGE).await;
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use futures_util::FutureExt;
 use tokio::sync::{Notify, watch};
 
 use super::actions::Actions;
@@ -28,6 +29,7 @@ pub async fn run(
     monitor: &HealthMonitor,
     actions: &Actions,
     lease_changes: &Notify,
+    nudges: &Notify,
     assessments: watch::Sender<Arc<RoleAssessment>>,
 ) {
     let group = topology::Reconciler::new(pods.borrow().settings.topology);
@@ -41,6 +43,10 @@ pub async fn run(
         ledger.mark_unchanged();
         let pod = pods.borrow_and_update().clone();
         redate_state(&pod).await;
+        // Anyone may nudge, so a nudge waits for the next pass.
+        if nudges.notified().now_or_never().is_some() {
+            reconciler.group.nudge(&pod);
+        }
         let observation = monitor.for_task(SAME_LOOK).await;
         monitor.note_reconciler(false);
         let mut again_in = Duration::from_secs(10);

@@ -72,6 +72,12 @@ impl Reconciler {
         Self { standby: standby::Reconciler::default(), group }
     }
 
+    pub fn nudge(&mut self, pod: &PodContext) {
+        if let GroupReconciler::Cluster(it) = &mut self.group {
+            it.nudge(pod);
+        }
+    }
+
     pub async fn reconcile(
         &mut self,
         pod: &PodContext,

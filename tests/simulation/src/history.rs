@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use redis_agent::internals::model::state::lease::{Follower, LeaseRecord};
-use redis_agent::internals::model::{Cause, Request, Topology};
+use redis_agent::internals::model::{Cause, Problem, Request, Topology};
 use redis_agent::internals::pod::drive::wait_until;
 use redis_agent::internals::store::clock;
 use tokio::task::{JoinHandle, spawn_local};
@@ -32,6 +32,8 @@ pub enum Layout {
     Sentinel,
     Lease,
     Cluster,
+    /// Large enough for a founder and for partial surveys.
+    LargeCluster,
     OperatorReplication,
     OperatorCluster,
 }
@@ -56,6 +58,7 @@ impl History {
             Layout::Replication | Layout::Lease => (Topology::Replication, 1, rng.usize(2..4), 0),
             Layout::Sentinel => (Topology::Replication, 1, rng.usize(2..4), 3),
             Layout::Cluster => (Topology::Cluster, 3, if rng.u8(..8) == 0 { 3 } else { 2 }, 0),
+            Layout::LargeCluster => (Topology::Cluster, 7, 2, 0),
             Layout::OperatorReplication => {
                 (Topology::Replication, 1, rng.usize(2..4), 3 * rng.usize(..2))
             }
@@ -222,7 +225,7 @@ impl Run {
                 return self.0.borrow_mut().check_nothing_was_lost();
             }
             let causes = self.0.borrow().causes();
-            causes.iter().for_each(|(pod, problem)| self.follow_advice(*pod, &problem.cause));
+            causes.iter().for_each(|(pod, problem)| self.follow_advice(*pod, problem));
             // A ban after a `leave` lasts a minute.
             if round > 6
                 && causes.iter().any(|(_, it)| needs_a_person(&self.0.borrow(), &it.cause, is_new))
@@ -234,10 +237,10 @@ impl Run {
     }
 
     /// Does what the problem says, where that loses nothing.
-    fn follow_advice(&self, pod: usize, cause: &Cause) {
-        match cause {
+    fn follow_advice(&self, pod: usize, problem: &Problem) {
+        match problem.cause {
             Cause::Left => self.agent(pod).request(Request::Join { member: None, peers: None }),
-            Cause::OrderedStart => {
+            _ if problem.cure.contains("podManagementPolicy: Parallel") => {
                 self.0.borrow_mut().setup.operator.iter_mut().for_each(|it| it.is_ordered = false)
             }
             Cause::NewestCopyUnreadable => {
@@ -290,6 +293,10 @@ fn needs_a_person(world: &World, cause: &Cause, is_new: bool) -> bool {
             if world.setup.operator.is_some() =>
         {
             any(|it| it.has_lost_a_copy)
+        }
+        // Every copy is gone, and the pod that should start anew cannot find the others.
+        Cause::AwaitingPrimary if world.setup.operator.is_some() => {
+            any(|it| it.has_lost_a_copy) && world.anywhere(0) == 0
         }
         // A restored Lease chose a member that had lost its volume, while the others were away.
         Cause::UnrelatedPrimary if world.ledger.was_lease_restored => any(|it| it.has_lost_a_copy),

@@ -85,6 +85,11 @@ fn cluster_keeps_the_promises() {
 }
 
 #[test]
+fn large_cluster_keeps_the_promises() {
+    keeps_the_promises(Layout::LargeCluster, 60);
+}
+
+#[test]
 fn operator_replication_keeps_the_promises() {
     keeps_the_promises(Layout::OperatorReplication, 400);
 }
@@ -101,7 +106,8 @@ fn rare_histories_keep_the_promises() {
     let cluster = [1722, 2914].map(|seed| (Layout::Cluster, seed));
     let sentinel = [200945, 202978, 203809].map(|seed| (Layout::Sentinel, seed));
     let operator = [200095, 200218, 200245, 200458, 200793, 200999];
-    let operator = operator.map(|seed| (Layout::OperatorReplication, seed));
+    let operator = [operator, [300002, 300162, 300363, 301444, 304227, 305067]].concat();
+    let operator = Vec::from_iter(operator.into_iter().map(|it| (Layout::OperatorReplication, it)));
     let lease = [(Layout::Lease, 11951)];
     for (layout, seed) in [&replication[..], &sentinel, &cluster, &lease, &operator].concat() {
         assert_eq!(History::new(layout, seed).violation(), None, "{layout:?} {seed}");

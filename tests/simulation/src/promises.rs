@@ -116,7 +116,7 @@ impl World {
         self.server(pod).map_or(self.pods[pod].volume.data, |server| server.data)
     }
 
-    fn anywhere(&self, shard: usize) -> u128 {
+    pub fn anywhere(&self, shard: usize) -> u128 {
         let copies = self.data_pods().flat_map(|pod| {
             let volume = &self.pods[pod].volume;
             volume.set_aside.iter().copied().chain([volume.data, self.held(pod)])

@@ -5,4 +5,4 @@ mod server;
 mod survey;
 
 pub use self::server::{ClusterView, DEFAULT_FAILOVER_TIMEOUT, Replies, Server};
-pub use self::survey::{OwnConfig, Peer, Survey};
+pub use self::survey::{OwnConfig, Peer, Scope, Survey};

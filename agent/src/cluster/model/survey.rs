@@ -22,6 +22,17 @@ pub struct Survey {
     pub departures: Departures,
     pub left_behind: Departures,
     pub own: OwnConfig,
+    /// Only some shards were asked, and `peers` lacks the others.
+    pub is_partial: bool,
+}
+
+/// Whom a survey asks.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Scope {
+    #[default]
+    Everyone,
+    /// These, and this pod's own.
+    Shards(BTreeSet<String>),
 }
 
 /// What only this pod knows about its own config.
@@ -109,6 +120,11 @@ impl Survey {
         in_shard.filter(|(_, server)| server.me().serves_slots()).max_by_key(|(_, s)| s.me().epoch)
     }
 
+    /// Whether this survey has left out the node's shard.
+    pub fn skips(&self, id: NodeId) -> bool {
+        self.is_partial && self.shard_of(id).is_some_and(|it| self.members_of(it).next().is_none())
+    }
+
     /// Whether the node does not answer, and nothing proves that it is down.
     pub fn is_silent(&self, id: NodeId) -> bool {
         let mut down =
@@ -177,9 +193,9 @@ impl Survey {
         survey.peers = peers;
         // A node that was elected just as it left serves slots, so it counts as a member again.
         let views = survey.present().flat_map(|(_, server)| server.nodes.owners());
-        let owners: Vec<_> = views.map(|owner| owner.id).collect();
+        let owners: BTreeSet<_> = views.map(|owner| owner.id).collect();
         let elected = |id: &NodeId| survey.node(*id).is_some_and(|(_, s)| s.me().serves_slots());
-        for id in owners.into_iter().filter(elected).collect::<BTreeSet<_>>() {
+        for id in owners.into_iter().filter(elected).collect::<Vec<_>>() {
             survey.departures.record_return(id);
         }
         let back = survey.answering().filter(|(_, server)| survey.has_caught_up(server));

@@ -4,7 +4,7 @@ mod server;
 mod survey;
 
 pub use self::server::{migration_running, read_view};
-pub use self::survey::{bars_election, survey, survey_before_start};
+pub use self::survey::{bars_election, survey, survey_before_start, survey_of};
 
 use std::time::Duration;
 

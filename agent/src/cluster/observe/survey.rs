@@ -1,11 +1,11 @@
-//! Asks every member at once.
+//! Asks the members at once.
 
 use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
 
 use super::ClusterAccess;
-use crate::cluster::model::{OwnConfig, Peer, Server, Survey};
+use crate::cluster::model::{OwnConfig, Peer, Scope, Server, Survey};
 use crate::model::cluster::{Node, NodeId, Nodes};
 use crate::model::overrides::ELECTION_BAR;
 use crate::model::status::Status;
@@ -18,15 +18,24 @@ const AT_ONCE: usize = 16;
 
 /// It never fails: a member that does not answer is in it, with the reason.
 pub async fn survey(pod: &impl ClusterAccess) -> Survey {
-    let (own, others) = tokio::join!(read(pod, None), ask_listed(pod));
+    survey_of(pod, &Scope::Everyone).await
+}
+
+pub async fn survey_of(pod: &impl ClusterAccess, scope: &Scope) -> Survey {
+    let (own, others) = tokio::join!(read(pod, None), ask_listed(pod, scope));
     let view = own.as_ref().ok().map(|server| server.nodes.clone());
-    complete(pod, own, others, view.as_ref()).await
+    complete(pod, own, others, view.as_ref(), scope).await
 }
 
 /// For the gate. `nodes` is the file, if its addresses may be dialled.
-pub async fn survey_before_start(pod: &impl ClusterAccess, nodes: Option<&Nodes>) -> Survey {
-    let Survey { mut peers, own, .. } =
-        complete(pod, Err(Unreachable::NotListening), ask_listed(pod).await, nodes).await;
+pub async fn survey_before_start(
+    pod: &impl ClusterAccess,
+    nodes: Option<&Nodes>,
+    scope: &Scope,
+) -> Survey {
+    let listed = ask_listed(pod, scope).await;
+    let Survey { mut peers, own, is_partial, .. } =
+        complete(pod, Err(Unreachable::NotListening), listed, nodes, scope).await;
     // A survey can take seconds, in which a member that was down may have passed its own gate.
     let is_down = |peer: &&mut Peer| {
         matches!(peer.server, Err(Unreachable::NotListening | Unreachable::NoSuchName))
@@ -35,19 +44,27 @@ pub async fn survey_before_start(pod: &impl ClusterAccess, nodes: Option<&Nodes>
     for peer in peers.iter_mut().filter(|it| !it.is_me && it.shard() == shard).filter(is_down) {
         *peer = ask(pod, peer.member.clone(), peer.listed).await;
     }
-    Survey { own, ..Survey::new(pod.wall_clock(), peers) }
+    Survey { own, is_partial, ..Survey::new(pod.wall_clock(), peers) }
 }
 
 async fn read(pod: &impl ClusterAccess, at: Option<&Endpoint>) -> Result<Server, Unreachable> {
     Ok(Server::new(pod.ask_node(at).await?, at.unwrap_or(&pod.settings().network.announce)))
 }
 
-async fn ask_listed(pod: &impl ClusterAccess) -> Vec<Peer> {
+fn is_in(scope: &Scope, pod: &impl ClusterAccess, member: Option<&Member>) -> bool {
+    let Scope::Shards(shards) = scope else { return true };
+    let own = pod.settings().group.me.as_ref().and_then(|me| me.shard.as_ref());
+    let shard = member.and_then(|it| it.shard.as_ref());
+    shard.is_some_and(|it| shards.contains(it) || Some(it) == own)
+}
+
+async fn ask_listed(pod: &impl ClusterAccess, scope: &Scope) -> Vec<Peer> {
     let (group, port) = (&pod.settings().group, pod.settings().network.port);
     let services = group.discovery.iter().flat_map(|it| &it.peer_services);
     // Without DNS, the nodes are still found at their addresses on the bus.
     let found = discovery::ready_pods(pod, services, port).await.unwrap_or_default();
-    let asked = group.other_peers().cloned().chain(found).map(|member| ask(pod, member, true));
+    let listed = group.other_peers().filter(|it| is_in(scope, pod, Some(it)));
+    let asked = listed.cloned().chain(found).map(|member| ask(pod, member, true));
     stream::iter(asked).buffered(AT_ONCE).collect().await
 }
 
@@ -97,9 +114,11 @@ async fn complete(
     own: Result<Server, Unreachable>,
     mut peers: Vec<Peer>,
     view: Option<&Nodes>,
+    scope: &Scope,
 ) -> Survey {
-    let group = &pod.settings().group;
-    let position = group.peers.iter().position(|member| group.is_me(member));
+    let (group, is_partial) = (&pod.settings().group, *scope != Scope::Everyone);
+    let mut asked = group.peers.iter().filter(|it| is_in(scope, pod, Some(it)));
+    let position = asked.position(|member| group.is_me(member));
     peers.insert(position.unwrap_or(peers.len()), me(pod, own, position.is_some()));
     let own = OwnConfig {
         auto_join: group.auto_join,
@@ -109,7 +128,7 @@ async fn complete(
         spreads_primaries: group.spread_primaries && group.auto_join,
         bars_election: bars_election(pod),
     };
-    let first = Survey { own, ..Survey::new(pod.wall_clock(), peers) };
+    let first = Survey { own, is_partial, ..Survey::new(pod.wall_clock(), peers) };
     // A pooled connection would still lead to the wrong pod after DNS is corrected.
     for peer in
         first.peers.iter().filter(|peer| matches!(peer.server, Err(Unreachable::Foreign(_))))
@@ -128,6 +147,7 @@ async fn complete(
         })
     };
     let unheard = known
+        .filter(|node| is_in(scope, pod, first.roster.get(&node.id)))
         .filter(|node| first.node(node.id).is_none() && Some(node.id) != own_id)
         .filter(|node| !is_stopped(node.id));
     let asked = unheard.filter_map(|node| Some((node.id, second_address(pod, &first, node)?)));
@@ -141,7 +161,7 @@ async fn complete(
     for (id, peer) in found {
         add(&mut peers, id, peer, roster.get(&id));
     }
-    Survey { own, ..Survey::new(pod.wall_clock(), peers) }
+    Survey { own, is_partial, ..Survey::new(pod.wall_clock(), peers) }
 }
 
 pub fn bars_election(pod: &impl ClusterAccess) -> bool {

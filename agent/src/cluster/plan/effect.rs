@@ -9,7 +9,7 @@ use crate::cluster::model::{Peer, Survey};
 use crate::model::cluster::NodeId;
 use crate::model::overrides::{ELECTION_BAR, Hold};
 use crate::model::state::cluster::ClusterState;
-use crate::model::{Endpoint, Problem, ServerVersion};
+use crate::model::{Endpoint, Member, Problem, ServerVersion};
 
 /// Where a server answers, or `None` for this pod's own.
 pub type At = Option<Endpoint>;
@@ -55,6 +55,8 @@ pub enum Effect {
     },
     /// Finishes this server's open slots, or rolls them back.
     CloseOwnSlots,
+    /// Asks that member's agent to survey everyone. It is only a hint.
+    Nudge(Member),
 }
 
 /// A change to the state file. It is a function, because other processes change the file too.

@@ -3,7 +3,7 @@
 use super::elect::Voters;
 use super::{Next, joining};
 use crate::cluster::model::{Peer, Server, Survey};
-use crate::model::cluster::Nodes;
+use crate::model::cluster::{Nodes, SLOT_COUNT};
 use crate::model::state::cluster::Roster;
 use crate::model::status::cluster::NodeHealth;
 use crate::model::{Cause, Problem};
@@ -38,6 +38,10 @@ pub fn serving(survey: &Survey, server: &Server) -> Result<(), Problem> {
     if !server.cluster_ok {
         return Err(down(&server.nodes));
     }
+    // The founder has checked the rest, or this node has been admitted already.
+    if survey.is_partial {
+        return Ok(());
+    }
     let voters = Voters::of(survey, &server.nodes);
     if !voters.have_majority() {
         return Err(voters.no_majority("it is ready once more of them do"));
@@ -46,10 +50,8 @@ pub fn serving(survey: &Survey, server: &Server) -> Result<(), Problem> {
         return Err(joining(format!("{} does not know it in its present role yet", voter.name())));
     }
     // Without `cluster-require-full-coverage`, the state is `ok` even if some owners are unknown.
-    if voters
-        .answering
-        .iter()
-        .any(|(_, v)| v.nodes.assigned().len() > server.nodes.assigned().len())
+    let known = server.nodes.assigned().len();
+    if known < SLOT_COUNT && voters.answering.iter().any(|(_, v)| v.nodes.assigned().len() > known)
     {
         return Err(joining("it has yet to learn who has some of the slots"));
     }

@@ -2,7 +2,7 @@
 
 use super::{Next, PlannedNode, Step, absent};
 use crate::cluster::model::{Peer, Server, Survey};
-use crate::model::cluster::SlotSet;
+use crate::model::cluster::{SLOT_COUNT, SlotSet};
 use crate::model::{Cause, Problem};
 
 /// Leaves the lower epochs to the other members; see `meet::first_epoch`.
@@ -10,10 +10,15 @@ const FIRST_OWNERS_EPOCH: u64 = 10_000;
 
 pub(super) fn next(subject: PlannedNode, digest: Option<&str>) -> Next {
     let PlannedNode { survey, server, .. } = subject;
-    let claims = || survey.present().map(|(_, server)| server.nodes.assigned());
-    let assigned = claims().fold(SlotSet::default(), |all, slots| all.union(&slots));
+    let claims = || survey.present().map(|(_, server)| &server.me().slots);
+    let mut assigned = SlotSet::from_ranges(claims().flat_map(SlotSet::ranges));
+    for (_, server) in survey.present() {
+        if assigned.len() < SLOT_COUNT {
+            assigned = assigned.union(&server.nodes.assigned());
+        }
+    }
     let all_alone = survey.present().all(|(_, server)| server.nodes.alone());
-    let overlap = all_alone && claims().map(|slots| slots.len()).sum::<usize>() > assigned.len();
+    let overlap = all_alone && claims().map(SlotSet::len).sum::<usize>() > assigned.len();
     let has_formed =
         || survey.peers.iter().filter_map(Peer::persisted).any(|persisted| persisted.formed);
     if (assigned == SlotSet::all() && !overlap) || (!all_alone && has_formed()) {

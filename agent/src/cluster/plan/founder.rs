@@ -7,8 +7,9 @@ use std::mem;
 use std::time::Duration;
 
 use super::effect::Effect;
-use super::{Next, Step, fitness, joining};
+use super::{Next, Step, fitness, ghosts, joining};
 use crate::cluster::model::{Peer, Server, Survey};
+use crate::model::cluster::Nodes;
 use crate::model::status::Status;
 use crate::model::{Cause, Member, Problem};
 
@@ -35,7 +36,20 @@ pub fn awaited(founder: &Member, statuses: &[Option<Status>], digest: &str) -> O
     }))
 }
 
-/// The steps of all members, and what the cluster waits for. `None` once it needs no founder.
+/// Whether the founder has checked this node, which then need not ask every member itself.
+pub fn has_checked(statuses: &[Option<Status>], nodes: &Nodes) -> bool {
+    let state = statuses.first().and_then(|it| it.as_ref()?.state.as_ref());
+    state.is_some_and(|it| {
+        it.cluster.founded && !nodes.alone() && it.cluster.roster.contains_key(&nodes.me().id)
+    })
+}
+
+/// Whether the members act for themselves.
+pub fn is_called_off(survey: &Survey) -> bool {
+    survey.peers.iter().any(|it| it.paused() || it.persisted().is_some_and(|it| it.formed))
+}
+
+/// The steps of all members, and what the cluster waits for. `None` once every member serves.
 ///
 /// `pairs_met` is how many nodes all nodes together knew at the previous survey.
 pub fn next(
@@ -43,16 +57,15 @@ pub fn next(
     digest: &str,
     pairs_met: &mut usize,
 ) -> Option<(Vec<Effect>, Problem)> {
-    if survey.peers.iter().any(|it| it.paused() || it.persisted().is_some_and(|it| it.formed)) {
-        return None;
-    }
     // While gossip introduces nodes quickly, a `MEET` would only make the same link a second time.
     let pairs = survey.present().map(|(_, server)| server.nodes.others().count()).sum();
     let is_spreading = pairs > mem::replace(pairs_met, pairs) + survey.peers.len().pow(2) / 20;
     let (mut effects, mut waiting) = (Vec::new(), None);
     let is_listed = |peer: &&Peer| peer.listed;
+    let mut forget = ghosts::next(survey);
     for peer in survey.peers.iter().filter(is_listed) {
-        let problem = match next_for(survey, peer, digest) {
+        let problem = match next_for(survey, peer, digest, mem::replace(&mut forget, Next::Settled))
+        {
             Next::Take(step) => {
                 if !(is_spreading && matches!(step, Step::Meet { .. })) {
                     effects.extend(Effect::take(survey, peer, &step));
@@ -69,8 +82,8 @@ pub fn next(
 
 /// A node learns another's role only from that node itself, which in a large cluster can take most
 /// of a minute. So a new replica meets the primaries that have yet to hear of its role once more.
-fn next_for(survey: &Survey, peer: &Peer, digest: &str) -> Next {
-    let server = match (&peer.server, super::next(survey, peer, Some(digest))) {
+fn next_for(survey: &Survey, peer: &Peer, digest: &str, forget: Next) -> Next {
+    let server = match (&peer.server, super::next_with(survey, peer, Some(digest), forget)) {
         (Ok(server), Next::Settled) if server.nodes.handshakes().next().is_none() => server,
         (_, next) => return next,
     };

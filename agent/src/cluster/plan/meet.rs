@@ -93,8 +93,9 @@ fn acquainted(server: &Server, other: &Server) -> bool {
 }
 
 fn ban_left(survey: &Survey, id: NodeId) -> Option<Duration> {
+    let left_at = survey.departures.left_at(id)?;
     let ban = survey.answering().map(|(_, server)| server.ban).max()? + BAN_MARGIN;
-    let left = (survey.departures.left_at(id)? + ban).since(survey.at);
+    let left = (left_at + ban).since(survey.at);
     // A remainder far longer than the ban comes from clock skew, so do not wait for it.
     (!left.is_zero() && left <= ban.saturating_mul(2)).then_some(left)
 }

@@ -17,6 +17,7 @@ pub mod overrides;
 pub mod power_loss;
 pub mod promote;
 pub mod reconciler;
+pub mod scope;
 pub mod spread;
 pub mod switchover;
 
@@ -85,6 +86,11 @@ struct PlannedNode<'a> {
 ///
 /// `digest` is that of the list that every agent must have before a cluster is founded.
 pub fn next(survey: &Survey, peer: &Peer, digest: Option<&str>) -> Next {
+    next_with(survey, peer, digest, ghosts::next(survey))
+}
+
+/// `forget` is the same for every member, and takes a look at every view.
+fn next_with(survey: &Survey, peer: &Peer, digest: Option<&str>, forget: Next) -> Next {
     let server = match &peer.server {
         Ok(server) => server,
         Err(_) => return Next::Wait(absent(peer, "it joins once it answers")),
@@ -102,7 +108,7 @@ pub fn next(survey: &Survey, peer: &Peer, digest: Option<&str>) -> Next {
     }
     // Any step goes ahead of a wait. If there is no step, the first wait is reported.
     let mut waiting = None;
-    for next in [founding, meet::next(subject), follow::next(subject), ghosts::next(survey)] {
+    for next in [founding, meet::next(subject), follow::next(subject), forget] {
         match next {
             Next::Take(_) => return next,
             Next::Wait(_) => waiting = waiting.or(Some(next)),

@@ -21,6 +21,10 @@ pub fn followers(survey: &Survey, server: &Server) -> BTreeMap<NodeId, bool> {
     let is_draining = survey.me().is_some_and(Peer::draining);
     let follows = |node: &Node| match node.primary {
         None => Some(false),
+        // A shard is left out of a survey only while it looks well.
+        Some(primary) if survey.skips(primary) => {
+            (node.healthy() && server.nodes.get(primary)?.healthy()).then_some(true)
+        }
         Some(primary) => survey.node(primary).map(|_| match node.id == server.id() {
             true => server.link_up && !is_draining,
             false => node.healthy() || survey.node(node.id).is_some(),

@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result, ensure};
 
 use super::effect::{Effect, describe};
+use super::scope::{self, Changes};
 use super::{Next, Step, electable, fitness, founder, joining, overrides, power_loss, spread};
-use crate::cluster::model::{ClusterView, Server, Survey};
+use crate::cluster::model::{ClusterView, Scope, Server, Survey};
 use crate::model::cluster::{NodeId, Nodes};
+use crate::model::overrides::Hold;
 use crate::model::state::cluster::ClusterState;
 use crate::model::status::cluster::{ClusterReport, NodeHealth};
 use crate::model::status::{Status, peers_digest};
@@ -28,6 +30,8 @@ pub const ALERT_PERIOD: Duration = Duration::from_millis(250);
 const RETRIES_UNREADY: Schedule = Schedule::millis(80, 1.5, 1000);
 const RETRIES_WHILE_FOUNDED: Schedule = Schedule::millis(500, 1.5, 2000);
 const RETRIES: Schedule = Schedule::millis(80, 1.5, 4000);
+/// For a node that only watches another shard.
+const RETRIES_PARTIAL: Schedule = Schedule::millis(1000, 2.0, 4000);
 /// A rolling update rests for a moment between two pods, and that is no time to move a primary.
 const SPREAD_AFTER: Duration = Duration::from_secs(8);
 /// A restarted primary learns within this time that it was replaced, if gossip reaches it at all.
@@ -37,6 +41,7 @@ const NEWS_SECONDS: u64 = 3;
 pub struct Reconciler {
     run_id: String,
     fingerprint: u64,
+    changes: Changes,
     role: Option<RoleFacts>,
     had_foreign_bar: Option<bool>,
     /// Until when this node, which started new in a large cluster, leaves forming to the founder.
@@ -111,7 +116,10 @@ impl Reconciler {
             now > *until || local.persisted.formed || !local.authority.may_repair()
         });
         let mut effects = Vec::new();
-        for effect in self.adopt_foreign_bar(&local).into_iter().chain([note(&local)]) {
+        let release = self.release_syncs(&local);
+        for effect in
+            self.adopt_foreign_bar(&local).into_iter().chain(release).chain([note(&local)])
+        {
             let before = local.persisted.clone();
             let effect = effect.applied_to(&mut local.persisted);
             effects.extend(
@@ -121,9 +129,12 @@ impl Reconciler {
         let fingerprint = fingerprint(&local);
         // The view changes all the time while the founder is at work.
         let is_paced = self.founding_until.is_some() && self.next_survey.is_some();
-        if mem::replace(&mut self.fingerprint, fingerprint) != fingerprint && !is_paced {
-            self.next_survey = Some(Backoff::default());
-            self.spread_to.end();
+        if mem::replace(&mut self.fingerprint, fingerprint) != fingerprint {
+            self.changes.see(&local);
+            if !is_paced {
+                self.next_survey = Some(Backoff::default());
+                self.spread_to.end();
+            }
         }
         let role = role_facts(&local.view.nodes);
         let has_new_role = self.role.replace(role) != Some(role);
@@ -131,6 +142,22 @@ impl Reconciler {
             Pass { state: self, local, has_new_role, has_lock: false, founding_steps: Vec::new() },
             effects,
         )
+    }
+
+    /// A peer has asked for a look at the whole cluster. In a small one, every agent looks anyway.
+    pub fn nudge(&mut self, peers: &[Member]) {
+        if peers.len() > founder::SMALL_CLUSTER {
+            self.changes.reset(Scope::Everyone);
+            self.next_survey.get_or_insert_default();
+        }
+    }
+
+    /// The founder introduces a node only if all members are new, so none follows a wrong address.
+    fn release_syncs(&self, local: &Local) -> Option<Effect> {
+        let is_due = self.founding_until.is_some()
+            && local.persisted.overrides.syncs_held
+            && !local.view.nodes.alone();
+        Some(Effect::GiveBack(Hold::Syncs, local.info.version().filter(|_| is_due)?))
     }
 
     /// Another agent can bar this replica from elections, and then be gone before it says why. This
@@ -160,6 +187,10 @@ impl Pass<'_> {
             && !(self.has_new_role && self.is_admitted(&self.local.persisted))
     }
 
+    pub fn scope(&self) -> Scope {
+        self.state.changes.scope(&self.local)
+    }
+
     /// The agents to ask instead of a survey. The founder is the first.
     pub fn members_to_ask(&self, me: &Endpoint) -> &[Member] {
         let first = self.local.peers.get(..founder::MEMBERS_ASKED).unwrap_or_default();
@@ -177,6 +208,9 @@ impl Pass<'_> {
             None => {
                 self.state.founding_until = None;
                 self.state.unfit = Some(joining("this node is joining the cluster"));
+                if founder::has_checked(statuses, &self.local.view.nodes) {
+                    self.state.changes.reset(scope::with_founder(peers));
+                }
             }
         }
         self.state.founding_until.is_some()
@@ -185,12 +219,10 @@ impl Pass<'_> {
     /// False unless this agent is the founder, and the cluster still needs one.
     fn plan_as_founder(&mut self, survey: &Survey, now: Instant) -> bool {
         let (state, digest) = (&mut *self.state, peers_digest(self.local.peers));
+        state.founding_until.take_if(|_| founder::is_called_off(survey));
         let next =
             state.founding_until.and_then(|_| founder::next(survey, &digest, &mut state.pairs_met));
-        let Some((effects, problem)) = next else {
-            state.founding_until = None;
-            return false;
-        };
+        let Some((effects, problem)) = next else { return false };
         (state.unfit, state.wants_lock) = (Some(problem), true);
         if self.has_lock && !effects.is_empty() {
             tracing::info!("forming the cluster: {} steps for its members", effects.len());
@@ -275,7 +307,7 @@ impl Pass<'_> {
                 && !(is_operators && problem.cause == Cause::Forming)
         };
         troubles.extend(state.waiting.clone().filter(is_news));
-        if persisted.overrides.syncs_held {
+        if persisted.overrides.syncs_held && state.founding_until.is_none() {
             troubles.push(Problem::new(
                 Cause::SyncsHeld,
                 "this node serves no full sync: a replica may take its address for another primary's",
@@ -315,8 +347,15 @@ impl Machine for Pass<'_> {
         if self.plan_as_founder(survey, tick.now) {
             return Ok(Decision::end(self.local.persisted.clone()));
         }
+        let has_founded = self.state.founding_until.take().is_some();
         let has_left = survey.departures.has_left(server.id());
         let next = super::next(survey, me, Some(&peers_digest(self.local.peers)));
+        let needs_everyone = scope::needs_everyone(survey, server, &next);
+        if needs_everyone && survey.is_partial {
+            self.state.changes.reset(Scope::Everyone);
+            self.state.next_survey = Some(Backoff::default());
+            return Ok(Decision::end(self.local.persisted.clone()));
+        }
         let may_step = authority.may_repair() || (authority.may_act() && has_left);
         // A step that this agent may not take must not keep a working node unready.
         let judged = if may_step || matches!(next, Next::Wait(_)) { &next } else { &Next::Settled };
@@ -330,7 +369,13 @@ impl Machine for Pass<'_> {
             self.state.to_bar.retain(|_| !me.paused());
             effects = overrides::review(survey, me, server, fit)?;
         }
-        effects.push(remember(survey, server, fit));
+        self.state.spread = spread::review(survey);
+        let spread = &self.state.spread;
+        let is_spread = !spread.is_pending && !spread.is_crowded;
+        let founded = has_founded && is_spread && server.me().serves_slots();
+        effects.push(remember(survey, server, fit, founded));
+        let is_large = self.local.peers.len() > founder::SMALL_CLUSTER;
+        effects.extend(spread.mover.clone().filter(|_| is_large).map(Effect::Nudge));
         let mut persisted = me.persisted().unwrap_or(&self.local.persisted).clone();
         let mut effects: Vec<_> =
             effects.into_iter().map(|it| it.applied_to(&mut persisted)).collect();
@@ -340,16 +385,24 @@ impl Machine for Pass<'_> {
         let primary_may_leave = server.primary().is_some_and(|primary| !primary.serves_slots());
         let has_bar_to_lift = persisted.overrides.election_barred
             || !overrides::bars_to_lift(survey, server).is_empty();
-        self.state.spread = spread::review(survey);
         self.state.spread_to.see(self.state.spread.hand_over_to.clone(), tick.now);
-        let calm = self.is_admitted(&persisted)
+        let is_in_place = self.is_admitted(&persisted)
             && !primary_may_leave
             && !persisted.overrides.syncs_held
             && persisted.taking_back.is_none()
-            && !(has_bar_to_lift && authority.may_override())
+            && !(has_bar_to_lift && authority.may_override());
+        let is_bystander = survey.is_partial || (is_in_place && is_spread && !needs_everyone);
+        self.state.changes.reset(match is_bystander {
+            true => Scope::Shards(Default::default()),
+            false => Scope::Everyone,
+        });
+        let calm = is_in_place
             && server.nodes.others().all(|it| it.healthy() && !survey.is_left_behind(it.id));
-        let schedule =
-            if self.is_admitted(&persisted) || has_left { RETRIES } else { RETRIES_UNREADY };
+        let schedule = match self.is_admitted(&persisted) || has_left {
+            false => RETRIES_UNREADY,
+            true if is_in_place && survey.is_partial => RETRIES_PARTIAL,
+            true => RETRIES,
+        };
         let state = &mut *self.state;
         let wanted_lock =
             mem::replace(&mut state.wants_lock, may_step && matches!(next, Next::Take(_)));
@@ -398,7 +451,7 @@ fn note(Local { at, info, view, draining, .. }: &Local) -> Effect {
     })
 }
 
-fn remember(survey: &Survey, server: &Server, fit: bool) -> Effect {
+fn remember(survey: &Survey, server: &Server, fit: bool, founded: bool) -> Effect {
     let (keep, keeps_nothing) = (survey.merger(), survey.own.keeps_nothing);
     let (run_id, has_left) = (server.run_id.clone(), survey.departures.has_left(server.id()));
     let (follows, known) = (power_loss::followers(survey, server), server.nodes.clone());
@@ -408,7 +461,7 @@ fn remember(survey: &Survey, server: &Server, fit: bool) -> Effect {
         persisted.followers.retain(|id| known.knows(*id) && follows.get(id) != Some(&false));
         persisted.keeps_nothing = keeps_nothing;
         if fit {
-            persisted.formed = true;
+            (persisted.formed, persisted.founded) = (true, persisted.founded || founded);
             persisted.admitted_run.clone_from(&run_id);
         } else if has_left {
             persisted.admitted_run.clear();
@@ -430,7 +483,7 @@ fn fingerprint(Local { info, view, persisted, peers, authority, .. }: &Local) ->
     view.nodes.iter().fold(hasher.finish(), |sum, node| {
         let mut hasher = DefaultHasher::new();
         (node.id, node.primary, node.serves_slots(), &node.address.host).hash(&mut hasher);
-        NodeHealth::of(node).as_str().hash(&mut hasher);
+        NodeHealth::of(node).hash(&mut hasher);
         sum.wrapping_add(hasher.finish())
     })
 }

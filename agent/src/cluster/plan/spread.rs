@@ -6,12 +6,14 @@
 //!    makes it. Nothing moves while a member is absent, unready, busy, draining or paused.
 //! 2. No move makes the spread worse, and each is the first of a shortest series that makes it
 //!    better. So the moves end.
+//! 3. In a large cluster only the shard that has changed surveys everyone. Its primary goes on
+//!    doing so while a move is due, and nudges the one that must make it.
 
 use std::collections::BTreeMap;
 
 use crate::cluster::model::{Peer, Server, Survey};
 use crate::model::placement::on_one_node;
-use crate::model::{ActionState, Cause, Endpoint, Placement, Problem};
+use crate::model::{ActionState, Cause, Endpoint, Member, Placement, Problem};
 
 /// A series of moves is searched as deep as this many layouts allow.
 const MAX_LAYOUTS: usize = 20_000;
@@ -22,6 +24,9 @@ pub struct Review {
     pub troubles: Vec<Problem>,
     /// The replica that this member should hand over to.
     pub hand_over_to: Option<Endpoint>,
+    /// The primary that should make the next move, if it is another.
+    pub mover: Option<Member>,
+    pub is_crowded: bool,
     /// Another survey may find a move, even if this node sees no change.
     pub is_pending: bool,
 }
@@ -39,6 +44,9 @@ pub fn review(survey: &Survey) -> Review {
     let mut review = Review::default();
     let shard = survey.members_of(shards[own].0.shard().unwrap_or_default());
     review.troubles.extend(on_one_node(shard.map(Peer::placement)));
+    if survey.is_partial {
+        return review;
+    }
 
     let places = |shard: &Vec<&'_ Peer>| shard.iter().map(|it| it.placement().cloned()).collect();
     let known: Option<Vec<Vec<Placement>>> = members.iter().map(places).collect();
@@ -48,13 +56,15 @@ pub fn review(survey: &Survey) -> Review {
     };
     let layout: Layout = known.iter().map(|shard| shard.iter().collect()).collect();
     let Some(crowded) = crowded(&layout) else { return review };
+    review.is_crowded = true;
     let is_calm = survey.peers.iter().all(is_at_rest);
     let next = first_move(&layout).filter(|_| survey.own.spreads_primaries);
     review.is_pending = survey.own.spreads_primaries && (next.is_some() || !is_calm);
     match next {
-        Some((shard, replica)) if is_calm => {
-            review.hand_over_to = (shard == own).then(|| members[own][replica].name().clone())
+        Some((shard, replica)) if is_calm && shard == own => {
+            review.hand_over_to = Some(members[own][replica].name().clone())
         }
+        Some((shard, _)) if is_calm => review.mover = Some(shards[shard].0.member.clone()),
         _ => review.troubles.push(Problem::new(
             Cause::PrimariesConcentrated,
             format!("{crowded}, so losing it would stop every shard"),

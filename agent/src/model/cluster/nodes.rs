@@ -8,6 +8,7 @@ use super::slot_set::{Slot, SlotSet};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Nodes {
     me: Node,
+    /// Sorted by ID.
     others: Vec<Node>,
 }
 
@@ -20,7 +21,8 @@ pub enum BadNodes {
 }
 
 impl Nodes {
-    pub fn new(me: Node, others: Vec<Node>) -> Self {
+    pub fn new(me: Node, mut others: Vec<Node>) -> Self {
+        others.sort_by_key(|node| node.id);
         Self { me, others }
     }
 
@@ -44,7 +46,8 @@ impl Nodes {
     }
 
     pub fn get(&self, id: NodeId) -> Option<&Node> {
-        self.iter().find(|node| node.id == id)
+        let other = || self.others.get(self.others.binary_search_by_key(&id, |it| it.id).ok()?);
+        Some(&self.me).filter(|me| me.id == id).or_else(|| other().filter(|it| !it.flags.handshake))
     }
 
     pub fn knows(&self, id: NodeId) -> bool {
@@ -90,7 +93,7 @@ impl FromStr for Nodes {
         }
         let (mine, others): (Vec<Node>, _) = nodes.into_iter().partition(|n: &Node| n.flags.myself);
         match <[Node; 1]>::try_from(mine) {
-            Ok([me]) => Ok(Self { me, others }),
+            Ok([me]) => Ok(Self::new(me, others)),
             Err(mine) => Err(BadNodes::Myself(mine.len())),
         }
     }

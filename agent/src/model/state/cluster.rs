@@ -20,6 +20,9 @@ pub struct ClusterState {
     pub starting_at: Option<Place>,
     /// It has been part of a working cluster, and so never creates a new one.
     pub formed: bool,
+    /// This agent formed a large cluster, and found every member serving and the primaries spread.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub founded: bool,
     /// The server had keys when it was last seen, so a volume without any has lost them.
     pub held_keys: bool,
     /// Its config saves no snapshot and keeps no AOF, so a restart is meant to lose the keys.

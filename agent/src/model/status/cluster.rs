@@ -1,5 +1,6 @@
 //! The cluster as one member sees it, for `status` and the metrics.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -47,7 +48,7 @@ pub struct NodeReport {
     pub health: NodeHealth,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum NodeHealth {
@@ -67,9 +68,12 @@ impl ClusterReport {
             let primary = node.primary.and_then(|id| nodes.get(id));
             primary.filter(|primary| primary.flags.primary).map_or(node.id, |primary| primary.id)
         };
+        let mut followers = BTreeMap::<_, Vec<_>>::new();
+        for node in nodes.iter().filter(|it| leader(it) != it.id) {
+            followers.entry(leader(node)).or_default().push(NodeReport::new(node, roster));
+        }
         let shard = |head: &Node| {
-            let followers = nodes.iter().filter(|n| n.id != head.id && leader(n) == head.id);
-            let mut members: Vec<_> = followers.map(|n| NodeReport::new(n, roster)).collect();
+            let mut members = followers.remove(&head.id).unwrap_or_default();
             members.sort_by(|a, b| a.member.cmp(&b.member));
             members.insert(0, NodeReport::new(head, roster));
             let name = roster.get(&head.id).and_then(|member| member.shard.clone());

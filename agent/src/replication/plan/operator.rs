@@ -15,10 +15,8 @@
 use std::time::Duration;
 
 use super::copies::DataCopy;
-use super::election::is_first_install;
 use super::gate::Start;
 use super::leader::{primaries, two_primaries};
-use super::switchover::steering::electable;
 use crate::model::state::replication::ReplicationState;
 use crate::model::{Cause, Endpoint, Problem, Unreachable};
 use crate::replication::model::{Node, Presence, Server, Step, Survey, nowhere};
@@ -81,14 +79,19 @@ pub fn absent_members(survey: &Survey) -> Vec<Node> {
 /// Turns the decision of the gate into one that cannot block the start of the other pods.
 pub fn adapt(survey: &Survey, start: Start, waited: Duration) -> Start {
     let me = &survey.me;
-    let is_alone = survey.others.is_empty() && me.term().is_none();
-    let first_pod = |detail: &str| Problem::new(Cause::AwaitingPrimary, detail, "wait for that");
+    // An address that only Sentinel remembers says nothing about the pods that DNS lacks.
+    let is_alone = survey.others.iter().all(Node::is_silent) && me.term().is_none();
+    let has_no_keys = DataCopy::of(me).is_none_or(|copy| !copy.has_keys);
     match start {
-        Start::Lead(_) if is_alone && me.ordinal() != Some(0) => {
-            Start::Wait(first_pod("this pod has no history, and starts once another is ready"))
-        }
-        Start::Lead(_) if is_alone && is_first_install(survey) && waited < NEW_GROUP_AFTER => {
-            Start::Wait(first_pod("this pod starts a new group, unless another pod turns up"))
+        Start::Lead(_) if is_alone && me.ordinal() != Some(0) => Start::Wait(Problem::new(
+            Cause::AwaitingPrimary,
+            "this pod has no history, and starts once another is ready",
+            "if a pod with data is not created, set `podManagementPolicy: Parallel`; if no pod \
+                 has any, run `promote --accept-data-loss` in the first",
+        )),
+        Start::Lead(_) if is_alone && has_no_keys && waited < NEW_GROUP_AFTER => {
+            let detail = "this pod starts a new group, unless another pod turns up";
+            Start::Wait(Problem::new(Cause::AwaitingPrimary, detail, "wait for that"))
         }
         Start::Wait(problem)
             if primaries(survey).next().is_none() && problem.cause != Cause::AwaitingFailover =>
@@ -106,11 +109,7 @@ pub fn adapt(survey: &Survey, start: Start, waited: Duration) -> Start {
 /// corrects it, as it shares no server with them.
 pub fn repoint_stragglers(survey: &Survey) -> Vec<Step> {
     let (me, views) = (&survey.me, &survey.sentinels);
-    let is_lost = |monitor: &Monitor| {
-        monitor.watched.down
-            && electable(monitor).next().is_none()
-            && survey.find(&monitor.primary).is_none_or(Node::is_silent)
-    };
+    let is_lost = |monitor: &Monitor| monitor.watched.down && !me.is(&monitor.primary);
     let is_named = views.latest().is_some_and(|it| me.is(&it.primary));
     let lost = views.0.iter().filter(|view| is_named && view.monitor().is_some_and(is_lost));
     lost.map(|it| Step::Repoint { sentinel: it.sentinel.clone(), primary: me.announced().clone() })
@@ -138,8 +137,9 @@ pub fn awaits_primary(survey: &Survey) -> bool {
 /// The deadlock of a pod with no copy, which waits for a pod that may come only after it.
 pub fn ordered_start(survey: &Survey) -> Option<Problem> {
     let is_later = |node: &&Node| {
-        node.presence == Presence::Silent(Unreachable::NoSuchName)
-            && node.ordinal() > survey.me.ordinal()
+        let is_gone = node.presence == Presence::Silent(Unreachable::NoSuchName)
+            || (node.is_silent() && node.name.is_some());
+        is_gone && node.ordinal() > survey.me.ordinal()
     };
     let awaited = survey.others.iter().find(is_later).filter(|_| survey.discovered)?;
     Some(Problem::new(

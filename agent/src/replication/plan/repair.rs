@@ -21,7 +21,9 @@ pub fn records(survey: &Survey) -> Vec<Step> {
     {
         steps.push(Step::RecordElectable { run_id: String::new() });
     }
-    if !me.is_draining() && me.stopped_ahead() {
+    // Under an operator it starts as a replica of nothing, and its election has yet to come.
+    let awaits_election = survey.discovered && me.replica().is_some_and(|it| !it.synced);
+    if !me.is_draining() && me.stopped_ahead() && !awaits_election {
         steps.push(Step::RecordStoppedAhead(false));
     }
     let is_linked = leader(survey).is_ok_and(|primary| me.is_linked_to(primary));
@@ -162,7 +164,9 @@ fn take_over(survey: &Survey) -> Vec<Step> {
     // Sentinel replaces a dead primary, and a primary at its gate arranges its own failover.
     let left_to_sentinel = survey.sentinels.latest().is_some_and(|monitor| {
         let named = survey.find(&monitor.primary);
-        named.is_none_or(|named| named.replica().is_none()) && electable(monitor).next().is_some()
+        named.is_none_or(|named| named.replica().is_none())
+            && electable(monitor).next().is_some()
+            && !(monitor.held && survey.discovered)
     }) && !last.is_some_and(|last| survey.is_me(last));
     if let (Some(winner), Some(server), None) =
         (must_keep_files(survey), me.server(), primaries(survey).next())

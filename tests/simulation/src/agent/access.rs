@@ -188,6 +188,9 @@ fn status(world: &World, index: usize) -> Status {
         member: pod.settings.group.me.clone(),
         pod_host: pod.settings.group.discovery.as_ref().map(|it| it.own_name.clone()),
         announce: Some(pod.member.endpoint.clone()),
+        placement: pod.settings.group.placement.clone(),
+        ready: pod.settings.group.placement.node.is_some()
+            && world.health(index).is_some_and(|it| it.not_ready.is_none()),
         peers_digest: world.digest.clone(),
         role: role.flatten(),
         draining: run_dir.draining,

@@ -5,6 +5,7 @@ mod steps;
 
 use std::cell::{RefCell, RefMut};
 use std::mem;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -270,7 +271,11 @@ impl Agent {
             (replication::Reconciler::default(), cluster::Reconciler::default());
         let (mut of_sentinel, mut verdicts) = (Default::default(), Verdicts::new(clock::instant()));
         let wake = self.sidecar().wake.clone();
+        let nudge = self.sidecar().nudge.clone();
         loop {
+            if self.settings.topology == Topology::Cluster && pin!(nudge.notified()).enable() {
+                of_cluster.nudge(&self);
+            }
             let (mut again_in, authority) = (Duration::from_secs(10), self.authority());
             match self.info(None, "default").await {
                 Ok(info) if !info.loading() => {

@@ -85,6 +85,13 @@ impl Agent {
         Ok(self.on_server(server, command).await?)
     }
 
+    async fn nudge(&self, member: &Endpoint) {
+        let wake = |world: &mut World, pod: usize| {
+            world.pods[pod].sidecar.iter().for_each(|it| it.nudge.notify_one())
+        };
+        self.send(Some(member), wake).await.ok();
+    }
+
     async fn change_monitor(
         &self,
         sentinel: Option<&Endpoint>,
@@ -242,12 +249,7 @@ impl Apply<Step> for Agent {
                 })
                 .await?
             }
-            Step::Nudge(member) => {
-                let wake = |world: &mut World, pod: usize| {
-                    world.pods[pod].sidecar.iter().for_each(|it| it.nudge.notify_one())
-                };
-                self.send(Some(member), wake).await.ok();
-            }
+            Step::Nudge(member) => self.nudge(member).await,
             Step::AbortFailover { server } => {
                 self.send(Some(server), |world, pod| world.at(pod).failover = None).await?
             }
@@ -382,6 +384,7 @@ impl Apply<Effect> for Agent {
                     lost.clone()
                 );
             }
+            Effect::Nudge(member) => self.nudge(&member.endpoint).await,
             Effect::Record(_) | Effect::CheckNoMigration(..) | Effect::CloseOwnSlots => {}
         }
         self.change_state(|state| drop(effect.clone().applied_to(&mut state.cluster)));

@@ -81,7 +81,7 @@ fn stopped(replaced: bool) -> Case {
         if replaced {
             agent.world().obey(REPLICA, &Step::Elect(Election::Force)).unwrap();
         }
-        let mut survey = survey_before_start(&agent, Some(&nodes)).await;
+        let mut survey = survey_before_start(&agent, Some(&nodes), &Default::default()).await;
         let launch = survey.peers[REPLICA].agent.as_mut().unwrap().launch.as_mut().unwrap();
         (launch.data, launch.since) = (Some(files.clone()), Timestamp(0));
         let (persisted, place) =

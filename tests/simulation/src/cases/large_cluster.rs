@@ -1,5 +1,6 @@
 //! Clusters that are large enough to be formed by their first member.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use redis_agent::internals::model::Topology;
@@ -8,7 +9,7 @@ use tokio::time::sleep;
 use super::setup;
 use crate::history::{Run, is_settled, simulate};
 use crate::number;
-use crate::world::Setup;
+use crate::world::{Setup, World};
 
 fn of(nodes: usize) -> Setup {
     Setup { shards: nodes / 2, ..setup(Topology::Cluster, 2, 0) }
@@ -27,8 +28,8 @@ fn take_messages(run: &Run) -> u64 {
 
 /// `scripts/bench` sets the size, and reads the line that this prints.
 #[test]
-fn forming_and_healing_take_each_agent_a_few_surveys() {
-    let nodes = number("SIMULATION_NODES").unwrap_or(14);
+fn forming_and_healing_take_an_agent_few_messages() {
+    let nodes = number("SIMULATION_NODES").unwrap_or(40);
     simulate(of(nodes as usize), 0, async |run| {
         settle(run).await;
         sleep(Duration::from_secs(10)).await;
@@ -41,8 +42,7 @@ fn forming_and_healing_take_each_agent_a_few_surveys() {
         sleep(Duration::from_secs(10)).await;
         let to_heal = take_messages(run);
         println!("messages: form={to_form} heal={to_heal}");
-        let survey = 2 * (nodes - 1);
-        assert!(nodes < 14 || to_form < 6 * survey, "{to_form} messages, at {survey} a survey");
+        assert!(to_form.max(to_heal) < 120, "the number of messages grows with the size");
     });
 }
 
@@ -58,4 +58,28 @@ fn it_forms_whenever_the_founder_or_another_member_crashes() {
             settle(run).await;
         });
     }
+}
+
+/// The failover puts half of the primaries on node 0, and only the second shard can move one away.
+#[test]
+fn a_shard_that_saw_no_change_is_asked_to_spread_the_primaries() {
+    simulate(of(16), 0, async |run| {
+        let start_on = |pod: usize, node: char| {
+            run.0.borrow_mut().delete_pod(pod);
+            Rc::make_mut(&mut run.0.borrow_mut().pods[pod].settings).group.placement.node =
+                Some(node.into());
+            run.agent(pod).start();
+        };
+        let nodes = ["10", "05", "00", "00", "12", "23", "34", "45"].concat();
+        nodes.chars().enumerate().for_each(|(pod, node)| start_on(pod, node));
+        settle(run).await;
+        sleep(Duration::from_secs(10)).await;
+        run.0.borrow_mut().crash(0);
+        assert!(run.until(60_000, |world| world.is_primary(1)).await);
+        start_on(0, '0');
+        let hands_over = |world: &World| {
+            world.pods[2].sidecar.as_ref().is_some_and(|it| it.assessment.spread_to.is_some())
+        };
+        assert!(run.until(60_000, hands_over).await, "{:?}", run.0.borrow().causes());
+    });
 }

@@ -22,6 +22,7 @@ pub struct Bus {
     pub table: Table,
     /// It rises with each change of `table`, so that gossip without news can be skipped.
     version: u64,
+    digest: Option<u64>,
     contacts: BTreeMap<NodeId, Contact>,
     ping_at: Time,
     unban_at: Time,
@@ -46,7 +47,30 @@ impl Bus {
     /// For a change that the other nodes have yet to hear of.
     pub fn edit(&mut self) -> &mut Table {
         self.version += 1;
+        self.digest = None;
         &mut self.table
+    }
+
+    /// Whether the table has changed. Between nodes that agree on who owns what, a message brings
+    /// news only of its sender. That is most of them, and what lets a thousand nodes run.
+    fn hear(&mut self, sender: &mut Self) -> bool {
+        let [own, theirs] =
+            [&mut *self, sender].map(|it| *it.digest.get_or_insert_with(|| it.table.digest()));
+        let (me, other) = (self.table.me(), sender.table.me());
+        let is_bystander = me.primary != Some(other.id)
+            && self.table.primary().is_none_or(Node::serves_slots)
+            && me.epoch != other.epoch;
+        let before = (own, me.clone(), self.table.nodes.get(&other.id).cloned());
+        if own == theirs && is_bystander {
+            self.table.hear_of(other);
+        } else {
+            self.table.hear(&sender.table);
+            self.digest = Some(self.table.digest());
+        }
+        let after = (self.digest.unwrap(), self.table.me(), self.table.nodes.get(&other.id));
+        let has_changed = after != (before.0, &before.1, before.2.as_ref());
+        self.version += u64::from(has_changed);
+        has_changed
     }
 }
 
@@ -78,6 +102,7 @@ impl World {
         self.at(pod).bus = Some(Bus {
             table,
             version,
+            digest: None,
             contacts,
             ping_at: 0,
             unban_at: 0,
@@ -205,10 +230,12 @@ impl World {
                 (version, bus.version),
             ) != (version, bus.version)
             {
-                let mut table = bus.table.clone();
-                table.hear(&self.bus(from).table);
-                if table != self.bus(to).table {
-                    *self.bus(to).edit() = table;
+                let [sender, receiver] = self
+                    .pods
+                    .get_disjoint_mut([from, to])
+                    .unwrap()
+                    .map(|it| it.server.as_mut().unwrap().bus.as_mut().unwrap());
+                if receiver.hear(sender) {
                     self.repoint(to);
                 }
             }

@@ -86,7 +86,7 @@ pub struct Sidecar {
     pub synced_run: String,
     pub action: Option<(ActionRecord, Progress)>,
     pub wake: Rc<tokio::sync::Notify>,
-    /// Wakes the loop of the Lease.
+    /// For the loop of the Lease, or the reconciler of a cluster.
     pub nudge: Rc<tokio::sync::Notify>,
     /// The Sentinels that it has a connection to, by address, each with its run id.
     pub links: Vec<(Endpoint, String)>,
@@ -172,7 +172,7 @@ impl World {
                 member: member.clone(),
                 shard: index / setup.members,
                 is_sentinel,
-                ip: std::net::Ipv4Addr::from(0x0a00_0001 + index as u32).into(),
+                ip: std::net::Ipv4Addr::from(network::FIRST_IP + index as u32).into(),
                 settings: settings.into(),
                 volume: Volume::default(),
                 run_dir: None,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use redis_agent::internals::model::{Endpoint, FaultKind, Host};
 
-use crate::world::{Time, World};
+use crate::world::{Pod, Time, World};
 
 /// What is wrong with one pod and its connections.
 #[derive(Default)]
@@ -26,6 +26,7 @@ pub struct Faults {
     pub dies_after: Option<(u32, bool)>,
 }
 
+pub const FIRST_IP: u32 = 0x0a00_0001;
 pub const TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Faults {
@@ -42,17 +43,28 @@ impl World {
             Host::Name(_) if self.pods[from].faults.dns_fails_after.is_some() => {
                 return Err(FaultKind::Unresolved("no DNS answer".into()));
             }
-            name => {
-                let pod = self.pods.iter().find(|pod| pod.member.endpoint.host == *name);
+            Host::Name(name) => {
+                let number = name.get(1..).and_then(|it| it.parse().ok());
+                let pod = self.find(number, |pod| pod.member.endpoint.host == *to);
                 let ip = pod
+                    .map(|pod| &self.pods[pod])
                     .and_then(|pod| pod.faults.stale_ip.or(pod.run_dir.as_ref().map(|_| pod.ip)));
                 ip.ok_or(FaultKind::NoSuchName)?
             }
         };
-        let found = self.pods.iter().position(|pod| pod.ip == ip && pod.run_dir.is_some());
-        found
+        let number = match ip {
+            IpAddr::V4(ip) => ip.to_bits().checked_sub(FIRST_IP).map(|it| it as usize),
+            IpAddr::V6(_) => None,
+        };
+        self.find(number, |pod| pod.ip == ip && pod.run_dir.is_some())
             .filter(|to| !self.pods[from].faults.blocked.contains(to))
             .ok_or(FaultKind::Silent(TIMEOUT))
+    }
+
+    /// Tries `likely` first, as a search would dominate the time of a large cluster.
+    fn find(&self, likely: Option<usize>, is_it: impl Fn(&Pod) -> bool) -> Option<usize> {
+        let likely = likely.filter(|it| self.pods.get(*it).is_some_and(&is_it));
+        likely.or_else(|| self.pods.iter().position(is_it))
     }
 
     /// The server that answers `from` at this address.

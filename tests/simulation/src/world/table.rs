@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use redis_agent::internals::model::Host;
 use redis_agent::internals::model::cluster::{
@@ -26,6 +27,10 @@ pub fn put_at(node: &mut Node, place: Option<Place>) {
     node.address = place.map_or_else(NodeAddress::default, |Place { ip, port, bus_port }| {
         NodeAddress { host: Some(Host::Ip(ip)), port, bus_port, hostname: None }
     });
+}
+
+fn overlap(one: &SlotSet, other: &SlotSet) -> bool {
+    one.ranges().any(|a| other.ranges().any(|b| a.start() <= b.end() && b.start() <= a.end()))
 }
 
 impl Table {
@@ -115,21 +120,32 @@ impl Table {
         self.hear_claim(self.id, self.current_epoch, slots);
     }
 
+    /// Covers who is a member, and who owns which slots in which epoch.
+    pub fn digest(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.current_epoch.hash(&mut hasher);
+        for node in self.nodes.values() {
+            (node.id.short(), node.serves_slots().then_some(node.epoch)).hash(&mut hasher);
+            node.slots.ranges().for_each(|range| range.hash(&mut hasher));
+        }
+        hasher.finish()
+    }
+
     /// A ping or a pong from `sender`. Whoever is unknown is answered and otherwise ignored.
     pub fn hear(&mut self, sender: &Table) {
         if !self.nodes.contains_key(&sender.id) {
             return;
         }
         let theirs = sender.me();
-        self.add(sender.id, place_of(theirs));
         self.current_epoch = self.current_epoch.max(sender.current_epoch);
-        for node in sender.nodes.values().filter(|node| !node.flags.no_address) {
+        let knows_all = self.nodes.keys().eq(sender.nodes.keys());
+        let gossip = sender.nodes.values().take_while(|_| !knows_all);
+        for node in gossip.filter(|node| !node.flags.no_address) {
             if !self.nodes.contains_key(&node.id) && !self.banned.contains(&node.id) {
                 self.add(node.id, place_of(node));
             }
         }
-        self.set_role(sender.id, theirs.primary);
-        self.nodes.get_mut(&sender.id).unwrap().flags.no_failover = theirs.flags.no_failover;
+        self.hear_of(theirs);
         if theirs.flags.primary {
             self.hear_claim(sender.id, theirs.epoch, &theirs.slots);
             if self.me().flags.primary && self.me().epoch == theirs.epoch && self.id < sender.id {
@@ -140,8 +156,10 @@ impl Table {
         // The sender corrects a claim that it knows to be stale.
         let claim = self.primary().unwrap_or(self.me()).clone();
         for owner in sender.nodes.values().filter(|node| node.epoch > claim.epoch) {
-            let overlaps = !owner.slots.intersection(&claim.slots).is_empty();
-            if overlaps && owner.id != self.id && self.nodes.contains_key(&owner.id) {
+            if overlap(&owner.slots, &claim.slots)
+                && owner.id != self.id
+                && self.nodes.contains_key(&owner.id)
+            {
                 self.set_role(owner.id, None);
                 self.hear_claim(owner.id, owner.epoch, &owner.slots);
             }
@@ -153,11 +171,24 @@ impl Table {
         }
     }
 
+    /// What a message says of its sender, apart from its slots.
+    pub fn hear_of(&mut self, sender: &Node) {
+        self.add(sender.id, place_of(sender));
+        self.set_role(sender.id, sender.primary);
+        let node = self.nodes.get_mut(&sender.id).unwrap();
+        node.flags.no_failover = sender.flags.no_failover;
+        if sender.flags.primary && sender.slots.is_empty() {
+            node.epoch = node.epoch.max(sender.epoch);
+        }
+    }
+
     fn hear_claim(&mut self, claimant: NodeId, epoch: u64, slots: &SlotSet) {
         let head = self.me().primary.unwrap_or(self.id);
         let had_slots = !self.nodes[&head].slots.is_empty();
         let mut won = slots.clone();
-        for node in self.nodes.values_mut().filter(|node| node.id != claimant) {
+        for node in
+            self.nodes.values_mut().filter(|it| overlap(&it.slots, slots) && it.id != claimant)
+        {
             if node.epoch < epoch {
                 node.slots = node.slots.difference(slots);
             }

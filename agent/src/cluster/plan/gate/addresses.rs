@@ -50,7 +50,8 @@ pub(super) fn start(survey: &Survey, context: &StartContext, identity: Identity)
         let was_here = |owner: &Node| {
             Some(owner.id) != id && context.place.is_some_and(|place| owner.address.is_at(place))
         };
-        let hold_syncs = (context.nodes.is_none() && unsure(survey))
+        let hold_syncs = survey.is_partial
+            || (context.nodes.is_none() && unsure(survey))
             || views.any(|view| has_silent_orphan(survey, view, was_here));
         return GateDecision::Start { identity, hold_syncs };
     };
