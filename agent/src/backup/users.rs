@@ -38,7 +38,12 @@ pub(super) async fn collect(pod: &PodContext, agents: &[(Member, Status)]) -> Re
     let named = lists.iter().flatten().filter_map(|line| Some((line.split(' ').nth(1)?, line)));
     let is_theirs = |name| name != DEFAULT_USER && !credentials::is_managed(&pod.settings, name);
     let users: BTreeMap<_, _> = named.filter(|(name, _)| is_theirs(*name)).collect();
-    Ok(users.values().map(|line| format!("{line}\n")).collect())
+    let text: String = users.values().map(|line| format!("{line}\n")).collect();
+    ensure!(
+        (text.len() as u64) < MAX_USERS_BYTES,
+        "the ACL users take 16 MiB or more, which a restore refuses; keep them in `acl_file`"
+    );
+    Ok(text)
 }
 
 /// Gives the running server the restored users that it lacks, once.

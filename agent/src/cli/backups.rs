@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::progress::Display;
@@ -15,9 +15,9 @@ use crate::backup::meter::{self, Meter};
 use crate::backup::plan::layout;
 use crate::backup::storage::Store;
 use crate::backup::{catalog, snapshot};
-use crate::model::Problem;
 use crate::model::backup::{BackupSettings, Manifest, StoreUrl};
 use crate::model::text::mebibytes;
+use crate::model::{Cause, Problem};
 use crate::settings::{self, Flags};
 
 #[derive(clap::Args)]
@@ -65,6 +65,10 @@ pub async fn run(flags: &Flags, Args { backup, verify, json }: Args) -> ExitCode
         let store = Store::open(&url, dir.as_deref(), &settings)?;
         let mut objects = store.list(&url)?;
         objects.retain(|object| name.as_ref().is_none_or(|name| object.parent().name() == name));
+        if let Some(name) = name.filter(|_| layout::backups(&objects).is_empty()) {
+            let detail = format!("{url} has no backup named {name}");
+            bail!(Problem::new(Cause::BackupMissing, detail, "`redis-agent backups` lists them"));
+        }
         match verify {
             true => check(&store, layout::newest(&url, &objects)?, &settings, meter),
             false => list(&store, &objects, json),

@@ -8,7 +8,7 @@ use super::files::{self, Depth};
 use super::layout;
 use super::plan::aof_gap::{Count, Need, Watch};
 use crate::model::data_files::Layout;
-use crate::model::{Cause, Info, Problem};
+use crate::model::{Cause, FaultKind, Info, Problem};
 use crate::pod::PodContext;
 use crate::pod::progress::Progress;
 use crate::store::files::free_bytes;
@@ -38,13 +38,23 @@ pub async fn repair_by(
     deadline: Instant,
     progress: &Progress,
 ) -> Option<Problem> {
-    let mut repair = AofRepair::default();
+    let (mut repair, mut trouble) = (AofRepair::default(), None);
     loop {
         let info = async { pod.local().await?.info("default").await };
-        let info = tokio::time::timeout_at((deadline + POLL).into(), info).await.ok()?.ok()?;
-        let trouble = repair.reconcile(pod, &info, true).await?;
-        if !repair.under_way || Instant::now() + POLL >= deadline {
-            return Some(trouble);
+        let goes_on = match tokio::time::timeout_at((deadline + POLL).into(), info).await {
+            Ok(Ok(info)) => {
+                trouble = Some(repair.reconcile(pod, &info, true).await?);
+                repair.under_way
+            }
+            // A switchover has just closed the connections, and the fork of a rewrite stalls.
+            Ok(Err(fault)) => {
+                matches!(fault.kind, FaultKind::Dropped(_))
+                    || (trouble.is_some() && !fault.proves_absent())
+            }
+            Err(_) => false,
+        };
+        if !goes_on || Instant::now() + POLL >= deadline {
+            return trouble;
         }
         progress.note("waiting for the AOF to be rewritten");
         tokio::time::sleep(POLL).await;

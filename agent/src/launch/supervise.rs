@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, wait};
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, wait, waitpid};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::model::Cause;
@@ -19,6 +19,7 @@ const SERVE_BACKOFF: Duration = Duration::from_millis(500);
 const TERMINATE_EVERY: Duration = Duration::from_secs(1);
 /// How much longer than `drain_timeout` the server has to stop.
 const STOP_GRACE: Duration = Duration::from_secs(30);
+const KILL_DEADLINE: Duration = Duration::from_secs(2);
 
 pub struct Supervisor {
     pub run_dir: RunDir,
@@ -85,7 +86,8 @@ impl Supervisor {
                 if since.elapsed() > self.drain_timeout + STOP_GRACE {
                     children.end();
                     bail!(
-                        "the server refuses to stop, and is left running so that its data stays; read its log"
+                        "the server refuses to stop, and was not killed; its log says why. In a container \
+                         it ends now, and loses what it has not saved"
                     );
                 }
                 if children.drain.is_none() && Instant::now() >= terminate_due {
@@ -150,7 +152,13 @@ impl Children {
     fn end(&self) {
         for pid in [self.serve, self.drain].into_iter().flatten() {
             send(Some(pid), Signal::KILL);
-            let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
+            // A process that waits for a hung volume does not die.
+            let deadline = Instant::now() + KILL_DEADLINE;
+            while matches!(waitpid(Some(pid), WaitOptions::NOHANG), Ok(None))
+                && Instant::now() < deadline
+            {
+                std::thread::sleep(Duration::from_millis(1));
+            }
         }
     }
 }

@@ -134,6 +134,12 @@ impl Applier {
                 return summary.map(ReloadOutcome::Applied);
             }
             Err(Unsent::Refused(faults)) => (faults.problem(), true),
+            Err(Unsent::Held(key)) => {
+                let detail = format!("the config waits, as it changes `{key}` while that is 0");
+                let cure = "the agent raises it after a sync or a switchover; if you set it by \
+                            hand, set it back with CONFIG SET";
+                (Problem::new(Cause::ConfigNotApplied, detail, cure), false)
+            }
             Err(Unsent::Failed(fault)) => {
                 let detail = format!("cannot apply the config: {fault}");
                 (Problem::new(Cause::ConfigNotApplied, detail, "the agent tries again"), false)
@@ -193,8 +199,8 @@ async fn apply(
         );
     }
     let mut plan = planner::plan(changes, &answers, &defaults);
-    if plan.held.is_some() {
-        return Ok(None);
+    if let Some(key) = plan.held {
+        return Err(Unsent::Held(key));
     }
     let holds = || {
         let state = pod.state.peek().unwrap_or_default();

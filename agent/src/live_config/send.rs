@@ -13,6 +13,8 @@ pub enum Unsent {
     Refused(Faults),
     /// The server could not be asked, so it is worth another try.
     Failed(Fault),
+    /// The server has the value with which an agent overrides this key.
+    Held(String),
 }
 
 impl From<Faults> for Unsent {

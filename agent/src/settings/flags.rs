@@ -65,10 +65,8 @@ impl clap::Args for Flags {
         let settings = keys::all().map(|key| {
             let help = format!("{} [default: {}]", key.help, key.default).replace('`', "");
             let arg = arg(key.name).value_name("VALUE").help(help).hide_short_help(true);
-            match key.name {
-                "auto_join" | "tls_verify_names" => {
-                    arg.num_args(0..=1).default_missing_value("true")
-                }
+            match key.default {
+                "`true`" | "`false`" => arg.num_args(0..=1).default_missing_value("true"),
                 _ => arg,
             }
         });

@@ -14,8 +14,7 @@ use crate::steady::{agent_of, idle_percents};
 const KEYS: usize = 200_000;
 /// By then the agents have closed the connections that forming needed.
 const UNTIL_IDLE: Duration = Duration::from_secs(65);
-/// The simulation's own work grows with the cube of the size.
-const SIMULATED_NODES: [u32; 2] = [16, 100];
+const SIMULATED_NODES: [u32; 2] = [16, 1000];
 /// The servers' default. A big cluster on a small machine needs it, as gossip grows with its inverse.
 const NODE_TIMEOUT: &str = "15000";
 

@@ -69,7 +69,10 @@ fn a_backup_that_cannot_be_restored_holds_the_gate_until_the_url_is_corrected() 
     let large = back_up(&old);
     old.cli(&["backups", "--verify", &flipped]).assert_code(1).assert_says("is damaged");
     old.cli(&["backups", "--verify", good.rsplit('/').next().unwrap()]).assert_ok();
-    old.cli(&["backups"]).assert_ok().assert_says("backup_damaged");
+    let unknown =
+        good.rsplit('/').next().unwrap().replacen("20", "19", 1).replacen("192", "199", 1);
+    old.cli(&["backups", &unknown]).assert_code(1).assert_says("has no backup named");
+    old.cli(&["backups", "--fence"]).assert_ok().assert_says("backup_damaged");
 
     let pod = lab.pod("new");
     pod.add_redis_config("maxmemory 5mb")

@@ -148,6 +148,15 @@ fn a_large_cluster_is_formed_by_its_first_member_and_later_joined_without_it() {
     assert!(founder.logs().contains("forming the cluster"));
     assert!(group.pods[1..13].iter().all(|pod| !pod.logs().contains("its first")));
 
+    // The others ask only that shard, and still end up with the whole picture.
+    let writer = group.writer();
+    group.pods[4].cli(&["switchover"]).assert_ok();
+    group.wait_settled();
+    writer.finish();
+    group.pods[6].wait_status("know every follower", |status| {
+        status["state"]["cluster"]["followers"].as_array().is_some_and(|it| it.len() == 7)
+    });
+
     founder.kill(Part::Serve);
     late.crash().wipe().start().wait_ready();
 }

@@ -145,7 +145,11 @@ fn set_leaves_the_priority_of_an_unsynced_replica_alone() {
     replica.crash().wipe().start();
     wait_for_value(replica, "replica-priority", "0");
     replica.cli(&["set", "slave-priority", "5"]).assert_code(3).assert_says("is held");
+    replica.add_redis_config("replica-priority 50");
+    replica.wait_status("say why the config waits", |status| {
+        status["config"]["failing"].to_string().contains("`replica-priority` while that is 0")
+    });
     primary.redis().run(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
-    wait_for_value(replica, "replica-priority", "100");
+    wait_for_value(replica, "replica-priority", "50");
     replica.cli(&["set", "slave-priority", "5"]).assert_ok();
 }

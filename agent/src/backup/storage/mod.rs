@@ -28,6 +28,8 @@ use crate::model::{Cause, Problem};
 
 const RETRIES: usize = 3;
 const RETRY_WITHIN: Duration = Duration::from_secs(90);
+/// For one call to a `file://` volume, which may sync a whole snapshot. HTTP has its own timeouts.
+const VOLUME_DEADLINE: Duration = Duration::from_secs(600);
 /// Enough for ten thousand shards.
 const MAX_MANIFEST_BYTES: u64 = 8 << 20;
 
@@ -148,7 +150,17 @@ impl Store {
         url: &StoreUrl,
         call: impl AsyncFnOnce(Key) -> object_store::Result<T>,
     ) -> Result<T, Problem> {
-        let result = self.runtime.block_on(async { call(Key::parse(&url.path)?).await });
+        let call = async { call(Key::parse(&url.path)?).await };
+        let hangs = |_| object_store::Error::Generic {
+            store: "file",
+            source: format!("the volume has not answered for {VOLUME_DEADLINE:?}").into(),
+        };
+        let result = self.runtime.block_on(async {
+            match url.cloud {
+                Cloud::File => tokio::time::timeout(VOLUME_DEADLINE, call).await.map_err(hangs)?,
+                _ => call.await,
+            }
+        });
         result.map_err(|error| failure(verb, url, &error, &self.secrets))
     }
 }

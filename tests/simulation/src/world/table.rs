@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use redis_agent::internals::model::Host;
 use redis_agent::internals::model::cluster::{
@@ -122,13 +121,14 @@ impl Table {
 
     /// Covers who is a member, and who owns which slots in which epoch.
     pub fn digest(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        self.current_epoch.hash(&mut hasher);
-        for node in self.nodes.values() {
-            (node.id.short(), node.serves_slots().then_some(node.epoch)).hash(&mut hasher);
-            node.slots.ranges().for_each(|range| range.hash(&mut hasher));
-        }
-        hasher.finish()
+        let mix =
+            |hash: u64, value: u64| (hash ^ value).wrapping_mul(0x100_0000_01b3).rotate_left(5);
+        let of_node = |hash, node: &Node| {
+            let ends = node.slots.ranges().flat_map(|it| [*it.start(), *it.end()]).map(u64::from);
+            let id = u64::from_ne_bytes(node.id.short().as_bytes().try_into().unwrap());
+            ends.chain(node.serves_slots().then_some(node.epoch)).fold(mix(hash, id), mix)
+        };
+        self.nodes.values().fold(self.current_epoch, of_node)
     }
 
     /// A ping or a pong from `sender`. Whoever is unknown is answered and otherwise ignored.
