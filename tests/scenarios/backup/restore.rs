@@ -69,9 +69,7 @@ fn a_backup_that_cannot_be_restored_holds_the_gate_until_the_url_is_corrected() 
     let large = back_up(&old);
     old.cli(&["backups", "--verify", &flipped]).assert_code(1).assert_says("is damaged");
     old.cli(&["backups", "--verify", good.rsplit('/').next().unwrap()]).assert_ok();
-    let unknown =
-        good.rsplit('/').next().unwrap().replacen("20", "19", 1).replacen("192", "199", 1);
-    old.cli(&["backups", &unknown]).assert_code(1).assert_says("has no backup named");
+    old.cli(&["backups", "20200101T000000Z"]).assert_code(1).assert_says("has no backup named");
     old.cli(&["backups", "--fence"]).assert_ok().assert_says("backup_damaged");
 
     let pod = lab.pod("new");

@@ -7,7 +7,7 @@ use std::mem;
 use std::time::Duration;
 
 use super::effect::Effect;
-use super::{Next, Step, fitness, ghosts, joining};
+use super::{Next, PlannedNode, Step, fitness, follow, form, ghosts, joining, meet};
 use crate::cluster::model::{Peer, Server, Survey};
 use crate::model::cluster::Nodes;
 use crate::model::status::Status;
@@ -57,6 +57,9 @@ pub fn next(
     digest: &str,
     pairs_met: &mut usize,
 ) -> Option<(Vec<Effect>, Problem)> {
+    if let Some(effects) = pair_up(survey, digest) {
+        return Some((effects, joining("the replicas are finding their primaries")));
+    }
     // While gossip introduces nodes quickly, a `MEET` would only make the same link a second time.
     let pairs = survey.present().map(|(_, server)| server.nodes.others().count()).sum();
     let is_spreading = pairs > mem::replace(pairs_met, pairs) + survey.peers.len().pow(2) / 20;
@@ -80,16 +83,50 @@ pub fn next(
     Some((effects, waiting?))
 }
 
-/// A node learns another's role only from that node itself, which in a large cluster can take most
-/// of a minute. So a new replica meets the primaries that have yet to hear of its role once more.
+/// Makes the replicas before the shards meet, so that every node learns each role at first contact.
+/// `None` before the slots are claimed, and once that is done.
+fn pair_up(survey: &Survey, digest: &str) -> Option<Vec<Effect>> {
+    let keeps_to_its_shard = |(peer, server): (&Peer, &Server)| {
+        server.nodes.others().all(|it| survey.shard_of(it.id) == peer.shard())
+    };
+    let (me, server) = survey.own().ok()?;
+    let has_slots =
+        form::next(PlannedNode { survey, peer: me, server }, Some(digest)) == Next::Settled;
+    if !has_slots || !survey.present().all(keeps_to_its_shard) {
+        return None;
+    }
+    let step = |(peer, server): (&Peer, &Server)| {
+        let (_, head) = survey.owner_of(peer.shard()?)?;
+        let step = match follow::next(PlannedNode { survey, peer, server }) {
+            Next::Take(step) => Some(step),
+            _ if server.nodes.alone() && server.nodes.handshakes().next().is_none() => {
+                Some(Step::Meet {
+                    places: vec![head.place?],
+                    epoch: meet::first_epoch(survey, server),
+                })
+            }
+            _ => None,
+        };
+        Some(step.map(|step| Effect::take(survey, peer, &step)).unwrap_or_default())
+    };
+    let is_single = |(_, it): &(&Peer, &Server)| {
+        it.me().flags.primary && it.me().slots.is_empty() && it.keys == 0
+    };
+    survey.present().filter(is_single).filter_map(step).reduce(|all, more| [all, more].concat())
+}
+
+/// A node learns another's role and slots only from that node itself, and not in the handshake. In a
+/// large cluster their next ping can take most of a minute, so that node meets it once more.
 fn next_for(survey: &Survey, peer: &Peer, digest: &str, forget: Next) -> Next {
     let server = match (&peer.server, super::next_with(survey, peer, Some(digest), forget)) {
         (Ok(server), Next::Settled) if server.nodes.handshakes().next().is_none() => server,
         (_, next) => return next,
     };
+    let me = server.me();
     let is_unaware = |other: &&Server| {
-        let seen = other.nodes.get(server.id());
-        other.me().serves_slots() && seen.is_some_and(|it| it.primary != server.me().primary)
+        other.nodes.get(me.id).is_some_and(|seen| {
+            seen.slots != me.slots || (other.me().serves_slots() && seen.primary != me.primary)
+        })
     };
     let unaware = survey.present().map(|(_, other)| other).filter(is_unaware);
     let places: Vec<_> = unaware.filter_map(|other| other.place).collect();

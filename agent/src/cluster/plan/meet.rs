@@ -71,7 +71,7 @@ pub(super) fn moved(survey: &Survey, server: &Server) -> Next {
 /// When two new nodes meet with epoch 0, one takes the highest epoch of all. Valkey may then treat
 /// the news that it has become a replica as stale, and ignore it forever. So each takes its own
 /// epoch, below those of the members listed earlier and of all slot owners.
-fn first_epoch(survey: &Survey, server: &Server) -> Option<u64> {
+pub(super) fn first_epoch(survey: &Survey, server: &Server) -> Option<u64> {
     let from_the_end = survey.peers.iter().rev().position(|peer| peer.id() == Some(server.id()))?;
     let epoch = from_the_end as u64 + 1;
     let mut owners = survey.present().flat_map(|(_, other)| other.nodes.owners());
