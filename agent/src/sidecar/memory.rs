@@ -41,6 +41,8 @@ fn trim_heap() {
 #[allow(unsafe_code, reason = "madvise has no safe wrapper")]
 fn unmap_code() {
     const MADV_DONTNEED: c_int = 4;
+    const MADV_DONTDUMP: c_int = 16;
+    const PIECE: usize = 16 << 10;
     unsafe extern "C" {
         // The linker defines these at the start of the binary and at the end of its code.
         static __executable_start: u8;
@@ -48,7 +50,13 @@ fn unmap_code() {
         fn madvise(start: *const c_void, length: usize, advice: c_int) -> c_int;
     }
     let (start, end) = (&raw const __executable_start, &raw const etext);
-    // SAFETY: the range is mapped read-only from the file, so each page comes back unchanged, from
-    // the page cache. If the call fails, the pages just stay.
-    unsafe { madvise(start.cast(), end.addr() - start.addr(), MADV_DONTNEED) };
+    let length = end.addr() - start.addr();
+    // With each page the kernel maps 64 KiB of its neighbours, but only within one mapping. So every
+    // other piece gets a flag that means nothing for code, which splits the mapping.
+    let pieces = (0..length - PIECE).step_by(2 * PIECE).map(|at| (at, PIECE, MADV_DONTDUMP));
+    for (offset, length, advice) in pieces.chain([(0, length, MADV_DONTNEED)]) {
+        // SAFETY: the range is mapped read-only from the file, so each page comes back unchanged,
+        // from the page cache. If a call fails, the pages just stay.
+        unsafe { madvise(start.wrapping_add(offset).cast(), length, advice) };
+    }
 }

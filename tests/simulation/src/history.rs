@@ -278,6 +278,8 @@ fn needs_a_person(world: &World, cause: &Cause, is_new: bool) -> bool {
     let any = |test: fn(&Writes) -> bool| world.ledger.shards.iter().any(test);
     match cause {
         Cause::ShardLost | Cause::NoMajority => any(|it| it.has_lost_a_copy),
+        // A shard was lost before any other agent had recorded whose its primary was.
+        Cause::PrimaryAway if is_new && any(|it| it.has_lost_a_copy) => true,
         // A node that had left has copied the empty successor of its primary.
         Cause::PrimaryAway => {
             any(|it| it.has_lost_a_copy)

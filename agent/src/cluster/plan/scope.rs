@@ -82,12 +82,10 @@ fn hash(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// This node's shard and the founder's, if the cluster is large enough to have a founder.
+/// For a node of a new cluster: the founder's shard, and one more in case that has lost its volumes.
 pub fn with_founder(peers: &[Member]) -> Scope {
-    match peers.first().filter(|_| peers.len() > SMALL_CLUSTER) {
-        Some(founder) => Scope::Shards(founder.shard.iter().cloned().collect()),
-        None => Scope::Everyone,
-    }
+    let shards = [peers.first(), peers.last()].into_iter().filter_map(|it| it?.shard.clone());
+    if peers.len() > SMALL_CLUSTER { Scope::Shards(shards.collect()) } else { Scope::Everyone }
 }
 
 /// Whether a survey has found something that only a full one can judge.
