@@ -17,6 +17,7 @@ pub mod overrides;
 pub mod power_loss;
 pub mod promote;
 pub mod reconciler;
+mod records;
 pub mod scope;
 pub mod spread;
 pub mod switchover;

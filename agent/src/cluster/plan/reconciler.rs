@@ -1,20 +1,20 @@
 //! One pass of the sidecar. It watches this node's own view, and asks the other members only while
 //! something is wrong.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::mem;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, ensure};
 
 use super::effect::{Effect, describe};
+use super::records::{note, remember};
 use super::scope::{self, Changes};
-use super::{Next, Step, electable, fitness, founder, joining, overrides, power_loss, spread};
-use crate::cluster::model::{ClusterView, Scope, Server, Survey};
+use super::{Next, Step, electable, fitness, founder, joining, overrides, spread};
+use crate::cluster::model::{ClusterView, Scope, Survey};
 use crate::model::cluster::{NodeId, Nodes};
 use crate::model::overrides::Hold;
 use crate::model::state::cluster::ClusterState;
-use crate::model::status::cluster::{ClusterReport, NodeHealth};
+use crate::model::status::cluster::ClusterReport;
 use crate::model::status::{Status, peers_digest};
 use crate::model::{
     Authority, Backoff, Cause, Decision, Endpoint, Info, Machine, Member, Problem, ReconcileResult,
@@ -40,7 +40,6 @@ const NEWS_SECONDS: u64 = 3;
 #[derive(Default)]
 pub struct Reconciler {
     run_id: String,
-    fingerprint: u64,
     changes: Changes,
     role: Option<RoleFacts>,
     had_foreign_bar: Option<bool>,
@@ -126,15 +125,11 @@ impl Reconciler {
                 (local.persisted != before && !local.authority.read_only).then_some(effect),
             );
         }
-        let fingerprint = fingerprint(&local);
         // The view changes all the time while the founder is at work.
         let is_paced = self.founding_until.is_some() && self.next_survey.is_some();
-        if mem::replace(&mut self.fingerprint, fingerprint) != fingerprint {
-            self.changes.see(&local);
-            if !is_paced {
-                self.next_survey = Some(Backoff::default());
-                self.spread_to.end();
-            }
+        if self.changes.see(&local) && !is_paced {
+            self.next_survey = Some(Backoff::default());
+            self.spread_to.end();
         }
         let role = role_facts(&local.view.nodes);
         let has_new_role = self.role.replace(role) != Some(role);
@@ -435,55 +430,4 @@ impl Machine for Pass<'_> {
 
 pub fn failure(error: &Error) -> Problem {
     Problem::from_error(error, Cause::ClusterStep, "the agent keeps trying")
-}
-
-fn note(Local { at, info, view, draining, .. }: &Local) -> Effect {
-    let (me, at, keys) = (view.nodes.me().clone(), *at, info.keys());
-    // After a planned stop, the AOF has every write, and no replica can have more.
-    let in_step = if *draining { Vec::new() } else { electable::in_step(info) };
-    let written = (view.nodes.replicas_of(me.id).count() > in_step.len()).then(|| info.offset());
-    let history = info.get("master_replid").unwrap_or_default().to_owned();
-    Effect::record("the running node", move |persisted| {
-        persisted.note(&me, &history, keys, in_step.clone(), at);
-        if let (Some(term), Some(written)) = (&mut persisted.term, written) {
-            term.written = written;
-        }
-    })
-}
-
-fn remember(survey: &Survey, server: &Server, fit: bool, founded: bool) -> Effect {
-    let (keep, keeps_nothing) = (survey.merger(), survey.own.keeps_nothing);
-    let (run_id, has_left) = (server.run_id.clone(), survey.departures.has_left(server.id()));
-    let (follows, known) = (power_loss::followers(survey, server), server.nodes.clone());
-    Effect::record("what the others know", move |persisted| {
-        keep(persisted);
-        persisted.followers.extend(follows.keys());
-        persisted.followers.retain(|id| known.knows(*id) && follows.get(id) != Some(&false));
-        persisted.keeps_nothing = keeps_nothing;
-        if fit {
-            (persisted.formed, persisted.founded) = (true, persisted.founded || founded);
-            persisted.admitted_run.clone_from(&run_id);
-        } else if has_left {
-            persisted.admitted_run.clear();
-            persisted.overrides.election_barred = true;
-        }
-    })
-}
-
-/// A hash of everything that may call for a step. Slots moving between owners do not change it.
-fn fingerprint(Local { info, view, persisted, peers, authority, .. }: &Local) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (peers, authority, persisted.has_left()).hash(&mut hasher);
-    // `leave` sets this flag on the leaver, which tells its agent and those of its replicas.
-    let me = view.nodes.me();
-    let primary = me.primary.and_then(|id| view.nodes.get(id));
-    let barred = (me.flags.no_failover, primary.map(|node| node.flags.no_failover));
-    (view.cluster_ok(), info.link_up(), info.in_full_sync(), barred).hash(&mut hasher);
-    // The server lists nodes in no fixed order.
-    view.nodes.iter().fold(hasher.finish(), |sum, node| {
-        let mut hasher = DefaultHasher::new();
-        (node.id, node.primary, node.serves_slots(), &node.address.host).hash(&mut hasher);
-        NodeHealth::of(node).hash(&mut hasher);
-        sum.wrapping_add(hasher.finish())
-    })
 }

@@ -1,5 +1,5 @@
-//! Which members a survey asks. If every agent of a large cluster asked every member after each
-//! change, the traffic would grow with the square of the size.
+//! When a survey is due, and which members it asks. If every agent of a large cluster asked every
+//! member after each change, the traffic would grow with the square of the size.
 //!
 //! Invariants:
 //! 1. A partial survey asks this node's shard, and each shard in which a node looks unhealthy or has
@@ -10,38 +10,44 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::mem;
 
 use super::Next;
 use super::founder::SMALL_CLUSTER;
 use super::reconciler::Local;
 use crate::cluster::model::{Peer, Scope, Server, Survey};
 use crate::model::Member;
-use crate::model::cluster::NodeId;
+use crate::model::cluster::{Node, NodeId, Nodes};
 use crate::model::status::cluster::NodeHealth;
 
 /// What has changed in this node's view since the latest survey.
 #[derive(Default)]
 pub struct Changes {
     scope: Scope,
+    fingerprint: u64,
     /// Hashes of what matters about each node, and of what calls for a full survey.
     nodes: BTreeMap<NodeId, u64>,
     membership: u64,
-    /// Whether this node and its primary were barred from elections.
     barred: [bool; 2],
 }
 
 impl Changes {
-    pub fn see(&mut self, local: &Local) {
+    /// Whether anything has changed that may call for a step.
+    pub fn see(&mut self, local: &Local) -> bool {
+        let fingerprint = fingerprint(local);
+        let has_changed = mem::replace(&mut self.fingerprint, fingerprint) != fingerprint;
+        if has_changed {
+            self.widen(local);
+        }
+        has_changed
+    }
+
+    fn widen(&mut self, local: &Local) {
         let Local { view, persisted, peers, authority, .. } = local;
-        let nodes: BTreeMap<_, _> = (view.nodes.iter())
-            .map(|it| (it.id, hash((it.serves_slots(), &it.address.host, NodeHealth::of(it)))))
-            .collect();
+        let nodes: BTreeMap<_, _> = view.nodes.iter().map(|it| (it.id, standing(it))).collect();
         let ids: Vec<_> = nodes.keys().collect();
         let membership = hash((peers, authority, persisted.has_left(), ids));
-        // `leave` sets this flag, and its record may be with any agent.
-        let me = view.nodes.me();
-        let barred = [Some(me), me.primary.and_then(|id| view.nodes.get(id))]
-            .map(|node| node.is_some_and(|it| it.flags.no_failover));
+        let barred = barred(&view.nodes);
         if membership != self.membership
             || barred.iter().zip(self.barred).any(|(is, was)| *is && !was)
         {
@@ -63,6 +69,25 @@ impl Changes {
     pub fn reset(&mut self, scope: Scope) {
         self.scope = scope;
     }
+}
+
+/// Slots moving between owners do not change it.
+fn fingerprint(Local { info, view, persisted, peers, authority, .. }: &Local) -> u64 {
+    let own = (view.cluster_ok(), info.link_up(), info.in_full_sync(), barred(&view.nodes));
+    let start = hash((peers, authority, persisted.has_left(), own));
+    view.nodes.iter().fold(start, |sum, it| hash((sum, it.id, it.primary, standing(it))))
+}
+
+fn standing(node: &Node) -> u64 {
+    hash((node.serves_slots(), &node.address.host, NodeHealth::of(node)))
+}
+
+/// Whether this node and its primary are barred from elections. `leave` tells the leaver's agent and
+/// those of its replicas by that flag, and its record may be with any agent.
+fn barred(nodes: &Nodes) -> [bool; 2] {
+    let me = nodes.me();
+    [Some(me), me.primary.and_then(|id| nodes.get(id))]
+        .map(|it| it.is_some_and(|it| it.flags.no_failover))
 }
 
 fn widened(scope: Scope, mut ids: impl Iterator<Item = NodeId>, local: &Local) -> Scope {
