@@ -140,6 +140,8 @@ pub async fn hold_failover(pod: &impl ReplicationAccess, authority: Authority) -
         return Ok(());
     }
     let survey = Surveyor::default().survey(pod, Haste::None).await?;
+    // It may have got the role only a moment ago, or have no sidecar to record that.
+    attempt(pod, Vec::from_iter(plan::repair::record_term(&survey))).await.iter().for_each(warn);
     let steps = failover::before_stop(&survey);
     if steps.is_empty() {
         return Ok(());

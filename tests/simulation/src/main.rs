@@ -102,11 +102,12 @@ fn operator_cluster_keeps_the_promises() {
 /// Histories beyond the short run, each of which once broke a promise.
 #[test]
 fn rare_histories_keep_the_promises() {
-    let replication = [1031, 3539, 11913].map(|seed| (Layout::Replication, seed));
-    let cluster = [1722, 2914].map(|seed| (Layout::Cluster, seed));
+    let replication = [1031, 3539, 11913, 406948].map(|seed| (Layout::Replication, seed));
+    let cluster = [1722, 2914, 401627].map(|seed| (Layout::Cluster, seed));
     let sentinel = [200945, 202978, 203809].map(|seed| (Layout::Sentinel, seed));
-    let operator = [200095, 200218, 200245, 200458, 200793, 200999];
-    let operator = [operator, [300002, 300162, 300363, 301444, 304227, 305067]].concat();
+    let operator = [200095, 200218, 200245, 200458, 200793, 200999, 300002, 406644];
+    let operator =
+        [&operator[..], &[300162, 300363, 301444, 304227, 305067, 406839, 407597]].concat();
     let operator = Vec::from_iter(operator.into_iter().map(|it| (Layout::OperatorReplication, it)));
     let lease = [(Layout::Lease, 11951)];
     for (layout, seed) in [&replication[..], &sentinel, &cluster, &lease, &operator].concat() {

@@ -226,9 +226,10 @@ impl World {
             self.pods[*judge].faults.blocked.contains(&pod)
                 || self.pods[*judge].faults.dns_fails_after.is_some()
         };
-        let Pod { faults, settings, .. } = &self.pods[pod];
-        // Its fence may pause it, and Sentinel takes a paused primary for dead.
-        let is_unreachable = |it: &&Member| self.reach(pod, &it.endpoint).is_err();
+        let Pod { faults, settings, run_dir, .. } = &self.pods[pod];
+        // Its fence may pause it, which Sentinel takes for death. `drain` has no open connections.
+        let is_draining = run_dir.as_ref().is_some_and(|it| it.draining);
+        let is_unreachable = |it: &&Member| is_draining || self.reach(pod, &it.endpoint).is_err();
         let has_lost_sentinels = faults.dns_fails_after.is_some()
             && settings.group.sentinels.iter().filter(is_unreachable).count() > 1;
         self.is_primary(pod)

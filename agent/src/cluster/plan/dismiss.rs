@@ -47,6 +47,7 @@ impl<'a> Dismiss<'a> {
         let check = |id: &NodeId| {
             leave::check_holds_nothing(survey, *id)
                 .and_then(|()| leave::check_is_spare(survey, *id))
+                .and_then(|()| leave::check_is_no_candidate(survey, *id))
         };
         let problem = self.ids.iter().try_for_each(check).err()?;
         let without_slots = || nodes().filter(|(_, server)| server.me().slots.is_empty());

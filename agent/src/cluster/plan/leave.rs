@@ -4,7 +4,7 @@ use super::{Next, Step, ghosts, member_named};
 use crate::cluster::model::{Peer, Server, Survey};
 use crate::model::cluster::{Node, NodeId};
 use crate::model::state::slot_moves::SlotState;
-use crate::model::{Cause, Problem};
+use crate::model::{ActionState, Cause, Problem};
 
 /// The IDs under which the cluster knows the member that a user means by `text`. There are none for
 /// a member that is already gone, and two for one whose old ID is not yet forgotten.
@@ -103,6 +103,24 @@ pub fn check_is_spare(survey: &Survey, id: NodeId) -> Result<(), Problem> {
         )),
         _ => Ok(()),
     }
+}
+
+/// Refuses a replica that its primary may be handing over to. If it were elected and forgotten at
+/// once, it would overwrite that primary's later writes when it joined again.
+pub fn check_is_no_candidate(survey: &Survey, id: NodeId) -> Result<(), Problem> {
+    let primary = survey.node(id).and_then(|(_, server)| survey.node(server.me().primary?));
+    let may_hand_over = |peer: &&Peer| {
+        let action = peer.agent.as_ref().and_then(|it| it.action.as_ref());
+        let is_running = action.is_some_and(|it| {
+            it.state == ActionState::Running && ["switchover", "leave"].contains(&&*it.action)
+        });
+        !peer.is_me && (is_running || peer.draining())
+    };
+    let primary = primary.filter(|(_, server)| server.me().serves_slots()).map(|(peer, _)| peer);
+    primary.filter(may_hand_over).map_or(Ok(()), |peer| {
+        let detail = format!("its primary {} may be handing over to it", peer.name());
+        Err(Problem::new(Cause::SwitchoverRunning, detail, "run `leave` again when that has ended"))
+    })
 }
 
 /// What remains to be done, on the nodes that stay, about nodes whose leaving is on record.

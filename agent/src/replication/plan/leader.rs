@@ -149,8 +149,11 @@ pub fn term_in_step(survey: &Survey, primary: &Node) -> Term {
         None if !survey.is_me(primary) && !term.shares(&primary.ids()) => term.history.clear(),
         None => {}
     }
-    if survey.discovered && survey.is_me(primary) && !primary.is_draining() {
-        term.successors = operator::successors(survey);
+    if survey.discovered && survey.is_me(primary) {
+        // Replicas that stop together with it may start before it.
+        let linked = operator::successors(survey);
+        term.successors.retain(|it| primary.is_draining() && !linked.contains(it));
+        term.successors.extend(linked);
     }
     if let Some(server) = primary.server() {
         term.extend_history(&server.previous_id);

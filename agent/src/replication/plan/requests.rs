@@ -151,6 +151,10 @@ pub fn leave(survey: &Survey, node: &Node) -> Result<Vec<Step>, Problem> {
         if node.is_primary() {
             return Err(leader::two_primaries(primaries(survey)));
         }
+        let is_target = |it: &SwitchoverRecord| it.to.as_ref().is_some_and(|to| node.is(to));
+        if let Some((other, _)) = survey.foreign_switchovers().find(|(_, it)| is_target(it)) {
+            return Err(busy(other));
+        }
         steps.push(membership(survey, &node.endpoint, true));
     }
     if node.replica().is_some() && (survey.is_me(node) || !node.is_paused()) {

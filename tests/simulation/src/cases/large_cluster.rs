@@ -1,9 +1,8 @@
 //! Clusters that are large enough to be formed by their first member.
 
-use std::rc::Rc;
 use std::time::Duration;
 
-use redis_agent::internals::model::Topology;
+use redis_agent::internals::model::{Settings, Topology};
 use tokio::time::sleep;
 
 use super::setup;
@@ -66,8 +65,10 @@ fn a_shard_that_saw_no_change_is_asked_to_spread_the_primaries() {
     simulate(of(16), 0, async |run| {
         let start_on = |pod: usize, node: char| {
             run.0.borrow_mut().delete_pod(pod);
-            Rc::make_mut(&mut run.0.borrow_mut().pods[pod].settings).group.placement.node =
-                Some(node.into());
+            let mut settings = Settings::clone(&run.0.borrow().pods[pod].settings);
+            (settings.group.placement.node, settings.group.spread_primaries) =
+                (Some(node.into()), true);
+            run.0.borrow_mut().pods[pod].settings = settings.into();
             run.agent(pod).start();
         };
         let nodes = ["10", "05", "00", "00", "12", "23", "34", "45"].concat();
