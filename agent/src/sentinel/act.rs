@@ -8,7 +8,7 @@ use crate::client::Link;
 use crate::conf::credentials::{self, Login};
 use crate::model::fault::ignore_reply;
 use crate::model::sentinel::{QUORUM_HOLD, tuning, wanted_quorum};
-use crate::model::{Capability, Cause, Endpoint, Fault, Problem};
+use crate::model::{Capability, Cause, Endpoint, Fault, FaultKind, Problem};
 use crate::pod::PodContext;
 
 /// Makes `sentinel` monitor the group. An existing monitor keeps its address.
@@ -47,7 +47,9 @@ pub async fn repoint(pod: &PodContext, link: &Link, primary: &Endpoint) -> anyho
     };
     let moved = replace(&primary.host.to_string(), &primary.port.to_string()).await;
     // Only the operator knows the name and the timings, so a refused address must not lose them.
-    if moved.is_err() {
+    // After a timeout the move may have worked, and must not be undone.
+    let is_refusal = |fault: &Fault| matches!(fault.kind, FaultKind::Reply { .. });
+    if moved.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(is_refusal)) {
         let _reported_below = replace(field("ip")?, field("port")?).await;
     }
     moved.with_context(|| format!("monitor {group} at {primary}"))

@@ -278,8 +278,6 @@ fn needs_a_person(world: &World, cause: &Cause, is_new: bool) -> bool {
     let any = |test: fn(&Writes) -> bool| world.ledger.shards.iter().any(test);
     match cause {
         Cause::ShardLost | Cause::NoMajority => any(|it| it.has_lost_a_copy),
-        // A shard was lost before any other agent had recorded whose its primary was.
-        Cause::PrimaryAway if is_new && any(|it| it.has_lost_a_copy) => true,
         // A node that had left has copied the empty successor of its primary.
         Cause::PrimaryAway => {
             any(|it| it.has_lost_a_copy)
@@ -295,10 +293,6 @@ fn needs_a_person(world: &World, cause: &Cause, is_new: bool) -> bool {
             if world.setup.operator.is_some() =>
         {
             any(|it| it.has_lost_a_copy)
-        }
-        // Every copy is gone, and the pod that should start anew cannot find the others.
-        Cause::AwaitingPrimary if world.setup.operator.is_some() => {
-            any(|it| it.has_lost_a_copy) && world.anywhere(0) == 0
         }
         // A restored Lease chose a member that had lost its volume, while the others were away.
         Cause::UnrelatedPrimary if world.ledger.was_lease_restored => any(|it| it.has_lost_a_copy),

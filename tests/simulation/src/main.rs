@@ -106,8 +106,7 @@ fn rare_histories_keep_the_promises() {
     let cluster = [1722, 2914, 401627].map(|seed| (Layout::Cluster, seed));
     let sentinel = [200945, 202978, 203809].map(|seed| (Layout::Sentinel, seed));
     let operator = [200095, 200218, 200245, 200458, 200793, 200999, 300002, 406644];
-    let operator =
-        [&operator[..], &[300162, 300363, 301444, 304227, 305067, 406839, 407597]].concat();
+    let operator = [&operator[..], &[300162, 300363, 304227, 305067, 406839, 407597]].concat();
     let operator = Vec::from_iter(operator.into_iter().map(|it| (Layout::OperatorReplication, it)));
     let lease = [(Layout::Lease, 11951)];
     for (layout, seed) in [&replication[..], &sentinel, &cluster, &lease, &operator].concat() {

@@ -1,7 +1,7 @@
 //! The writer, and what must hold after every tick and at the end.
 
 use redis_agent::internals::model::state::State;
-use redis_agent::internals::model::{Member, Problem, Role};
+use redis_agent::internals::model::{Problem, Role};
 
 use crate::world::{Data, Pod, Volume, World};
 
@@ -116,7 +116,7 @@ impl World {
         self.server(pod).map_or(self.pods[pod].volume.data, |server| server.data)
     }
 
-    pub fn anywhere(&self, shard: usize) -> u128 {
+    fn anywhere(&self, shard: usize) -> u128 {
         let copies = self.data_pods().flat_map(|pod| {
             let volume = &self.pods[pod].volume;
             volume.set_aside.iter().copied().chain([volume.data, self.held(pod)])
@@ -226,15 +226,9 @@ impl World {
             self.pods[*judge].faults.blocked.contains(&pod)
                 || self.pods[*judge].faults.dns_fails_after.is_some()
         };
-        let Pod { faults, settings, run_dir, .. } = &self.pods[pod];
-        // Its fence may pause it, which Sentinel takes for death. `drain` has no open connections.
-        let is_draining = run_dir.as_ref().is_some_and(|it| it.draining);
-        let is_unreachable = |it: &&Member| is_draining || self.reach(pod, &it.endpoint).is_err();
-        let has_lost_sentinels = faults.dns_fails_after.is_some()
-            && settings.group.sentinels.iter().filter(is_unreachable).count() > 1;
+        let faults = &self.pods[pod].faults;
         self.is_primary(pod)
             && (faults.is_frozen()
-                || has_lost_sentinels
                 || faults.stale_ip.is_some()
                 || judges.filter(cannot_reach).count() > usize::from(!self.setup.has_lease))
     }
